@@ -1,0 +1,1 @@
+"""Multimodal computational pathology on Ray."""

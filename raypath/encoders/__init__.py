@@ -1,0 +1,1 @@
+"""Frozen networks that turn tiles and passages into vectors."""

@@ -1,0 +1,23 @@
+"""The ways a run can go wrong that a user should read about, without a traceback."""
+
+
+class InputError(Exception):
+    """The study is wrong and nothing was started. Each problem names a file, the cause and the remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class SourceError(Exception):
+    """One slide, report or feature file cannot be used. It is recorded as failed and tried again on the next run.
+
+    The message gives the cause and the remedy; whoever reports it adds the file's name.
+    """
+
+
+class RunError(Exception):
+    """Work started but cannot go on. What was finished is kept."""

@@ -1,0 +1,1 @@
+"""Everything that fits, predicts, saves and loads."""

@@ -1,0 +1,1 @@
+"""Whole-slide files to tiles of a stated physical size."""

@@ -1,0 +1,1 @@
+"""Files, bags and tables, alike in a folder and on S3."""

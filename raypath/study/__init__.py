@@ -1,0 +1,1 @@
+"""What a user asks for: settings, the cohort table and its splits."""
