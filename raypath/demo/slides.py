@@ -1,0 +1,101 @@
+"""Synthetic H&E slides, written as real pyramidal files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import tifffile
+
+_SLIDE_UM = (640, 512)
+_FIELD_UM = 128  # one tile at the default settings
+_DRAWING_MPP = 0.5
+_GLASS_RGB = (243, 242, 244)
+_PEN_RGBS = ((30, 125, 85), (35, 70, 170), (35, 35, 40))
+
+
+def write_slide(
+    path: str | Path,
+    pixels: np.ndarray,
+    *,
+    mpp: float | None,
+    downsamples: Sequence[int] = (1, 4),
+    stored_tile_px: int = 256,
+    quality: int = 85,
+    **tiff_options: Any,
+) -> None:
+    """Writes RGB pixels as a tiled JPEG pyramid: Aperio's layout if `path` ends in `.svs`, else a generic TIFF.
+
+    `tiff_options` go to tifffile for every level, and override the choices made here.
+    """
+    is_svs = Path(path).suffix == ".svs"
+    height_px, width_px = pixels.shape[:2]
+    with tifffile.TiffWriter(path) as tiff:
+        for downsample in downsamples:
+            whole_pixels = pixels[: height_px - height_px % downsample, : width_px - width_px % downsample]
+            level = cv2.resize(whole_pixels, None, fx=1 / downsample, fy=1 / downsample, interpolation=cv2.INTER_AREA)
+            options: dict[str, Any] = {"photometric": "rgb", "tile": (stored_tile_px,) * 2, "metadata": None}
+            if "compression" not in tiff_options:
+                options |= {"compression": "jpeg", "compressionargs": {"level": quality}}
+            if is_svs:
+                options["description"] = "Aperio-style synthetic slide\n" + (f"|MPP = {mpp}" if mpp else "")
+            elif mpp:
+                options |= {"resolution": (10_000 / (mpp * downsample),) * 2, "resolutionunit": "centimeter"}
+            tiff.write(level, subfiletype=int(downsample > 1 and not is_svs), **options | tiff_options)
+
+
+def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp: float) -> None:
+    """Writes a piece of tissue on glass, 640 × 512 µm. If `crowded`, part of it is packed with large dark nuclei."""
+    width_px, height_px = (round(side_um / _DRAWING_MPP) for side_um in _SLIDE_UM)
+    tissue = _draw_stroma(width_px, height_px, rng)
+    haematoxylin = np.array([105, 65, 150]) + rng.uniform(-12, 12, 3)
+    _draw_nuclei(tissue, rng.uniform(0, (width_px, height_px), (900, 2)), 3.0, haematoxylin, rng)
+    if crowded:
+        _draw_nuclei(tissue, _crowded_centres(rng), 6.0, haematoxylin * 0.6, rng)
+    grain = rng.integers(0, 20, (height_px, width_px), np.uint8)
+    tissue = cv2.subtract(cv2.blur(tissue, (2, 2)), cv2.cvtColor(grain, cv2.COLOR_GRAY2RGB))
+
+    pixels = np.tile(np.array([_GLASS_RGB] * width_px, np.uint8), (height_px, 1, 1))
+    cv2.copyTo(tissue, _draw_outline(width_px, height_px, rng), pixels)
+    if rng.random() < 0.3:
+        start, end = ((round(width_px * rng.uniform(0.92, 0.97)), round(height_px * y)) for y in (0.1, 0.9))
+        cv2.line(pixels, start, end, _PEN_RGBS[rng.integers(len(_PEN_RGBS))], thickness=90)
+    scale = _DRAWING_MPP / mpp
+    interpolation = cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
+    write_slide(path, cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation), mpp=mpp)
+
+
+def _draw_stroma(width_px: int, height_px: int, rng: np.random.Generator) -> np.ndarray:
+    eosin_absorbs = np.array([22, 95, 55]) * rng.uniform(0.8, 1.2) + rng.uniform(-6, 6, 3)
+    fibres = rng.uniform(0.55, 1.35, (height_px // 6, width_px // 16, 1))
+    coarse = np.clip(_GLASS_RGB - fibres * eosin_absorbs, 0, 255).astype(np.uint8)
+    return cv2.resize(coarse, (width_px, height_px), interpolation=cv2.INTER_CUBIC)
+
+
+def _draw_outline(width_px: int, height_px: int, rng: np.random.Generator) -> np.ndarray:
+    """A lobed blob over about four fields by three, clear of the right edge where a pen may go."""
+    angles = np.linspace(0, 2 * np.pi, 120)
+    radii = 1 + sum(rng.uniform(0, 0.05) * np.cos(lobes * angles + rng.uniform(0, 2 * np.pi)) for lobes in (2, 3, 5))
+    centre = np.array([0.4, 0.385]) + rng.uniform(-0.015, 0.015, 2)
+    points = centre + np.column_stack([np.cos(angles), np.sin(angles)]) * np.outer(radii, (0.37, 0.35))
+    outline = np.zeros((height_px, width_px), np.uint8)
+    return cv2.fillPoly(outline, [np.rint(points * (width_px, height_px)).astype(np.int32)], [1])
+
+
+def _crowded_centres(rng: np.random.Generator) -> np.ndarray:
+    """Nuclei for four or five of the eight fields that the blob always fills."""
+    fields = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
+    chosen = rng.choice(fields, rng.integers(4, 6), replace=False)
+    within_field = rng.uniform(0.04, 0.96, (len(chosen), 110, 2))
+    return (chosen[:, None] + within_field).reshape(-1, 2) * _FIELD_UM / _DRAWING_MPP
+
+
+def _draw_nuclei(
+    tissue: np.ndarray, centres_px: np.ndarray, radius_um: float, rgb: np.ndarray, rng: np.random.Generator
+) -> None:
+    count = len(centres_px)
+    axes_px = rng.uniform((0.9, 0.6), (1.3, 0.9), (count, 2)) * radius_um / _DRAWING_MPP
+    angles, colours = rng.uniform(0, 180, count), rgb * rng.uniform(0.8, 1.25, (count, 1))
+    for centre, axes, angle, colour in zip(centres_px, axes_px, angles, colours, strict=True):
+        cv2.ellipse(tissue, (centre.tolist(), (2 * axes).tolist(), float(angle)), colour.tolist(), cv2.FILLED)

@@ -1,0 +1,67 @@
+"""Decodes one stored JPEG or JPEG 2000 tile, smaller if asked. Damaged data raises ValueError."""
+
+import io
+
+import cv2
+import imagecodecs
+import numpy as np
+from PIL import Image
+
+MAX_REDUCTION = 8
+
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+# TIFF keeps the colour space outside the stream. Without this marker a decoder takes RGB for YCbCr, and is silent.
+_STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
+
+
+def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bool) -> np.ndarray:
+    """Gives RGB. libjpeg's reduced inverse transform is an area average, to within rounding."""
+    if not data.startswith(_JPEG_START):
+        raise ValueError("not a JPEG stream")
+    stream = b"".join([_JPEG_START, _STORED_AS_RGB if is_rgb else b"", tables[2:-2] if tables else b"", data[2:]])
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+    pixels = cv2.imdecode(np.frombuffer(stream, np.uint8), flags)
+    if pixels is None:
+        raise ValueError("damaged JPEG stream")
+    # libjpeg decodes zeroed disk sectors into noise. Even a blank tile needs only two zero bits for each 8×8 block.
+    longest_zero_run = pixels.size * reduction**2 // 256
+    if data.find(bytes(longest_zero_run + 16), 0, data.rfind(_JPEG_END)) >= 0:
+        raise ValueError("part of the JPEG stream is zeroed")
+    return pixels
+
+
+def decode_jpeg2000(data: bytes, reduction: int, *, is_ycbcr: bool) -> np.ndarray:
+    """Gives RGB. A reduced image is the wavelet's low band, which is sharper than an area average and off-centre."""
+    try:
+        pixels = imagecodecs.jpeg2k_decode(data) if reduction == 1 else _low_band(data, reduction)
+    except (OSError, imagecodecs.Jpeg2kError) as error:
+        raise ValueError("damaged JPEG 2000 stream") from error
+    # Both decoders take subsampled chroma as the sign of YCbCr, and have then converted it already.
+    if is_ycbcr and not _has_subsampled_chroma(data):
+        return cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
+    return pixels
+
+
+def jpeg2000_max_reduction(data: bytes) -> int:
+    """A stream halves once for each wavelet level that its coding-style segment declares."""
+    segment = data.find(b"\xff\x52\x00")
+    wavelet_levels = int.from_bytes(data[segment + 9 : segment + 10]) if segment >= 0 else 0
+    return min(2**wavelet_levels, MAX_REDUCTION)
+
+
+def _low_band(data: bytes, reduction: int) -> np.ndarray:
+    with Image.open(io.BytesIO(data), formats=["JPEG2000"]) as image:
+        image.reduce = reduction.bit_length() - 1  # type: ignore[method-assign, assignment]
+        image.load()
+        return np.asarray(image)
+
+
+def _has_subsampled_chroma(data: bytes) -> bool:
+    second_component = data.index(b"\xff\x4f\xff\x51") + 45
+    return data[second_component + 1 : second_component + 3] != b"\x01\x01"

@@ -1,0 +1,132 @@
+"""Opens a slide: picks its backend and settles its pixel size, from headers alone."""
+
+import math
+import struct
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+from xml.etree.ElementTree import ParseError
+
+from openslide import OpenSlide, OpenSlideError
+from tifffile import TiffFile
+
+from raypath.errors import SourceError
+from raypath.slides.coordinates import Box, Grid, Size, tile_grid
+from raypath.slides.openslide_reader import OpenSlideReader
+from raypath.slides.options import Tiling
+from raypath.slides.reader import Reader
+from raypath.slides.tiff_header import require_one_colour_plane
+from raypath.slides.tiff_reader import TiffReader, has_plain_tiles
+
+# From a 100× oil objective to a 1× overview. Beyond lie unit errors and print resolutions such as 72 dpi.
+_MIN_MPP, _MAX_MPP = 0.07, 16.0
+_MAX_SIDE_PX = 2_000_000
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Other vendors' TIFFs overlap or offset their tiles in ways that only OpenSlide knows.
+_PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+# tifffile takes a damaged tag's value as it comes, so the error can be of nearly any type.
+_HEADER_ERRORS = (OpenSlideError, ParseError, struct.error, ValueError, TypeError, LookupError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Slide:
+    """An open slide, for one thread at a time."""
+
+    backend: Reader
+    mpp_xy: tuple[float, float]
+    mpp_source: Literal["header", "cohort"]
+
+    @property
+    def size_px(self) -> Size:
+        return self.backend.levels[0].size_px
+
+    @property
+    def width_px(self) -> int:
+        return self.size_px[0]
+
+    @property
+    def height_px(self) -> int:
+        return self.size_px[1]
+
+    @property
+    def bounds_px(self) -> Box:
+        """The scanned part of level 0. QuPath counts from its top left; boxes here count from the whole image's."""
+        return self.backend.bounds_px
+
+    @property
+    def mpp(self) -> float:
+        """The side in µm of a square with the area of one level-0 pixel."""
+        return math.sqrt(self.mpp_xy[0] * self.mpp_xy[1])
+
+    @property
+    def reader(self) -> str:
+        return self.backend.name
+
+    def grid(self, tiling: Tiling) -> Grid:
+        """Where the tiles lie. Reads no pixels, and raises SourceError if the slide is too coarse for them."""
+        return tile_grid(self.backend.levels, self.mpp_xy, tiling)
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_slide(path: str, *, mpp: float | None = None) -> Slide:
+    """Opens a local slide file. `mpp` overrides the pixel size in its header.
+
+    Raises:
+        SourceError: The file is unreadable, is not one brightfield plane, or has no plausible pixel size.
+    """
+    try:
+        backend = _open_backend(path)
+    except OSError as error:
+        raise SourceError(f"it cannot be read ({error.strerror or error}). Check its path and permissions.") from error
+    except _HEADER_ERRORS as error:
+        raise SourceError(
+            f"it cannot be opened as a slide ({error}). If it is damaged or truncated, copy it again; "
+            "otherwise convert it to a tiled pyramidal TIFF."
+        ) from error
+    with ExitStack() as on_failure:
+        on_failure.callback(backend.close)
+        width_px, height_px = backend.levels[0].size_px
+        if max(width_px, height_px) > _MAX_SIDE_PX:
+            raise SourceError(f"it claims {width_px:,} × {height_px:,} px, more than any slide. Export it again.")
+        slide = Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort")
+        on_failure.pop_all()
+    return slide
+
+
+def _open_backend(path: str) -> Reader:
+    with Path(path).open("rb") as file:
+        is_tiff = file.read(4) in _TIFF_SIGNATURES
+    vendor = OpenSlide.detect_format(path)
+    if is_tiff and vendor != "dicom":
+        with ExitStack() as unless_kept:
+            tiff = unless_kept.enter_context(TiffFile(path))
+            require_one_colour_plane(tiff)
+            if vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first):
+                reader = TiffReader(tiff)
+                unless_kept.pop_all()
+                return reader
+    return OpenSlideReader(path)
+
+
+def _pixel_size(stated: tuple[float, float] | None, given: float | None) -> tuple[float, float]:
+    expected = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
+    if given is not None:
+        if not _MIN_MPP <= given <= _MAX_MPP:
+            raise SourceError(f"the cohort gives it {given:g} µm/px, but {expected}. Correct its mpp.")
+        return given, given
+    remedy = "Add an mpp column to the cohort, with this slide's µm per pixel."
+    if stated is None:
+        raise SourceError(f"its header has no pixel size. {remedy}")
+    for mpp in stated:
+        if not _MIN_MPP <= mpp <= _MAX_MPP:
+            raise SourceError(f"its header gives a pixel size of {mpp:.4g} µm, but {expected}. {remedy}")
+    return stated

@@ -1,0 +1,26 @@
+"""The settings that decide which tiles a slide gives, and their pixels."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from raypath.strict import Strict
+
+# Both belong in a bag's key. Raise the version whenever the same settings would give other tiles or pixels.
+TILING_VERSION = 1
+RESAMPLING_FILTER = "area"
+
+
+class Tiling(Strict):
+    """How a slide is cut into tiles. docs/slides.md explains each key."""
+
+    mpp: float = Field(0.5, ge=0.05, le=32)
+    tile: int = Field(256, ge=16, le=4096)
+    mpp_tolerance: float = Field(0.005, ge=0, le=0.1)
+    min_tissue: float = Field(0.1, ge=0, le=1)
+    fill_holes_um: float = Field(150, ge=0, le=2000)
+    remove_pen: bool = True
+    edge_threshold: float = Field(15, ge=0, le=255)
+    # OpenSlide applies no profile, so encoders trained on its tiles have seen the scanner's own values.
+    icc: Literal["ignore", "apply"] = "ignore"
+    max_corrupt: float = Field(0.01, ge=0, le=1)

@@ -1,0 +1,102 @@
+"""Chooses, at low resolution, the tiles worth reading, and groups them into blocks of neighbours."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from raypath.errors import SourceError
+from raypath.slides.coordinates import Size, fit_within, picture_corners
+from raypath.slides.opening import Slide
+from raypath.slides.options import Tiling
+from raypath.slides.overview import Overview, read_overview, resize_mask
+from raypath.slides.tissue import fill_holes, find_ink, find_stain
+
+# Any finer, and noise would pass for stain and single nuclei for ink.
+_FINEST_SURVEY_MPP = 8.0
+_MAX_UNSCANNED_SHARE = 0.5
+_MAX_INK_SHARE = 0.05
+_MAX_MASK_ASPECT_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    """The candidate tiles of one slide. Their number and the counts in `removed` add up to `grid_tiles`."""
+
+    cells: np.ndarray  # int32 (N, 2): column and row on the grid, row by row
+    block: np.ndarray  # int32 (N,): 0 to B - 1
+    grid_tiles: int
+    removed: dict[str, int]  # a tile counts under the first filter that removes it
+    ink_fraction: float  # of the area that is tissue or ink, whether or not ink is removed
+    overview: np.ndarray  # uint8 (h, w, 3)
+
+
+def plan_tiles(slide: Slide, tiling: Tiling, *, mask_path: str | None = None, block_side: int = 16) -> TilePlan:
+    """Plans a slide, perhaps with no tiles at all.
+
+    Args:
+        slide: An open slide.
+        tiling: The settings.
+        mask_path: An image of the whole slide, non-zero where tiles are wanted. It replaces tissue and pen finding.
+        block_side: A block is a square of this many tiles a side.
+    """
+    grid = slide.grid(tiling)
+    user_mask = _read_mask(mask_path, slide.size_px) if mask_path else None
+    overview = read_overview(slide)
+    tissue, ink = _survey(overview, max(slide.size_px) * slide.mpp, tiling)
+    cells = grid.cells()
+    boxes = grid.boxes(cells)
+
+    def share_of(mask: np.ndarray) -> np.ndarray:
+        left, top, right, bottom = picture_corners(boxes, slide.size_px, mask).T
+        total = cv2.integral(mask.view(np.uint8))
+        marked = total[bottom, right] - total[top, right] - total[bottom, left] + total[top, left]
+        return marked / ((right - left) * (bottom - top))
+
+    rejects = {"unscanned": share_of(overview.unscanned) > _MAX_UNSCANNED_SHARE}
+    if user_mask is not None:
+        inside = share_of(user_mask)
+        rejects["mask"] = (inside == 0) | (inside < tiling.min_tissue)
+    else:
+        # Where the overview is damaged nothing is known, so those tiles are read, and then kept or counted as corrupt.
+        rejects["background"] = (share_of(tissue | ink) < tiling.min_tissue) & (share_of(overview.damaged) == 0)
+        rejects["pen"] = (share_of(ink) > _MAX_INK_SHARE) & tiling.remove_pen
+
+    kept = np.ones(len(cells), bool)
+    removed = {}
+    for name, rejected in rejects.items():
+        removed[name] = int((kept & rejected).sum())
+        kept &= ~rejected
+    _, block = np.unique(cells[kept, ::-1] // block_side, axis=0, return_inverse=True)
+    ink_fraction = float(ink.sum() / max(1, (tissue | ink).sum()))
+    return TilePlan(cells[kept], block.astype(np.int32), len(cells), removed, ink_fraction, overview.pixels)
+
+
+def _survey(overview: Overview, slide_side_um: float, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of tissue and of ink, which do not overlap."""
+    height_px, width_px = overview.unscanned.shape
+    size_px = fit_within((width_px, height_px), slide_side_um / _FINEST_SURVEY_MPP)
+    mpp = slide_side_um / max(size_px)
+    pixels = cv2.resize(overview.pixels, size_px, interpolation=cv2.INTER_AREA)
+    scanned = ~resize_mask(overview.unscanned | overview.damaged, size_px, min_share=0)
+    ink = find_ink(pixels, mpp) & scanned
+    return fill_holes(find_stain(pixels, scanned) & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink
+
+
+def _read_mask(path: str, slide_size_px: Size) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            bands, values = image.getbands(), np.atleast_3d(np.asarray(image))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise SourceError(f"its mask {path} cannot be read ({error}). Give a small PNG or TIFF.") from error
+    mask = values[..., :-1].any(axis=2) & (values[..., -1] > 0) if bands[-1] == "A" else values.any(axis=2)
+    height_px, width_px = mask.shape
+    expected_px = fit_within(slide_size_px, max(mask.shape))
+    if not np.allclose(fit_within((width_px, height_px), max(expected_px)), expected_px, _MAX_MASK_ASPECT_ERROR, 1):
+        raise SourceError(
+            f"its mask {path} is {width_px} × {height_px} px, not the shape of the slide "
+            f"({slide_size_px[0]} × {slide_size_px[1]} px). Give a mask of the whole slide."
+        )
+    # Tiles are rounded to the mask's pixels, so a coarse mask is enlarged.
+    return resize_mask(mask, fit_within(slide_size_px, 4096))

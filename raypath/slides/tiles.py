@@ -1,0 +1,70 @@
+"""Reads one block of tiles at the stated resolution, and applies the published edge filter."""
+
+import io
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageCms
+
+from raypath.errors import SourceError
+from raypath.slides.opening import Slide
+from raypath.slides.options import Tiling
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The tiles that were kept, in the order of their cells."""
+
+    pixels: np.ndarray  # uint8 (n, tile, tile, 3)
+    boxes: np.ndarray  # int64 (n, 4): level-0 x, y, width, height
+    removed: dict[str, int]
+
+
+def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
+    """Reads cells of a plan. Damaged tiles are dropped and counted; the caller holds the slide to `max_corrupt`."""
+    grid = slide.grid(tiling)
+    # Shrinking in two steps equals one area average only if the whole scale is a multiple of the first.
+    is_whole_scale = all(side_px % tiling.tile == 0 for side_px in grid.cell_px)
+    shrink = math.gcd(*grid.cell_px) // tiling.tile if is_whole_scale else 1
+    profile = slide.backend.icc_profile() if tiling.icc == "apply" else None
+
+    pixels = np.empty((len(cells), tiling.tile, tiling.tile, 3), np.uint8)
+    kept: list[int] = []
+    removed = {"edge_filter": 0, "corrupt": 0}
+    for index, patch in enumerate(slide.backend.read(grid, cells, shrink)):
+        if patch is None:
+            removed["corrupt"] += 1
+            continue
+        tile = _resample(patch.pixels, tiling.tile)
+        if tiling.edge_threshold and edge_score(tile) <= tiling.edge_threshold:
+            removed["edge_filter"] += 1
+            continue
+        pixels[len(kept)] = ImageCms.applyTransform(Image.fromarray(tile), _to_srgb(profile)) if profile else tile
+        kept.append(index)
+    return Tiles(pixels[: len(kept)], grid.boxes(cells[kept]), removed)
+
+
+def edge_score(tile: np.ndarray) -> float:
+    """The mean of Pillow's FIND_EDGES image, exactly, including the outer ring that it copies from the tile."""
+    neighbourhood = cv2.boxFilter(tile, cv2.CV_16U, (3, 3), normalize=False)
+    edges = cv2.convertScaleAbs(cv2.subtract(np.multiply(tile, 9, dtype=np.uint16), neighbourhood))
+    edges[[0, -1]], edges[:, [0, -1]] = tile[[0, -1]], tile[:, [0, -1]]
+    return sum(cv2.sumElems(edges)) / tile.size
+
+
+def _resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
+    if pixels.shape[:2] == (side_px, side_px):
+        return pixels
+    interpolation = cv2.INTER_AREA if max(pixels.shape[:2]) > side_px else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (side_px, side_px), interpolation=interpolation)
+
+
+@lru_cache(maxsize=4)
+def _to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform:
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
+    except ImageCms.PyCMSError as error:
+        raise SourceError(f"its colour profile cannot be used ({error}). Set icc: ignore.") from error
