@@ -1,0 +1,55 @@
+"""Telling words from the other things that end up in a report's text."""
+
+import re
+
+from rapidfuzz import fuzz, process
+
+BARCODE = re.compile(r"[Il1|!]{7,}+(?: {1,3}[Il1|!]++(?![\w.]))*+")
+REDACTION = re.compile(r"[█▇▆■▮]+|\[(?i:redacted)\]|(?:Redacted|REDACTED)\b|\bX{4,}\b")
+PAGE_FURNITURE = re.compile(
+    r"""(?ix)(?=[pecd])\b(?: page\ ?[\dIl]{1,3}\ ?(?:of|/)\ ?\d{1,3}\b | page:?\ \d{1,3}\s*$ | end\ of\ report
+    | continued\ (?:on\ )?next\ page | confidential\ patient\ information\.? | do\ not\ file\ in\ medical\ record )"""
+)
+# Rules, dotted leaders, and symbols that no typist uses.
+STRAY_MARKS = re.compile(r"[-_=*~.·]{4,}|[_*]{2,}|[\\{}«»¬¦•�]+|(?<!\S)[~^_`'\"|·,;]++(?![^\s])(?! ?\d)")
+TICK_BOX = re.compile(r"[☐☑☒□❑❒]|\[[ xX✓✔]?\]")
+
+_REVIEW_STAMP_ROWS = (
+    "diagnosis discrepancy",
+    "primary tumor site discrepancy",
+    "hipaa discrepancy",
+    "prior malignancy history",
+    "dual/synchronous primary",
+    "dual/synchronous primary noted",
+    "case is (circle):",
+    "case is (circle): qualified / disqualified",
+    "reviewer initials",
+    "reviewer initials date reviewed:",
+    "criteria yes no",
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_UNSPEAKABLE = re.compile(r"(?i)[^aeiouy]{6}|^[^aeiouy]{4,}$|(.)\1\1")
+_MEASURE_OR_CODE = re.compile(r"(?i)[a-z]{0,4}\d+(?:[.,x/-]\d+)*[a-z%]{0,3}\d?|[ypc]{0,2}[tnm][xo]|i{1,3}|iv")
+
+
+def is_review_stamp(text: str) -> bool:
+    """Tell a row of the check list that TCGA stamped on its reports, however badly it was read."""
+    text = text.lower()
+    if re.search(r":.*[a-z]{2}", text) and not text.startswith(("case", "review")):
+        return False  # an answer in words belongs to the report
+    return process.extractOne(text, _REVIEW_STAMP_ROWS, scorer=fuzz.ratio, score_cutoff=78) is not None
+
+
+def legible_share(text: str) -> float:
+    """Return the share of characters, spaces apart, that form plausible words, measurements or codes."""
+    tokens = re.findall(r"[^\s,;:()/-]+", text)
+    return sum(len(token) for token in tokens if _is_plausible(token)) / max(1, sum(map(len, tokens)))
+
+
+def _is_plausible(token: str) -> bool:
+    token = token.strip(".\"'?+<>=%#*[]")
+    if not token.isascii():
+        return sum(map(str.isalpha, token)) >= 0.8 * len(token)  # another language's spelling is not ours to judge
+    if _WORD.fullmatch(token) and not _UNSPEAKABLE.search(token):
+        return len(token) > 1
+    return bool(_MEASURE_OR_CODE.fullmatch(token))

@@ -1,0 +1,140 @@
+"""Finding terms in text that OCR has misspelt, split or joined."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz.distance import OSA
+
+Span = tuple[int, int]
+
+_LOOK_ALIKES = {"l": "i", "1": "i", "0": "o", "5": "s", "e": "c"}
+# The longer a term, the more damage it can take and still be no other word. In letters:
+_MIN_FOR_LOOK_ALIKES = 6
+_MIN_FOR_ONE_EDIT = 8
+_MIN_FOR_TWO_EDITS = 12
+_MIN_FOR_OTHER_INITIAL = 11  # "capillary" is not "papillary"
+_MIN_FOR_JOINING = 8  # of the word that is joined: "nuclear" does not hold "clear"
+
+_PHRASE_END = re.compile(r"[.,;:]\s")
+_PREFIX = re.compile(r"(?i).{0,3}|.*o")  # "non", "micro": part of the word, and no word of its own
+_MAX_SUFFIX_LETTERS = 3
+
+
+def find_terms(text: str, terms: Sequence[str]) -> Iterator[Span]:
+    """Yield where the terms are, in no order and perhaps overlapping."""
+    letters = _Letters(text)
+    for term in map(_prepare, terms):
+        if len(term.key) >= _MIN_FOR_LOOK_ALIKES:
+            yield from _find_roughly(letters, term)
+        elif term.key:
+            yield from _find_exactly(letters, term)
+
+
+class _Folding(dict[int, str]):
+    """Maps each character to one plain small letter or digit, or else to a space."""
+
+    def __missing__(self, code: int) -> str:
+        plain = unicodedata.normalize("NFKD", chr(code))[0].lower()[0] if chr(code).isalnum() else " "
+        self[code] = _LOOK_ALIKES.get(plain, plain)
+        return self[code]
+
+
+_FOLDING = _Folding()
+
+
+def _squeeze(text: str) -> str:
+    return text.translate(_FOLDING).replace(" ", "")
+
+
+class _Letters:
+    """A text's letters and digits with nothing between them, so that splits and joins make no difference."""
+
+    def __init__(self, text: str) -> None:
+        folded = text.translate(_FOLDING)
+        places = np.flatnonzero(np.frombuffer(folded.encode("utf-32-le"), "<u4") != ord(" "))
+        self.text = text
+        self.squeezed = folded.replace(" ", "")
+        self.places: list[int] = places.tolist()
+        self.word_edges = {0, len(places), *(np.flatnonzero(np.diff(places) > 1) + 1).tolist()}
+
+    def occurrences(self, piece: str) -> Iterator[int]:
+        index = -1
+        while (index := self.squeezed.find(piece, index + 1)) >= 0:
+            yield index
+
+    def span(self, start: int, end: int) -> Span:
+        return self.places[start], self.places[end - 1] + 1
+
+
+@dataclass(frozen=True)
+class _Term:
+    words: list[str]
+    key: str
+    spellings: frozenset[str]
+    max_edits: int
+    pieces: list[tuple[int, str]]  # one more than max_edits, so that any match holds one of them intact
+    exact: re.Pattern[str]
+    has_phrase_end: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _prepare(term: str) -> _Term:
+    words = re.findall(r"[^\W_]+", term)
+    key = _squeeze(term)
+    spellings = {key, key + "s", key + _squeeze("es"), re.sub("y$", _squeeze("ies"), key), key.replace("m", "rn")}
+    max_edits = (len(key) >= _MIN_FOR_ONE_EDIT) + (len(key) >= _MIN_FOR_TWO_EDITS)
+    cuts = [len(key) * index // (max_edits + 1) for index in range(max_edits + 2)]
+    pieces = [(cuts[index], key[cuts[index] : cuts[index + 1]]) for index in range(max_edits + 1)]
+    pieces += [(0, key.replace("m", "rn")[: cuts[1]])] * ("m" in key[: cuts[1]])
+    exact = re.compile(r"[\s_-]{0,2}".join(words) + r"s?(?![^\W_]|\.\d)", re.IGNORECASE)
+    return _Term(words, key, frozenset(spellings), max_edits, pieces, exact, bool(_PHRASE_END.search(term)))
+
+
+def _find_exactly(letters: _Letters, term: _Term) -> Iterator[Span]:
+    for start in letters.occurrences(term.key):
+        if start in letters.word_edges and (match := term.exact.match(letters.text, letters.places[start])):
+            yield match.span()
+
+
+def _find_roughly(letters: _Letters, term: _Term) -> Iterator[Span]:
+    for near in {index - offset for offset, piece in term.pieces for index in letters.occurrences(piece)}:
+        if found := _as_whole_words(letters, term, near) or _as_part_of_word(letters, term, near):
+            start, end = letters.span(*found)
+            if term.has_phrase_end or not _PHRASE_END.search(letters.text, start, end):
+                yield start, end
+
+
+def _as_whole_words(letters: _Letters, term: _Term, near: int) -> Span | None:
+    """Return the run of whole words, starting about `near`, that is most like the term."""
+    length, slack = len(term.key), term.max_edits
+    matches = []
+    for start in letters.word_edges.intersection(range(near - slack - 1, near + slack + 1)):
+        max_edits = slack
+        if not letters.squeezed.startswith(term.key[0], start):
+            max_edits = int(len(term.words[0]) >= _MIN_FOR_OTHER_INITIAL)
+        for end in letters.word_edges.intersection(range(start + length - slack, start + length + slack + 3)):
+            edits = min(OSA.distance(letters.squeezed[start:end], spelling) for spelling in term.spellings)
+            if edits <= max_edits:
+                matches.append((edits, end - start, (start, end)))
+    return min(matches)[-1] if matches else None
+
+
+def _as_part_of_word(letters: _Letters, term: _Term, start: int) -> Span | None:
+    """Return the term at `start` if it runs into its neighbours, with any of them too short to be a word."""
+    if start < 0 or len(term.key) < _MIN_FOR_JOINING or not letters.squeezed.startswith(term.key, start):
+        return None
+    end = start + len(term.key)
+    end = min(letters.word_edges.intersection(range(end, end + _MAX_SUFFIX_LETTERS + 1)), default=end)
+    if start in letters.word_edges:
+        return start, end
+    place = letters.places[start]
+    if letters.text[place - 1].islower() and letters.text[place].isupper():
+        return start, end
+    if len(term.words[0]) < _MIN_FOR_JOINING:
+        return None
+    word_start = max(letters.word_edges.intersection(range(start - 20, start)), default=start)
+    return word_start if _PREFIX.fullmatch(letters.text, letters.places[word_start], place) else start, end

@@ -1,0 +1,105 @@
+"""PDF pages: their own text where it can be trusted, and pixels for OCR where it cannot."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pypdfium2 as pdfium
+import pypdfium2.raw as pdfium_c
+
+from raypath.errors import SourceError
+from raypath.reports import ocr
+from raypath.reports.document import Box, Line, Page
+
+_OCR_PX_PER_PT = 200 / 72
+_MAX_PICTURE_SHARE = 0.2  # of the page; more than a logo takes, so the pictures may hold text
+_MAX_UNMAPPED_SHARE = 0.1  # of the characters; a font without a Unicode map gives only these
+_UNMAPPED = re.compile(r"[\x00\x01\x03-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
+_HYPHEN_AT_BREAK = "\x02"  # PDFium's mark for a hyphen and the line break after it
+
+
+def count_pages(data: bytes) -> int:
+    """Count pages without reading them."""
+    with _opened(data) as document:
+        return len(document)
+
+
+def read_pages(data: bytes) -> Iterator[Page]:
+    """Read each page directly if it is born digital, and by OCR otherwise."""
+    with _opened(data) as document:
+        for index in range(len(document)):
+            with closing(document[index]) as page:
+                lines = () if _looks_scanned(page) else _own_lines(page)
+                yield Page(lines, "direct") if lines else ocr.read_page(_render(page))
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
+    try:
+        with closing(pdfium.PdfDocument(data)) as document:
+            document.init_forms()  # or filled-in fields are not drawn
+            yield document
+    except pdfium.PdfiumError as error:
+        if error.err_code in (pdfium_c.FPDF_ERR_PASSWORD, pdfium_c.FPDF_ERR_SECURITY):
+            raise SourceError("The PDF is encrypted. Save a copy without the password.") from error
+        raise SourceError("The file is damaged, has no pages or is not a PDF. Copy or export it again.") from error
+
+
+def _render(page: pdfium.PdfPage) -> np.ndarray:
+    scale = min(_OCR_PX_PER_PT, ocr.MAX_SIDE_PX / max(page.get_size()))
+    return page.render(scale=scale, grayscale=True).to_numpy().copy()
+
+
+def _looks_scanned(page: pdfium.PdfPage) -> bool:
+    """Tell whether the page shows text that its own characters may miss or get wrong."""
+    picture_area_pt2 = 0.0
+    for item in page.get_objects():
+        if item.type == pdfium_c.FPDF_PAGEOBJ_IMAGE:
+            picture_area_pt2 += _area_pt2(item)
+        elif item.type == pdfium_c.FPDF_PAGEOBJ_TEXT and _is_invisible(item):
+            return True
+    return picture_area_pt2 > _MAX_PICTURE_SHARE * math.prod(page.get_size()) or _has_form_fields(page)
+
+
+def _is_invisible(text: pdfium.PdfObject) -> bool:
+    return pdfium_c.FPDFTextObj_GetTextRenderMode(text) == pdfium_c.FPDF_TEXTRENDERMODE_INVISIBLE
+
+
+def _area_pt2(picture: pdfium.PdfObject | None) -> float:
+    """A picture is a unit square, scaled by its own matrix and by those of the groups that hold it."""
+    if picture is None:
+        return 1.0
+    matrix = picture.get_matrix()
+    return abs(matrix.a * matrix.d - matrix.b * matrix.c) * _area_pt2(picture.container)
+
+
+def _has_form_fields(page: pdfium.PdfPage) -> bool:
+    for index in range(pdfium_c.FPDFPage_GetAnnotCount(page)):
+        annotation = pdfium_c.FPDFPage_GetAnnot(page, index)
+        subtype = pdfium_c.FPDFAnnot_GetSubtype(annotation)
+        pdfium_c.FPDFPage_CloseAnnot(annotation)
+        if subtype == pdfium_c.FPDF_ANNOT_WIDGET:
+            return True
+    return False
+
+
+def _own_lines(page: pdfium.PdfPage) -> tuple[Line, ...]:
+    """Return the page's own lines, or none if its fonts do not say which characters they draw."""
+    left, bottom, right, top = page.get_bbox()
+    with closing(page.get_textpage()) as characters:
+        codes = (pdfium_c.FPDFText_GetUnicode(characters, index) for index in range(characters.count_chars()))
+        text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
+        if len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text):
+            return ()
+        lines = []
+        for line in re.finditer(rf"\S[^\r\n{_HYPHEN_AT_BREAK}]*{_HYPHEN_AT_BREAK}?", text):
+            edges = np.array([characters.get_charbox(i, loose=True) for i in range(*line.span()) if text[i].strip()])
+            x = (edges[:, [0, 2]] - left) / (right - left)
+            y = (top - edges[:, [1, 3]]) / (top - bottom)
+            box = Box(*(round(float(edge), 4) for edge in (x.min(), y.min(), x.max(), y.max())))
+            # PDFium counts in UTF-16 units, so a rare character comes in two halves.
+            words = line[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            lines.append(Line(words.replace(_HYPHEN_AT_BREAK, "-").strip(), box))
+    return tuple(lines)

@@ -1,0 +1,60 @@
+"""From a report file to its pages of text."""
+
+from pathlib import PurePath
+
+from raypath.errors import SourceError
+from raypath.reports import images, pdf
+from raypath.reports.document import Document, Line, Page
+
+OCR_VERSION = 1  # raise it when the same file would be read differently
+MAX_PAGES = 500
+MAX_FILE_BYTES = 1_000_000_000
+MAX_TEXT_BYTES = 10_000_000
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+SUFFIXES = (".pdf", ".txt", *_IMAGE_SUFFIXES)
+
+
+def count_pages(name: str, data: bytes) -> int:
+    """Count a report's pages without OCR. A text file is one page.
+
+    Raises:
+        SourceError: The file is of an unknown type, damaged, encrypted or too large.
+    """
+    suffix = PurePath(name).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise SourceError(f"A report's name must end in one of {', '.join(SUFFIXES)}. Convert or rename the file.")
+    max_bytes = MAX_TEXT_BYTES if suffix == ".txt" else MAX_FILE_BYTES
+    if len(data) > max_bytes:
+        raise SourceError(f"The file has over {max_bytes:,} bytes. Keep one report in each file.")
+    if suffix == ".txt":
+        return len([_text_page(data)])
+    pages = (pdf if suffix == ".pdf" else images).count_pages(data)
+    if pages > MAX_PAGES:
+        raise SourceError(f"The file has {pages:,} pages, and the limit is {MAX_PAGES}. Keep one report in each file.")
+    return pages
+
+
+def read_report(name: str, data: bytes) -> Document:
+    """Read every page of a PDF, page image or UTF-8 text file, with OCR for the scanned ones.
+
+    Args:
+        name: The file's name, whose suffix gives its type.
+        data: The file's contents.
+
+    Raises:
+        SourceError: The file is of an unknown type, damaged, encrypted or too large.
+    """
+    count_pages(name, data)  # refuses a bad file before any OCR is spent on it
+    suffix = PurePath(name).suffix.lower()
+    if suffix == ".txt":
+        return Document((_text_page(data),))
+    return Document(tuple((pdf if suffix == ".pdf" else images).read_pages(data)))
+
+
+def _text_page(data: bytes) -> Page:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SourceError(f"The text is not UTF-8 (at byte {error.start:,}). Save it as UTF-8.") from None
+    return Page(tuple(map(Line, text.splitlines())), "direct")
