@@ -15,7 +15,7 @@ from raypath.reports.layout import confidence_of, rows_of
 CLEANING_VERSION = 1  # raise it when the same document would be cleaned differently
 
 _MIN_PAGE_CONFIDENCE = 0.75
-_MIN_LEGIBLE_SHARE = 0.5
+_MIN_LEGIBLE_SHARE = 0.4
 _MAX_ROW_CHARS = 160  # anything longer is running text, and is never dropped whole
 _MIN_TABLE_ROWS = 3
 _MIN_TABLE_COLUMNS = 3
@@ -25,11 +25,12 @@ _INLINE = {
     "identifier": IDENTIFIER,
     "barcode": debris.BARCODE,
     "redaction": debris.REDACTION,
+    "form": debris.FORM_IN_RUNNING_TEXT,
     "page_furniture": debris.PAGE_FURNITURE,
     "debris": debris.STRAY_MARKS,
 }
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u2060\ufeff]")
-_STARTS_ITEM = re.compile(r"[A-Z][^:.,]{1,60}:|\(?[A-Z\d]\d?[.)] |- ")
+_STARTS_ITEM = re.compile(r"[A-Z][^:.,]{0,60}:|\(?[A-Z\d]\d?[.)] |- ")
 _HEADING = re.compile(r"[A-Z][A-Z ]{3,30}")
 _COMPOUND_START = re.compile(r"non|well|ill|poorly|moderately|high|low|tan|gr[ae]y|pink|red|yellow|white|brown")
 
@@ -54,8 +55,8 @@ def clean(document: Document) -> CleanText:
     removed: Counter[str] = Counter()
     pages = list(_legible_pages(document.pages, removed))
     rows = [_INVISIBLE.sub("", unicodedata.normalize("NFKC", row)).strip() for row in rows_of(pages, removed)]
-    rows = [kept for row in _without_tables(rows, removed) for kept in _clean_row(row, removed)]
-    text = _join(rows)
+    prose = _without_tables(_without_forms(rows, removed), removed)
+    text = _join([kept for row in prose for kept in _clean_row(row, removed)])
     return CleanText(text, dict(sorted((+removed).items())), _reason_to_exclude(text, removed))
 
 
@@ -79,6 +80,17 @@ def _reason_to_exclude(text: str, removed: Counter[str]) -> str | None:
     return "illegible" if is_scrap or debris.legible_share(text) < _MIN_LEGIBLE_SHARE else None
 
 
+def _without_forms(rows: list[str], removed: Counter[str]) -> list[str]:
+    short = {row for row in rows if len(row) <= _MAX_ROW_CHARS}
+    forms = set(filter(debris.TICK_BOX_ROW.search, short))
+    stamp = set(filter(debris.is_review_stamp, short))
+    if len(stamp) > 1:  # one such row alone may be the pathologist's: "No prior malignancy history."
+        forms |= stamp
+    kept = [row for row in rows if row not in forms]
+    removed["form"] += len(rows) - len(kept)
+    return kept
+
+
 def _without_tables(rows: list[str], removed: Counter[str]) -> Iterator[str]:
     for is_grid, group in groupby(rows, _is_table_row):
         run = list(group)
@@ -98,9 +110,7 @@ def _clean_row(row: str, removed: Counter[str]) -> list[str]:
     """Return the row without its debris, or nothing if that was all of it."""
     if not row:
         return [row]
-    if len(row) <= _MAX_ROW_CHARS and _is_form_row(row):
-        removed["form"] += 1
-        return []
+    own_line = [""] if "\t" in row else []  # a label and its value, in two columns
     items = 0
     row = " ".join(row.split())
     for reason, pattern in _INLINE.items():
@@ -108,7 +118,7 @@ def _clean_row(row: str, removed: Counter[str]) -> list[str]:
         removed[reason] += count
         items += count
     if items:
-        row = re.sub(r"\( ?\)| (?=[,.;](?: |$))", "", " ".join(row.split())).strip()
+        row = re.sub(r"\( ?\)|\($| (?=[,.;](?: |$))", "", " ".join(row.split())).strip()
     if not any(map(str.isalnum, row)):
         if re.fullmatch(r"\(?\+{1,4}\)?|\(-\)", row):  # a stain's result
             return [row]
@@ -117,13 +127,7 @@ def _clean_row(row: str, removed: Counter[str]) -> list[str]:
     if len(row) <= _MAX_ROW_CHARS and _is_garbled(row):
         removed["garbled"] += 1
         return []
-    return [" ".join(row.split())]
-
-
-def _is_form_row(row: str) -> bool:
-    # One pair of brackets within a sentence is more often a blanked name.
-    has_boxes = debris.TICK_BOX.match(row) or len(debris.TICK_BOX.findall(row)) > 1
-    return bool(has_boxes) or debris.is_review_stamp(row)
+    return [*own_line, " ".join(row.split())]
 
 
 def _is_garbled(row: str) -> bool:

@@ -7,12 +7,19 @@ from rapidfuzz import fuzz, process
 BARCODE = re.compile(r"[Il1|!]{7,}+(?: {1,3}[Il1|!]++(?![\w.]))*+")
 REDACTION = re.compile(r"[█▇▆■▮]+|\[(?i:redacted)\]|(?:Redacted|REDACTED)\b|\bX{4,}\b")
 PAGE_FURNITURE = re.compile(
-    r"""(?ix)(?=[pecd])\b(?: page\ ?[\dIl]{1,3}\ ?(?:of|/)\ ?\d{1,3}\b | page:?\ \d{1,3}\s*$ | end\ of\ report
-    | continued\ (?:on\ )?next\ page | confidential\ patient\ information\.? | do\ not\ file\ in\ medical\ record )"""
+    r"""(?ix)(?=[pec])\b(?: page\ ?[\dIl]{1,3}\ ?(?:of|/)\ ?\d{1,3}\b | page:?\ \d{1,3}\s*$ | end\ of\ report
+    | continued\ (?:on\ )?next\ page | ^confidential\b[^:\d]{0,120}(?:\d{4}\.)?$ )"""
 )
 # Rules, dotted leaders, and symbols that no typist uses.
 STRAY_MARKS = re.compile(r"[-_=*~.·]{4,}|[_*]{2,}|[\\{}«»¬¦•�]+|(?<!\S)[~^_`'\"|·,;]++(?![^\s])(?! ?\d)")
-TICK_BOX = re.compile(r"[☐☑☒□❑❒]|\[[ xX✓✔]?\]")
+_BOX = r"(?:[☐☑☒□❑❒]|\[[ xX✓✔]?\])"
+# One pair of empty brackets within a sentence is more often a blanked name.
+TICK_BOX_ROW = re.compile(rf"[☐☑☒□❑❒]|^{_BOX}|{_BOX}$|{_BOX}.*{_BOX}")
+FORM_IN_RUNNING_TEXT = re.compile(
+    rf"(?:{_BOX}(?: ?[\w/-]++){{1,4}} ?)+{_BOX}(?: ?[\w/-]+)?"
+    r"|(?:Diagnosis|Primary Tumor Site|HIPAA) Discrepancy|Dual/Synchronous Primary(?: Noted)?"
+    r"|Case is \(circle\):?|Reviewer Initials|\b(?:DIS)?QUALIFIED\b"
+)
 
 _REVIEW_STAMP_ROWS = (
     "diagnosis discrepancy",
@@ -27,7 +34,7 @@ _REVIEW_STAMP_ROWS = (
     "reviewer initials date reviewed:",
     "criteria yes no",
 )
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_WORD = re.compile(r"[A-Z]*+[a-z]*+(?:[A-Z][a-z]{2,}+)*+")  # or several, run together
 _UNSPEAKABLE = re.compile(r"(?i)[^aeiouy]{6}|^[^aeiouy]{4,}$|(.)\1\1")
 _MEASURE_OR_CODE = re.compile(r"(?i)[a-z]{0,4}\d+(?:[.,x/-]\d+)*[a-z%]{0,3}\d?|[ypc]{0,2}[tnm][xo]|i{1,3}|iv")
 

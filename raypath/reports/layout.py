@@ -33,12 +33,12 @@ def rows_of(pages: Sequence[Page], removed: Counter[str]) -> Iterator[str]:
     """Yield rows in reading order, with tabs between cells and an empty row between paragraphs."""
     placed = [[_Placed(n.text, n.box, n.confidence, n.slant_deg) for n in page.lines if n.box] for page in pages]
     running = _running_lines(placed)
-    for page, lines in zip(pages, placed, strict=True):
+    for number, (page, lines) in enumerate(zip(pages, placed, strict=True), start=1):
         if not lines:
             yield from (line.text for line in page.lines)
             continue
         height = median(line.box.height for line in lines)
-        lines = _without(lines, running, "page_furniture", removed)
+        lines = _without(lines, running | _page_number(lines, number), "page_furniture", removed)
         if page.method == "ocr":
             lines = _without(lines, _review_stamp(lines, height), "form", removed)
             lines = _without(lines, _handwriting(lines, height), "handwriting", removed)
@@ -78,6 +78,12 @@ def _running_lines(pages: list[list[_Placed]]) -> set[_Placed]:
         if len({number for number, _ in in_place}) > max(1, len(pages) / 2):
             running.update(line for _, line in in_place)
     return running
+
+
+def _page_number(lines: list[_Placed], number: int) -> set[_Placed]:
+    """Find a bare page number, alone at the foot of the page."""
+    foot = [line for line in lines if line.box.middle > 1 - _MARGIN_SHARE]
+    return set(foot) if [line.text.strip("- ") for line in foot] == [str(number)] else set()
 
 
 def _review_stamp(lines: list[_Placed], height: float) -> set[_Placed]:

@@ -16,9 +16,10 @@ _EVERYDAY = re.compile(
     | positive|negative|pos|neg|present|absent|left|right|upper|lower|male|female|young|old|alive|dead""",
     re.VERBOSE,
 )
+# The label, SNOMED's M-83103, and 8310/3, whose stroke OCR often takes for a 1.
 _MORPHOLOGY_CODE = re.compile(
     r"""(?=[IM189l]) (?: (?<![\w.]) (?:[I1l]CD[ -]{0,3}[O0](?:[ -]{0,3}3)?\b:? | M[ -]{0,3}[89][\dO]{3}[0-369]\d?\b)
-    | (?<!\d) (?<!\d\.) (?:M[ -]{0,3})? [89][\dO]{3}\ ?/\ ?[0-369]\d?(?!\d) )""",
+    | (?<!\d) (?<!\d\.) (?:M[ -]{0,3})? [89][\dO]{3} (?: \ ?/\ ?[0-369]\d? | [1lI|]3 ) (?!\d) )""",
     re.VERBOSE,
 )
 # Words that mean nothing without the term, and would show where it stood.
@@ -53,7 +54,7 @@ def mask_list(classes: Sequence[str], mask_terms: Sequence[str]) -> tuple[str, .
 def mask(text: str, terms: Sequence[str]) -> Masked:
     """Delete the terms, however OCR has damaged them, and ICD-O morphology codes. No trace marks the place."""
     deleted = 0
-    for _ in range(_MAX_PASSES):  # a deletion can bring a term together: "clear (conventional) cell"
+    for _ in range(_MAX_PASSES):  # a deletion can bring a term together: "clear (papillary) cell"
         codes = (code.span() for code in _MORPHOLOGY_CODE.finditer(text))
         spans = _merge(text, [*find_terms(text, terms), *codes])
         if not spans:

@@ -85,12 +85,18 @@ class _Term:
 def _prepare(term: str) -> _Term:
     words = re.findall(r"[^\W_]+", term)
     key = _squeeze(term)
-    spellings = {key, key + "s", key + _squeeze("es"), re.sub("y$", _squeeze("ies"), key), key.replace("m", "rn")}
-    max_edits = (len(key) >= _MIN_FOR_ONE_EDIT) + (len(key) >= _MIN_FOR_TWO_EDITS)
+    spellings = {key, key.replace("m", "rn")}
+    has_plural = bool(re.search(r"[^\W\d]{3}$", term))  # "type is" is no plural of "type I"
+    if has_plural:
+        spellings |= {key + "s", key + _squeeze("es"), re.sub("y$", _squeeze("ies"), key)}
+    # Two edits could turn a short last word into whichever word follows.
+    takes_two_edits = len(key) >= _MIN_FOR_TWO_EDITS and len(words[-1]) >= _MIN_FOR_ONE_EDIT
+    max_edits = (len(key) >= _MIN_FOR_ONE_EDIT) + takes_two_edits
     cuts = [len(key) * index // (max_edits + 1) for index in range(max_edits + 2)]
     pieces = [(cuts[index], key[cuts[index] : cuts[index + 1]]) for index in range(max_edits + 1)]
-    pieces += [(0, key.replace("m", "rn")[: cuts[1]])] * ("m" in key[: cuts[1]])
-    exact = re.compile(r"[\s_-]{0,2}".join(words) + r"s?(?![^\W_]|\.\d)", re.IGNORECASE)
+    if "m" in key:
+        pieces.append((0, key.replace("m", "rn")))
+    exact = re.compile(r"[\s_-]{0,2}".join(words) + "s?" * has_plural + r"(?![^\W_]|\.\d)", re.IGNORECASE)
     return _Term(words, key, frozenset(spellings), max_edits, pieces, exact, bool(_PHRASE_END.search(term)))
 
 
@@ -114,7 +120,7 @@ def _as_whole_words(letters: _Letters, term: _Term, near: int) -> Span | None:
     matches = []
     for start in letters.word_edges.intersection(range(near - slack - 1, near + slack + 1)):
         max_edits = slack
-        if not letters.squeezed.startswith(term.key[0], start):
+        if not letters.squeezed.startswith((term.key[0], term.key[1:], "rn" + term.key[1:]), start):
             max_edits = int(len(term.words[0]) >= _MIN_FOR_OTHER_INITIAL)
         for end in letters.word_edges.intersection(range(start + length - slack, start + length + slack + 3)):
             edits = min(OSA.distance(letters.squeezed[start:end], spelling) for spelling in term.spellings)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 
 import numpy as np
 import pypdfium2 as pdfium
@@ -17,7 +18,11 @@ _OCR_PX_PER_PT = 200 / 72
 _MAX_PICTURE_SHARE = 0.2  # of the page; more than a logo takes, so the pictures may hold text
 _MAX_UNMAPPED_SHARE = 0.1  # of the characters; a font without a Unicode map gives only these
 _UNMAPPED = re.compile(r"[\x00\x01\x03-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
+_MIN_INK_CONTRAST = 16  # grey levels
+_CELL_GAP = 1.5  # line heights
 _HYPHEN_AT_BREAK = "\x02"  # PDFium's mark for a hyphen and the line break after it
+_LINE = re.compile(rf"[^\r\n{_HYPHEN_AT_BREAK}]+{_HYPHEN_AT_BREAK}?")
+_WORD = re.compile(r"\S+")
 
 
 def count_pages(data: bytes) -> int:
@@ -32,7 +37,7 @@ def read_pages(data: bytes) -> Iterator[Page]:
         for index in range(len(document)):
             with closing(document[index]) as page:
                 lines = () if _looks_scanned(page) else _own_lines(page)
-                yield Page(lines, "direct") if lines else ocr.read_page(_render(page))
+                yield Page(lines, "direct") if lines else ocr.read_page(_render(page).to_numpy())
 
 
 @contextmanager
@@ -47,9 +52,9 @@ def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
         raise SourceError("The file is damaged, has no pages or is not a PDF. Copy or export it again.") from error
 
 
-def _render(page: pdfium.PdfPage) -> np.ndarray:
+def _render(page: pdfium.PdfPage) -> pdfium.PdfBitmap:
     scale = min(_OCR_PX_PER_PT, ocr.MAX_SIDE_PX / max(page.get_size()))
-    return page.render(scale=scale, grayscale=True).to_numpy().copy()
+    return page.render(scale=scale, grayscale=True)
 
 
 def _looks_scanned(page: pdfium.PdfPage) -> bool:
@@ -60,7 +65,7 @@ def _looks_scanned(page: pdfium.PdfPage) -> bool:
             picture_area_pt2 += _area_pt2(item)
         elif item.type == pdfium_c.FPDF_PAGEOBJ_TEXT and _is_invisible(item):
             return True
-    return picture_area_pt2 > _MAX_PICTURE_SHARE * math.prod(page.get_size()) or _has_form_fields(page)
+    return picture_area_pt2 > _MAX_PICTURE_SHARE * math.prod(page.get_size()) or _has_typed_annotations(page)
 
 
 def _is_invisible(text: pdfium.PdfObject) -> bool:
@@ -75,31 +80,61 @@ def _area_pt2(picture: pdfium.PdfObject | None) -> float:
     return abs(matrix.a * matrix.d - matrix.b * matrix.c) * _area_pt2(picture.container)
 
 
-def _has_form_fields(page: pdfium.PdfPage) -> bool:
+def _has_typed_annotations(page: pdfium.PdfPage) -> bool:
     for index in range(pdfium_c.FPDFPage_GetAnnotCount(page)):
         annotation = pdfium_c.FPDFPage_GetAnnot(page, index)
         subtype = pdfium_c.FPDFAnnot_GetSubtype(annotation)
         pdfium_c.FPDFPage_CloseAnnot(annotation)
-        if subtype == pdfium_c.FPDF_ANNOT_WIDGET:
+        if subtype in (pdfium_c.FPDF_ANNOT_WIDGET, pdfium_c.FPDF_ANNOT_FREETEXT):
             return True
     return False
 
 
 def _own_lines(page: pdfium.PdfPage) -> tuple[Line, ...]:
     """Return the page's own lines, or none if its fonts do not say which characters they draw."""
-    left, bottom, right, top = page.get_bbox()
     with closing(page.get_textpage()) as characters:
         codes = (pdfium_c.FPDFText_GetUnicode(characters, index) for index in range(characters.count_chars()))
         text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
-        if len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text):
+        if not text.strip() or len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text):
             return ()
+        view = _View(page, characters)
         lines = []
-        for line in re.finditer(rf"\S[^\r\n{_HYPHEN_AT_BREAK}]*{_HYPHEN_AT_BREAK}?", text):
-            edges = np.array([characters.get_charbox(i, loose=True) for i in range(*line.span()) if text[i].strip()])
-            x = (edges[:, [0, 2]] - left) / (right - left)
-            y = (top - edges[:, [1, 3]]) / (top - bottom)
-            box = Box(*(round(float(edge), 4) for edge in (x.min(), y.min(), x.max(), y.max())))
-            # PDFium counts in UTF-16 units, so a rare character comes in two halves.
-            words = line[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            lines.append(Line(words.replace(_HYPHEN_AT_BREAK, "-").strip(), box))
+        for line in _LINE.finditer(text):
+            # A bar drawn over a name leaves the name in the file.
+            words = [word for word in _WORD.finditer(text, *line.span()) if view.shows(word)]
+            if words:
+                lines.append(_line_of([word[0] for word in words], [view.box(word) for word in words]))
     return tuple(lines)
+
+
+class _View:
+    """Where a page's words lie, and whether a reader can see them."""
+
+    def __init__(self, page: pdfium.PdfPage, characters: pdfium.PdfTextPage) -> None:
+        bitmap = _render(page)
+        self._grey = bitmap.to_numpy()
+        self._to_pixel = bitmap.get_posconv(page).to_bitmap
+        self._characters = characters
+
+    def box(self, word: re.Match[str]) -> Box:
+        height, width = self._grey.shape
+        return Box(*(self._edges_px(word, loose=True) / (width, height, width, height)).round(4).tolist())
+
+    def shows(self, word: re.Match[str]) -> bool:
+        left, top, right, bottom = (self._edges_px(word, loose=False) + np.array([-1, -1, 1, 1])).clip(min=0)
+        pixels = self._grey[top:bottom, left:right]
+        return bool(pixels.size and np.ptp(pixels) >= _MIN_INK_CONTRAST)
+
+    def _edges_px(self, word: re.Match[str], *, loose: bool) -> np.ndarray:
+        boxes = np.array([self._characters.get_charbox(index, loose=loose) for index in range(*word.span())])
+        corners = [self._to_pixel(*boxes[:, :2].min(axis=0)), self._to_pixel(*boxes[:, 2:].max(axis=0))]
+        return np.sort(corners, axis=0).ravel()
+
+
+def _line_of(words: list[str], boxes: list[Box]) -> Line:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    gaps = ("\t" if b.left - a.right > _CELL_GAP * a.height else " " for a, b in pairwise(boxes))
+    text = words[0] + "".join(gap + word for gap, word in zip(gaps, words[1:], strict=True))
+    # PDFium may count in UTF-16 units, which gives a rare character in two halves.
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return Line(text.replace(_HYPHEN_AT_BREAK, "-"), Box(min(lefts), min(tops), max(rights), max(bottoms)))

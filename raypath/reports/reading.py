@@ -28,7 +28,8 @@ def count_pages(name: str, data: bytes) -> int:
     if len(data) > max_bytes:
         raise SourceError(f"The file has over {max_bytes:,} bytes. Keep one report in each file.")
     if suffix == ".txt":
-        return len([_text_page(data)])
+        _decode(data)
+        return 1
     pages = (pdf if suffix == ".pdf" else images).count_pages(data)
     if pages > MAX_PAGES:
         raise SourceError(f"The file has {pages:,} pages, and the limit is {MAX_PAGES}. Keep one report in each file.")
@@ -48,13 +49,12 @@ def read_report(name: str, data: bytes) -> Document:
     count_pages(name, data)  # refuses a bad file before any OCR is spent on it
     suffix = PurePath(name).suffix.lower()
     if suffix == ".txt":
-        return Document((_text_page(data),))
+        return Document((Page(tuple(map(Line, _decode(data).splitlines())), "direct"),))
     return Document(tuple((pdf if suffix == ".pdf" else images).read_pages(data)))
 
 
-def _text_page(data: bytes) -> Page:
+def _decode(data: bytes) -> str:
     try:
-        text = data.decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise SourceError(f"The text is not UTF-8 (at byte {error.start:,}). Save it as UTF-8.") from None
-    return Page(tuple(map(Line, text.splitlines())), "direct")

@@ -8,7 +8,10 @@ _SQUAMOUS = (
 _GLANDULAR = ("adenocarcinoma", "adeno", "adenoca", "adc")
 
 SUBTYPE_TERMS: dict[str, tuple[str, ...]] = {
-    "kirc": ("clear cell", "clear type", "conventional", "conventional cell", "ccrcc", "hypernephroma", "grawitz"),
+    "kirc": (
+        *("clear cell", "clear type", "conventional", "conventional cell", "clear conventional", "conventional clear"),
+        *("ccrcc", "hypernephroma", "grawitz"),
+    ),
     "kirp": ("papillary", "chromophil", "chromophilic", "prcc", "type 1", "type 2", "type i", "type ii"),
     "kich": ("chromophobe", "chromophobe cell", "chromophobic", "chrcc"),
     "luad": (
