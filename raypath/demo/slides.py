@@ -53,7 +53,7 @@ def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp
     _draw_nuclei(tissue, rng.uniform(0, (width_px, height_px), (900, 2)), 3.0, haematoxylin, rng)
     if crowded:
         _draw_nuclei(tissue, _crowded_centres(rng), 6.0, haematoxylin * 0.6, rng)
-    grain = rng.integers(0, 20, (height_px, width_px), np.uint8)
+    grain = rng.integers(0, 28, (height_px, width_px), np.uint8)
     tissue = cv2.subtract(cv2.blur(tissue, (2, 2)), cv2.cvtColor(grain, cv2.COLOR_GRAY2RGB))
 
     pixels = np.tile(np.array([_GLASS_RGB] * width_px, np.uint8), (height_px, 1, 1))
@@ -84,9 +84,9 @@ def _draw_outline(width_px: int, height_px: int, rng: np.random.Generator) -> np
 
 
 def _crowded_centres(rng: np.random.Generator) -> np.ndarray:
-    """Nuclei for four or five of the eight fields that the blob always fills."""
+    """Nuclei for four of the eight fields that the blob always fills."""
     fields = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
-    chosen = rng.choice(fields, rng.integers(4, 6), replace=False)
+    chosen = rng.choice(fields, 4, replace=False)
     within_field = rng.uniform(0.04, 0.96, (len(chosen), 110, 2))
     return (chosen[:, None] + within_field).reshape(-1, 2) * _FIELD_UM / _DRAWING_MPP
 

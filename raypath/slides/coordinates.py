@@ -4,6 +4,7 @@ Pairs are (x, y) and boxes are (x, y, width, height). Level 0 is OpenSlide's: it
 image, not of the scanned bounds.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,11 +32,11 @@ class Level:
     @classmethod
     def of(cls, size_px: Size, base_px: Size) -> "Level":
         """Recovers the factor that made a level: 4,099 px become 1,024 or 1,025 by a factor of 4, not 4.003."""
-        ratios = np.divide(base_px, size_px)
-        for factor in (2 ** round(np.log2(ratios.max())), round(ratios.max())):
+        ratios = base_px[0] / size_px[0], base_px[1] / size_px[1]
+        for factor in (2 ** round(math.log2(max(ratios))), round(max(ratios))):
             if np.abs(np.divide(base_px, factor) - size_px).max() <= 1:
                 return cls(size_px, (factor, factor))
-        return cls(size_px, (float(ratios[0]), float(ratios[1])))
+        return cls(size_px, ratios)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def tile_grid(levels: Sequence[Level], mpp_xy: tuple[float, float], tiling: Tili
             f"it was scanned at {max(mpp_xy):.3g} µm/px, too coarse for tiles at {tiling.mpp:g} µm/px. "
             "Raise the input's mpp, or correct the slide's pixel size in the cohort's mpp column."
         )
-    index = coarsest_level(levels, scale * max(_LEVEL_SLACK, 1 + tiling.mpp_tolerance))
+    index = coarsest_level(levels, scale * max(_LEVEL_SLACK, 1 + tiling.mpp_tolerance)) if tiling.use_pyramid else 0
     width_px, height_px = (
         _cell_side_px(tiling.mpp / (mpp * downsample), tiling)
         for mpp, downsample in zip(mpp_xy, levels[index].downsample, strict=True)
@@ -128,15 +129,10 @@ def overlapping_cells(box: Box, cell_px: Size) -> list[tuple[int, int]]:
 
 
 def window(box: Box, other: Box, reduction: int = 1) -> tuple[slice, slice]:
-    """The rows and columns that `other` covers in an array that holds `box`, shrunk by `reduction`."""
-    columns, rows = (
-        slice(
-            max(other[axis] - box[axis], 0) // reduction,
-            max(min(other[axis] + other[axis + 2] - box[axis], box[axis + 2]), 0) // reduction,
-        )
-        for axis in (0, 1)
-    )
-    return rows, columns
+    """The rows and columns that an overlapping box covers in an array that holds `box`, shrunk by `reduction`."""
+    x, y = other[0] - box[0], other[1] - box[1]
+    rows = slice(max(y, 0) // reduction, min(y + other[3], box[3]) // reduction)
+    return rows, slice(max(x, 0) // reduction, min(x + other[2], box[2]) // reduction)
 
 
 def level_zero_point(box: Box, downsample: float) -> tuple[int, int]:

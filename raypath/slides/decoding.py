@@ -37,7 +37,7 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
 
 
 def decode_jpeg2000(data: bytes, reduction: int, *, is_ycbcr: bool) -> np.ndarray:
-    """Gives RGB. A reduced image is the wavelet's low band, which is sharper than an area average and off-centre."""
+    """Gives RGB. A reduced image is the wavelet's low band: off-centre, and only about 30 dB from an area average."""
     try:
         pixels = imagecodecs.jpeg2k_decode(data) if reduction == 1 else _low_band(data, reduction)
     except (OSError, imagecodecs.Jpeg2kError) as error:

@@ -17,6 +17,7 @@ class Tiling(Strict):
     mpp: float = Field(0.5, ge=0.05, le=32)
     tile: int = Field(256, ge=16, le=4096)
     mpp_tolerance: float = Field(0.005, ge=0, le=0.1)
+    use_pyramid: bool = True
     min_tissue: float = Field(0.1, ge=0, le=1)
     fill_holes_um: float = Field(150, ge=0, le=2000)
     remove_pen: bool = True

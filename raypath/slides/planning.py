@@ -18,6 +18,7 @@ _FINEST_SURVEY_MPP = 8.0
 _MAX_UNSCANNED_SHARE = 0.5
 _MAX_INK_SHARE = 0.05
 _MAX_MASK_ASPECT_ERROR = 0.05
+_MASK_SIDE_PX = 4096
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,16 @@ def _read_mask(path: str, slide_size_px: Size) -> np.ndarray:
             bands, values = image.getbands(), np.atleast_3d(np.asarray(image))
     except (OSError, Image.DecompressionBombError) as error:
         raise SourceError(f"its mask {path} cannot be read ({error}). Give a small PNG or TIFF.") from error
-    mask = values[..., :-1].any(axis=2) & (values[..., -1] > 0) if bands[-1] == "A" else values.any(axis=2)
+    colour, alpha = (values[..., :-1], values[..., -1]) if bands[-1] == "A" else (values, 1)
+    mask = np.logical_and(colour.any(axis=2), alpha)
     height_px, width_px = mask.shape
     expected_px = fit_within(slide_size_px, max(mask.shape))
-    if not np.allclose(fit_within((width_px, height_px), max(expected_px)), expected_px, _MAX_MASK_ASPECT_ERROR, 1):
+    if not np.allclose(
+        fit_within((width_px, height_px), max(expected_px)), expected_px, _MAX_MASK_ASPECT_ERROR, atol=1
+    ):
         raise SourceError(
             f"its mask {path} is {width_px} × {height_px} px, not the shape of the slide "
             f"({slide_size_px[0]} × {slide_size_px[1]} px). Give a mask of the whole slide."
         )
-    # Tiles are rounded to the mask's pixels, so a coarse mask is enlarged.
-    return resize_mask(mask, fit_within(slide_size_px, 4096))
+    # Tiles are rounded to the mask's pixels, so a coarse mask is enlarged; a huge one is shrunk.
+    return resize_mask(mask, fit_within(slide_size_px, _MASK_SIDE_PX))

@@ -18,7 +18,7 @@ def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
     base = tiff.pages.first
     by_width = {base.imagewidth: base}
     for page in (entry.aspage() for entry in [*(base.pages or []), *tiff.pages]):
-        if page.is_tiled and 0 < page.imagewidth < base.imagewidth and not re.search("label|macro", page.description):
+        if page.is_tiled and page.samplesperpixel == base.samplesperpixel and 0 < page.imagewidth < base.imagewidth:
             expected_height_px = base.imagelength * page.imagewidth / base.imagewidth
             if abs(page.imagelength - expected_height_px) <= 2 + 2 * base.imagelength / base.imagewidth:
                 by_width.setdefault(page.imagewidth, page)

@@ -62,7 +62,7 @@ class TiffReader:
             pieces = {}
             for key in keys:
                 if key not in decoded:
-                    decoded[key] = self._stored_tile(page, *key, reduction)
+                    decoded[key] = self._stored_tile(stored, *key, reduction)
                 uses_left[key] -= 1
                 pieces[stored.level_box(*key)] = decoded[key] if uses_left[key] else decoded.pop(key)
             yield _assemble(box, pieces, reduction)
@@ -79,11 +79,16 @@ class TiffReader:
         self._tiff.filehandle.seek(page.dataoffsets[index])
         return self._tiff.filehandle.read(page.databytecounts[index])
 
-    def _stored_tile(self, page: TiffPage, column: int, row: int, reduction: int) -> Patch | None:
+    def _stored_tile(self, stored: Grid, column: int, row: int, reduction: int) -> Patch | None:
+        page = self._pages[stored.level_index]
         shape = (page.tilelength // reduction, page.tilewidth // reduction)
         rows, columns = page.chunked[:2]
         index = row * columns + column
-        if column >= columns or row >= rows or not page.databytecounts[index]:
+        is_inside = column < columns and row < rows
+        if not (is_inside and page.databytecounts[index]):
+            # An empty tile is unscanned glass, unless level 0 has pixels there: then the pyramid has lost it.
+            if is_inside and stored.level_index > 0 and self._was_scanned(stored.boxes(np.array([[column, row]]))[0]):
+                return None
             return Patch(np.full((*shape, 3), _WHITE, np.uint8), np.ones(shape, bool))
         data = self._fetch(page, index)
         try:
@@ -93,6 +98,12 @@ class TiffReader:
         if pixels.shape != (*shape, page.samplesperpixel):
             return None
         return Patch(pixels, np.zeros(shape, bool)) if page.samplesperpixel == 3 else _flatten(page, pixels)
+
+    def _was_scanned(self, box: np.ndarray) -> bool:
+        base = self._pages[0]
+        rows, columns = base.chunked[:2]
+        beneath = overlapping_cells(tuple(box.tolist()), (base.tilewidth, base.tilelength))
+        return any(base.databytecounts[y * columns + x] for x, y in beneath if x < columns and y < rows)
 
 
 def _require_whole(page: TiffPage, file_bytes: int) -> None:

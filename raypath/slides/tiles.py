@@ -12,6 +12,7 @@ from PIL import Image, ImageCms
 from raypath.errors import SourceError
 from raypath.slides.opening import Slide
 from raypath.slides.options import Tiling
+from raypath.slides.resampling import resample
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
         if patch is None:
             removed["corrupt"] += 1
             continue
-        tile = _resample(patch.pixels, tiling.tile)
+        tile = resample(patch.pixels, tiling.tile)
         if tiling.edge_threshold and edge_score(tile) <= tiling.edge_threshold:
             removed["edge_filter"] += 1
             continue
-        pixels[len(kept)] = ImageCms.applyTransform(Image.fromarray(tile), _to_srgb(profile)) if profile else tile
+        if profile:
+            tile = np.asarray(ImageCms.applyTransform(Image.fromarray(tile), _to_srgb(profile)))
+        pixels[len(kept)] = tile
         kept.append(index)
     return Tiles(pixels[: len(kept)], grid.boxes(cells[kept]), removed)
 
@@ -53,13 +56,6 @@ def edge_score(tile: np.ndarray) -> float:
     edges = cv2.convertScaleAbs(cv2.subtract(np.multiply(tile, 9, dtype=np.uint16), neighbourhood))
     edges[[0, -1]], edges[:, [0, -1]] = tile[[0, -1]], tile[:, [0, -1]]
     return sum(cv2.sumElems(edges)) / tile.size
-
-
-def _resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
-    if pixels.shape[:2] == (side_px, side_px):
-        return pixels
-    interpolation = cv2.INTER_AREA if max(pixels.shape[:2]) > side_px else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (side_px, side_px), interpolation=interpolation)
 
 
 @lru_cache(maxsize=4)

@@ -1,0 +1,41 @@
+"""Brings a cell's pixels to the tile's size by area averaging."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+_WHOLE_WEIGHT = 256  # so that a weighted sum of bytes fits 16 bits
+_MAX_WEIGHTED_SCALE = 4
+
+
+def resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
+    """Each new pixel is the mean of the area it covers, within one grey level. Enlarging is bilinear."""
+    scales = [length_px / side_px for length_px in pixels.shape[:2]]
+    if scales == [1, 1]:
+        return pixels
+    if max(scales) <= 1:
+        return cv2.resize(pixels, (side_px, side_px), interpolation=cv2.INTER_LINEAR)
+    if max(scales) > _MAX_WEIGHTED_SCALE or all(scale.is_integer() for scale in scales):
+        return cv2.resize(pixels, (side_px, side_px), interpolation=cv2.INTER_AREA)
+    # At fractional scales, which most scanners need, OpenCV takes over twice as long as this.
+    return cv2.transpose(_average_rows(cv2.transpose(_average_rows(pixels, side_px)), side_px))
+
+
+def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:
+    total = np.zeros((rows, *pixels.shape[1:]), np.uint16)
+    for source_rows, weights in _taps(len(pixels), rows):
+        total += pixels[source_rows] * weights
+    return cv2.convertScaleAbs(total, alpha=1 / _WHOLE_WEIGHT)
+
+
+@lru_cache(maxsize=16)
+def _taps(old_rows: int, new_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The first, second, … old row under each new row, with the share of the new row that it covers."""
+    scale = old_rows / new_rows
+    top = np.arange(new_rows) * scale
+    sources = top.astype(int) + np.arange(int(np.ceil(scale)) + 1)[:, None]
+    # Rounding the running total, not each share, keeps the sum exact.
+    covered = np.rint(np.clip((sources + 1 - top) / scale, 0, 1) * _WHOLE_WEIGHT)
+    weights = np.diff(covered, axis=0, prepend=0).astype(np.uint16)
+    return list(zip(np.minimum(sources, old_rows - 1), weights[..., None, None], strict=True))
