@@ -32,7 +32,7 @@ _INLINE = {
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u2060\ufeff]")
 _STARTS_ITEM = re.compile(r"[A-Z][^:.,]{0,60}:|\(?[A-Z\d]\d?[.)] |- ")
 _HEADING = re.compile(r"[A-Z][A-Z ]{3,30}")
-_COMPOUND_START = re.compile(r"non|well|ill|poorly|moderately|high|low|tan|gr[ae]y|pink|red|yellow|white|brown")
+_COMPOUND_START = re.compile(r"non|well|ill|poorly|high|low|left|right|tan|gr[ae]y|pink|red|yellow|white|brown")
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,21 @@ import re
 
 from rapidfuzz import fuzz, process
 
-BARCODE = re.compile(r"[Il1|!]{7,}+(?: {1,3}[Il1|!]++(?![\w.]))*+")
+BARCODE = re.compile(r"(?:(?<!\S)[Il|]{3,6}+ (?:[Il1|]{1,6}+ ){0,9})?[Il1|!]{7,}+(?: {1,3}[Il1|!]++(?![\w.]))*+")
 REDACTION = re.compile(r"[█▇▆■▮]+|\[(?i:redacted)\]|(?:Redacted|REDACTED)\b|\bX{4,}\b")
 PAGE_FURNITURE = re.compile(
     r"""(?ix)(?=[pec])\b(?: page\ ?[\dIl]{1,3}\ ?(?:of|/)\ ?\d{1,3}\b | page:?\ \d{1,3}\s*$ | end\ of\ report
     | continued\ (?:on\ )?next\ page | ^confidential\b[^:\d]{0,120}(?:\d{4}\.)?$ )"""
 )
 # Rules, dotted leaders, and symbols that no typist uses.
-STRAY_MARKS = re.compile(r"[-_=*~.·]{4,}|[_*]{2,}|[\\{}«»¬¦•�]+|(?<!\S)[~^_`'\"|·,;]++(?![^\s])(?! ?\d)")
+STRAY_MARKS = re.compile(r"[-_=*~.·]{4,}|[_*]{2,}|[\\{}«»¬¦•�]+|(?<!\S)[~^_`'\"|·]++(?!\S)(?! ?\d)")
 _BOX = r"(?:[☐☑☒□❑❒]|\[[ xX✓✔]?\])"
 # One pair of empty brackets within a sentence is more often a blanked name.
 TICK_BOX_ROW = re.compile(rf"[☐☑☒□❑❒]|^{_BOX}|{_BOX}$|{_BOX}.*{_BOX}")
 FORM_IN_RUNNING_TEXT = re.compile(
     rf"(?:{_BOX}(?: ?[\w/-]++){{1,4}} ?)+{_BOX}(?: ?[\w/-]+)?"
     r"|(?:Diagnosis|Primary Tumor Site|HIPAA) Discrepancy|Dual/Synchronous Primary(?: Noted)?"
-    r"|Case is \(circle\):?|Reviewer Initials|\b(?:DIS)?QUALIFIED\b"
+    r"|Case is \(circle\):?|Reviewer Initials|(?:QUALIFIED ?/ ?)?DISQUALIFIED"
 )
 
 _REVIEW_STAMP_ROWS = (

@@ -63,4 +63,5 @@ class Document:
 
 
 def _line_from(fields: dict) -> Line:
-    return Line(**fields | {"box": fields["box"] and Box(*fields["box"])})
+    box = Box(*fields["box"]) if fields["box"] else None
+    return Line(fields["text"], box, fields["confidence"], fields["slant_deg"])

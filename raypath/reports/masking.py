@@ -18,7 +18,8 @@ _EVERYDAY = re.compile(
 )
 # The label, SNOMED's M-83103, and 8310/3, whose stroke OCR often takes for a 1.
 _MORPHOLOGY_CODE = re.compile(
-    r"""(?=[IM189l]) (?: (?<![\w.]) (?:[I1l]CD[ -]{0,3}[O0](?:[ -]{0,3}3)?\b:? | M[ -]{0,3}[89][\dO]{3}[0-369]\d?\b)
+    r"""(?=[IM189l]) (?: (?<![\w.]) (?:[I1l]CD[ -]{0,3}[O0](?:[ -]{0,3}3)?(?i:[ -]{1,3}codes?)?\b:?
+    | M[ -]{0,3}[89][\dO]{3}[0-369]\d?\b)
     | (?<!\d) (?<!\d\.) (?:M[ -]{0,3})? [89][\dO]{3} (?: \ ?/\ ?[0-369]\d? | [1lI|]3 ) (?!\d) )""",
     re.VERBOSE,
 )
@@ -26,6 +27,7 @@ _MORPHOLOGY_CODE = re.compile(
 _QUALIFIER_BEFORE = re.compile(r"(?i)\bnon[ -]{0,2}\Z")
 _QUALIFIER_AFTER = re.compile(r"(?i)\)?[ -]{1,2}(?:(?:sub-?)?types?|variant|like)\b(?! ?:)|['’]s\b")
 _CONJUNCTION = re.compile(r"(?i)[ ,/-]*(?:(?:and|or) )?")
+_LOOSE_PUNCTUATION = re.compile(r" ++(?=[,;.)\]\n])|(?<=[ \n(]) +|(?<=[,;:]) *,")
 _SEPARATORS = " \t\n,;:.-–—/()[]\"'"
 _LINKS = " \t-–—/"
 _PAIRS = ("()", "[]", '""', "''")
@@ -92,11 +94,12 @@ def _delete(text: str, spans: list[Span]) -> str:
         kept += [words] * bool(words)
         # A bracket inside the span, as in "(clear) cell", has its partner outside.
         surplus = text.count("(", start, end) - text.count(")", start, end)
-        before += " (" * surplus
+        before = f"{before.rstrip(' ')} {'(' * surplus}" if surplus > 0 else before
         rest = ")" * -surplus + text[end:next_start]
         words = rest.lstrip(_SEPARATORS)
         after = rest[: len(rest) - len(words)]
-        following = _close_gap(before, after, at_start=not kept, at_end=not words and next_start == len(text)) + words
+        gap = _close_gap(before, after, at_start=not kept, at_end=not words and next_start == len(text))
+        following = _LOOSE_PUNCTUATION.sub("", gap) + words
     return "".join([*kept, following]).strip()
 
 

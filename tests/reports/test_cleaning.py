@@ -50,7 +50,7 @@ def body(top=0.3):
         ("March 14, 2011", "identifier"),
         ("(555) 555-0100", "identifier"),
         ("lab@example.org", "identifier"),
-        ("IIIIlIII1III II IIII", "barcode"),
+        ("III IIIIlIII1III II IIII", "barcode"),
         ("█████", "redaction"),
         ("Page 2 of 3", "page_furniture"),
         ("☐ Yes ☒ No", "form"),

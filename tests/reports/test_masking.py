@@ -36,7 +36,7 @@ def test_a_code_that_is_a_word_brings_only_its_terms():
         *("chrornophobe", "CHROMOPHÓBE", "rhromophobe", "adenocarcinomas", "adenocarcjnama", "squarnous"),
         *("squamous cell carcinoma", "SCC", "ccRCC", "clear (conventional) cell", "conventional (clear) cell type"),
         *("clear cell and papillary", "clear (papillary) cell"),
-        *("8310/3", "M-83103", "M8260/3", "(8140 / 3)", "ICD-O-3: 8070/3", "831713"),
+        *("8310/3", "M-83103", "M8260/3", "(8140 / 3)", "ICD-O-3: 8070/3", "831713", "ICD-O-Code: 8260/3"),
     ],
 )
 def test_a_damaged_term_leaves_nothing(written):
@@ -99,6 +99,13 @@ def test_any_one_slip_is_found(before, term, data, after):
     place = data.draw(st.integers(1, len(term) - 2))
     damaged = term[:place] + data.draw(st.sampled_from(["", "x", "?", f" {term[place]}"])) + term[place + 1 :]
     assert mask(" ".join([*before, damaged, *after]), [term]).text == " ".join(before + after)
+
+
+@given(
+    st.lists(st.sampled_from(["papillary", "(papillary)", "papillary,", "(a papillary)", "clear (cell)", "a,", "b"]))
+)
+def test_no_run_of_terms_leaves_loose_punctuation(parts):
+    assert not re.search(r"  |\( ?\)|, ?,| [,)]|\( |^,", mask(" ".join(parts), TERMS).text)
 
 
 @given(st.text(), st.lists(st.text(max_size=14), max_size=3))
