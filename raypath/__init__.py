@@ -1,1 +1,26 @@
-"""Multimodal computational pathology on Ray."""
+"""Multimodal computational pathology on Ray.
+
+Each command is a function here, imported on first use so that `import raypath` stays quick.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "check": "raypath.pipeline.check",
+    "prepare": "raypath.pipeline.prepare",
+    "train": "raypath.pipeline.train",
+    "ocr": "raypath.pipeline.ocr",
+    "run_demo": "raypath.pipeline.demo",
+    "load_study": "raypath.study.loading",
+    "load_model": "raypath.models.bundle",
+    "InputError": "raypath.errors",
+    "RunError": "raypath.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raypath' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

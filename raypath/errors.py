@@ -1,5 +1,8 @@
 """The ways a run can go wrong that a user should read about, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(Exception):
     """The study is wrong and nothing was started. Each problem names a file, the cause and the remedy."""
@@ -21,3 +24,19 @@ class SourceError(Exception):
 
 class RunError(Exception):
     """Work started but cannot go on. What was finished is kept."""
+
+
+class Problems(list[str]):
+    """Collects problems, so that a user sees them all at once."""
+
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Keeps the problems of an InputError instead of raising it."""
+        try:
+            yield
+        except InputError as error:
+            self.extend(problem for problem in error.problems if problem not in self)
+
+    def raise_any(self) -> None:
+        if self:
+            raise InputError(*self)

@@ -1,0 +1,5 @@
+"""`python -m raypath`."""
+
+from raypath.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""The command line: parses, calls, prints."""
+
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import raypath
+from raypath import summaries
+from raypath.errors import InputError, RunError
+from raypath.terminal import err, out
+
+FAILED, WRONG_INPUT = 1, 2
+
+app = typer.Typer(
+    help="Multimodal computational pathology on Ray. For research, not diagnosis.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print patient data held in variables
+)
+
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study's YAML file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as seed=1.")
+]
+
+
+class Demo(StrEnum):
+    """The synthetic cohorts."""
+
+    SLIDES = "slides"
+
+
+@app.command()
+def demo(
+    cohort: Annotated[Demo, typer.Argument(help="Which cohort.")] = Demo.SLIDES,
+    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="Where to write it.")] = "raypath-demo",
+) -> None:
+    """Draw a small synthetic cohort and run its study."""
+    raise typer.Exit(0 if summaries.trained(raypath.run_demo(folder)) else FAILED)
+
+
+@app.command()
+def check(study: StudyFile, overrides: Overrides = None) -> None:
+    """List every problem in a study's tables and file headers, and estimate its cost."""
+    findings = raypath.check(study, *overrides or ())
+    summaries.checked(findings)
+    findings.problems.raise_any()
+
+
+@app.command()
+def prepare(study: StudyFile, overrides: Overrides = None) -> None:
+    """Turn a study's files into bags."""
+    raise typer.Exit(0 if summaries.prepared(raypath.prepare(study, *overrides or ())) else FAILED)
+
+
+@app.command()
+def train(study: StudyFile, overrides: Overrides = None) -> None:
+    """Prepare what is missing, then train and score every model."""
+    raise typer.Exit(0 if summaries.trained(raypath.train(study, *overrides or ())) else FAILED)
+
+
+@app.command()
+def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image or text file.")]) -> None:
+    """Print a report's cleaned text."""
+    cleaned = raypath.ocr(file)
+    if cleaned.excluded:
+        raise RunError(
+            f"{file}: a study would exclude this report ({cleaned.excluded}). Scan it again, or give its text."
+        )
+    out.print(cleaned.text)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits: 0 done, 1 something failed, 2 the input is wrong and nothing started."""
+    try:
+        app(arguments, prog_name="raypath")
+    except InputError as error:
+        summaries.listed(
+            err, f"{len(error.problems)} problem{'s' * (len(error.problems) > 1)}:", error.problems, most=200
+        )
+        sys.exit(WRONG_INPUT)
+    except RunError as error:
+        err.print(str(error))
+        sys.exit(FAILED)

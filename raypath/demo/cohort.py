@@ -1,0 +1,50 @@
+"""The slide and report demo: four classes, of which each input can tell only half."""
+
+from pathlib import Path
+
+import numpy as np
+
+from raypath.demo.reports import draw_report
+from raypath.demo.slides import draw_slide
+from raypath.storage.sheets import write_csv
+
+PATIENTS = 72
+# The slide shows whether nuclei are crowded, and the report whether the tumour invades.
+_CLASSES = {"alphoma": (False, False), "betoma": (False, True), "gammoma": (True, False), "deltoma": (True, True)}
+
+STUDY = """\
+# A synthetic study. The slide tells half of the label and the report the other half.
+name: demo-slides
+synthetic: true
+cohort: cohort.csv
+patient: case_id
+label: subtype
+output: out
+inputs:
+  slide: {kind: slide, column: slide, mpp: 0.5, tile: 256, encoder: resnet18}
+  report: {kind: report, column: report, encoder: minilm}
+models:
+  - {model: mpath_net, epochs: 12}
+  - logistic
+  - tfidf
+split: {folds: 3}
+seed: 0
+"""
+
+
+def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
+    """Draws each patient's files, unless they are there already, and writes `cohort.csv`."""
+    rows = []
+    for kind in ("slides", "reports"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    for number in range(patients):
+        rng = np.random.default_rng(number)
+        subtype, (crowded, invasive) = list(_CLASSES.items())[number % len(_CLASSES)]
+        case = f"SYN-{number:03d}"
+        slide, report = f"slides/{case}.svs", f"reports/{case}.pdf"
+        if not (folder / report).exists():  # it is drawn last
+            draw_slide(folder / slide, crowded=crowded, rng=rng, mpp=float(rng.choice([0.25, 0.5], p=[0.25, 0.75])))
+            draw_report(folder / report, invasive=invasive, diagnosis=subtype, rng=rng)
+        rows.append({"case_id": case, "subtype": subtype, "slide": slide, "report": report})
+    rows[1]["report"] = ""  # real cohorts have gaps
+    write_csv(str(folder / "cohort.csv"), rows)

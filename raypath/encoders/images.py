@@ -1,0 +1,76 @@
+"""Tiles to features."""
+
+import numpy as np
+import timm
+import torch
+from torch import nn
+from torch.fx.experimental.optimization import fuse
+from torch.nn import functional
+
+from raypath.encoders.catalogue import Encoder
+from raypath.errors import SourceError
+
+# A CPU is fastest while a batch's activations stay in cache.
+_BATCH_TILES = {"cpu": 8, "cuda": 128}
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device computes bfloat16 in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+class TileEncoder:
+    """A network with its own preprocessing, kept on one device.
+
+    Args:
+        network: Takes normalised images (n, 3, h, w) and gives features (n, width).
+        preprocessing: timm's description: `mean`, `std`, and with `fixed_input_size`, `input_size` and `interpolation`.
+        device: Where to compute.
+        precision: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it.
+    """
+
+    def __init__(self, network: nn.Module, preprocessing: dict, device: torch.device, precision: str) -> None:
+        self.device = device
+        self.precision = precision if precision != "auto" else "bf16" if has_bf16(device) else "fp32"
+        self._network = network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._mean, self._std = (
+            255 * torch.tensor(preprocessing[name], device=device).view(1, -1, 1, 1) for name in ("mean", "std")
+        )
+        self._size_px = tuple(preprocessing["input_size"][1:]) if preprocessing.get("fixed_input_size") else None
+        self._interpolation = "bilinear" if preprocessing.get("interpolation") == "bilinear" else "bicubic"
+
+    @classmethod
+    def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
+        """Builds a timm model without its classifier."""
+        network = timm.create_model(f"local-dir:{encoder.fetch()}", pretrained=True, num_classes=0).eval()
+        preprocessing = dict(network.pretrained_cfg)  # type: ignore[arg-type]
+        if isinstance(network, timm.models.ResNet):
+            network = fuse(network, inplace=True)  # folds batch norm into the convolutions
+        return cls(network, preprocessing, torch.device(device), precision)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """Encodes uint8 tiles (n, side, side, 3). Features are float16 unless one is too large for that."""
+        features = self._encode(pixels, bf16=self.precision == "bf16")
+        if self.precision == "bf16" and not np.isfinite(features).all():
+            features = self._encode(pixels, bf16=False)
+        if not np.isfinite(features).all():
+            raise SourceError(
+                "The encoder gave NaN or infinity, even in fp32. Check its weights, or use another encoder"
+            )
+        return features if np.abs(features).max() > np.finfo(np.float16).max else features.astype(np.float16)
+
+    @torch.inference_mode()
+    def _encode(self, pixels: np.ndarray, *, bf16: bool) -> np.ndarray:
+        features = []
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+            for batch in torch.from_numpy(pixels).split(_BATCH_TILES[self.device.type]):
+                images = batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+                if self._size_px not in (None, images.shape[2:]):
+                    # The whole tile is resized, never cropped: its physical size is what the study stated.
+                    images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True)
+                    images = images.clamp_(0, 255)
+                features.append(self._network(images.sub_(self._mean).div_(self._std)).float())
+        return torch.cat(features).cpu().numpy()

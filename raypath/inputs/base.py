@@ -1,0 +1,116 @@
+"""What the input kinds share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from raypath.errors import SourceError
+from raypath.inputs.spread import Spread
+from raypath.storage.bags import StoredBag
+from raypath.study.tables import Table
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that the cohort lists, with what the cohort says about it."""
+
+    patient: str
+    uri: str
+    mpp: float | None = None
+    mask: str | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """A bag to make.
+
+    Attributes:
+        source: Its file.
+        identity: Changes whenever that file, or what the cohort says about it, does.
+        folder: Where the bag goes.
+        output: The study's output, under which earlier stages are cached.
+    """
+
+    source: Source
+    identity: str
+    folder: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why the bag for a folder could not be made."""
+
+    folder: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A rough upper estimate, from headers alone."""
+
+    tiles: int = 0
+    pages: int = 0
+    core_seconds: float = 0
+    disk_bytes: float = 0
+
+
+class FileRecipe(BaseModel, frozen=True):
+    """All that decides how one input's files become bags. Saved models carry it."""
+
+    settings: Any
+
+    def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
+        """What each row of a table lists for this input. `patients` has each row's id."""
+        paths = table.paths(self.settings.column)
+        return [Source(patient, path) if path else None for patient, path in zip(patients, paths, strict=True)]
+
+    def files_of(self, source: Source) -> list[str]:
+        """Every file whose change must remake the source's bag."""
+        return [source.uri]
+
+    @abstractmethod
+    def shaping(self) -> Any:
+        """The settings and algorithm versions that shape a bag, as plain values."""
+
+    @abstractmethod
+    def inspect(self, source: Source) -> Workload:
+        """Reads headers only, and raises SourceError if the source could not be used."""
+
+    @abstractmethod
+    def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
+        """Publishes each order's bag as soon as it is whole, or says why it could not."""
+
+
+def reason_for(error: Exception) -> str:
+    """An error as a ledger's reason."""
+    return str(error) if isinstance(error, SourceError) else f"{type(error).__name__}: {error}"
+
+
+class _HasFolder(Protocol):
+    @property
+    def folder(self) -> str: ...
+
+
+_Owner = TypeVar("_Owner")
+_Job = TypeVar("_Job", bound=_HasFolder)
+_Result = TypeVar("_Result")
+
+
+def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _Job | Failure], _Result | Failure]:
+    """Turns any error in a method's work on one file into a Failure, and passes an earlier step's Failure on."""
+
+    @wraps(step)
+    def guarded(owner: _Owner, job: _Job | Failure) -> _Result | Failure:
+        if isinstance(job, Failure):
+            return job
+        try:
+            return step(owner, job)
+        except Exception as error:  # noqa: BLE001  One file must not end the others' work.
+            return Failure(job.folder, reason_for(error))
+
+    return guarded

@@ -1,0 +1,48 @@
+"""What a cohort lists for each input, found from tables alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from raypath.errors import InputError
+from raypath.inputs.base import FileRecipe, Source
+from raypath.inputs.table import Rows, TableRecipe
+from raypath.study.tables import Table
+
+
+@dataclass(frozen=True)
+class FileListing:
+    """One input's files, each once."""
+
+    recipe: FileRecipe
+    sources: list[Source]
+
+
+@dataclass(frozen=True)
+class TableListing:
+    """One input's rows by patient, and the table that they came from."""
+
+    recipe: TableRecipe
+    uri: str
+    rows: dict[str, Rows]
+
+
+Listing = FileListing | TableListing
+
+
+def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> FileListing:
+    """Lists the files that a table's rows name. A patient's report may stand on each of their slides' rows."""
+    sources: dict[str, Source] = {}
+    problems = []
+    for row, source in enumerate(recipe.sources(table, patients)):
+        if source is None or (first := sources.setdefault(source.uri, source)) == source:
+            continue
+        if first.patient != source.patient:
+            problems.append(
+                f"{table.at(row)}: {source.uri} is listed for both '{first.patient}' and '{source.patient}', so it "
+                "could be trained on and then tested. Keep it under one patient."
+            )
+        else:
+            problems.append(f"{table.at(row)}: {source.uri} is listed twice with different details. Remove one row.")
+    if problems:
+        raise InputError(*problems)
+    return FileListing(recipe, sorted(sources.values(), key=lambda source: (source.patient, source.uri)))

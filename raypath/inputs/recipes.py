@@ -1,0 +1,38 @@
+"""The recipe of each input kind, from a study or from a saved model."""
+
+from typing import Any
+
+from raypath.encoders.catalogue import image_encoder, text_encoder
+from raypath.inputs.base import FileRecipe
+from raypath.inputs.features import FeaturesRecipe
+from raypath.inputs.report import ReportRecipe
+from raypath.inputs.slide import SlideRecipe
+from raypath.inputs.table import TableRecipe
+from raypath.reports.masking import mask_list
+from raypath.study.input_settings import FeaturesInput, FileInput, ReportInput, SlideInput
+
+Recipe = FileRecipe | TableRecipe
+
+_RECIPES: dict[str, type[Recipe]] = {
+    "slide": SlideRecipe,
+    "report": ReportRecipe,
+    "features": FeaturesRecipe,
+    "table": TableRecipe,
+}
+
+
+def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
+    """Pins what the settings leave open: the encoder's revision and the mask list."""
+    match settings:
+        case SlideInput():
+            return SlideRecipe(settings=settings, encoder=image_encoder(settings.encoder))
+        case ReportInput():
+            terms = mask_list(classes, settings.mask_terms) if settings.mask else ()
+            return ReportRecipe(settings=settings, encoder=text_encoder(settings.encoder), terms=terms)
+        case FeaturesInput():
+            return FeaturesRecipe(settings=settings)
+
+
+def saved_recipe(saved: dict[str, Any]) -> Recipe:
+    """The recipe that a model was saved with."""
+    return _RECIPES[saved["settings"]["kind"]].model_validate(saved)

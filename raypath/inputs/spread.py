@@ -1,0 +1,44 @@
+"""How an input kind hands out work without knowing who does it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+Job = TypeVar("Job")
+Material = TypeVar("Material")
+Result = TypeVar("Result")
+
+
+class Spread(Protocol):
+    """Runs jobs and yields their results in any order. A job may run twice, which must be harmless."""
+
+    def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
+        """Runs each job on a CPU."""
+
+    def encode(
+        self,
+        title: str,
+        jobs: Sequence[Job],
+        read: Callable[[Job], Material],
+        start_encoder: Callable[[str], Callable[[Material], Result]],
+    ) -> Iterator[Result]:
+        """Reads each job on a CPU and gives it to a long-lived encoder, which is started with its device's name."""
+
+
+class InProcess:
+    """Does all the work here and now."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = device
+
+    def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
+        return map(work, jobs)
+
+    def encode(
+        self,
+        title: str,
+        jobs: Sequence[Job],
+        read: Callable[[Job], Material],
+        start_encoder: Callable[[str], Callable[[Material], Result]],
+    ) -> Iterator[Result]:
+        if jobs:
+            yield from map(start_encoder(self._device), map(read, jobs))

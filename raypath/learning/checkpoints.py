@@ -1,0 +1,68 @@
+"""Training state between epochs, without pickle."""
+
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from raypath.storage import files
+from raypath.storage.files import Arrays
+
+_SLOTS = 2
+
+
+@dataclass
+class Progress:
+    """The scores of each epoch so far, and the weights of the best."""
+
+    curves: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = -1
+    best_weights: Arrays = field(default_factory=dict)
+
+
+def weights_of(network: torch.nn.Module) -> Arrays:
+    """A copy of a network's state."""
+    return {name: tensor.numpy(force=True).copy() for name, tensor in network.state_dict().items()}
+
+
+def set_weights(network: torch.nn.Module, weights: Arrays) -> None:
+    """Puts back what `weights_of` gave."""
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+class Checkpoints:
+    """Writes to two files in turn, so that a kill in mid-write leaves the other whole."""
+
+    def __init__(self, folder: str, network: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        self._uris = [f"{folder}/{slot}.safetensors" for slot in range(_SLOTS)]
+        self._network, self._optimizer = network, optimizer
+
+    def save(self, progress: Progress) -> None:
+        arrays = {
+            "curves": np.frombuffer(json.dumps(progress.curves).encode(), np.uint8),
+            "epochs": np.array([len(progress.curves), progress.best_epoch]),
+            **files.prefixed("now", weights_of(self._network)),
+            **files.prefixed("best", progress.best_weights),
+        }
+        for parameter, moments in self._optimizer.state_dict()["state"].items():
+            arrays |= {f"optimizer/{parameter}/{name}": value.numpy(force=True) for name, value in moments.items()}
+        files.write_arrays(self._uris[0], arrays)
+        self._uris.reverse()
+
+    def restore(self) -> Progress:
+        """Returns the network and optimizer to the latest whole checkpoint, if there is one."""
+        whole = [(uri, arrays) for uri in self._uris if (arrays := files.read_arrays(uri))]
+        if not whole:
+            return Progress()
+        latest, arrays = max(whole, key=lambda found: found[1]["epochs"][0])
+        self._uris.sort(key=lambda uri: uri == latest)
+        set_weights(self._network, files.unprefixed("now", arrays))
+        state: dict[int, dict[str, torch.Tensor]] = {}
+        for key, value in files.unprefixed("optimizer", arrays).items():
+            parameter, name = key.split("/")
+            state.setdefault(int(parameter), {})[name] = torch.tensor(value)
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
+        return Progress(
+            json.loads(arrays["curves"].tobytes()), int(arrays["epochs"][1]), files.unprefixed("best", arrays)
+        )

@@ -1,0 +1,63 @@
+"""Patients as models see them, and a stream of their bags."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from raypath.storage.bags import Bag, LazyBag, pool
+
+_READ_AHEAD_PATIENTS = 3
+
+
+@dataclass(frozen=True)
+class Patient:
+    """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1."""
+
+    id: str
+    bags: Mapping[str, Sequence[LazyBag]]
+    label: int = -1
+
+    def has_any(self, inputs: Iterable[str]) -> bool:
+        return any(name in self.bags for name in inputs)
+
+    def read(self, name: str) -> Bag:
+        """One bag from all the patient's files for an input."""
+        return pool([bag.read() for bag in self.bags[name]])
+
+    def read_text(self, name: str) -> str:
+        """The masked text of all the patient's reports for an input."""
+        return "\n".join(bag.read_text() for bag in self.bags[name])
+
+
+class Feed:
+    """Reads patients' bags a few ahead of their use, and keeps as many as fit a fixed budget.
+
+    Nothing is ever evicted: in shuffled epochs no bag is likelier to come next than another.
+    """
+
+    def __init__(self, read: Callable[[Patient], dict[str, Bag]], cache_bytes: float = 0) -> None:
+        self._read = read
+        self._spare_bytes = cache_bytes
+        self._kept: dict[str, dict[str, Bag]] = {}
+
+    def __call__(self, patients: Iterable[Patient]) -> Iterator[dict[str, Bag]]:
+        """Each patient's bags, in order."""
+        waiting: deque[tuple[str, Future[dict[str, Bag]] | None]] = deque()
+        with ThreadPoolExecutor(2) as readers:
+            for patient in patients:
+                waiting.append((patient.id, None if patient.id in self._kept else readers.submit(self._read, patient)))
+                if len(waiting) > _READ_AHEAD_PATIENTS:
+                    yield self._collect(*waiting.popleft())
+            while waiting:
+                yield self._collect(*waiting.popleft())
+
+    def _collect(self, patient: str, reading: Future[dict[str, Bag]] | None) -> dict[str, Bag]:
+        if reading is None:
+            return self._kept[patient]
+        bags = reading.result()
+        size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))
+        if size_bytes <= self._spare_bytes:
+            self._kept[patient] = bags
+            self._spare_bytes -= size_bytes
+        return bags

@@ -1,0 +1,90 @@
+"""The one interface of every model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from raypath.errors import RunError
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.storage.files import Arrays
+from raypath.study.input_settings import InputSettings
+from raypath.study.model_settings import ModelChoice
+
+Settings = TypeVar("Settings", bound=ModelChoice)
+Curves = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model is asked: which classes, from which inputs."""
+
+    classes: tuple[str, ...]
+    inputs: dict[str, InputSettings]
+
+
+class Model(ABC, Generic[Settings]):
+    """A classifier of patients that owns everything it fits.
+
+    Subclasses see only patients who have at least one of their inputs. Anybody else is given the class shares of the
+    training patients, so that all models score the same patients.
+    """
+
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self.settings = settings
+        self.classes = task.classes
+        self.inputs = {name: task.inputs[name] for name in settings.inputs}
+        self._prior = np.full(len(self.classes), np.nan)
+
+    def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        """Learns from `train`, choosing by `val` where there is a choice, and returns each epoch's scores."""
+        self._prior = np.bincount(labels_of(train), minlength=len(self.classes)) / len(train)
+        for name in self.inputs:
+            if not any(name in patient.bags for patient in train):
+                raise RunError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
+        train, val = ([patient for patient in group if self.reads(patient)] for group in (train, val))
+        return self._fit(train, val, context)
+
+    def predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        """Class probabilities (patients, classes)."""
+        probabilities = np.tile(self._prior, (len(patients), 1))
+        if rows := [row for row, patient in enumerate(patients) if self.reads(patient)]:
+            probabilities[rows] = self._predict([patients[row] for row in rows])
+        return probabilities
+
+    def reads(self, patient: Patient) -> bool:
+        """Whether the patient has anything that this model looks at."""
+        return patient.has_any(self.inputs)
+
+    def attention(self, patient: Patient) -> dict[str, np.ndarray]:
+        """For each input that the patient has, every instance's share in the prediction."""
+        return {name: patient.read(name).shares for name in self.inputs if name in patient.bags}
+
+    def state(self) -> Arrays:
+        """All that was fitted."""
+        return {"prior": self._prior, **self._state()}
+
+    def restore(self, state: Arrays) -> None:
+        """Takes back what `state` gave."""
+        self._prior = state["prior"]
+        self._restore(state)
+
+    @abstractmethod
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves: ...
+
+    @abstractmethod
+    def _predict(self, patients: Sequence[Patient]) -> np.ndarray: ...
+
+    @abstractmethod
+    def _state(self) -> Arrays: ...
+
+    @abstractmethod
+    def _restore(self, state: Arrays) -> None: ...
+
+
+def labels_of(patients: Sequence[Patient]) -> np.ndarray:
+    """The patients' labels."""
+    return np.array([patient.label for patient in patients], np.int64)

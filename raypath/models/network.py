@@ -1,0 +1,53 @@
+"""Networks over bags, behind the model interface."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from raypath.learning import loop
+from raypath.learning.checkpoints import set_weights, weights_of
+from raypath.learning.context import Context, Team
+from raypath.learning.patients import Feed, Patient
+from raypath.models.base import Curves, Model
+from raypath.models.mpath_net import MPathNet
+from raypath.models.scaling import Scalers
+from raypath.storage import files
+from raypath.storage.files import Arrays
+from raypath.study.model_settings import NetworkSettings
+
+
+class Network(Model[NetworkSettings]):
+    """A network and the scalers in front of it."""
+
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
+        torch.manual_seed(context.seed)
+        self._network = self._build().to(context.device)
+        return loop.train(
+            self._network, train, val, Feed(self._scalers.read, context.cache_bytes), self.settings, context
+        )
+
+    def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        return loop.predict(self._network, patients, Feed(self._scalers.read), Team())
+
+    @torch.no_grad()
+    def attention(self, patient: Patient) -> dict[str, np.ndarray]:
+        """The attention that each instance gets for the predicted class."""
+        if not self.reads(patient):
+            return {}
+        verdict = self._network.eval()([self._scalers.read(patient)])
+        predicted = verdict.logits[0].argmax()
+        return {name: weights[:, predicted].numpy(force=True) for name, weights in verdict.attention[0].items()}
+
+    def _build(self) -> loop.BagNetwork:
+        inputs = {name: (self.inputs[name].kind, scaler.width) for name, scaler in self._scalers.items()}
+        return MPathNet(inputs, len(self.classes), self.settings.dropout)
+
+    def _state(self) -> Arrays:
+        return self._scalers.state() | files.prefixed("network", weights_of(self._network))
+
+    def _restore(self, state: Arrays) -> None:
+        self._scalers = Scalers.restore(self.inputs, state)
+        self._network = self._build()
+        set_weights(self._network, files.unprefixed("network", state))

@@ -1,0 +1,21 @@
+"""From a model's settings to its class, imported only when it is used."""
+
+from pkgutil import resolve_name
+
+from raypath.models.base import Model, Task
+from raypath.study import model_settings
+from raypath.study.model_settings import ModelChoice
+
+# Part of every fit's key: raise it when the same settings would fit a different model.
+FITTING_VERSION = 1
+
+_CLASSES = {
+    model_settings.NetworkSettings: "raypath.models.network:Network",
+    model_settings.LogisticSettings: "raypath.models.logistic:Logistic",
+    model_settings.TfidfSettings: "raypath.models.tfidf:Tfidf",
+}
+
+
+def create_model(settings: ModelChoice, task: Task) -> Model:
+    """An unfitted model."""
+    return resolve_name(_CLASSES[type(settings)])(settings, task)

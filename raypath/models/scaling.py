@@ -1,0 +1,119 @@
+"""Puts each input's numbers on a common scale, learned from training patients only."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from raypath.errors import RunError
+from raypath.learning.patients import Feed, Patient
+from raypath.storage import files
+from raypath.storage.bags import Bag
+from raypath.storage.files import Arrays
+from raypath.study.input_settings import InputSettings, TableInput
+
+# A feature that barely varied in training must not swamp the rest when it does.
+_MAX_DEVIATIONS = 10
+_QUANTILES = 101
+# A category that only one patient has would only identify that patient.
+_MIN_PATIENTS_PER_LEVEL = 2
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Turns one input's raw bags into finite float32 features.
+
+    Attributes:
+        fitted: `centre` and `spread` of each number. A table adds `median`, `levels` (the categories that get a
+            column) and, to rank its numbers, `quantiles`.
+    """
+
+    fitted: Arrays
+
+    @classmethod
+    def fit(cls, bags: Iterable[Bag], settings: InputSettings, *, standardize: bool = True) -> "Scaler":
+        """Learns from a bag per patient, each counting equally, in one pass."""
+        fitted: Arrays = {}
+        if isinstance(settings, TableInput):
+            bags = list(bags)
+            fitted, standardize = _fit_table(bags, settings), True
+        sums, count = np.zeros((2, 1)), 0
+        for bag in bags:
+            numbers = cls(fitted)._numbers(bag).astype(np.float64)
+            if not standardize:
+                sums, count = np.stack([np.zeros(numbers.shape[1]), np.ones(numbers.shape[1])]), 1
+                break
+            sums, count = (
+                sums + np.stack([bag.shares @ numbers, bag.shares @ numbers**2]) / bag.shares.sum(dtype=float),
+                count + 1,
+            )
+        centre, mean_square = sums / count
+        spread = np.sqrt(np.maximum(mean_square - centre**2, 0))
+        spread[spread <= 1e-6 * np.abs(centre)] = np.inf  # a constant teaches nothing, so it stays zero
+        return cls(fitted | {"centre": centre.astype(np.float32), "spread": spread.astype(np.float32)})
+
+    @property
+    def width(self) -> int:
+        """The number of features that come out."""
+        return len(self.fitted["centre"]) + len(self.fitted.get("levels", ()))
+
+    def __call__(self, bag: Bag) -> Bag:
+        numbers, centre = self._numbers(bag), self.fitted["centre"]
+        if numbers.shape[1] != len(centre):
+            raise RunError(
+                f"A bag has {numbers.shape[1]} features and the model expects {len(centre)}. Use the same encoder."
+            )
+        features = np.subtract(numbers, centre, dtype=np.float32)
+        features /= self.fitted["spread"]
+        np.clip(features, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=features)
+        if "levels" in self.fitted:
+            one_hot = np.stack([np.isin(self.fitted["levels"], row) for row in bag.records["levels"]])
+            features = np.hstack([features, one_hot], dtype=np.float32)
+        return Bag(features, bag.records)
+
+    def _numbers(self, bag: Bag) -> np.ndarray:
+        if "median" not in self.fitted:
+            return bag.features
+        # There is no column for "was missing": that often gives away the hospital, and with it the label.
+        numbers = np.where(np.isnan(bag.features), self.fitted["median"], bag.features)
+        if "quantiles" in self.fitted:
+            knots = self.fitted["quantiles"][:, None]
+            ranks = ((knots < numbers).sum(0) + (knots <= numbers).sum(0)) / 2
+            numbers = ndtri((ranks + 0.5) / (len(knots) + 1))
+        return numbers
+
+
+def _fit_table(bags: list[Bag], settings: TableInput) -> Arrays:
+    numbers = np.concatenate([bag.features for bag in bags])
+    numbers[:, np.isnan(numbers).all(0)] = 0
+    levels, patients = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
+    quantiles = (
+        np.nanquantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0) if numbers.size else np.zeros((_QUANTILES, 0))
+    )
+    fitted = {"median": quantiles[_QUANTILES // 2], "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
+    return fitted | ({"quantiles": quantiles} if settings.scaling == "quantile" else {})
+
+
+class Scalers(dict[str, Scaler]):
+    """A model's scaler for each input."""
+
+    @classmethod
+    def fit(cls, inputs: dict[str, InputSettings], train: Sequence[Patient], *, standardize: bool = True) -> "Scalers":
+        scalers = cls()
+        for name, settings in inputs.items():
+            feed = Feed(lambda patient, name=name: {name: patient.read(name)})  # type: ignore[misc]
+            bags = (own[name] for own in feed(patient for patient in train if name in patient.bags))
+            scalers[name] = Scaler.fit(bags, settings, standardize=standardize)
+        return scalers
+
+    @classmethod
+    def restore(cls, inputs: Iterable[str], state: Arrays) -> "Scalers":
+        return cls({name: Scaler(files.unprefixed(f"scaler/{name}", state)) for name in inputs})
+
+    def state(self) -> Arrays:
+        return {f"scaler/{name}/{key}": array for name, scaler in self.items() for key, array in scaler.fitted.items()}
+
+    def read(self, patient: Patient) -> dict[str, Bag]:
+        """The patient's bags, scaled."""
+        return {name: scaler(patient.read(name)) for name, scaler in self.items() if name in patient.bags}

@@ -1,0 +1,85 @@
+"""`raypath check`: every problem that tables and file headers show, and what the study will cost."""
+
+from collections import Counter
+from dataclasses import astuple, dataclass, field
+
+from raypath.errors import InputError, Problems
+from raypath.inputs.base import Failure, Order, Workload, reason_for
+from raypath.inputs.gathering import look_up
+from raypath.inputs.listing import FileListing, Listing
+from raypath.inputs.report import ReportRecipe
+from raypath.pipeline.plan import list_inputs
+from raypath.study.cohort import read_cohort
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.settings import Study
+from raypath.study.splits import make_folds, thin_classes
+from raypath.study.tables import read_table
+from raypath.terminal import progress_bar
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """One input: how many patients have it, how many of its files are still to do, and what that will take."""
+
+    patients: int
+    files: int = 0
+    prepared: int = 0
+    workload: Workload = field(default_factory=Workload)
+    mask_terms: tuple[str, ...] | None = None
+    columns: tuple[int, int] | None = None  # numeric, categorical
+
+
+@dataclass
+class Findings:
+    """What `check` found. The study can run whole only if there are no `problems`."""
+
+    study: Study | None = None
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+    class_sizes: dict[str, int] = field(default_factory=dict)
+    folds: int = 0
+    inputs: dict[str, InputSummary] = field(default_factory=dict)
+
+
+def check(study: StudyLike, *overrides: str) -> Findings:
+    """Checks a study without starting Ray or writing to its output. Encoders that are missing are downloaded."""
+    findings = Findings()
+    try:
+        findings.study = study = load_study(study, overrides)
+        table = read_table(study.cohort, study.patient)
+    except InputError as error:
+        return Findings(problems=Problems(error.problems))
+    with findings.problems.gathered():
+        cohort = read_cohort(study, table)
+        sizes = Counter(cohort.labels.values())
+        findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
+        folds = make_folds(cohort, study.split, study.seed)
+        findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
+    for name, listing in list_inputs(study, table, tuple(findings.class_sizes), findings.problems).items():
+        findings.inputs[name] = _summary(name, listing, study.output, findings.problems)
+    return findings
+
+
+def _summary(name: str, listing: Listing, output: str, problems: Problems) -> InputSummary:
+    if not isinstance(listing, FileListing):
+        return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
+    recipe, workloads, prepared = listing.recipe, [Workload()], 0
+    with progress_bar(f"{name}: reading headers", len(listing.sources)) as show:
+        for done, (source, found) in enumerate(zip(listing.sources, look_up(listing, output), strict=True), 1):
+            if isinstance(found, Failure):
+                problems.append(f"{source.uri}: {found.reason}")
+            elif not isinstance(found, Order):
+                prepared += 1
+            else:
+                try:
+                    workloads.append(recipe.inspect(source))
+                except Exception as error:  # noqa: BLE001  One file must not hide the others' problems.
+                    problems.append(f"{source.uri}: {reason_for(error)}")
+            show(done)
+    return InputSummary(
+        patients=len({source.patient for source in listing.sources}),
+        files=len(listing.sources),
+        prepared=prepared,
+        workload=Workload(*map(sum, zip(*map(astuple, workloads), strict=True))),
+        mask_terms=recipe.terms if isinstance(recipe, ReportRecipe) and recipe.settings.mask else None,
+    )

@@ -1,0 +1,61 @@
+"""Joins the Ray cluster that the job runs on, or starts a private one."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+from raypath.study.settings import Compute
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_PRIVATE_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds Ray to loopback
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much of the cluster a study may use."""
+
+    cpus: int
+    gpus: int
+    cpus_of_largest_node: int
+
+
+def connect(compute: Compute) -> Capacity:
+    """Connects once per process: to `RAY_ADDRESS` if that is set, as it is in a submitted job."""
+    embedded = os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+    if embedded:
+        os.environ.update(_PRIVATE_ENVIRONMENT | {k: v for k, v in os.environ.items() if k in _PRIVATE_ENVIRONMENT})
+    import ray
+
+    if not ray.is_initialized():
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if embedded:
+            _start_private_ray(**quiet)
+        else:
+            ray.init(**quiet)
+    resources = ray.cluster_resources()
+    return Capacity(
+        cpus=compute.cpus or max(1, int(resources.get("CPU", 0))),
+        gpus=int(resources.get("GPU", 0)) if compute.gpus is None else compute.gpus,
+        cpus_of_largest_node=max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])),
+    )
+
+
+def _start_private_ray(**options: object) -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    # Without a dashboard, Ray's API server runs only the usage module, and that asks cloud metadata addresses which
+    # provider it is on even when usage statistics are off. Ray has no setting to leave it out.
+    with (
+        mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", new=False),
+    ):
+        ray.init("local", include_dashboard=False, **options)  # type: ignore[arg-type]

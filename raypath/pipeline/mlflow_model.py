@@ -1,0 +1,29 @@
+"""The code of a registered model. MLflow runs this file on loading it, so nothing is pickled."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel, PythonModelContext
+
+from raypath.inputs.spread import InProcess
+from raypath.models.bundle import load_model
+from raypath.pipeline.predict import predict_table
+from raypath.study.tables import parquet_table
+
+
+class RaypathModel(PythonModel):
+    """Takes rows like a cohort's, naming raw files, and gives a row per patient."""
+
+    def load_context(self, context: PythonModelContext) -> None:
+        self._model = load_model(context.artifacts["model"])
+
+    def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        table = parquet_table(str(Path.cwd() / "model_input"), model_input.astype("string").to_parquet(index=False))
+        with tempfile.TemporaryDirectory() as scratch:
+            return pd.DataFrame(predict_table(self._model, table, scratch, InProcess()))
+
+
+set_model(RaypathModel())

@@ -1,0 +1,60 @@
+"""Everything about a study that its tables decide, before any slide or report is opened."""
+
+from dataclasses import dataclass
+
+from raypath.errors import InputError, Problems
+from raypath.inputs.listing import Listing, TableListing, list_files
+from raypath.inputs.recipes import file_recipe
+from raypath.inputs.table import TableRecipe
+from raypath.study.cohort import Cohort, read_cohort
+from raypath.study.input_settings import InputSettings, TableInput
+from raypath.study.settings import Study
+from raypath.study.splits import Fold, make_folds
+from raypath.study.tables import Table, read_table
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A study with its patients, their folds and what they list."""
+
+    study: Study
+    cohort: Cohort
+    folds: list[Fold]
+    listings: dict[str, Listing]
+
+
+def make_plan(study: Study) -> Plan:
+    """The study's plan, or an InputError with every problem found."""
+    problems = Problems()
+    table = read_table(study.cohort, study.patient)
+    cohort, folds = None, []
+    with problems.gathered():
+        cohort = read_cohort(study, table)
+        folds = make_folds(cohort, study.split, study.seed)
+    listings = list_inputs(study, table, cohort.classes if cohort else (), problems)
+    if problems or cohort is None:
+        raise InputError(*problems)
+    return Plan(study, cohort, folds, listings)
+
+
+def list_inputs(study: Study, table: Table, classes: tuple[str, ...], problems: Problems) -> dict[str, Listing]:
+    """Lists every input that can be listed, and adds to `problems` for the rest."""
+    listings = {}
+    for name, settings in study.inputs.items():
+        with problems.gathered():
+            listings[name] = _list_input(study, table, classes, settings)
+    return listings
+
+
+def _list_input(study: Study, cohort_table: Table, classes: tuple[str, ...], settings: InputSettings) -> Listing:
+    patients = cohort_table.cells(study.patient)
+    if not isinstance(settings, TableInput):
+        listing = list_files(file_recipe(settings, classes), cohort_table, patients)
+        if not listing.sources:
+            raise InputError(f"{cohort_table.uri}: column '{settings.column}' is empty. Fill it, or remove that input.")
+        return listing
+    table = read_table(settings.file, study.patient) if settings.file else cohort_table
+    file_columns = [other.column for other in study.inputs.values() if not isinstance(other, TableInput)]
+    reserved = [name for name in (study.patient, study.label, study.split.column, *file_columns) if name]
+    recipe = TableRecipe.for_table(settings, table, reserved)
+    return TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))

@@ -1,0 +1,68 @@
+"""`raypath prepare`: files to bags."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from raypath.errors import InputError
+from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.spread import Spread
+from raypath.learning.patients import Patient
+from raypath.pipeline.plan import Plan, make_plan
+from raypath.pipeline.ray_data import RayData
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+from raypath.storage.sheets import write_csv
+from raypath.study.loading import StudyLike, load_study
+
+_LEDGER_COLUMNS = ("patient", "input", "source", "status", "reason", "instances", "reused")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A row of the ledger for every listed file, and every patient with the bags that they have."""
+
+    plan: Plan
+    ledger: list[Entry]
+    patients: list[Patient]
+
+    @property
+    def failures(self) -> list[Entry]:
+        return [entry for entry in self.ledger if entry.status == "failed"]
+
+    @property
+    def slides(self) -> list[dict[str, Any]]:
+        """A row for each slide that could be read, with the one that has the least tissue first."""
+        cohort, inputs = self.plan.cohort, self.plan.study.inputs
+        rows = []
+        for entry in self.ledger:
+            if inputs[entry.input].kind == "slide" and isinstance(entry.bag, StoredBag):
+                details = entry.bag.manifest.details
+                rows.append(
+                    {"patient": entry.patient, "label": cohort.classes[cohort.labels[entry.patient]]}
+                    | {"input": entry.input, "source": entry.source, "tiles": entry.instances}
+                    | {name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction", "thumbnail")}
+                    | {f"removed_{name}": count for name, count in details["removed"].items()}
+                )
+        return sorted(rows, key=lambda row: row["tiles"])
+
+
+def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> Prepared:
+    """Makes the bags that are missing, and writes `ledger.csv` and, for slides, `slides.csv`.
+
+    A file that fails is recorded, and the others are finished. `spread` replaces Ray Data.
+
+    Raises:
+        InputError: The settings or tables are wrong, and nothing was started.
+    """
+    plan = make_plan(load_study(study, overrides))
+    output = plan.study.output
+    try:
+        files.write_json(f"{output}/settings.json", plan.study.model_dump(mode="json", exclude_unset=True))
+    except OSError as error:
+        raise InputError(f"{output} cannot be written to ({error}). Name another folder as `output`.") from None
+    ledger, patients = gather(plan.listings, plan.cohort.labels, output, spread or RayData(plan.study.compute))
+    prepared = Prepared(plan, ledger, patients)
+    write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
+    if slides := prepared.slides:
+        write_csv(f"{output}/slides.csv", slides)
+    return prepared

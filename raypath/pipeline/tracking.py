@@ -1,0 +1,190 @@
+"""MLflow. Only the driver logs, through a client with explicit run ids, and it logs no patient's row or text."""
+
+import logging
+import math
+import os
+import re
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from raypath.errors import RunError
+from raypath.pipeline.prepare import Prepared
+from raypath.pipeline.results import Result
+from raypath.storage import files
+from raypath.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MAX_PARAMETER_CHARS = 6000
+
+
+class Tracker:
+    """A study run's parent run, and a child for each model."""
+
+    def __init__(self, client: "MlflowClient", address: str, experiment: str, prepared: Prepared) -> None:
+        self.address = address
+        self._client, self._experiment, self._prepared = client, experiment, prepared
+        self._study = prepared.plan.study
+        self._parent = ""
+
+    @contextmanager
+    def parent_run(self) -> Iterator[None]:
+        with self._run(self._study.name) as self._parent:
+            statuses = Counter(f"files_{entry.status}" for entry in self._prepared.ledger)
+            settings = self._study.model_dump(mode="json", exclude={"models"})
+            self._record(self._parent, settings, {"patients": len(self._prepared.patients), **statuses})
+            yield
+
+    def log(self, results: Sequence[Result], failed: Mapping[str, str]) -> None:
+        """Records each model's settings, curves and metrics, and registers it as `<study>-<model>`."""
+        with progress_bar("recording in MLflow", len(results)) as show:
+            for done, result in enumerate(results, 1):
+                with self._run(result.name) as run:
+                    self._record_result(run, result)
+                    self._register(run, result)
+                show(done)
+        for name in failed:
+            self._client.set_terminated(self._start(name), "FAILED")
+        results_csv = files.read_bytes(f"{self._study.output}/results.csv").decode()
+        self._client.log_text(self._parent, results_csv, "results.csv")
+
+    def _start(self, name: str) -> str:
+        tags = {"raypath.version": metadata.version("raypath"), "synthetic_data": str(self._study.synthetic).lower()}
+        tags |= {"mlflow.parentRunId": self._parent} if self._parent else {}
+        return self._client.create_run(self._experiment, run_name=name, tags=tags).info.run_id
+
+    @contextmanager
+    def _run(self, name: str) -> Iterator[str]:
+        run, status = self._start(name), "FAILED"
+        try:
+            yield run
+            status = "FINISHED"
+        except (KeyboardInterrupt, SystemExit):
+            status = "KILLED"
+            raise
+        finally:
+            self._client.set_terminated(run, status)
+
+    def _record_result(self, run: str, result: Result) -> None:
+        inputs = {
+            name: recipe["settings"] | {"encoder": recipe.get("encoder")}
+            for name, recipe in result.card.recipes.items()
+        }
+        settings = result.card.settings.model_dump(mode="json") | {"input": inputs, "seed": self._study.seed}
+        metrics = {
+            estimate.metric + suffix: value
+            for estimate in result.estimates
+            for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
+        }
+        curves = [
+            (f"fold-{fold}/{name}", value, epoch)
+            for fold, epochs in result.curves.items()
+            for epoch, scores in enumerate(epochs, 1)
+            for name, value in scores.items()
+        ]
+        self._record(run, settings, metrics | {"test_patients": len(result.patients)}, curves)
+
+    def _record(
+        self, run: str, settings: dict, metrics: Mapping[str, float], curves: Sequence[tuple[str, float, int]] = ()
+    ) -> None:
+        from mlflow.entities import Metric, Param
+
+        now_ms = int(time.time() * 1000)
+        points = [*((name, value, 0) for name, value in metrics.items()), *curves]
+        self._client.log_batch(
+            run,
+            metrics=[Metric(name, value, now_ms, step) for name, value, step in points if math.isfinite(value)],
+            params=[Param(name, text[:_MAX_PARAMETER_CHARS]) for name, text in _flattened(settings)],
+        )
+
+    def _register(self, run: str, result: Result) -> None:
+        import mlflow.pyfunc
+        from mlflow.exceptions import MlflowException
+
+        with tempfile.TemporaryDirectory() as scratch:
+            files.copy_folder(result.folder, f"{scratch}/model")
+            mlflow.pyfunc.save_model(
+                f"{scratch}/packed",
+                python_model=str(Path(__file__).with_name("mlflow_model.py")),
+                artifacts={"model": f"{scratch}/model"},
+                code_paths=[str(Path(__file__).parents[1])],
+                pip_requirements=_installed_requirements(),
+                signature=False,
+            )
+            self._client.log_artifacts(run, f"{scratch}/packed", "model")
+        name = f"{self._study.name}-{result.name}"
+        try:
+            self._client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{self._client.get_run(run).info.artifact_uri}/model"
+        self._client.create_model_version(
+            name, source, run, tags={"synthetic_data": str(self._study.synthetic).lower()}
+        )
+
+
+@contextmanager
+def tracked(prepared: Prepared) -> Iterator[Tracker]:
+    """Opens a parent run on the server that `MLFLOW_TRACKING_URI` names, or else in `mlflow.db` under the output."""
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    study, server = prepared.plan.study, os.environ.get("MLFLOW_TRACKING_URI")
+    address = re.sub(r"//[^/]*@", "//", server) if server else f"sqlite:///{study.output}/mlflow.db"
+    try:
+        with ExitStack() as stack:
+            uri = server or f"sqlite:///{stack.enter_context(_local(f'{study.output}/mlflow.db'))}"
+            client = MlflowClient(uri, uri)
+            known = client.get_experiment_by_name(study.name)
+            artifacts = None if server else f"{study.output}/mlartifacts"
+            experiment = known.experiment_id if known else client.create_experiment(study.name, artifacts)
+            tracker = Tracker(client, address, experiment, prepared)
+            with tracker.parent_run():
+                yield tracker
+    except MlflowException as error:
+        raise RunError(
+            f"MLflow at {address} failed: {error.message}\nBags and fits are kept under {study.output}; "
+            "mend that and run again."
+        ) from error
+
+
+@contextmanager
+def _local(database: str) -> Iterator[str]:
+    """SQLite needs a disk, so a database on S3 is worked on as a copy and put back."""
+    if not files.is_remote(database):
+        yield database
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = f"{scratch}/mlflow.db"
+        if files.filesystem(database).exists(database):
+            files.write_bytes(copy, files.read_bytes(database))
+        try:
+            yield copy
+        finally:
+            files.write_bytes(database, files.read_bytes(copy))
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _installed_requirements() -> list[str]:
+    """Raypath's own code travels with the model, so only what it depends on is installed."""
+    names = [re.split(r"[\[<>=;]", line)[0] for line in metadata.requires("raypath") or () if "extra ==" not in line]
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

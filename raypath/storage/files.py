@@ -1,0 +1,127 @@
+"""Whole files by URI: an absolute local path or `s3://bucket/key`.
+
+Nothing here renames or locks, so a killed writer can leave half a file. Readers that meet one treat it as absent.
+"""
+
+import hashlib
+import json
+import os
+import posixpath
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from raypath.errors import SourceError
+
+Arrays = dict[str, np.ndarray]
+
+
+def is_remote(uri: str) -> bool:
+    """Whether the URI names an S3 object."""
+    return uri.startswith("s3://")
+
+
+def filesystem(uri: str) -> fsspec.AbstractFileSystem:
+    """The file system that holds the URI."""
+    if is_remote(uri):
+        # Other processes write to the same prefix, so a remembered listing would be stale.
+        return fsspec.filesystem("s3", use_listings_cache=False)
+    return fsspec.filesystem("file", auto_mkdir=True)
+
+
+def resolve(path: str, folder: str) -> str:
+    """Makes a path absolute, starting at the folder of the file that names it."""
+    if is_remote(path):
+        return path.rstrip("/")
+    path = str(Path(path).expanduser())
+    if is_remote(folder) and not path.startswith("/"):
+        return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{path}")
+    return os.path.normpath(Path(folder, path))
+
+
+def read_bytes(uri: str) -> bytes:
+    """The file's content."""
+    return filesystem(uri).cat_file(uri)
+
+
+def write_bytes(uri: str, content: bytes) -> None:
+    """Writes a file, and its folders if they are missing."""
+    filesystem(uri).pipe_file(uri, content)
+
+
+def remove_folder(uri: str) -> None:
+    """Removes a folder of raypath's own making, if it exists."""
+    store = filesystem(uri)
+    if not is_remote(uri):
+        if store.isdir(uri):
+            store.rm(uri, recursive=True)
+        return
+    for file in store.find(uri):
+        store.rm_file(file)
+
+
+def copy_folder(source: str, target: str) -> None:
+    """Copies every file below a folder."""
+    root = source.removeprefix("s3://")
+    for file in filesystem(source).find(source):
+        name = file.removeprefix(root)
+        write_bytes(target + name, read_bytes(source + name))
+
+
+def write_json(uri: str, value: Any) -> None:
+    """Writes plain values as readable JSON."""
+    write_bytes(uri, json.dumps(value, indent=1).encode())
+
+
+def read_json(uri: str) -> Any:
+    """What `write_json` wrote, or None if the file is absent or was cut short."""
+    try:
+        return json.loads(read_bytes(uri))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_arrays(uri: str, arrays: Arrays) -> None:
+    """Writes named arrays as safetensors, a format that cannot hold code."""
+    write_bytes(uri, safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+
+
+def read_arrays(uri: str) -> Arrays | None:
+    """What `write_arrays` wrote, or None if the file is absent or was cut short."""
+    try:
+        return safetensors.numpy.load(read_bytes(uri))
+    except (FileNotFoundError, SafetensorError):
+        return None
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """Puts arrays under a prefix, so that several groups can share a file."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """Takes back the group that `prefixed` made."""
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def identity(uri: str) -> tuple[str, int, str]:
+    """A source file's URI, size in bytes and ETag or time: what changes when the file does."""
+    try:
+        if is_remote(uri):
+            info = filesystem(uri).info(uri)
+            return uri, info["size"], info.get("ETag", "")
+        status = Path(uri).stat()
+    except FileNotFoundError:
+        raise SourceError(
+            f"there is no {posixpath.basename(uri)}. Correct the path; a relative one starts at the cohort's folder."
+        ) from None
+    return uri, status.st_size, str(status.st_mtime_ns)
+
+
+def key_of(*parts: Any) -> str:
+    """A short name for whatever the given plain values determine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -1,0 +1,106 @@
+"""The cohort table to patients and their labels."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from raypath.errors import InputError, Problems
+from raypath.strict import suggest
+from raypath.study.settings import Study
+from raypath.study.tables import Table, folded
+
+MAX_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Patients in the order of their ids, so that the order of rows changes no result.
+
+    Attributes:
+        table: The file as it was read.
+        labels: Each patient's position in `classes`.
+        classes: The labels' names, sorted.
+        positive: The position of the class that precision, recall and F1 describe, if the study names one.
+        sites: Each patient's hospital, if the study names that column.
+        assigned: Each patient's cell of the split column, if the study names one.
+    """
+
+    table: Table
+    labels: dict[str, int]
+    classes: tuple[str, ...]
+    positive: int | None
+    sites: dict[str, str]
+    assigned: dict[str, str]
+
+
+def read_cohort(study: Study, table: Table) -> Cohort:
+    """Reads the study's cohort, or raises an InputError with all that is wrong in it."""
+    rows = rows_by_patient(table, study.patient)
+    problems = Problems()
+    values: dict[str, dict[str, str]] = defaultdict(dict)
+    for role, column in {"label": study.label, "site": study.site, "split": study.split.column}.items():
+        if column is not None:
+            with problems.gathered():
+                values[role] = _one_per_patient(table, rows, column)
+    problems.raise_any()
+
+    classes = tuple(sorted(set(values["label"].values())))
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"{table.uri}: column '{study.label}' has {len(classes)} distinct labels. "
+            f"Name a column with 2 to {MAX_CLASSES} classes as `label`."
+        )
+    labels = {patient: classes.index(label) for patient, label in values["label"].items()}
+    return Cohort(table, labels, classes, _positive(study, classes), values["site"], values["split"])
+
+
+def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
+    """Groups a table's rows by id. Ids are text: `007` is not `7`, and `NA` is a patient."""
+    rows = defaultdict(list)
+    for row, patient in enumerate(table.cells(column)):
+        rows[patient].append(row)
+    problems = [f"{table.at(row)}: column '{column}' is empty. Fill it or remove the row." for row in rows.pop("", [])]
+    spellings: dict[str, str] = {}
+    for patient in rows:
+        if (first := spellings.setdefault(folded(patient), patient)) != patient:
+            problems.append(
+                f"{table.at(rows[patient][0])}: the ids '{first}' and '{patient}' differ only in letter case or "
+                "spaces. Spell one patient's id the same way everywhere."
+            )
+    if problems:
+        raise InputError(*problems)
+    return dict(sorted(rows.items()))
+
+
+def _one_per_patient(table: Table, rows: dict[str, list[int]], column: str) -> dict[str, str]:
+    cells = table.categories(column)
+    values, problems = {}, []
+    for patient, own_rows in rows.items():
+        found = sorted({cells[row] for row in own_rows} - {""})
+        if len(found) == 1:
+            values[patient] = found[0]
+        elif found:
+            problems.append(
+                f"{table.at(own_rows[0])}: patient '{patient}' has both {' and '.join(map(repr, found))} in column "
+                f"'{column}'. All of a patient's rows must agree."
+            )
+        else:
+            problems.append(
+                f"{table.at(own_rows[0])}: patient '{patient}' has nothing in column '{column}'. "
+                "Fill it or remove the patient."
+            )
+    if problems:
+        raise InputError(*problems)
+    return values
+
+
+def _positive(study: Study, classes: tuple[str, ...]) -> int | None:
+    if study.positive is None:
+        return None
+    if len(classes) != 2:
+        raise InputError(f"`positive` needs two classes, and {study.cohort} has {len(classes)}. Remove it.")
+    known = [folded(name) for name in classes]
+    if folded(study.positive) not in known:
+        raise InputError(
+            f"positive: '{study.positive}' is no label in {study.cohort}. {suggest(study.positive, list(classes))}"
+        )
+    return known.index(folded(study.positive))

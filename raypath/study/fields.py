@@ -1,0 +1,51 @@
+"""Types of settings that recur: names, lists and paths."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from raypath.storage import files
+
+
+def _local_or_s3(path: str) -> str:
+    if "://" in path and not files.is_remote(path):
+        raise ValueError("give a local path or an s3:// address")
+    return path
+
+
+def _from_study_folder(path: str, info: ValidationInfo) -> str:
+    return files.resolve(path, _study_folder(info))
+
+
+def lasting_folder(folder: str) -> str:
+    """The folder itself, unless it is the temporary copy that Ray makes of a submitted job's working directory."""
+    if "/runtime_resources/working_dir_files/" not in folder:
+        return folder
+    return files.resolve(os.environ.get("RAYPATH_STORAGE") or "~/raypath-runs", "/")
+
+
+def _study_folder(info: ValidationInfo) -> str:
+    return (info.context or {}).get("folder", str(Path.cwd()))
+
+
+def _from_lasting_folder(path: str, info: ValidationInfo) -> str:
+    return files.resolve(path, lasting_folder(_study_folder(info)))
+
+
+def _folder_or_id(encoder: str, info: ValidationInfo) -> str:
+    local = _from_study_folder(encoder, info)
+    return local if encoder.startswith((".", "/", "~")) or Path(local, "config.json").exists() else encoder
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
+StudyPath = Annotated[Text, AfterValidator(_local_or_s3), AfterValidator(_from_study_folder)]
+OutputPath = Annotated[Text, AfterValidator(_local_or_s3), AfterValidator(_from_lasting_folder)]
+EncoderName = Annotated[Text, AfterValidator(_folder_or_id)]

@@ -1,0 +1,134 @@
+"""A study file and `key=value` overrides to checked settings."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from raypath.errors import InputError
+from raypath.storage import files
+from raypath.strict import suggest
+from raypath.study.settings import Study
+
+MAX_STUDY_BYTES = 2**20
+
+StudyLike = Study | str | os.PathLike[str]
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the settings to convert, so that `no` or `007` can name a class or a column."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:  # noqa: FBT001, FBT002
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+
+
+def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
+    """Reads a study file.
+
+    Args:
+        study: The YAML file's path or S3 address. Settings that are already loaded pass through.
+        overrides: Changes such as `seed=1`, `inputs.slide.mpp=1.0` or `models.0.epochs=5`.
+
+    Raises:
+        InputError: With every problem in the settings.
+    """
+    if isinstance(study, Study):
+        origin, folder, given = "the study", str(Path.cwd()), study.model_dump(mode="json", exclude_unset=True)
+    else:
+        origin = files.resolve(os.fspath(study), str(Path.cwd()))
+        folder, given = origin.rpartition("/")[0] or "/", _read(origin)
+    for override in overrides:
+        _apply(override, given)
+    try:
+        return Study.model_validate(given, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(*(f"{origin}: {_explain(problem)}" for problem in error.errors())) from None
+
+
+def _read(uri: str) -> dict[str, Any]:
+    try:
+        if files.filesystem(uri).size(uri) > MAX_STUDY_BYTES:
+            raise InputError(f"{uri}: a study file may hold up to 1 MiB. Give the study's YAML file.")
+        given = _parse(files.read_bytes(uri), uri)
+    except OSError as error:
+        raise InputError(f"{uri}: {error.strerror or 'cannot be read'}. Give the study's YAML file.") from None
+    if not isinstance(given, dict):
+        raise InputError(
+            f"{uri}: this holds no settings. A study has `key: value` lines, such as `cohort: cohort.csv`."
+        )
+    return given
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"{origin}{line}: {error.problem}. Indent with spaces, and quote text that starts with * or holds a colon."
+        ) from None
+    except yaml.YAMLError:
+        raise InputError(f"{origin}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _apply(override: str, given: dict[str, Any]) -> None:
+    path, equals, text = override.partition("=")
+    if not equals or not path:
+        raise InputError(f"'{override}' is not a setting. Write key=value, as in seed=1 or inputs.slide.mpp=1.0.")
+    *parents, last = path.split(".")
+    place: Any = given
+    for key in parents:
+        step = _step(place, key, override)
+        child = place[step] if isinstance(place, list) else place.get(step)
+        if not isinstance(child, dict | list):
+            place[step] = {"model": child} if isinstance(place, list) else {}
+        place = place[step]
+    place[_step(place, last, override)] = _parse(text, f"'{override}'")
+
+
+def _step(place: dict[str, Any] | list[Any], key: str, override: str) -> Any:
+    if isinstance(place, dict):
+        return key
+    if not key.isdecimal() or int(key) >= len(place):
+        raise InputError(f"'{override}': '{key}' is no position in that list. Use 0 to {len(place) - 1}.")
+    return int(key)
+
+
+def _explain(problem: ErrorDetails) -> str:
+    path = [str(step) for step in problem["loc"]]
+    if len(path) > 2 and path[0] in ("inputs", "models"):
+        del path[2]  # pydantic puts the kind or model there
+    where, context = ".".join(path), problem.get("ctx", {})
+    match problem["type"]:
+        case "missing" if path[-1] == "encoder":
+            return f"{where} is missing. Name one, such as resnet18 for slides or minilm for reports."
+        case "missing":
+            return f"{where} is missing. Add it."
+        case "union_tag_not_found":
+            return f"{where} lacks {context['discriminator']}. Add it."
+        case "union_tag_invalid":
+            known = re.findall(r"'(.+?)'", context["expected_tags"])
+            key, given = context["discriminator"].strip("'"), context["tag"]
+            return f"{where}: unknown {key} '{given}'. {suggest(given, known)}"
+        case "string_pattern_mismatch":
+            return f"{where}: '{problem['input']}' names a folder, so use only letters, digits, '_', '-' and '.'."
+        case "value_error":
+            return f"{where}: {context['error']}".removeprefix(": ")
+    found = f", not '{problem['input']}'" if isinstance(problem["input"], str) else ""
+    return f"{where}: {problem['msg'].replace('Input should', 'this should')}{found}."

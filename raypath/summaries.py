@@ -1,0 +1,129 @@
+"""What each command prints when it ends."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from raypath.terminal import out
+
+if TYPE_CHECKING:
+    from raypath.evaluation.intervals import Estimate
+    from raypath.pipeline.check import Findings, InputSummary
+    from raypath.pipeline.prepare import Prepared
+    from raypath.pipeline.train import Trained
+
+_SHOWN_METRICS = {"accuracy": "Accuracy", "f1": "F1", "auc": "AUC"}
+
+
+def listed(console: Console, heading: str, lines: Sequence[str], most: int = 20) -> None:
+    """Prints a heading over its lines, if there are any."""
+    if lines:
+        console.print(heading, style="bold")
+        for line in lines[:most]:
+            console.print(f"  {line}")
+        if len(lines) > most:
+            console.print(f"  … and {len(lines) - most} more")
+
+
+def checked(findings: "Findings") -> None:
+    """Prints all that `check` found except its problems."""
+    if findings.class_sizes:
+        classes = ", ".join(f"{name} {size}" for name, size in findings.class_sizes.items())
+        out.print(f"{sum(findings.class_sizes.values())} patients: {classes}. Folds: {findings.folds}.")
+    for name, summary in findings.inputs.items():
+        out.print(f"{name}: {_describe(summary)}")
+        if summary.mask_terms is not None:
+            out.print(f"  Masked: {', '.join(['morphology codes', *summary.mask_terms])}")
+    if findings.study:
+        out.print(f"Models: {', '.join(model.name for model in findings.study.lineup)}")
+    listed(out, "Notes:", findings.notes)
+    if not findings.problems:
+        out.print("No problems found.")
+
+
+def prepared(outcome: "Prepared") -> bool:
+    """Prints what became of the files, failures first, and says whether none failed."""
+    listed(out, "Failed:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in outcome.failures])
+    excluded = [entry for entry in outcome.ledger if entry.status == "excluded"]
+    listed(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
+    for name in outcome.plan.listings:
+        entries = [entry for entry in outcome.ledger if entry.input == name]
+        statuses = ", ".join(
+            f"{count} {status}" for status, count in sorted(Counter(e.status for e in entries).items())
+        )
+        instances, reused = sum(entry.instances for entry in entries), sum(entry.reused for entry in entries)
+        out.print(f"{name}: {statuses} ({reused} reused), {instances:,} instances")
+    ink = defaultdict(list)
+    for slide in outcome.slides:
+        ink[slide["label"]].append(slide["ink_fraction"])
+    if any(map(any, ink.values())):
+        out.print("Pen ink by class: " + ", ".join(f"{label} {fmean(own):.1%}" for label, own in sorted(ink.items())))
+    out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
+    return not outcome.failures
+
+
+def trained(outcome: "Trained") -> bool:
+    """Prints what was lost, then the scores, and says whether nothing failed."""
+    study = outcome.prepared.plan.study
+    listed(out, "Not scored, having no usable input:", outcome.unscored)
+    whole = prepared(outcome.prepared)
+    listed(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
+    listed(out, "Notes:", outcome.notes)
+
+    patients = len(next(iter(outcome.results.values())).patients)
+    title = f"{study.name}: {patients} test patients, 95% intervals" + " (synthetic data)" * study.synthetic
+    table = Table(
+        "Model",
+        "Inputs",
+        *_SHOWN_METRICS.values(),
+        title=title,
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for name, result in outcome.results.items():
+        by_metric = {estimate.metric: estimate for estimate in result.estimates}
+        table.add_row(name, "+".join(result.card.settings.inputs), *(_interval(by_metric[m]) for m in _SHOWN_METRICS))
+    out.print()
+    _print_whole(table)
+    if study.synthetic:
+        out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
+    out.print(f"Results: {study.output}/results.csv")
+    out.print(f"MLflow: {outcome.tracking}")
+    return whole and not outcome.failed_models
+
+
+def _print_whole(table: Table) -> None:
+    """A narrow terminal or a log may wrap lines, but must not cut names and numbers short."""
+    Console(markup=False, highlight=False, emoji=False, width=max(out.width, 200)).print(table)
+
+
+def _interval(estimate: "Estimate") -> str:
+    if math.isnan(estimate.value):
+        return "undefined"
+    return f"{estimate.value:.3f} ({estimate.low:.2f}–{estimate.high:.2f})"
+
+
+def _describe(summary: "InputSummary") -> str:
+    if summary.columns:
+        return (
+            f"{summary.patients} patients, {summary.columns[0]} numeric and {summary.columns[1]} categorical columns."
+        )
+    text, work = f"{summary.files} files of {summary.patients} patients, {summary.prepared} prepared.", summary.workload
+    if not work.core_seconds:
+        return text
+    amount = f"at most {work.tiles:,} tiles, " if work.tiles else f"{work.pages:,} pages, " if work.pages else ""
+    time = (
+        f"{work.core_seconds / 3600:.1f} core-hours"
+        if work.core_seconds > 3600
+        else f"{math.ceil(work.core_seconds / 60)} core-minutes"
+    )
+    basis = " with ResNet-18, if all of it is tissue" if work.tiles else ""
+    return f"{text} To do: {amount}roughly {time} and {decimal(int(work.disk_bytes))}{basis}."
