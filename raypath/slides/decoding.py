@@ -12,6 +12,8 @@ MAX_REDUCTION = 8
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 # TIFF keeps the colour space outside the stream. Without this marker a decoder takes RGB for YCbCr, and is silent.
 _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_FULL_CHROMA, _QUARTER_CHROMA = b"\x11", b"\x22"  # 4:4:4 and 4:2:0
+_CHROMA_SIGMA_PX = 0.528  # gives the weights 1/8, 3/4, 1/8
 _REDUCED = {
     1: 0,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
@@ -25,6 +27,11 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
     if not data.startswith(_JPEG_START):
         raise ValueError("not a JPEG stream")
     stream = b"".join([_JPEG_START, _STORED_AS_RGB if is_rgb else b"", tables[2:-2] if tables else b"", data[2:]])
+    sampling = _luma_sampling(stream)
+    if reduction > 1 and sampling not in (_FULL_CHROMA, _QUARTER_CHROMA):
+        # When it reduces 4:2:2, libjpeg drops colour detail that the smaller image has room for.
+        full = decode_jpeg(data, 1, tables=tables, is_rgb=is_rgb)
+        return cv2.resize(full, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
     pixels = cv2.imdecode(np.frombuffer(stream, np.uint8), flags)
     if pixels is None:
@@ -33,7 +40,7 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
     longest_zero_run = pixels.size * reduction**2 // 256
     if data.find(bytes(longest_zero_run + 16), 0, data.rfind(_JPEG_END)) >= 0:
         raise ValueError("part of the JPEG stream is zeroed")
-    return pixels
+    return _soften_chroma(pixels) if reduction == 2 and sampling == _QUARTER_CHROMA else pixels
 
 
 def decode_jpeg2000(data: bytes, reduction: int, *, is_ycbcr: bool) -> np.ndarray:
@@ -53,6 +60,20 @@ def jpeg2000_max_reduction(data: bytes) -> int:
     segment = data.find(b"\xff\x52\x00")
     wavelet_levels = int.from_bytes(data[segment + 9 : segment + 10]) if segment >= 0 else 0
     return min(2**wavelet_levels, MAX_REDUCTION)
+
+
+def _luma_sampling(stream: bytes) -> bytes:
+    """Read from the baseline frame header, since TIFF's subsampling tag is often wrong. Empty if there is none."""
+    header = stream.find(b"\xff\xc0\x00\x11\x08")
+    return stream[header + 11 : header + 12] if header >= 0 else b""
+
+
+def _soften_chroma(pixels: np.ndarray) -> np.ndarray:
+    """Half-size decoding skips the interpolation of 4:2:0 chroma. This is its effect after averaging."""
+    sharp = cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb)
+    soft = cv2.GaussianBlur(sharp, (3, 3), _CHROMA_SIGMA_PX, borderType=cv2.BORDER_REPLICATE)
+    soft[..., 0] = sharp[..., 0]
+    return cv2.cvtColor(soft, cv2.COLOR_YCrCb2RGB)
 
 
 def _low_band(data: bytes, reduction: int) -> np.ndarray:

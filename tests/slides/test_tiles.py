@@ -135,6 +135,15 @@ def test_real_slides_match_openslide_with_area_averaging(real_data, name, scale)
     assert min(map(psnr, tiles.pixels, area_averaged(real_data / name, tiles.boxes, 128))) >= 40
 
 
+@pytest.mark.parametrize("subsampling", [(1, 1), (2, 1), (2, 2)])
+def test_real_pixels_saved_as_a_40x_ycbcr_slide_match_openslide(real_data, tmp_path, subsampling):
+    pixels = tifffile.imread(real_data / JPEG_SVS)[1920:2944, 720:1744]
+    write_slide(tmp_path / "a.svs", pixels, mpp=0.25, quality=70, subsampling=subsampling)
+    with open_slide(str(tmp_path / "a.svs")) as slide:
+        tiles = all_tiles(slide)
+    assert min(map(psnr, tiles.pixels, area_averaged(tmp_path / "a.svs", tiles.boxes))) >= 40
+
+
 def test_real_pyramid_level_matches_the_same_level_in_openslide(real_data):
     with open_slide(str(real_data / JPEG_2000_SVS), mpp=0.25) as slide:
         tiles = read_tiles(slide, Tiling(), np.array([[2, 2], [4, 3]]))
