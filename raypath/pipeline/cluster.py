@@ -31,7 +31,8 @@ def connect(compute: Compute) -> Capacity:
     """Connects once per process: to `RAY_ADDRESS` if that is set, as it is in a submitted job."""
     embedded = os.environ.get("RAY_ADDRESS", "local") in ("", "local")
     if embedded:
-        os.environ.update(_PRIVATE_ENVIRONMENT | {k: v for k, v in os.environ.items() if k in _PRIVATE_ENVIRONMENT})
+        os.environ.update(_PRIVATE_ENVIRONMENT)
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's C++ code prints advice to developers as errors
     import ray
 
     if not ray.is_initialized():
@@ -58,4 +59,4 @@ def _start_private_ray(**options: object) -> None:
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", new=False),
     ):
-        ray.init("local", include_dashboard=False, **options)  # type: ignore[arg-type]
+        ray.init("local", include_dashboard=False, **options)

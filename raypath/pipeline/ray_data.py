@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Enough to keep workers evenly busy, without paying for a task per tiny file.
 _TASKS_PER_CPU = 64
+_GPUS_PER_ENCODER = 1
 
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
 Row = dict[str, Any]
@@ -52,7 +53,11 @@ class RayData:
             if capacity.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
                 dataset, actors = self._as_tasks(dataset, read), capacity.gpus
-                options = {"fn_constructor_args": (start_encoder, "cuda", None), "num_gpus": 1, "num_cpus": 0}
+                options = {
+                    "fn_constructor_args": (start_encoder, "cuda", None),
+                    "num_gpus": _GPUS_PER_ENCODER,
+                    "num_cpus": 0,
+                }
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
                 actors = capacity.cpus

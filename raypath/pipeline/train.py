@@ -59,7 +59,7 @@ def train(
     plan, output = prepared.plan, prepared.plan.study.output
     patients = {patient.id: patient for patient in prepared.patients if patient.bags}
     folds = _usable_folds(prepared, patients)
-    fits = {model.name: _fits_of(model, plan, folds, patients) for model in plan.study.lineup}
+    fits = {model.name: fits_of(model, plan, folds, patients) for model in plan.study.lineup}
     distinct = {fit.folder: fit for own in fits.values() for fit in own}
 
     with tracked(prepared) as tracker:
@@ -95,7 +95,8 @@ def _usable_folds(prepared: Prepared, patients: Mapping[str, Patient]) -> list[F
     return folds
 
 
-def _fits_of(model: ModelSettings, plan: Plan, folds: list[Fold], patients: Mapping[str, Patient]) -> list[Fit]:
+def fits_of(model: ModelSettings, plan: Plan, folds: list[Fold], patients: Mapping[str, Patient]) -> list[Fit]:
+    """A model's fit for each fold."""
     study, team_size = plan.study, 1
     if study.compute.data_parallel and isinstance(model, NetworkSettings):
         team_size = study.compute.workers or (capacity := connect(study.compute)).gpus or capacity.cpus

@@ -65,7 +65,7 @@ class Study(Strict):
     positive: Text | None = None
     output: OutputPath = Field("out", validate_default=True)
     inputs: dict[Name, InputSettings] = Field(min_length=1)
-    models: tuple[ModelSettings, ...] = Field(("mpath_net", "logistic"), min_length=1, validate_default=True)  # type: ignore[arg-type]
+    models: tuple[ModelSettings, ...] = Field(("mpath_net", "logistic"), min_length=1, validate_default=True)
     split: Split = Split()
     seed: int = Field(0, ge=0, lt=2**32)
     max_lost: float = Field(0.02, ge=0, le=1)

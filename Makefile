@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo test test-slow lint constraints
+
+setup: $(READY)  ## Install into .venv and fetch the models that the demo and tests use
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "raypath needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -c 'from raypath.encoders.catalogue import *; image_encoder("resnet18"); text_encoder("minilm")'
+	touch $@
+
+demo: $(READY)  ## Run a synthetic study into raypath-demo/
+	$(BIN)/python jobs/train.py
+
+test: $(READY)
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: $(READY)  ## Whole studies: the demo, and real data if RAYPATH_TEST_DATA is set
+	$(BIN)/pytest -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+constraints:  ## Pin what .venv holds now. torch pins its own GPU libraries, which differ by platform
+	echo '# The versions that the tests run on. Written by `make constraints`.' > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | grep -Eiv '^(nvidia-|cuda-|triton)' >> constraints.txt

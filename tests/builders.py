@@ -1,0 +1,137 @@
+"""Small studies, patients and encoders for tests."""
+
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import raypath
+from raypath.inputs.spread import InProcess
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.base import Task
+from raypath.models.registry import create_model
+from raypath.storage.bags import Bag
+from raypath.study.settings import Study
+
+FEATURES = {"kind": "features", "column": "file"}
+
+
+def write_study(folder, rows, inputs, **settings):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "cohort.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+    study = {"name": "test", "cohort": "cohort.csv", "patient": "id", "label": "label", "inputs": inputs}
+    (folder / "study.yaml").write_text(yaml.safe_dump(study | {"split": {"folds": 2}} | settings, sort_keys=False))
+    return folder / "study.yaml"
+
+
+def feature_rows(folder, patients=24, classes=2, width=8, signal=3.0, seed=0):
+    """Writes a bag per patient whose first features give away the label, and returns the cohort's rows."""
+    rng = np.random.default_rng(seed)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rows = []
+    for number in range(patients):
+        label = number % classes
+        features = rng.normal(size=(rng.integers(3, 9), width))
+        features[:, label] += signal
+        np.save(Path(folder) / f"{number}.npy", features)
+        age = round(50 + 10 * label + rng.normal(0, 5))
+        rows.append({"id": f"p{number:03d}", "label": "abcdefgh"[label], "file": f"{number}.npy", "age": age})
+    return rows
+
+
+def read_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def prepare_here(study, *overrides):
+    return raypath.prepare(study, *overrides, spread=InProcess())
+
+
+def fit_here(fits, patients, compute, output):
+    for fit in fits:
+        fit.run(patients, Context())
+    return {}
+
+
+def train_here(study, *overrides):
+    return raypath.train(study, *overrides, spread=InProcess(), run_fits=fit_here)
+
+
+def save_timm_model(architecture, folder, **preprocessing):
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model(architecture)
+    for name, parameter in model.named_parameters():  # residual branches start at zero, which would hide them
+        if name.endswith("weight") and not parameter.any():
+            parameter.data.fill_(1)
+    Path(folder).mkdir(exist_ok=True)
+    save_file(model.state_dict(), Path(folder) / "model.safetensors")
+    config = {"architecture": architecture, "pretrained_cfg": model.pretrained_cfg | preprocessing}
+    (Path(folder) / "config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+@dataclass(frozen=True)
+class HeldBag:
+    bag: Bag
+    text: str = ""
+    key: str = ""
+
+    def read(self):
+        return self.bag
+
+    def read_text(self):
+        return self.text
+
+
+def held(features, text="", **records):
+    return [HeldBag(Bag(np.asarray(features, np.float32), records), text)]
+
+
+INPUTS = {
+    "slide": FEATURES,
+    "report": {"kind": "report", "column": "report", "encoder": "minilm"},
+    "clinical": {"kind": "table", "columns": ["age", "sex"]},
+}
+
+
+def planted_patients(count, classes=3, seed=0, signal=3.0):
+    """Patients with all of INPUTS, each of which gives away the label. Every fifth lacks a report."""
+    rng = np.random.default_rng(seed)
+    patients = []
+    for number in range(count):
+        label = number % classes
+        slide, passages, row = (rng.normal(size=(rows, 8)) for rows in (rng.integers(1, 12), 3, 1))
+        for features in (slide, passages, row):
+            features[:, label] += signal
+        text = " ".join([*rng.choice(["firm", "tan", "soft", "round"], 5), f"finding{label}"])
+        bags = {
+            "slide": held(slide),
+            "report": held(passages, text, tokens=np.array([30, 20, 10])),
+            "clinical": held(row, levels=rng.integers(2, size=(1, 1))),
+        }
+        if number % 5 == 4:
+            del bags["report"]
+        patients.append(Patient(f"{seed}-{number}", bags, label))
+    return patients
+
+
+def new_model(entry, classes=3, inputs=INPUTS):
+    study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs, models=[entry])
+    return create_model(study.lineup[0], Task(tuple("abcdefgh"[:classes]), study.inputs))
+
+
+def accuracy(model, patients):
+    return np.mean(model.predict(patients).argmax(1) == [patient.label for patient in patients])

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest, bootstrap
+from sklearn import metrics
+
+from raypath.evaluation.intervals import estimates
+from raypath.evaluation.metrics import Predictions, scores
+
+
+def noisy(patients, classes, seed=0, folds=1, positive=None):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(patients) % classes
+    votes = rng.integers(1, 5, (patients, classes)) + 2 * np.eye(classes)[labels]  # whole numbers, so scores tie
+    return Predictions(labels, votes / votes.sum(1, keepdims=True), np.arange(patients) * folds // patients, positive)
+
+
+@given(st.integers(2, 4), st.integers(0, 999))
+def test_weighted_scores_equal_scikit_learns_on_repeated_patients(classes, seed):
+    found = noisy(30, classes, seed)
+    counts = np.random.default_rng(seed).integers(1, 4, 30)
+    labels, probabilities = found.labels.repeat(counts), found.probabilities.repeat(counts, axis=0)
+    called = probabilities.argmax(1)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(labels, called, average="macro", zero_division=0)
+    assert {name: values[0] for name, values in scores(found, counts[None].astype(float)).items()} == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(labels, called),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, called),
+            "precision": precision,
+            "recall": recall,
+            "f1": f1,
+            "auc": metrics.roc_auc_score(np.eye(classes)[labels], probabilities),
+        }
+    )
+
+
+def test_a_positive_class_is_described_alone():
+    found = noisy(40, 2, positive=0)
+    expected = metrics.precision_recall_fscore_support(found.labels, found.predicted, pos_label=0, average="binary")
+    assert [scores(found)[name][0] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3])
+
+
+def test_auc_never_ranks_patients_of_different_folds_together():
+    score = np.array([0.1, 0.2, 0.8, 0.9])
+    found = Predictions(np.array([0, 1, 0, 1]), np.stack([1 - score, score], 1), np.array([0, 0, 1, 1]))
+    assert scores(found)["auc"] == 1
+
+
+def test_the_interval_agrees_with_scipys_bootstrap():
+    found = noisy(300, 3)
+    expected = bootstrap((found.labels == found.predicted,), np.mean, method="percentile", rng=0).confidence_interval
+    accuracy = estimates(found, "abc", seed=0)[0]
+    assert (accuracy.low, accuracy.high, accuracy.n) == pytest.approx((*expected, 300), abs=0.007)
+
+
+def test_a_perfect_score_keeps_an_interval():
+    labels = np.arange(20) % 2
+    found = estimates(Predictions(labels, np.eye(2)[labels], np.zeros(20)), "ab", seed=0)
+    wilson = binomtest(20, 20).proportion_ci(method="wilson").low
+    assert [(estimate.low, estimate.high) for estimate in found] == [(pytest.approx(wilson), 1)] * 6
+
+
+def test_one_class_of_test_patients_makes_auc_undefined_with_a_reason():
+    found = Predictions(np.zeros(5, int), np.tile([0.7, 0.3], (5, 1)), np.zeros(5), positive=1)
+    by_name = {estimate.metric: estimate for estimate in estimates(found, ["benign", "tumor"], seed=0)}
+    assert by_name["accuracy"].value == 1
+    assert np.isnan([by_name["auc"].value, by_name["recall"].low]).all()
+    assert by_name["auc"].note == "undefined: no fold has test patients of two classes"
+    assert by_name["recall"].note == "undefined: no test patient is tumor"

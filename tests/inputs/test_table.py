@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from raypath.errors import InputError
+from tests.builders import prepare_here, write_study
+
+ROWS = [
+    {"id": "007", "label": "a", "age": "50", "sex": "F", "lab_1": "1", "lab_2": ""},
+    {"id": "007", "label": "a", "age": "50", "sex": "F", "lab_1": "1", "lab_2": ""},
+    {"id": "008", "label": "b", "age": "NA", "sex": "f", "lab_1": "2", "lab_2": "3"},
+    {"id": "009", "label": "a", "age": "70", "sex": "M", "lab_1": "3", "lab_2": "4"},
+    {"id": "010", "label": "b", "age": "", "sex": "", "lab_1": "", "lab_2": ""},
+]
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    return lambda rows=ROWS, **settings: prepare_here(write_study(tmp_path, rows, {"t": {"kind": "table"} | settings}))
+
+
+def test_a_bag_holds_raw_numbers_and_hashed_categories(prepare):
+    prepared = prepare(columns=["Age", "sex", "lab_*"])
+    first, second, third = (patient.read("t") for patient in prepared.patients[:3])
+    np.testing.assert_array_equal(first.features, [[50, 1, np.nan]])
+    assert first.records["levels"] == second.records["levels"] != third.records["levels"]
+    assert (prepared.patients[3].bags, prepared.ledger[3].reason) == ({}, "no_values")
+
+
+def test_the_label_and_id_never_become_features(prepare):
+    recipe = prepare(columns="*", categorical="lab_1").plan.listings["t"].recipe
+    assert (recipe.numeric, recipe.categorical) == (("age", "lab_2"), ("sex", "lab_1"))
+    with pytest.raises(InputError, match="'LABEL' holds the study's ids, labels"):
+        prepare(columns=["age", "LABEL"])
+
+
+def test_one_odd_cell_is_reported_rather_than_making_a_column_categorical(prepare):
+    with pytest.raises(InputError, match="line 5: '>89' in column 'age'"):
+        prepare([*ROWS[:3], ROWS[3] | {"age": ">89"}, ROWS[4]], columns=["age"])
+
+
+def test_another_file_is_joined_on_ids_as_text(prepare, tmp_path):
+    (tmp_path / "more.tsv").write_text("id\tsize\n008\t2\n007\t1\n008\t3\n555\t9\n")
+    patients = prepare(columns=["size"], file="more.tsv").patients
+    assert [patient.bags and patient.read("t").features.sum() for patient in patients] == [1, 5, {}, {}]
+    (tmp_path / "more.tsv").write_text("id\tsize\n7\t1\n008\t2\n")
+    with pytest.raises(InputError, match="'007' and '7'"):
+        prepare(columns=["size"], file="more.tsv")

@@ -1,0 +1,77 @@
+"""What every model must do. A new one is enrolled by its name in the settings."""
+
+from functools import cache
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from raypath.errors import RunError
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.bundle import Card, load_model, save_model, save_weights
+from raypath.study.model_settings import ModelSettings
+from tests.builders import accuracy, new_model, planted_patients
+
+QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6}
+ENTRIES = {
+    name: {"model": name} | {key: value for key, value in QUICK.items() if key in settings.model_fields}
+    for settings in get_args(get_args(ModelSettings)[0])
+    for name in get_args(settings.model_fields["model"].annotation)
+}
+TRAIN, VAL, TEST = planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2)
+
+pytestmark = pytest.mark.parametrize("name", ENTRIES)
+
+
+@cache
+def fitted(name):
+    model = new_model(ENTRIES[name])
+    model.fit(TRAIN, VAL, Context())
+    return model
+
+
+def test_it_finds_a_planted_signal(name):
+    assert accuracy(fitted(name), [patient for patient in TEST if fitted(name).reads(patient)]) >= 0.9
+
+
+def test_each_patient_is_scored_alone_and_everybody_gets_probabilities(name):
+    patients = [*TEST[:6], Patient("nothing", {})]
+    together = fitted(name).predict(patients)
+    np.testing.assert_allclose(together.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(together, [fitted(name).predict([patient])[0] for patient in patients], atol=1e-6)
+    np.testing.assert_allclose(together[-1], 1 / 3)
+
+
+def test_the_same_seed_gives_the_same_model(name):
+    again = new_model(ENTRIES[name])
+    again.fit(TRAIN, VAL, Context(cache_bytes=0))
+    np.testing.assert_allclose(again.predict(TEST), fitted(name).predict(TEST), atol=1e-6)
+
+
+def test_it_is_saved_whole_and_without_ids_or_words(name, tmp_path):
+    model = fitted(name)
+    recipes = {input_name: {"settings": settings.model_dump()} for input_name, settings in model.inputs.items()}
+    save_weights(str(tmp_path / "fit"), model, [Patient("secret-id", {})])
+    card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes)
+    save_model(str(tmp_path / "model"), card, {"0": str(tmp_path / "fit")})
+    for folder in ("model", "model/fold-0"):
+        loaded = load_model(tmp_path / folder)
+        np.testing.assert_allclose(loaded.predict(TEST), model.predict(TEST), atol=1e-7)
+        assert (loaded.has_seen("secret-id"), loaded.has_seen("other")) == (True, False)
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("model/**/*.*"))
+    assert b"secret-id" not in stored
+    assert b"finding" not in stored
+
+
+def test_attention_is_a_share_for_each_instance(name):
+    attention = fitted(name).attention(TEST[0])
+    assert set(attention) == set(fitted(name).inputs)
+    for input_name, shares in attention.items():
+        assert shares.shape == (len(TEST[0].read(input_name).features),)
+        assert shares.sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_an_input_that_nobody_has_is_an_error(name):
+    with pytest.raises(RunError, match="No training patient has a usable"):
+        new_model(ENTRIES[name]).fit([Patient(str(n), {}, n % 3) for n in range(6)], [], Context())

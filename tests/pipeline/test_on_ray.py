@@ -1,0 +1,123 @@
+"""What needs a real cluster. All of it shares one."""
+
+import os
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import raypath
+from raypath.demo.slides import write_slide
+from raypath.errors import RunError
+from raypath.learning.context import Context
+from raypath.models.fits import Fit
+from raypath.pipeline import ray_data
+from raypath.pipeline.train import fits_of
+from raypath.storage import files
+from raypath.study.settings import Compute
+from raypath.study.splits import Fold
+from tests.builders import FEATURES, feature_rows, prepare_here, write_study
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path, s3, tiny_encoder):
+    rng = np.random.default_rng(0)
+    rows = [row | {"slide": f"{row['id']}.svs"} for row in feature_rows(tmp_path, 8)]
+    for row, side_px in zip(rows, [1536, *[128] * 7], strict=True):
+        tissue = rng.integers(-40, 40, (side_px, side_px, 1)) + np.array([200, 120, 180])
+        write_slide(tmp_path / row["slide"], tissue.astype(np.uint8), mpp=0.5)
+    (tmp_path / rows[7]["slide"]).write_bytes(b"broken")
+    slide = {"kind": "slide", "column": "slide", "encoder": tiny_encoder, "tile": 64}
+    path = write_study(tmp_path, rows, {"slide": slide, "x": FEATURES}, models=["logistic"])
+
+    trained = raypath.train(path, f"output={s3}/study")
+    local = prepare_here(path)
+    assert [(e.status, e.instances) for e in trained.prepared.ledger] == [(e.status, e.instances) for e in local.ledger]
+    assert [entry.patient for entry in trained.prepared.failures] == ["p007"]
+    assert trained.prepared.ledger[0].bag.manifest.parts == 4
+    for remote, here in zip(trained.prepared.patients, local.patients, strict=True):
+        for name in here.bags:
+            np.testing.assert_allclose(remote.read(name).features, here.read(name).features, rtol=2e-3, atol=1e-4)
+    assert raypath.load_model(f"{s3}/study/models/logistic").predict(local.patients).shape == (8, 2)
+
+    again = raypath.train(path, f"output={s3}/study", spread=None, run_fits=lambda *_: pytest.fail("fitted again"))
+    assert all(entry.reused for entry in again.prepared.ledger if entry.status == "done")
+    files.write_bytes(str(tmp_path / "mlflow.db"), files.read_bytes(f"{s3}/study/mlflow.db"))
+    from mlflow import MlflowClient
+
+    versions = MlflowClient(*[f"sqlite:///{tmp_path}/mlflow.db"] * 2).search_model_versions("name='test-logistic'")
+    assert [files.filesystem(s3).exists(f"{version.source}/MLmodel") for version in versions] == [True, True]
+
+
+def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
+    def start(device):
+        import time
+
+        (tmp_path / str(os.getpid())).touch(exist_ok=False)
+        return lambda job: (job, time.sleep(0.1) or os.getpid())
+
+    results = list(ray_data.RayData(Compute(cpus=2)).encode("test", range(40), lambda job: 2 * job, start))
+    assert sorted(job for job, _ in results) == list(range(0, 80, 2))
+    assert len({pid for _, pid in results}) == len(list(tmp_path.iterdir())) == 2
+
+
+def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
+    monkeypatch.setattr(ray_data, "_GPUS_PER_ENCODER", 0)  # there may be none here
+    spread = ray_data.RayData(Compute(gpus=1))
+    results = list(
+        spread.encode("test", range(4), lambda _: os.getpid(), lambda device: lambda pid: (device, pid != os.getpid()))
+    )
+    assert results == [("cuda", True)] * 4
+
+
+def test_an_encoder_that_cannot_start_stops_the_run_with_its_reason():
+    def start(device):
+        raise OSError("no such weights")
+
+    with pytest.raises(RunError, match="no such weights"):
+        list(ray_data.RayData(Compute()).encode("test", [1], str, start))
+
+
+def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, monkeypatch):
+    from raypath.pipeline.ray_train import run_fits
+
+    rows = feature_rows(tmp_path, 28)
+    for row in rows[:13:3]:
+        row["file"] = ""  # so that in some steps only one worker uses the slide branch
+    inputs = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
+    network = {"model": "mpath_net", "dropout": 0, "epochs": 2, "batch_size": 2}
+    study = write_study(tmp_path, rows, inputs, models=[network], compute={"data_parallel": True, "workers": 2})
+    prepared = prepare_here(study)
+    patients = {patient.id: patient for patient in prepared.patients}
+    ids = tuple(patients)
+    fold = Fold("0", train=ids[:13], val=ids[13:24], test=ids[24:])  # odd numbers: the workers' shares differ
+    [together] = fits_of(prepared.plan.study.lineup[0], prepared.plan, [fold], patients)
+    alone = replace(together, team_size=1, folder=str(tmp_path / "alone"))
+    alone.run(patients, Context())
+
+    @dataclass(frozen=True)
+    class KilledOnce(Fit):
+        def run(self, patients, context):
+            marker = Path(self.folder + ".killed")
+            if not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            Fit.run(self, patients, context)
+
+    killed = KilledOnce(**vars(alone) | {"folder": str(tmp_path / "killed")})
+    hopeless = replace(alone, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
+    monkeypatch.chdir(tmp_path)
+    errors = run_fits([together, killed, hopeless], patients, prepared.plan.study.compute, str(tmp_path / "out"))
+
+    assert together.team_size == 2
+    assert errors == {hopeless.folder: "No training patient has a usable 'slide'. See ledger.csv for the reasons."}
+    expected = files.read_arrays(f"{alone.folder}/weights.safetensors")
+    for fit in (together, killed):
+        for name, array in files.read_arrays(f"{fit.folder}/weights.safetensors").items():
+            np.testing.assert_allclose(array, expected[name], atol=1e-5, rtol=0, err_msg=name)
+        # The same validation scores mean that each of the 11 patients counted once.
+        assert fit.result().curves == [pytest.approx(scores, abs=1e-5) for scores in alone.result().curves]
+        np.testing.assert_allclose(fit.result().probabilities, alone.result().probabilities, atol=1e-5)

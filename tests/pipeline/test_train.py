@@ -1,0 +1,179 @@
+"""Whole studies in one process, with the real MLflow store."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score
+
+import raypath
+from raypath import summaries
+from raypath.demo.slides import draw_slide
+from raypath.errors import RunError
+from raypath.inputs.spread import InProcess
+from tests.builders import FEATURES, feature_rows, fit_here, read_csv, train_here, write_study
+
+INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
+NETWORK = {"model": "mpath_net", "epochs": 3, "batch_size": 4}
+
+
+def tracking(folder):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(*[f"sqlite:///{folder}/out/mlflow.db"] * 2)
+    return client, client.search_runs([client.get_experiment_by_name("test").experiment_id])
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    rows = feature_rows(folder, 30)
+    rows[0]["file"] = rows[1]["age"] = rows[2]["file"] = rows[2]["age"] = ""
+    path = write_study(folder, rows, INPUTS, models=[NETWORK, "logistic"], positive="b")
+    return SimpleNamespace(folder=folder, path=path, trained=train_here(path))
+
+
+def test_every_model_scores_everybody_with_an_input_exactly_once(study):
+    rows = read_csv(study.folder / "out/predictions.csv")
+    assert list(rows[0]) == ["model", "fold", "patient", "label", "predicted", "p_a", "p_b"]
+    assert study.trained.unscored == ["p002"]
+    assert {"mpath_net", "mpath_net-slide", "mpath_net-clinical", "logistic"} <= set(study.trained.results)
+    for model in study.trained.results:
+        assert sorted(row["patient"] for row in rows if row["model"] == model) == [
+            f"p{n:03d}" for n in range(30) if n != 2
+        ]
+
+
+def test_results_follow_from_the_predictions(study):
+    own = [row for row in read_csv(study.folder / "out/predictions.csv") if row["model"] == "logistic"]
+    results = {(row["model"], row["metric"]): row for row in read_csv(study.folder / "out/results.csv")}
+    row = results["logistic", "accuracy"]
+    assert float(row["value"]) == pytest.approx(
+        accuracy_score(*([r[key] for r in own] for key in ("label", "predicted")))
+    )
+    assert float(row["low"]) < float(row["value"]) <= float(row["high"])
+    assert (row["inputs"], row["n"]) == ("slide+clinical", "29")
+
+
+def test_no_fold_has_seen_a_patient_that_it_tested(study):
+    for fold in study.trained.prepared.plan.folds:
+        model = raypath.load_model(study.folder / f"out/models/logistic/fold-{fold.name}")
+        assert not any(map(model.has_seen, fold.test))
+        assert model.has_seen(fold.train[-1])
+
+
+def test_mlflow_has_a_parent_and_a_registered_child_for_each_model_but_no_patient(study):
+    client, runs = tracking(study.folder)
+    parent = min(runs, key=lambda run: run.info.start_time)
+    children = {run.info.run_name: run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
+    assert set(children) == set(study.trained.results)
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    child = children["mpath_net"]
+    assert child.data.params["epochs"] == "3"
+    assert child.data.metrics["auc"] == pytest.approx(study.trained.results["mpath_net"].score("auc"))
+    assert [point.step for point in client.get_metric_history(child.info.run_id, "fold-1/val_loss")] == [1, 2, 3]
+    assert child.info.run_id in [version.run_id for version in client.search_model_versions("name='test-mpath_net'")]
+    stored = [study.folder / "out/mlflow.db", *study.folder.glob("out/mlartifacts/**/*.*")]
+    assert not [path for path in stored if path.suffix in (".pkl", ".pt")]
+    assert not [path for path in stored if path.suffix != ".safetensors" and b"p017" in path.read_bytes()]
+
+
+def test_a_second_run_reuses_every_bag_and_fit_and_never_loads_ray(study):
+    before = (study.folder / "out/predictions.csv").read_text()
+    script = "import sys, raypath; t = raypath.train(sys.argv[1]); print(t.reused_fits, 'ray' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script, study.path], text=True)
+    assert printed.split() == [str(2 * len(study.trained.results)), "False"]
+    assert {row["reused"] for row in read_csv(study.folder / "out/ledger.csv") if row["input"] == "slide"} == {"True"}
+    assert (study.folder / "out/predictions.csv").read_text() == before
+
+
+IN_A_NEW_PROCESS = """
+import json, sys
+import mlflow, pandas as pd, raypath
+
+mlflow.set_tracking_uri("sqlite:///out/mlflow.db")
+patients = raypath.prepare("study.yaml").patients
+by_fold = {k: raypath.load_model(f"out/models/mpath_net/fold-{k}").predict(patients)[:, 1].tolist() for k in "01"}
+registered = mlflow.pyfunc.load_model("models:/test-mpath_net/1").predict(pd.read_csv("cohort.csv"))
+print(json.dumps([by_fold, registered["p_b"].tolist(), registered["reason"].tolist()]))
+"""
+
+
+def test_saved_models_reproduce_their_predictions_from_raw_files_in_a_new_process(tmp_path, tiny_encoder, monkeypatch):
+    rows = [
+        {"id": f"p{n}", "label": "ab"[n % 2], "slide": f"{n}.svs", "report": f"{n}.txt", "age": 40 + n}
+        for n in range(6)
+    ]
+    for number, row in enumerate(rows):
+        draw_slide(tmp_path / row["slide"], crowded=bool(number % 2), rng=np.random.default_rng(number), mpp=0.5)
+        (tmp_path / row["report"]).write_text(f"A firm nodule of {number} cm with free margins.")
+    (tmp_path / "0.txt").write_text("")
+    inputs = INPUTS | {
+        "slide": {"kind": "slide", "column": "slide", "encoder": tiny_encoder},
+        "report": {"kind": "report", "column": "report", "encoder": "minilm"},
+    }
+    train_here(write_study(tmp_path, rows, inputs, models=[NETWORK]))
+    monkeypatch.setenv("MLFLOW_ALLOW_PICKLE_DESERIALIZATION", "false")
+    printed = subprocess.check_output([sys.executable, "-c", IN_A_NEW_PROCESS], cwd=tmp_path)
+    by_fold, registered, reasons = json.loads(printed)
+    tested = [row for row in read_csv(tmp_path / "out/predictions.csv") if row["model"] == "mpath_net"]
+    assert [by_fold[row["fold"]][int(row["patient"][1:])] for row in tested] == pytest.approx(
+        [float(row["p_b"]) for row in tested], abs=1e-6
+    )
+    assert registered == pytest.approx(np.mean(list(by_fold.values()), axis=0), abs=1e-4)
+    assert reasons == ["report: no_text", "", "", "", "", ""]
+
+
+def test_a_few_lost_patients_are_listed_first_and_many_stop_the_run(tmp_path, capsys):
+    path = write_study(tmp_path, feature_rows(tmp_path, 50), {"x": FEATURES}, models=["logistic"])
+    (tmp_path / "7.npy").write_bytes(b"broken")
+    trained = train_here(path)
+    assert summaries.trained(trained) is False
+    assert capsys.readouterr().out.split()[:7] == ["Not", "scored,", "having", "no", "usable", "input:", "p007"]
+    assert len(trained.results["logistic"].patients) == 49
+    (tmp_path / "8.npy").unlink()
+    with pytest.raises(RunError, match="2 of 50 patients were lost"):
+        train_here(path)
+
+
+def test_changed_data_is_fitted_again_and_a_failed_model_spares_the_others(tmp_path):
+    rows = feature_rows(tmp_path)
+    path = write_study(tmp_path, rows, INPUTS, models=["logistic"])
+    train_here(path)
+    rows[0]["age"] += 1
+    write_study(tmp_path, rows, INPUTS, models=["logistic"])
+    asked = []
+
+    def failing_the_fused(fits, *rest):
+        asked.extend(fit.card.settings.name for fit in fits)
+        fit_here([fit for fit in fits if fit.card.settings.name != "logistic"], *rest)
+        return {fit.folder: "out of memory" for fit in fits if fit.result() is None}
+
+    trained = raypath.train(path, spread=InProcess(), run_fits=failing_the_fused)
+    assert set(asked) == {"logistic", "logistic-clinical"}
+    assert trained.failed_models == {"logistic": "out of memory"}
+    assert {"logistic-slide", "logistic-clinical"} <= set(trained.results)
+    assert "FAILED" in [run.info.status for run in tracking(tmp_path)[1] if run.info.run_name == "logistic"]
+
+
+def test_a_patients_signature_in_three_slides_cannot_predict_a_random_label(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for number, label in enumerate(rng.permutation(list("ab" * 30))):
+        signature = 5 * rng.normal(size=64)
+        for slide in range(3):
+            np.save(tmp_path / f"{number}-{slide}.npy", signature + rng.normal(size=(4, 64)))
+            rows.append({"id": number, "label": label, "file": f"{number}-{slide}.npy"})
+    path = write_study(tmp_path, rows, {"x": FEATURES}, models=[{"model": "logistic", "c": 1000}], split={"folds": 5})
+    accuracy = train_here(path).results["logistic"].estimates[0]
+    assert accuracy.n == 60
+    assert accuracy.low < 0.5 < accuracy.high
+
+
+def test_a_class_of_two_in_five_folds_is_noted_before_training_and_scored(tmp_path):
+    rows = [row for row in feature_rows(tmp_path, 60, classes=3) if row["label"] != "c" or row["id"] < "p006"]
+    path = write_study(tmp_path, rows, {"x": FEATURES}, models=[NETWORK], split={"folds": 5})
+    assert "'c' (2 patients)" in raypath.check(path).notes[0]
+    assert np.isfinite([estimate.value for estimate in train_here(path).results["mpath_net"].estimates]).all()

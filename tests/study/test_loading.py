@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import pytest
+
+from raypath.errors import InputError
+from raypath.study.loading import load_study
+
+STUDY = """\
+name: study
+cohort: tables/cohort.csv
+patient: id
+label: label
+inputs:
+  slide: {kind: slide, column: slide, encoder: resnet18}
+  report: {kind: report, column: report, encoder: minilm}
+models: [mpath_net]
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*overrides, text=STUDY):
+        (tmp_path / "study.yaml").write_text(text)
+        return load_study(tmp_path / "study.yaml", overrides)
+
+    return load
+
+
+def test_paths_start_at_the_study_file_not_the_working_directory(load, tmp_path, monkeypatch):
+    monkeypatch.chdir("/")
+    study = load()
+    assert (study.cohort, study.output) == (f"{tmp_path}/tables/cohort.csv", f"{tmp_path}/out")
+    assert load("output=s3://bucket/run/").output == "s3://bucket/run"
+
+
+def test_output_never_lands_in_a_submitted_jobs_temporary_folder(tmp_path, monkeypatch):
+    folder = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1"
+    folder.mkdir(parents=True)
+    (folder / "study.yaml").write_text(STUDY)
+    assert load_study(folder / "study.yaml").output == str(Path.home() / "raypath-runs/out")
+    monkeypatch.setenv("RAYPATH_STORAGE", "s3://bucket/runs")
+    assert load_study(folder / "study.yaml").output == "s3://bucket/runs/out"
+
+
+def test_overrides_reach_nested_keys_and_list_entries(load):
+    study = load("seed=3", "inputs.slide.mpp=1", "models.0.lr=1e-3", "split.folds=3", "inputs.report.mask=false")
+    assert (study.seed, study.inputs["slide"].mpp, study.models[0].lr, study.split.folds) == (3, 1, 0.001, 3)
+    assert study.inputs["report"].mask is False
+    assert load_study(study, ["seed=4"]).model_dump() == study.model_dump() | {"seed": 4}
+
+
+def test_words_that_yaml_would_convert_stay_text(load):
+    study = load(text=STUDY.replace("label: label", "label: 007\npositive: no"))
+    assert (study.label, study.positive) == ("007", "no")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("sead=1", "unknown key 'sead'. Did you mean 'seed'"),
+        ("inputs.slide.tiles=1", "inputs.slide: unknown key 'tiles'. Did you mean 'tile'"),
+        ("inputs.slide.kind=slides", "unknown kind 'slides'. Did you mean 'slide'"),
+        ("inputs.slide={kind: slide, column: a}", "inputs.slide.encoder is missing. Name one"),
+        ("inputs.slide={column: a}", "lacks 'kind'"),
+        ("inputs.slide.mpp=0,5", "inputs.slide.mpp: .* not '0,5'"),
+        ("models=[mpathnet]", "Did you mean 'mpath_net'"),
+        ("models=[logistic, logistic]", "two are called 'logistic'"),
+        ("models=[{model: tfidf, inputs: slide}]", "tfidf takes inputs of kind report"),
+        ("models.0.inputs=[slid]", "no input 'slid'. Did you mean 'slide'"),
+        ("models.0.name=../up", "names a folder"),
+        ("models.3.lr=1", "no position in that list"),
+        ("split={folds: 3, column: fold}", "give one of"),
+        ("split={train: 0.8, val: 0.1, test: 0.2}", "add up to 1"),
+        ("output=gs://bucket", "local path or an s3"),
+        ("seed", "Write key=value"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_remedy(load, override, message):
+    with pytest.raises(InputError, match=message):
+        load(override)
+
+
+def test_every_wrong_setting_is_listed_at_once(load):
+    with pytest.raises(InputError) as raised:
+        load("seed=-1", "inputs.slide.tile=big", "max_lost=2")
+    assert len(raised.value.problems) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (STUDY + "label: other\n", "line 9: 'label' is given twice"),
+        (STUDY.replace("  slide:", "\tslide:"), "line 6"),
+        ("name: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("", "holds no settings"),
+    ],
+)
+def test_a_malformed_file_is_refused(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text=text)
+
+
+def test_a_fused_model_brings_its_single_input_forms_once(load):
+    study = load("models=[mpath_net, {model: mpath_net, name: mine, inputs: [slide]}, tfidf]")
+    assert [(model.name, model.inputs) for model in study.lineup][:4] == [
+        ("mpath_net", ("slide", "report")),
+        ("mpath_net-report", ("report",)),
+        ("mine", ("slide",)),
+        ("tfidf", ("report",)),
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_shipped_studies_load(path):
+    assert load_study(path).lineup

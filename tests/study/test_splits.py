@@ -1,0 +1,103 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raypath.errors import InputError
+from raypath.study.cohort import read_cohort
+from raypath.study.settings import Study
+from raypath.study.splits import make_folds, thin_classes
+from raypath.study.tables import Table
+from tests.builders import FEATURES
+
+
+def divide(ids, labels, split, seed=0, positive=None, **columns):
+    site = "site" if "site" in columns else None
+    study = Study(
+        name="s",
+        cohort="c",
+        patient="id",
+        label="label",
+        inputs={"x": FEATURES},
+        split=split,
+        positive=positive,
+        site=site,
+    )
+    table = Table("cohort.csv", {"id": list(ids), "label": list(labels), **columns}, list(range(2, len(ids) + 2)))
+    cohort = read_cohort(study, table)
+    return cohort, make_folds(cohort, study.split, seed)
+
+
+def of_sizes(sizes):
+    labels = [f"c{label}" for label, size in enumerate(sizes) for _ in range(size)]
+    return [f"p{number}" for number in range(len(labels))], labels
+
+
+@given(st.lists(st.integers(4, 60), min_size=2, max_size=5), st.integers(2, 6), st.integers(0, 99))
+def test_folds_test_everybody_once_and_keep_class_shares(sizes, count, seed):
+    cohort, folds = divide(*of_sizes(sizes), {"folds": count}, seed)
+    assert sorted(patient for fold in folds for patient in fold.test) == sorted(cohort.labels)
+    for fold in folds:
+        assert sorted(fold.train + fold.val + fold.test) == sorted(cohort.labels)
+        tested = Counter(cohort.labels[patient] for patient in fold.test)
+        assert all(abs(tested[label] - size / count) < 1 for label, size in enumerate(sizes))
+        assert {cohort.labels[patient] for patient in fold.train} == set(range(len(sizes)))
+
+
+def test_one_split_has_the_stated_shares_in_every_class():
+    cohort, [fold] = divide(*of_sizes([100, 50, 20]), {"train": 0.7, "val": 0.1, "test": 0.2})
+    counts = [Counter(cohort.labels[patient] for patient in group) for group in (fold.train, fold.val, fold.test)]
+    assert counts == [{0: 70, 1: 35, 2: 14}, {0: 10, 1: 5, 2: 2}, {0: 20, 1: 10, 2: 4}]
+
+
+def test_folds_follow_the_seed_and_not_the_order_or_number_of_rows():
+    ids, labels = of_sizes([10, 10])
+    folds = divide(ids, labels, {})[1]
+    assert divide(ids[::-1] * 3, labels[::-1] * 3, {})[1] == folds
+    assert divide(ids, labels, {}, seed=1)[1] != folds
+
+
+def test_ids_that_look_like_numbers_stay_apart_and_numeric_labels_are_classes():
+    ids, roles = ["007", "7", "1e3", "NA", "1000"], ["train", "Train", "TEST", "test", "validation"]
+    cohort, [fold] = divide(ids, ["0", "1", "0.0", "1", "1"], {"column": "part"}, positive="1", part=roles)
+    assert (fold.train, fold.val, fold.test) == (("007", "7"), ("1000",), ("1e3", "NA"))
+    assert (cohort.classes, cohort.positive, cohort.labels["1e3"]) == (("0", "1"), 1, 0)
+
+
+def test_a_column_of_fold_names_tests_each_in_turn():
+    ids, labels = of_sizes([6, 6])
+    _, folds = divide(ids, labels, {"column": "fold"}, fold=["10", "2", "a/b"] * 4)
+    assert [(fold.name, fold.test) for fold in folds] == [
+        ("2", ("p1", "p10", "p4", "p7")),
+        ("10", ("p0", "p3", "p6", "p9")),
+        ("2_a_b", ("p11", "p2", "p5", "p8")),
+    ]
+
+
+def test_an_imported_split_with_a_patient_on_both_sides_is_refused():
+    with pytest.raises(InputError, match="patient 'a' has both 'test' and 'train'"):
+        divide("aabc", "xxyy", {"column": "part"}, part=["train", "test", "train", "test"])
+
+
+@pytest.mark.parametrize(
+    ("ids", "labels", "message"),
+    [
+        ("aab", "xyy", "patient 'a' has both 'x' and 'y'"),
+        ("abc", ["x", "NA", "y"], "line 3: patient 'b' has nothing in column 'label'"),
+        (["a", "", "c"], "xyy", "line 3: column 'id' is empty"),
+        ("aAb", "xxy", "differ only in letter case"),
+        ("abc", "xxx", "1 distinct labels"),
+        ("abcde", "xxxxy", "no training patient of fold . has the label 'y'"),
+    ],
+)
+def test_a_cohort_that_cannot_be_studied_is_refused(ids, labels, message):
+    with pytest.raises(InputError, match=message):
+        divide(ids, labels, {"folds": 2})
+
+
+def test_a_rare_class_is_always_trained_on_and_noted_where_it_is_not_tested():
+    cohort, folds = divide(*of_sizes([20, 20, 2]), {"folds": 5})
+    assert all(any(cohort.labels[patient] == 2 for patient in fold.train) for fold in folds)
+    [note] = thin_classes(folds, cohort)
+    assert "'c2' (2 patients) has no test patient in fold 2, 3, 4" in note

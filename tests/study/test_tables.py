@@ -1,0 +1,93 @@
+import csv
+import io
+import math
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raypath.errors import InputError
+from raypath.study import tables
+from raypath.study.tables import read_table
+
+CLEAN = "id,label,size\n007,a,1.5\n7,b,\n1e3,a,2\nNA,b,3\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "cohort.csv").write_bytes(text.encode(encoding))
+        return read_table(str(tmp_path / "cohort.csv"), "id")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace("1.5", "1,5"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Cohort, spring\n\n# exported\n" + CLEAN,
+        CLEAN.replace("\n7", "\n,,\n\n7"),
+        CLEAN.replace("id,label", " ID , Label").replace(",a,2", ", A ,2"),
+        CLEAN.replace("7,b,\n", "7,b,[Not Available]\n"),
+        CLEAN.replace("\n", ",,\n"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, text):
+    table = read(text)
+    assert table.cells("id") == ["007", "7", "1e3", "NA"]
+    assert table.categories("label") == ["a", "b", "a", "b"]
+    assert table.numbers("size") == pytest.approx([1.5, math.nan, 2, 3], nan_ok=True)
+
+
+def test_parquet_cells_become_text(tmp_path):
+    pd.DataFrame({"id": ["007", "7"], "label": [0.0, 1.0], "size": [None, 2.5]}).to_parquet(tmp_path / "c.parquet")
+    table = read_table(str(tmp_path / "c.parquet"), "id")
+    assert table.columns == {"id": ["007", "7"], "label": ["0", "1"], "size": ["", "2.5"]}
+
+
+@given(
+    st.lists(
+        st.lists(st.text('ab0 ,;"\n\té', min_size=1).map(lambda cell: f"x{cell}x"), min_size=3, max_size=3), min_size=1
+    ),
+    st.sampled_from(",;\t"),
+)
+def test_any_quoted_cell_comes_back(tmp_path_factory, rows, separator):
+    content = io.StringIO()
+    csv.writer(content, delimiter=separator).writerows([["id", "u", "v"], *rows])
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    path.write_bytes(content.getvalue().encode())
+    assert list(map(list, zip(*read_table(str(path), "id").columns.values(), strict=True))) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ids,label\n1,a\n", "no column 'id'. Did you mean 'ids'"),
+        ("id,label,label\n1,a,b\n", "'label' appears twice"),
+        ("id,size\n1,2,5\n", "line 2: more cells"),
+        ("id,size\n1,2\n2,<3\n", "line 3: '<3' in column 'size' is not a number"),
+        ('id,size\n1,"1,234"\n2,56\n', "decimals or thousands"),
+        ("id;size\n1;1,5\n2;1.234\n", "both '1,5' and '1.234'"),
+        ('id,size\n1,"2\n2,3\n', "cannot be read as a table"),
+        ("\n\n", "empty"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text).numbers("size")
+
+
+def test_another_encoding_is_named(read):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read("id,label\n1,é\n", "cp1252")
+
+
+def test_an_oversized_table_is_refused(read, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+    with pytest.raises(InputError, match="may hold up to"):
+        read(CLEAN)
