@@ -103,10 +103,10 @@ def read_one_by_one(reference: OpenSlide, boxes: np.ndarray, tiling: Tiling) -> 
     return tiles
 
 
-def agreement_db(reference: OpenSlide, pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def agreement_db(reference: OpenSlide, pixels: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
     """Each tile's PSNR against OpenSlide's level 0, area averaged by OpenCV."""
     regions = (np.asarray(reference.read_region(box[:2], 0, box[2:]).convert("RGB")) for box in boxes.tolist())
-    expected = (cv2.resize(region, pixels.shape[1:3], interpolation=cv2.INTER_AREA) for region in regions)
+    expected = (cv2.resize(region, pixels[0].shape[:2], interpolation=cv2.INTER_AREA) for region in regions)
     return np.array([cv2.PSNR(ours, theirs) for ours, theirs in zip(pixels, expected, strict=True)])
 
 
@@ -133,7 +133,7 @@ def compare(slide: Slide, reference: OpenSlide, tiling: Tiling, blocks: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=3, help="blocks of 256 tiles to time in each case")
+    parser.add_argument("--blocks", type=int, default=8, help="blocks of 256 tiles to time in each case")
     blocks = parser.parse_args().blocks
     if "RAYPATH_TEST_DATA" not in os.environ:
         parser.error("set RAYPATH_TEST_DATA to the folder of real test files")

@@ -1,5 +1,7 @@
 """Tiles to features."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import timm
 import torch
@@ -51,8 +53,8 @@ class TileEncoder:
             network = fuse(network, inplace=True)  # folds batch norm into the convolutions
         return cls(network, preprocessing, torch.device(device), precision)
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """Encodes uint8 tiles (n, side, side, 3). Features are float16 unless one is too large for that."""
+    def __call__(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        """Encodes uint8 tiles (side, side, 3). Features are float16 unless one is too large for that."""
         features = self._encode(pixels, bf16=self.precision == "bf16")
         if self.precision == "bf16" and not np.isfinite(features).all():
             features = self._encode(pixels, bf16=False)
@@ -63,10 +65,11 @@ class TileEncoder:
         return features if np.abs(features).max() > np.finfo(np.float16).max else features.astype(np.float16)
 
     @torch.inference_mode()
-    def _encode(self, pixels: np.ndarray, *, bf16: bool) -> np.ndarray:
-        features = []
+    def _encode(self, pixels: Sequence[np.ndarray], *, bf16: bool) -> np.ndarray:
+        features, step = [], _BATCH_TILES[self.device.type]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
-            for batch in torch.from_numpy(pixels).split(_BATCH_TILES[self.device.type]):
+            for first in range(0, len(pixels), step):
+                batch = torch.from_numpy(np.stack(pixels[first : first + step]))
                 images = batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
                 if self._size_px not in (None, images.shape[2:]):
                     # The whole tile is resized, never cropped: its physical size is what the study stated.

@@ -171,7 +171,7 @@ def _encode(encoder: "TileEncoder", block: _Pixels | _Part) -> _Part:
     if isinstance(block, _Part):
         return block
     tiles = block.tiles
-    features = encoder(tiles.pixels) if len(tiles.pixels) else np.zeros((0, 0), np.float16)
+    features = encoder(tiles.pixels) if tiles.pixels else np.zeros((0, 0), np.float16)
     bags.write_part(block.folder, block.number, Bag(features, {"box": tiles.boxes}), tiles.removed)
     return _Part(block.folder, block.number, tiles.boxes, features.shape[1], tiles.removed)
 

@@ -3,7 +3,10 @@
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 from raypath.study.settings import Compute
@@ -37,10 +40,8 @@ def connect(compute: Compute) -> Capacity:
 
     if not ray.is_initialized():
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-        if embedded:
-            _start_private_ray(**quiet)
-        else:
-            ray.init(**quiet)
+        with _silenced_stderr():
+            (_start_private_ray if embedded else ray.init)(**quiet)
     resources = ray.cluster_resources()
     return Capacity(
         cpus=compute.cpus or max(1, int(resources.get("CPU", 0))),
@@ -60,3 +61,16 @@ def _start_private_ray(**options: object) -> None:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", new=False),
     ):
         ray.init("local", include_dashboard=False, **options)
+
+
+@contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    """Ray's C++ code announces itself before it reads any log level. A failure to start is still raised."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

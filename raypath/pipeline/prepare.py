@@ -57,7 +57,7 @@ def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> 
     plan = make_plan(load_study(study, overrides))
     output = plan.study.output
     try:
-        files.write_json(f"{output}/settings.json", plan.study.model_dump(mode="json", exclude_unset=True))
+        files.write_json(f"{output}/settings.json", plan.study.as_given())
     except OSError as error:
         raise InputError(f"{output} cannot be written to ({error}). Name another folder as `output`.") from None
     ledger, patients = gather(plan.listings, plan.cohort.labels, output, spread or RayData(plan.study.compute))

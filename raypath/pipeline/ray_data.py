@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from ray.data import Dataset
 
 # Enough to keep workers evenly busy, without paying for a task per tiny file.
-_TASKS_PER_CPU = 64
+_TASKS_PER_CPU = 16
+_MAX_JOBS_PER_TASK = 16
+# Ray's half hour is less than OCR of a task's longest reports can take.
+_STALLED_AFTER_S = 4 * 3600
 _GPUS_PER_ENCODER = 1
 
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
@@ -34,7 +37,8 @@ class RayData:
             return
         with progress_bar(title, len(jobs)) as show:
             cpus = connect(self._compute).cpus
-            yield from _results(self._as_tasks(_dataset(jobs, cpus * _TASKS_PER_CPU), work), title, show)
+            tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
+            yield from _results(self._as_tasks(_dataset(jobs, tasks), work), title, show)
 
     def encode(
         self,
@@ -94,6 +98,7 @@ def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
     import ray.data
 
     context = ray.data.DataContext.get_current()
+    context.raise_original_map_exception, context.execution_no_progress_timeout_s = True, _STALLED_AFTER_S
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     rows = [{"item": pickle.dumps(job)} for job in jobs]
@@ -101,6 +106,7 @@ def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
 
 
 def _results(dataset: "Dataset", title: str, show: Callable[[float], None]) -> Iterator[Any]:
+    from ray.data.exceptions import ExecutionTimeoutError
     from ray.exceptions import RayError
 
     try:
@@ -108,6 +114,6 @@ def _results(dataset: "Dataset", title: str, show: Callable[[float], None]) -> I
         for done, item in enumerate((item for batch in batches for item in batch["item"].to_pylist()), 1):
             show(done)
             yield pickle.loads(item)
-    except RayError as error:
+    except (RayError, ExecutionTimeoutError) as error:
         cause = getattr(error, "cause", error)
         raise RunError(f"Stopped at '{title}': {cause}\nWhat was finished is kept; run again to go on.") from error

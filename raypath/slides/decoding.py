@@ -12,6 +12,8 @@ MAX_REDUCTION = 8
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 # TIFF keeps the colour space outside the stream. Without this marker a decoder takes RGB for YCbCr, and is silent.
 _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+# libjpeg-turbo leaves its fast Huffman decoder when under 512 bytes a block remain, so streams are padded.
+_PADDING = bytes(4096)
 _FULL_CHROMA, _QUARTER_CHROMA = b"\x11", b"\x22"  # 4:4:4 and 4:2:0
 _CHROMA_SIGMA_PX = 0.528  # gives the weights 1/8, 3/4, 1/8
 _REDUCED = {
@@ -26,7 +28,10 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
     """Gives RGB. libjpeg's reduced inverse transform is an area average, to within rounding."""
     if not data.startswith(_JPEG_START):
         raise ValueError("not a JPEG stream")
-    stream = b"".join([_JPEG_START, _STORED_AS_RGB if is_rgb else b"", tables[2:-2] if tables else b"", data[2:]])
+    padding = _PADDING if data.endswith(_JPEG_END) else b""
+    stream = b"".join(
+        [_JPEG_START, _STORED_AS_RGB if is_rgb else b"", tables[2:-2] if tables else b"", data[2:], padding]
+    )
     sampling = _luma_sampling(stream)
     if reduction > 1 and sampling not in (_FULL_CHROMA, _QUARTER_CHROMA):
         # When it reduces 4:2:2, libjpeg drops colour detail that the smaller image has room for.

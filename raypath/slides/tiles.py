@@ -14,12 +14,14 @@ from raypath.slides.opening import Slide
 from raypath.slides.options import Tiling
 from raypath.slides.resampling import resample
 
+_EDGE_BAND_ROWS = 64
+
 
 @dataclass(frozen=True)
 class Tiles:
     """The tiles that were kept, in the order of their cells."""
 
-    pixels: np.ndarray  # uint8 (n, tile, tile, 3)
+    pixels: list[np.ndarray]  # uint8 (tile, tile, 3) each; one array for all would cost fresh memory pages every block
     boxes: np.ndarray  # int64 (n, 4): level-0 x, y, width, height
     removed: dict[str, int]
 
@@ -32,7 +34,7 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
     shrink = math.gcd(*grid.cell_px) // tiling.tile if is_whole_scale else 1
     profile = slide.backend.icc_profile() if tiling.icc == "apply" else None
 
-    pixels = np.empty((len(cells), tiling.tile, tiling.tile, 3), np.uint8)
+    pixels: list[np.ndarray] = []
     kept: list[int] = []
     removed = {"edge_filter": 0, "corrupt": 0}
     for index, patch in enumerate(slide.backend.read(grid, cells, shrink)):
@@ -40,22 +42,30 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
             removed["corrupt"] += 1
             continue
         tile = resample(patch.pixels, tiling.tile)
-        if tiling.edge_threshold and edge_score(tile) <= tiling.edge_threshold:
+        if tiling.edge_threshold and edge_score(tile, enough=tiling.edge_threshold) <= tiling.edge_threshold:
             removed["edge_filter"] += 1
             continue
         if profile:
             tile = np.asarray(ImageCms.applyTransform(Image.fromarray(tile), _to_srgb(profile)))
-        pixels[len(kept)] = tile
+        pixels.append(tile)
         kept.append(index)
-    return Tiles(pixels[: len(kept)], grid.boxes(cells[kept]), removed)
+    return Tiles(pixels, grid.boxes(cells[kept]), removed)
 
 
-def edge_score(tile: np.ndarray) -> float:
-    """The mean of Pillow's FIND_EDGES image, exactly, including the outer ring that it copies from the tile."""
-    neighbourhood = cv2.boxFilter(tile, cv2.CV_16U, (3, 3), normalize=False)
-    edges = cv2.convertScaleAbs(cv2.subtract(np.multiply(tile, 9, dtype=np.uint16), neighbourhood))
-    edges[[0, -1]], edges[:, [0, -1]] = tile[[0, -1]], tile[:, [0, -1]]
-    return sum(cv2.sumElems(edges)) / tile.size
+def edge_score(tile: np.ndarray, enough: float = math.inf) -> float:
+    """The mean of Pillow's FIND_EDGES image, exactly, including the outer ring that it copies from the tile.
+
+    The sum only grows, so it stops once the score has passed `enough`. Most tissue does within half the tile.
+    """
+    total = int(tile[:: len(tile) - 1].sum()) + int(tile[1:-1, :: tile.shape[1] - 1].sum())
+    for top in range(0, len(tile) - 2, _EDGE_BAND_ROWS):
+        if total > enough * tile.size:
+            break
+        band = tile[top : top + _EDGE_BAND_ROWS + 2]
+        neighbourhood = cv2.boxFilter(band, cv2.CV_16U, (3, 3), normalize=False)
+        edges = cv2.convertScaleAbs(cv2.subtract(np.multiply(band, 9, dtype=np.uint16), neighbourhood))
+        total += int(sum(cv2.sumElems(edges[1:-1, 1:-1])))
+    return total / tile.size
 
 
 @lru_cache(maxsize=4)

@@ -49,7 +49,7 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
         InputError: With every problem in the settings.
     """
     if isinstance(study, Study):
-        origin, folder, given = "the study", str(Path.cwd()), study.model_dump(mode="json", exclude_unset=True)
+        origin, folder, given = "the study", str(Path.cwd()), study.as_given()
     else:
         origin = files.resolve(os.fspath(study), str(Path.cwd()))
         folder, given = origin.rpartition("/")[0] or "/", _read(origin)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -84,6 +84,10 @@ class Study(Strict):
                 if not any(single == other.model_copy(update={"name": single.name}) for other in asked + lineup):
                     lineup.append(single)
         return tuple(lineup)
+
+    def as_given(self) -> dict[str, Any]:
+        """Plain values that load as this study from any folder."""
+        return self.model_dump(mode="json", exclude_unset=True) | {"output": self.output}
 
     def _completed(self, model: ModelSettings) -> ModelSettings:
         usable = [name for name, settings in self.inputs.items() if settings.kind in model.kinds]

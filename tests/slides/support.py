@@ -1,5 +1,7 @@
 """Drawings with planted truths, and the independent reference for pixels."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import tifffile
@@ -34,8 +36,13 @@ def open_with(reader, path, mpp):
     return open_slide(str(path), mpp=mpp)
 
 
+def read_stacked(slide, tiling, cells):
+    tiles = read_tiles(slide, tiling, cells)
+    return replace(tiles, pixels=np.array(tiles.pixels, np.uint8).reshape(-1, tiling.tile, tiling.tile, 3))
+
+
 def all_tiles(slide, tiling=UNFILTERED):
-    return read_tiles(slide, tiling, slide.grid(tiling).cells())
+    return read_stacked(slide, tiling, slide.grid(tiling).cells())
 
 
 def plan_of(path, mask_path=None, **settings):

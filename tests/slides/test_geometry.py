@@ -10,8 +10,7 @@ from raypath.slides.coordinates import Level, tile_grid
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
-from raypath.slides.tiles import read_tiles
-from tests.slides.support import READERS, UNFILTERED, all_tiles, glass, open_with, psnr
+from tests.slides.support import READERS, UNFILTERED, all_tiles, glass, open_with, psnr, read_stacked
 
 
 @given(
@@ -63,7 +62,7 @@ def test_same_tissue_at_20x_and_40x_gives_the_same_tiles(tmp_path, seed):
     write_slide(tmp_path / "40x.svs", fine, mpp=0.25, downsamples=(1, 4, 16), quality=98)
     write_slide(tmp_path / "20x.svs", coarse, mpp=0.5, quality=98, subsampling=(1, 1))
     with open_slide(str(tmp_path / "40x.svs")) as high, open_slide(str(tmp_path / "20x.svs")) as low:
-        at_40x, at_20x = (read_tiles(slide, Tiling(), plan_tiles(slide, Tiling()).cells) for slide in (high, low))
+        at_40x, at_20x = (read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells) for slide in (high, low))
     assert len(at_20x.boxes) >= 8
     assert np.array_equal(at_40x.boxes, 2 * at_20x.boxes)
     assert psnr(at_40x.pixels, at_20x.pixels) > 40
@@ -82,7 +81,7 @@ def test_marker_in_the_far_corner_stays_put_on_a_rounded_level(tmp_path, reader,
     with open_with(reader, tmp_path / "a.tiff", 0.25) as slide:
         assert slide.grid(tiling).level_index == 1
         tiles = all_tiles(slide, tiling)
-        alone = read_tiles(slide, tiling, np.array([[3, 3]]))
+        alone = read_stacked(slide, tiling, np.array([[3, 3]]))
     assert tiles.boxes[-1].tolist() == [3072, 3072, 1024, 1024]
     assert np.array_equal(alone.pixels[0], tiles.pixels[-1])
     moments = cv2.moments(255 - tiles.pixels[-1, ..., 1])

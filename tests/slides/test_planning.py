@@ -14,7 +14,6 @@ from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.thumbnail import draw_thumbnail
-from raypath.slides.tiles import read_tiles
 from tests.slides.support import (
     PINK,
     READERS,
@@ -24,6 +23,7 @@ from tests.slides.support import (
     glass,
     open_with,
     plan_of,
+    read_stacked,
     texture,
     write_streams,
     zero_stored_tile,
@@ -119,7 +119,7 @@ def test_boxes_of_a_bounded_slide_are_openslides_coordinates(tmp_path):
     with open_slide(str(tmp_path / "a.scn")) as slide:
         assert (slide.reader, slide.mpp, slide.bounds_px) == ("openslide", 0.5, (1280, 768, 512, 512))
         plan = plan_tiles(slide, Tiling())
-        tiles = read_tiles(slide, Tiling(), plan.cells)
+        tiles = read_stacked(slide, Tiling(), plan.cells)
     assert (cell_set(plan), plan.removed["unscanned"]) == (square(5, 3, 2), 60)
     assert np.array_equal(tiles.pixels, area_averaged(tmp_path / "a.scn", tiles.boxes))
 
@@ -150,7 +150,7 @@ def test_empty_plan_is_a_result_that_names_the_filter(tmp_path, pixels, responsi
     write_slide(tmp_path / "a.svs", pixels, mpp=0.5)
     with open_slide(str(tmp_path / "a.svs")) as slide:
         plan = plan_tiles(slide, Tiling())
-        tiles = read_tiles(slide, Tiling(), plan.cells)
+        tiles = read_stacked(slide, Tiling(), plan.cells)
     assert (plan.cells.shape, plan.block.shape) == ((0, 2), (0,))
     assert (tiles.pixels.shape, tiles.boxes.shape) == ((0, 256, 256, 3), (0, 4))
     assert plan.removed.get(responsible, 0) == plan.grid_tiles
@@ -160,7 +160,7 @@ def test_empty_plan_is_a_result_that_names_the_filter(tmp_path, pixels, responsi
 def test_blurred_slide_is_emptied_by_the_edge_filter_and_says_so(tmp_path):
     write_slide(tmp_path / "a.svs", cv2.GaussianBlur(texture(512, 512), None, 4), mpp=0.5)
     with open_slide(str(tmp_path / "a.svs")) as slide:
-        assert read_tiles(slide, Tiling(), plan_tiles(slide, Tiling()).cells).removed["edge_filter"] == 4
+        assert read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells).removed["edge_filter"] == 4
 
 
 @pytest.mark.parametrize(("scale", "mode"), [(1, "L"), (50, "1"), (300, "RGBA")])
@@ -207,7 +207,7 @@ def test_planning_keeps_what_the_edge_filter_alone_would_on_real_slides(real_dat
     with open_slide(str(real_data / "slides/svs" / name), mpp=0.5) as slide:
         plan = plan_tiles(slide, Tiling())
         skipped = np.array(sorted(set(map(tuple, slide.grid(Tiling()).cells().tolist())) - cell_set(plan)))
-        missed = read_tiles(slide, Tiling(), skipped)
+        missed = read_stacked(slide, Tiling(), skipped)
     assert len(skipped) > 0.2 * plan.grid_tiles
     assert (len(missed.boxes), plan.removed["pen"]) == (0, 0)
 
@@ -224,7 +224,7 @@ def test_demo_slide_has_crowded_tiles_only_when_asked(tmp_path, seed):
     crowded, mpp = bool(seed % 2), 0.5 if seed < 6 else 0.25
     draw_slide(tmp_path / "a.svs", crowded=crowded, rng=np.random.default_rng(seed), mpp=mpp)
     with open_slide(str(tmp_path / "a.svs")) as slide:
-        tiles = read_tiles(slide, Tiling(), plan_tiles(slide, Tiling()).cells).pixels
+        tiles = read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells).pixels
     crowded_share = ((tiles[..., 0] < 110).mean(axis=(1, 2)) > 0.2).mean()
     assert 8 <= len(tiles) <= 12
     assert 1 / 3 <= crowded_share <= 1 / 2 if crowded else crowded_share == 0

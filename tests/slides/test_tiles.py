@@ -17,7 +17,7 @@ from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.resampling import resample
-from raypath.slides.tiles import edge_score, read_tiles
+from raypath.slides.tiles import edge_score
 from tests.slides.support import (
     READERS,
     UNFILTERED,
@@ -26,6 +26,7 @@ from tests.slides.support import (
     glass,
     open_with,
     psnr,
+    read_stacked,
     texture,
     write_streams,
     zero_stored_tile,
@@ -51,6 +52,8 @@ def test_edge_score_equals_pillows(seed, side, contrast):
 
 
 def test_white_tile_has_the_published_score():
+    noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
+    assert 15 < edge_score(noise, enough=15) < edge_score(noise)
     assert edge_score(glass(256, 256, 255)) == pytest.approx(3.9688, abs=1e-4)
 
 
@@ -130,7 +133,7 @@ def test_real_slides_match_openslide_with_area_averaging(real_data, name, scale)
     with open_slide(str(real_data / name), mpp=0.5) as slide:
         cells = slide.grid(tiling).cells()
         middle = np.argsort(np.abs(cells - cells.mean(axis=0)).sum(axis=1))[: max(2, int(24 / scale**2))]
-        tiles = read_tiles(slide, tiling, cells[middle])
+        tiles = read_stacked(slide, tiling, cells[middle])
         assert slide.reader == "tiff"
     assert min(map(psnr, tiles.pixels, area_averaged(real_data / name, tiles.boxes, 128))) >= 40
 
@@ -146,7 +149,7 @@ def test_real_pixels_saved_as_a_40x_ycbcr_slide_match_openslide(real_data, tmp_p
 
 def test_real_pyramid_level_matches_the_same_level_in_openslide(real_data):
     with open_slide(str(real_data / JPEG_2000_SVS), mpp=0.25) as slide:
-        tiles = read_tiles(slide, Tiling(), np.array([[2, 2], [4, 3]]))
+        tiles = read_stacked(slide, Tiling(), np.array([[2, 2], [4, 3]]))
     with OpenSlide(real_data / JPEG_2000_SVS) as reference:
         level = np.asarray(reference.read_region((0, 0), 1, (1280, 1024)).convert("RGB"))
     assert np.array_equal(tiles.pixels, [level[512:768, 512:768], level[768:, 1024:]])
@@ -164,7 +167,7 @@ def test_real_dicom_is_read_through_openslide(real_data):
 def test_real_ndpi_pixels_match_across_levels(real_data):
     path = real_data / "slides/ndpi/test3-DAPI-2-(387).ndpi"
     with open_with("openslide", path, 0.228) as slide:
-        tiles = read_tiles(slide, UNFILTERED, np.array([[3, 3], [4, 3], [3, 4]]))
+        tiles = read_stacked(slide, UNFILTERED, np.array([[3, 3], [4, 3], [3, 4]]))
         assert slide.grid(UNFILTERED).level_index == 1
     assert psnr(tiles.pixels, area_averaged(path, tiles.boxes)) >= 40
 
@@ -176,7 +179,7 @@ def test_pixels_do_not_depend_on_the_block(pyramid, reader, mpp):
     with open_with(reader, pyramid, 0.25) as slide:
         cells, together = slide.grid(tiling).cells(), all_tiles(slide, tiling)
         for chosen in np.split(np.random.default_rng(0).permutation(len(cells))[:6], [1]):
-            assert np.array_equal(read_tiles(slide, tiling, cells[chosen]).pixels, together.pixels[chosen])
+            assert np.array_equal(read_stacked(slide, tiling, cells[chosen]).pixels, together.pixels[chosen])
 
 
 def test_each_stored_tile_is_decoded_once_at_half_size(pyramid, monkeypatch):
@@ -211,7 +214,7 @@ def test_corrupt_tile_in_other_codecs_is_planned_then_counted(tmp_path, compress
     write_slide(tmp_path / "a.tiff", PIXELS[:256, :512], mpp=0.5, downsamples=(1,), compression=compression)
     zero_stored_tile(tmp_path / "a.tiff", 1)
     with open_slide(str(tmp_path / "a.tiff")) as slide:
-        tiles = read_tiles(slide, Tiling(), plan_tiles(slide, Tiling()).cells)
+        tiles = read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells)
     assert (len(tiles.boxes), tiles.removed["corrupt"]) == (1, 1)
 
 

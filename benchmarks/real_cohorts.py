@@ -1,0 +1,84 @@
+"""Writes study folders from the public test data, as a user would have them.
+
+python benchmarks/real_cohorts.py lung|reports|files FOLDER
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+MIN_REPORT_CHARS = 100
+
+
+def lung(data: Path, folder: Path) -> Path:
+    """625 lung cases with 607 image features a slide (Diao et al. 2021) and a report."""
+    features = data / "tcga-lung-hif/slide_features.parquet"
+    reports = _reports(data)
+    _write_reports(reports[reports.case_id.isin(pd.read_parquet(features).case_id)], folder)
+    image = {"kind": "table", "file": str(features), "columns": ["* *"]}  # only the features' names have spaces
+    inputs = {"image": image, "report": {"kind": "report", "column": "report", "encoder": "minilm"}}
+    return _write_study(folder, "tcga-lung", inputs, site="hospital", models=["mpath_net", "logistic", "tfidf"])
+
+
+def reports(data: Path, folder: Path) -> Path:
+    """1,596 kidney and lung reports in five classes."""
+    _write_reports(_reports(data), folder)
+    inputs = {"report": {"kind": "report", "column": "report", "encoder": "minilm"}}
+    return _write_study(folder, "tcga-reports", inputs, site="hospital", models=["mpath_net", "logistic", "tfidf"])
+
+
+def files(data: Path, folder: Path) -> Path:
+    """Both SVS files and all ten PDFs, for `prepare` only: they do not belong together, and the labels are arbitrary."""
+    pdfs = sorted(data.glob("tcga-report-pdfs/*.pdf"))
+    cohort = pd.DataFrame({"case_id": [pdf.stem + str(n) for n, pdf in enumerate(pdfs)], "report": pdfs})
+    cohort["label"] = ["KIRC", "KICH"] * 5
+    cohort["slide"] = pd.Series(sorted(data.glob("slides/svs/*.svs")))
+    cohort["mpp"] = pd.Series([None, 0.5])  # the second states no pixel size, so this one is nominal
+    cohort.to_csv(folder / "cohort.csv", index=False)
+    inputs = {
+        "slide": {"kind": "slide", "column": "slide", "encoder": "resnet18"},
+        "report": {"kind": "report", "column": "report", "encoder": "minilm"},
+    }
+    return _write_study(folder, "real-files", inputs)
+
+
+def _reports(data: Path) -> pd.DataFrame:
+    table = pd.read_parquet(data / "tcga-reports/reports.parquet")
+    table = table[table.n_chars >= MIN_REPORT_CHARS].drop_duplicates("case_id")
+    centres = pd.read_csv(data / "tcga-reports/tss_to_center.csv", dtype=str, keep_default_na=False)
+    hospitals = table.site.map(centres.drop_duplicates("site").set_index("site").medical_center)
+    return table.assign(hospital=hospitals.fillna("site " + table.site))
+
+
+def _write_reports(table: pd.DataFrame, folder: Path) -> None:
+    (folder / "reports").mkdir(exist_ok=True)
+    cohort = table.assign(report="reports/" + table.case_id + ".txt")
+    for name, text in zip(cohort.report, cohort.text, strict=True):
+        if not (folder / name).exists():  # a rewritten file would be prepared again
+            (folder / name).write_text(text, encoding="utf-8")
+    cohort[["case_id", "label", "hospital", "report"]].to_csv(folder / "cohort.csv", index=False)
+
+
+def _write_study(folder: Path, name: str, inputs: dict, **settings: object) -> Path:
+    study = {"name": name, "cohort": "cohort.csv", "patient": "case_id", "label": "label", "inputs": inputs}
+    (folder / "study.yaml").write_text(yaml.safe_dump(study | settings, sort_keys=False))
+    return folder / "study.yaml"
+
+
+def real_data() -> Path:
+    if "RAYPATH_TEST_DATA" not in os.environ:
+        raise SystemExit("Set RAYPATH_TEST_DATA to the folder of real test files.")
+    return Path(os.environ["RAYPATH_TEST_DATA"]).resolve()
+
+
+if __name__ == "__main__":
+    cohorts = {write.__name__: write for write in (lung, reports, files)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cohort", choices=cohorts)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    print(cohorts[arguments.cohort](real_data(), arguments.folder))
