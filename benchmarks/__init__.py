@@ -1,0 +1,1 @@
+"""Measurements on real and built data. Each module is a script."""

@@ -31,7 +31,7 @@ def reports(data: Path, folder: Path) -> Path:
 
 
 def files(data: Path, folder: Path) -> Path:
-    """Both SVS files and all ten PDFs, for `prepare` only: they do not belong together, and the labels are arbitrary."""
+    """Both SVS files and all ten PDFs, for `prepare` only: they are unrelated, and the labels are arbitrary."""
     pdfs = sorted(data.glob("tcga-report-pdfs/*.pdf"))
     cohort = pd.DataFrame({"case_id": [pdf.stem + str(n) for n, pdf in enumerate(pdfs)], "report": pdfs})
     cohort["label"] = ["KIRC", "KICH"] * 5

@@ -38,7 +38,7 @@ class TableInput(Strict):
     columns: Texts = Field(min_length=1)
     file: StudyPath | None = None
     categorical: Texts = ()
-    scaling: Literal["standard", "quantile"] = "standard"
+    scaling: Literal["standard", "quantile"] = "quantile"
 
 
 class FeaturesInput(Strict):
