@@ -1,71 +1,60 @@
-"""The encoders known by a short name, and how any other name finds its weights."""
+"""From the name in a study to an encoder."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from raypath.encoders import hub
+from raypath.encoders.presets import IMAGE_ENCODERS, TEXT_ENCODERS
+from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.strict import suggest
 
 ENCODING_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """A frozen network.
-
-    Attributes:
-        source: A Hugging Face id or an absolute folder.
-        licence: As its model card states it.
-        revision: The hub's commit, or a digest of a folder's files.
-    """
-
-    source: str
-    licence: str = ""
-    revision: str = ""
-
-    def fetch(self) -> Path:
-        """The folder with this revision's files, downloaded if need be."""
-        return hub.fetch(self.source, self.revision or None)
-
-    def pinned(self) -> "Encoder":
-        """The same encoder with the revision that this machine has, or else the newest."""
-        return replace(self, revision=self.revision or hub.revision_of(self.source))
-
-
-IMAGE_ENCODERS = {
-    "resnet18": Encoder("timm/resnet18.a1_in1k", "Apache-2.0"),
-}
-TEXT_ENCODERS = {
-    "minilm": Encoder("sentence-transformers/all-MiniLM-L6-v2", "Apache-2.0"),
-    "sentence-bert": Encoder("sentence-transformers/all-mpnet-base-v2", "Apache-2.0"),
-}
-
-
-def image_encoder(name: str) -> Encoder:
-    """Finds a short name, a timm model name, a Hugging Face id or a folder."""
-    if name.lower() in IMAGE_ENCODERS:
-        return IMAGE_ENCODERS[name.lower()].pinned()
-    if "/" in name:
-        return Encoder(name.removeprefix("hf-hub:").removeprefix("hf_hub:")).pinned()
+def image_encoder(name: str, weights: str | None = None) -> Encoder:
+    """Finds a preset, a timm model name, a Hugging Face id or a folder. `weights` is a preset's local copy."""
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if found := _find(name, weights, IMAGE_ENCODERS):
+        return found.pinned()
     import timm
 
     try:
-        weights = timm.get_pretrained_cfg(name, allow_unregistered=False)
+        known = timm.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError:
-        weights = None
-    if weights is None or not weights.hf_hub_id:
+        known = None
+    if known is None or not known.hf_hub_id:
         raise _unknown(name, [*IMAGE_ENCODERS, *timm.list_pretrained()])
-    return Encoder(weights.hf_hub_id, weights.license or "").pinned()
+    return Encoder(known.hf_hub_id, known.license or "").pinned()
 
 
-def text_encoder(name: str) -> Encoder:
-    """Finds a short name, a Hugging Face id or a folder."""
-    if name.lower() in TEXT_ENCODERS:
-        return TEXT_ENCODERS[name.lower()].pinned()
-    if "/" in name:
-        return Encoder(name).pinned()
+def text_encoder(name: str, weights: str | None = None) -> Encoder:
+    """Finds a preset, a Hugging Face id or a folder. `weights` is a preset's local copy."""
+    if found := _find(name, weights, TEXT_ENCODERS):
+        return found.pinned()
     raise _unknown(name, list(TEXT_ENCODERS))
+
+
+def _find(name: str, weights: str | None, presets: dict[str, Encoder]) -> Encoder | None:
+    preset = _preset(name, presets)
+    if weights is None:
+        return preset or (Encoder(name) if "/" in name else None)
+    if preset is None:
+        raise InputError(
+            f"`weights` goes with a preset, and '{name}' is not one. {suggest(name, list(presets))} "
+            "For any other model, name its folder as the encoder."
+        )
+    return replace(preset, source=str(Path(weights).absolute()))
+
+
+def _preset(name: str, presets: dict[str, Encoder]) -> Encoder | None:
+    path = Path(name)
+    for short, preset in presets.items():
+        if name.lower() in (short, preset.source.lower()):
+            return preset
+        # A folder beside the study hides a preset of its name, and must not lose the preset's pooling that way.
+        if path.is_absolute() and path.name.lower() in (short, Path(preset.source).name.lower()):
+            return replace(preset, source=name)
+    return None
 
 
 def _unknown(name: str, known: list[str]) -> InputError:

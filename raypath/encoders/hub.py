@@ -16,7 +16,8 @@ def fetch(source: str, revision: str | None = None) -> Path:
     if Path(source).is_absolute():
         if not (Path(source, "config.json").is_file() and _has(Path(source), _WEIGHTS)):
             raise InputError(
-                f"{source}: an encoder's folder needs config.json and model.safetensors. Correct the path."
+                f"{source}: an encoder's folder needs config.json, and model.safetensors or pytorch_model.bin. "
+                "Correct the path."
             )
         return Path(source)
 
@@ -34,24 +35,33 @@ def fetch(source: str, revision: str | None = None) -> Path:
             f"The encoder {source} is neither a folder nor a public Hugging Face model. Correct the name, or set "
             "HF_TOKEN if it is private."
         ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(
+            f"The encoder {source} no longer has the revision {revision}. Copy it from the Hugging Face cache of the "
+            "machine that trained the model, or train the model again."
+        ) from None
     except OSError:
         raise InputError(
             f"The encoder {source} could not be downloaded. If it is gated, ask for access at "
             f"https://huggingface.co/{source} and set HF_TOKEN. Without a connection, run "
-            f"`hf download {source} --local-dir DIR` elsewhere and name that folder as the encoder."
+            f"`hf download {source} --local-dir DIR` elsewhere, and give that folder as `weights` for a preset or "
+            "as `encoder` for any other model."
         ) from None
 
 
-def revision_of(source: str) -> str:
-    """What tells these weights from any others under the same name."""
-    folder = fetch(source)
-    if not Path(source).is_absolute():
-        return folder.name
+def digest(path: Path) -> str:
+    """What tells a local folder's or checkpoint's weights from any others under the same name."""
+    found = [path] if path.is_file() else [file for pattern in _DESCRIPTIONS + _WEIGHTS for file in path.rglob(pattern)]
     digests = []
-    for path in sorted(path for pattern in _DESCRIPTIONS + _WEIGHTS for path in folder.rglob(pattern)):
-        with path.open("rb") as file:
+    for name in sorted(found):
+        with name.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return key_of(digests)
+
+
+def weights_file(folder: Path) -> Path:
+    """The weights of a model that keeps them in one file."""
+    return next(file for pattern in _WEIGHTS for file in sorted(folder.glob(pattern)))
 
 
 def _download(source: str, revision: str | None) -> Path:

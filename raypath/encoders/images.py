@@ -9,7 +9,8 @@ from torch import nn
 from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 
-from raypath.encoders.catalogue import Encoder
+from raypath.encoders.networks import load_network
+from raypath.encoders.spec import Encoder
 from raypath.errors import SourceError
 
 # A CPU is fastest while a batch's activations stay in cache.
@@ -46,10 +47,9 @@ class TileEncoder:
 
     @classmethod
     def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
-        """Builds a timm model without its classifier."""
-        network = timm.create_model(f"local-dir:{encoder.fetch()}", pretrained=True, num_classes=0).eval()
-        preprocessing = dict(network.pretrained_cfg)  # type: ignore[arg-type]
-        if isinstance(network, timm.models.ResNet):
+        """Builds an encoder's network for inference."""
+        network, preprocessing = load_network(encoder)
+        if isinstance(network, timm.models.ResNet) and isinstance(network.bn1, nn.BatchNorm2d):
             network = fuse(network, inplace=True)  # folds batch norm into the convolutions
         return cls(network, preprocessing, torch.device(device), precision)
 

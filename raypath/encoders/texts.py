@@ -3,24 +3,38 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from sentence_transformers import SentenceTransformer
 from transformers.utils import logging
 
-from raypath.encoders.catalogue import Encoder
+from raypath.encoders.checkpoints import load_transformer, loading
 from raypath.encoders.passages import cut_passages
+from raypath.encoders.spec import RESERVED_TOKENS, Encoder
+from raypath.errors import InputError
 from raypath.storage.bags import Bag
-
-# The start and end tokens, and slack for a word that splits differently at the edge of a passage.
-_RESERVED_TOKENS = 4
 
 
 class PassageEncoder:
-    """A sentence-transformers model that reads every passage of a report, so that nothing is cut off."""
+    """A text model that reads every passage of a report, so that nothing is cut off.
+
+    sentence-transformers runs it, and gives a plain BERT checkpoint the mean of its tokens without padding.
+    """
 
     def __init__(self, encoder: Encoder, device: str, passage_tokens: int) -> None:
         logging.disable_progress_bar()
-        self._model = SentenceTransformer(str(encoder.fetch()), device=device, local_files_only=True)
-        self._limit = min(passage_tokens, (self._model.max_seq_length or 512) - _RESERVED_TOKENS)
+        folder = encoder.fetch()
+        with loading(encoder.source):
+            self._model = SentenceTransformer(
+                str(folder),
+                device=device,
+                local_files_only=True,
+                trust_remote_code=False,
+                model_kwargs={"dtype": torch.float32},
+            )
+            # sentence-transformers does not say which tensors it found, so they are read once more.
+            load_transformer(type(self._model[0].auto_model), folder, encoder.source)
+        _check_tokens_and_pooling(self._model, encoder)
+        self._limit = min(encoder.passage_limit(passage_tokens), (self._model.max_seq_length or 512) - RESERVED_TOKENS)
 
     def __call__(self, texts: Sequence[str]) -> list[Bag]:
         """A bag of unit vectors for each text. One with no tokens gives an empty bag."""
@@ -35,3 +49,16 @@ class PassageEncoder:
         vectors = self._model.encode(passages, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
         groups = np.split(np.asarray(vectors, np.float32), np.cumsum([len(own) for own in cuts])[:-1])
         return [Bag(group, {"span": own[:, :2], "tokens": own[:, 2]}) for group, own in zip(groups, cuts, strict=True)]
+
+
+def _check_tokens_and_pooling(model: SentenceTransformer, encoder: Encoder) -> None:
+    # Without its files, transformers makes a tokenizer to which every word is unknown.
+    if len(model.tokenizer) <= len(model.tokenizer.all_special_tokens):
+        raise InputError(f"The encoder {encoder.source} has no vocabulary. Add its vocab.txt or tokenizer.json.")
+    # Declared pooling is checked and never imposed, so the revision alone determines it.
+    modes = [module.pooling_mode for module in model if hasattr(module, "pooling_mode")]
+    if encoder.pooling != "own" and modes != [encoder.pooling]:
+        raise InputError(
+            f"The encoder {encoder.source} is not set up for its preset's {encoder.pooling} pooling. Correct "
+            "`weights`, or name that folder as the encoder to use its own pooling."
+        )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from raypath.encoders.catalogue import ENCODING_VERSION, Encoder
+from raypath.encoders.catalogue import ENCODING_VERSION
+from raypath.encoders.spec import Encoder
 from raypath.errors import SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, reason_for
 from raypath.inputs.spread import Spread
@@ -39,7 +40,8 @@ class ReportRecipe(FileRecipe, frozen=True):
     terms: tuple[str, ...]
 
     def shaping(self) -> list:
-        return [self._text_key(), ENCODING_VERSION, self.encoder.revision, self.settings.passage_tokens]
+        passage_tokens = self.encoder.passage_limit(self.settings.passage_tokens)
+        return [self._text_key(), ENCODING_VERSION, self.encoder.revision, passage_tokens]
 
     def inspect(self, source: Source) -> Workload:
         pages = count_pages(source.uri, read_file(source.uri))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raypath.encoders.catalogue import ENCODING_VERSION, Encoder
+from raypath.encoders.catalogue import ENCODING_VERSION
+from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone
 from raypath.inputs.slide_plans import StoredPlan, open_source, plan_once
@@ -86,7 +87,8 @@ class SlideRecipe(FileRecipe, frozen=True):
         return [source.uri, *companion_files(source.uri), *([source.mask] if source.mask else [])]
 
     def shaping(self) -> list:
-        return [self._tiling_key(), ENCODING_VERSION, self.encoder.revision, self.settings.precision]
+        encoding = [ENCODING_VERSION, self.encoder.revision, self.settings.precision, *self.encoder.tile_shaping()]
+        return [self._tiling_key(), *encoding]
 
     def inspect(self, source: Source) -> Workload:
         with open_source(source) as slide:
@@ -118,9 +120,10 @@ class SlideRecipe(FileRecipe, frozen=True):
                 yield self._publish(_Slide(part.folder, plans.pop(part.folder), list(parts.pop(part.folder).values())))
 
     def _tiling_key(self) -> str:
-        return files.key_of(
-            TILING_VERSION, RESAMPLING_FILTER, self.settings.model_dump(include=set(Tiling.model_fields))
-        )
+        tiling = self.settings.model_dump(include=set(Tiling.model_fields))
+        # A default of 150 comes back from a saved model as 150.0, and must give the same key.
+        whole = {name: int(value) for name, value in tiling.items() if isinstance(value, float) and value.is_integer()}
+        return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling | whole)
 
     @fails_alone
     def _plan(self, order: Order) -> StoredPlan:

@@ -39,6 +39,12 @@ def _folder_or_id(encoder: str, info: ValidationInfo) -> str:
     return local if encoder.startswith((".", "/", "~")) or Path(local, "config.json").exists() else encoder
 
 
+def _local(path: str) -> str:
+    if "://" in path:
+        raise ValueError("give a local path that every machine can read")
+    return path
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -47,5 +53,6 @@ Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 StudyPath = Annotated[Text, AfterValidator(_local_or_s3), AfterValidator(_from_study_folder)]
+LocalPath = Annotated[Text, AfterValidator(_local), AfterValidator(_from_study_folder), AfterValidator(_local)]
 OutputPath = Annotated[Text, AfterValidator(_local_or_s3), AfterValidator(_from_lasting_folder)]
 EncoderName = Annotated[Text, AfterValidator(_folder_or_id)]

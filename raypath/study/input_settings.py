@@ -6,7 +6,7 @@ from pydantic import Field
 
 from raypath.slides.options import Tiling
 from raypath.strict import Strict
-from raypath.study.fields import EncoderName, StudyPath, Text, Texts
+from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
 
 
 class SlideInput(Tiling):
@@ -15,6 +15,7 @@ class SlideInput(Tiling):
     kind: Literal["slide"]
     column: Text
     encoder: EncoderName
+    weights: LocalPath | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     mpp_column: Text | None = None
     mask_column: Text | None = None
@@ -26,6 +27,7 @@ class ReportInput(Strict):
     kind: Literal["report"]
     column: Text
     encoder: EncoderName
+    weights: LocalPath | None = None
     mask: bool = True
     mask_terms: Texts = ()
     passage_tokens: int = Field(80, ge=8)
@@ -37,6 +39,7 @@ class TableInput(Strict):
     kind: Literal["table"]
     columns: Texts = Field(min_length=1)
     file: StudyPath | None = None
+    exclude: Texts = ()
     categorical: Texts = ()
     scaling: Literal["standard", "quantile"] = "quantile"
 

@@ -1,0 +1,45 @@
+"""From a network's tokens to one vector a tile."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from raypath.encoders.spec import Pooling
+
+
+def pool(tokens: torch.Tensor, pooling: Pooling, leading: int) -> torch.Tensor:
+    """Pools tokens (n, count, width), of which the first `leading` are the class and register tokens."""
+    if pooling == "class+mean":
+        return torch.cat([tokens[:, 0], tokens[:, leading:].mean(1)], dim=1)
+    return tokens[:, 0] if leading and pooling != "mean" else tokens[:, leading:].mean(1)
+
+
+class PooledTimm(nn.Module):
+    """A timm vision transformer."""
+
+    def __init__(self, network: Any, pooling: Pooling) -> None:
+        super().__init__()
+        self.network, self.pooling = network, pooling
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return pool(self.network.forward_features(images), self.pooling, self.network.num_prefix_tokens)
+
+
+class PooledTransformer(nn.Module):
+    """A transformers image model. Its own pooling is the class token, or without one its pooled output."""
+
+    def __init__(self, network: Any, pooling: Pooling) -> None:
+        super().__init__()
+        self.network, self.pooling = network, pooling
+        has_class_token = any(name.endswith("cls_token") for name, _ in network.named_parameters())
+        self._leading = 1 + getattr(network.config, "num_register_tokens", 0) if has_class_token else 0
+        if hasattr(network.config, "mask_ratio"):  # a masked autoencoder would hide random patches
+            network.config.mask_ratio = 0.0
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        output = self.network(pixel_values=images)
+        if not self._leading and output.get("pooler_output") is not None:
+            return output.pooler_output.flatten(1)
+        hidden = output.last_hidden_state
+        return hidden.mean((2, 3)) if hidden.ndim == 4 else pool(hidden, self.pooling, self._leading)

@@ -1,0 +1,60 @@
+"""The encoders known by a short name. Each is set up as its model card says."""
+
+from dataclasses import replace
+
+from raypath.encoders.spec import Encoder
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_VIT = Encoder("", pooling="class", side_px=224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
+_SWIGLU = (("mlp_layer", "SwiGLUPacked"), ("act_layer", "SiLU"))
+_UNI2_H = {
+    "img_size": 224,
+    "patch_size": 14,
+    "embed_dim": 1536,
+    "depth": 24,
+    "num_heads": 24,
+    "mlp_ratio": 2 * 2.66667,
+    "init_values": 1e-5,
+    "reg_tokens": 8,
+    "no_embed_class": True,
+    "dynamic_img_size": True,
+}
+_H_OPTIMUS = replace(
+    _VIT,
+    arguments=(("init_values", 1e-5), ("dynamic_img_size", False)),
+    mean=(0.707223, 0.578729, 0.703617),
+    std=(0.211883, 0.230117, 0.177517),
+)
+
+IMAGE_ENCODERS = {
+    "resnet18": Encoder("timm/resnet18.a1_in1k", "Apache-2.0"),
+    "dsmil": Encoder("", layout="dsmil", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0)),
+    "uni2-h": replace(
+        _VIT, source="MahmoodLab/UNI2-h", licence="CC-BY-NC-ND-4.0", arguments=(*_UNI2_H.items(), *_SWIGLU)
+    ),
+    "virchow2": replace(
+        _VIT, source="paige-ai/Virchow2", licence="CC-BY-NC-ND-4.0", pooling="class+mean", arguments=_SWIGLU
+    ),
+    "h-optimus-0": replace(_H_OPTIMUS, source="bioptimus/H-optimus-0", licence="Apache-2.0"),
+    "h-optimus-1": replace(_H_OPTIMUS, source="bioptimus/H-optimus-1", licence="CC-BY-NC-ND-4.0"),
+    "prov-gigapath": replace(_VIT, source="prov-gigapath/prov-gigapath", licence="Apache-2.0", interpolation="bicubic"),
+    "phikon": replace(_VIT, source="owkin/phikon", licence="Owkin non-commercial"),
+    "phikon-v2": replace(_VIT, source="owkin/phikon-v2", licence="Owkin non-commercial"),
+    "midnight": replace(
+        _VIT,
+        source="kaiko-ai/midnight",
+        licence="MIT",
+        pooling="class+mean",
+        interpolation="bilinear",
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
+    ),
+}
+TEXT_ENCODERS = {
+    "minilm": Encoder("sentence-transformers/all-MiniLM-L6-v2", "Apache-2.0", pooling="mean"),
+    "sentence-bert": Encoder("sentence-transformers/all-mpnet-base-v2", "Apache-2.0", pooling="mean", window=384),
+    "biobert": Encoder("dmis-lab/biobert-v1.1", pooling="mean", window=512),
+    "clinicalbert": Encoder("medicalai/ClinicalBERT", pooling="mean", window=256),
+    "bio-clinicalbert": Encoder("emilyalsentzer/Bio_ClinicalBERT", "MIT", pooling="mean", window=512),
+    "pathologybert": Encoder("tsantos/PathologyBERT", pooling="mean", window=64),
+}

@@ -1,0 +1,86 @@
+"""An encoder as plain data, which is saved inside models and alone determines the features."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from raypath.encoders import hub
+from raypath.errors import InputError
+
+Pooling = Literal["own", "class", "class+mean", "mean"]
+Colour = tuple[float, float, float]
+
+# The start and end tokens, and slack for a word that splits differently at the edge of a passage.
+RESERVED_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A frozen network. What is left at its default comes from the model's files, which the revision covers.
+
+    Attributes:
+        source: A Hugging Face id, or an absolute folder or checkpoint file.
+        licence: As its model card states it.
+        revision: The hub's commit, or a digest of the local files.
+        layout: `hub` for the files of a timm or transformers model, `dsmil` for DSMIL's checkpoint.
+        pooling: For tiles, the `class` token, or that followed by the mean of the patch tokens. For text, the `mean`
+            of the tokens without padding. `own` leaves it to the model.
+        arguments: What timm needs besides config.json to build the network. Layers are given by name.
+        side_px: The side that tiles are resized to.
+        interpolation: How they are resized.
+        mean: Subtracted from RGB in 0–1.
+        std: Divides what is left.
+        window: The most tokens that a text model reads at once.
+    """
+
+    source: str
+    licence: str = ""
+    revision: str = ""
+    layout: Literal["hub", "dsmil"] = "hub"
+    pooling: Pooling = "own"
+    arguments: tuple[tuple[str, bool | int | float | str], ...] = ()
+    side_px: int | None = None
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    mean: Colour | None = None
+    std: Colour | None = None
+    window: int | None = None
+
+    def fetch(self) -> Path:
+        """The folder or checkpoint of this revision, downloaded if need be."""
+        path = self._locate()
+        if self.revision and self._is_local() and hub.digest(path) != self.revision:
+            raise InputError(
+                f"{path}: the encoder's files have changed, so its features would too. Put back the files that the "
+                "model was trained with, or train it again."
+            )
+        return path
+
+    def pinned(self) -> "Encoder":
+        """The same encoder with the revision that this machine has, or else the newest."""
+        if self.revision:
+            return self
+        path = self._locate()
+        return replace(self, revision=hub.digest(path) if self._is_local() else path.name)
+
+    def tile_shaping(self) -> list[tuple[str, Any]]:
+        """All that shapes tile features besides the revision. Defaults are left out, so a new field keeps old keys."""
+        plain = asdict(Encoder(self.source, self.licence, self.revision))
+        return [(name, value) for name, value in asdict(self).items() if value != plain[name]]
+
+    def passage_limit(self, passage_tokens: int) -> int:
+        """The passage length, cut down to fit the declared window."""
+        return min(passage_tokens, self.window - RESERVED_TOKENS) if self.window else passage_tokens
+
+    def _is_local(self) -> bool:
+        return Path(self.source).is_absolute()
+
+    def _locate(self) -> Path:
+        if self.layout == "hub":
+            return hub.fetch(self.source, self.revision or None)
+        if not (self._is_local() and Path(self.source).is_file()):
+            cause = f"{self.source} is not a file" if self.source else "It is not on the Hugging Face hub"
+            raise InputError(
+                f"The encoder dsmil needs its checkpoint. {cause}. Download model.pth by the link in the README of "
+                "https://github.com/binli123/dsmil-wsi, and set `weights` to its path."
+            )
+        return Path(self.source)
