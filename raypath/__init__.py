@@ -10,6 +10,7 @@ _HOMES = {
     "check": "raypath.pipeline.check",
     "prepare": "raypath.pipeline.prepare",
     "train": "raypath.pipeline.train",
+    "tune": "raypath.pipeline.tune",
     "ocr": "raypath.pipeline.ocr",
     "run_demo": "raypath.pipeline.demo",
     "load_study": "raypath.study.loading",

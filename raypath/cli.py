@@ -58,8 +58,14 @@ def prepare(study: StudyFile, overrides: Overrides = None) -> None:
 
 @app.command()
 def train(study: StudyFile, overrides: Overrides = None) -> None:
-    """Prepare what is missing, then train and score every model."""
+    """Prepare what is missing, then train and compare every model."""
     raise typer.Exit(0 if summaries.trained(raypath.train(study, *overrides or ())) else FAILED)
+
+
+@app.command()
+def tune(study: StudyFile, overrides: Overrides = None) -> None:
+    """Sweep a model's settings, then test the winner on patients that the sweep never saw."""
+    raise typer.Exit(0 if summaries.tuned(raypath.tune(study, *overrides or ())) else FAILED)
 
 
 @app.command()

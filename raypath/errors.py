@@ -26,6 +26,10 @@ class RunError(Exception):
     """Work started but cannot go on. What was finished is kept."""
 
 
+class FitError(RunError):
+    """A model cannot be fitted to these patients with these settings. Every worker of a team finds so alike."""
+
+
 class Problems(list[str]):
     """Collects problems, so that a user sees them all at once."""
 
@@ -40,3 +44,8 @@ class Problems(list[str]):
     def raise_any(self) -> None:
         if self:
             raise InputError(*self)
+
+
+def reason_for(error: Exception) -> str:
+    """Any error as the reason why one file, fit or trial failed."""
+    return str(error) if isinstance(error, InputError | SourceError | RunError) else f"{type(error).__name__}: {error}"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from raypath.pipeline.check import Findings, InputSummary
     from raypath.pipeline.prepare import Prepared
     from raypath.pipeline.train import Trained
+    from raypath.pipeline.tune import Tuned
 
 _SHOWN_METRICS = {"accuracy": "Accuracy", "f1": "F1", "auc": "AUC"}
 
@@ -90,14 +91,42 @@ def trained(outcome: "Trained") -> bool:
     )
     for name, result in outcome.results.items():
         by_metric = {estimate.metric: estimate for estimate in result.estimates}
-        table.add_row(name, "+".join(result.card.settings.inputs), *(_interval(by_metric[m]) for m in _SHOWN_METRICS))
+        table.add_row(name, result.inputs, *(_interval(by_metric[m]) for m in _SHOWN_METRICS))
     out.print()
     _print_whole(table)
+    gains = [
+        f"{found.model} against {found.against}: {found.difference:+.3f} "
+        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}"
+        for found in outcome.comparisons
+        if (found.question, found.metric) == ("fusion", "accuracy")
+    ]
+    listed(out, "What fusion adds to accuracy (paired, Holm-corrected):", gains)
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
-    out.print(f"Results: {study.output}/results.csv")
+    out.print(f"Results: {study.output}/results.csv and comparisons.csv")
     out.print(f"MLflow: {outcome.tracking}")
     return whole and not outcome.failed_models
+
+
+def tuned(outcome: "Tuned") -> bool:
+    """Prints the comparison, then what each fold chose, and says whether nothing failed."""
+    whole, study = trained(outcome.trained), outcome.trained.prepared.plan.study
+    failed = [
+        f"fold {trial.fold}, trial {trial.number}: {trial.error}"
+        for trial in outcome.trials
+        if trial.status == "failed"
+    ]
+    listed(out, "Trials that failed:", failed)
+    winners = [
+        f"fold {fold}: "
+        + ", ".join(f"{key}={f'{v:.3g}' if isinstance(v, float) else v}" for key, v in trial.values.items())
+        for fold, trial in outcome.winners.items()
+    ]
+    listed(out, f"{outcome.model} is each fold's best on its validation patients:", winners)
+    statuses = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in outcome.trials).items())
+    out.print(f"Trials: {statuses} ({outcome.reused_trials} reused), in {study.output}/trials.csv")
+    out.print(f"Winner: models:/{study.name}-{outcome.model}@best")
+    return whole and not failed
 
 
 def _print_whole(table: Table) -> None:

@@ -66,6 +66,22 @@ def train_here(study, *overrides):
     return raypath.train(study, *overrides, spread=InProcess(), run_fits=fit_here)
 
 
+def trials_here(sweep, seen=None):
+    while sweep.waiting:
+        trial, fit = sweep.start_next()
+        if seen is not None:
+            seen.append(fit)
+        try:
+            fit.run(sweep.bench.patients, Context())
+        except raypath.RunError as error:
+            trial.error = str(error)
+        sweep.end(trial, fit)
+
+
+def tune_here(study, *overrides):
+    return raypath.tune(study, *overrides, spread=InProcess(), run_trials=trials_here, run_fits=fit_here)
+
+
 def save_timm_model(architecture, folder, **preprocessing):
     import timm
     import torch
@@ -130,7 +146,7 @@ def planted_patients(count, classes=3, seed=0, signal=3.0):
 
 def new_model(entry, classes=3, inputs=INPUTS):
     study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs, models=[entry])
-    return create_model(study.lineup[0], Task(tuple("abcdefgh"[:classes]), study.inputs))
+    return create_model(study.lineup[0].settings, Task(tuple("abcdefgh"[:classes]), study.inputs))
 
 
 def accuracy(model, patients):

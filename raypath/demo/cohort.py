@@ -29,6 +29,14 @@ models:
   - tfidf
 split: {folds: 3}
 seed: 0
+tune:  # raypath tune study.yaml
+  trials: 8  # in each fold
+  grace_epochs: 3
+  space:
+    fusion: [concat, gated, tensor, cross_attention]
+    aggregator: [dsmil, abmil, mean_mil]
+    lr: {low: 3e-5, high: 1e-3, log: true}
+    dropout: {low: 0, high: 0.5}
 """
 
 

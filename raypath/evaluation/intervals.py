@@ -1,15 +1,15 @@
-"""95% intervals from resampling patients."""
+"""95% intervals from resampling patients. They are conditional on the fitted models."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from raypath.evaluation.metrics import METRICS, Predictions, class_scores, scores
+from raypath.evaluation.metrics import CLASS_METRICS, METRICS, Predictions, scores
 
 RESAMPLES = 2000
 _Z = 1.959964
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 250_000
 
 
 @dataclass(frozen=True)
@@ -24,55 +24,92 @@ class Estimate:
     note: str = ""
 
 
-def resamples(patients: int, seed: int) -> Iterator[np.ndarray]:
-    """How often each patient is drawn, in chunks (resamples, patients) of bounded size."""
-    rng = np.random.default_rng(seed)
+class Bootstrap:
+    """One model's scores on resamples. With one seed, all models see the same resamples and can be paired."""
+
+    def __init__(self, predictions: Predictions, classes: Sequence[str], seed: int) -> None:
+        self.predictions, self._classes = predictions, classes
+        self._sizes = np.bincount(predictions.labels, minlength=predictions.classes)
+        self.values = {metric: values[0] for metric, values in scores(predictions).items()}
+        chunks = [scores(predictions, counts) for counts in _resamples(len(predictions.labels), seed)]
+        self.replicates = {metric: np.concatenate([chunk[metric] for chunk in chunks]) for metric in self.values}
+
+    def estimates(self) -> list[Estimate]:
+        """Every overall metric."""
+        patients = len(self.predictions.labels)
+        return [
+            Estimate(
+                metric,
+                *_bounded(self.values[metric], self.replicates[metric], self.doubt(metric)),
+                patients,
+                self.note(metric),
+            )
+            for metric in METRICS
+        ]
+
+    def class_estimates(self, label: int) -> list[Estimate]:
+        """One class's metrics against the rest."""
+        size, found = int(self._sizes[label]), []
+        for metric in CLASS_METRICS:
+            value, replicates = self.values[f"class_{metric}"][label], self.replicates[f"class_{metric}"][:, label]
+            reason = "no fold tests both it and another class" if size else "it has no test patient"
+            note = f"undefined: {reason}" if np.isnan(value) else ""
+            found.append(Estimate(metric, *_bounded(value, replicates, _doubt(size)), size, note))
+        return found
+
+    def doubt(self, metric: str) -> float:
+        """How far below a perfect score the truth could lie, with this many patients."""
+        if metric == "accuracy":
+            return _doubt(self._sizes.sum())
+        if self._describes_positive(metric):
+            return _doubt(self._sizes[self.predictions.positive])
+        sizes = self._sizes[self._sizes > 0]
+        return _doubt(len(sizes) ** 2 / (1 / sizes).sum())
+
+    def note(self, metric: str) -> str:
+        """Why a metric is undefined, or which classes it leaves out."""
+        if metric == "accuracy":
+            return ""
+        undefined = np.isnan(self.values["class_recall" if metric == "balanced_accuracy" else f"class_{metric}"])
+        if metric == "auc" and undefined.all():
+            return "undefined: no fold has test patients of two classes"
+        if (positive := self.predictions.positive) is not None and self._describes_positive(metric):
+            return f"undefined: no test patient is {self._classes[positive]}" if undefined[positive] else ""
+        left_out = ", ".join(name for name, lacking in zip(self._classes, undefined, strict=True) if lacking)
+        return f"leaves out {left_out}: too few test patients" if left_out else ""
+
+    def _describes_positive(self, metric: str) -> bool:
+        return self.predictions.positive is not None and metric in ("precision", "recall", "f1")
+
+
+def percentiles(value: float, replicates: np.ndarray) -> tuple[float, float]:
+    """The middle 95% of the defined replicates, stretched to hold the value itself."""
+    low, high = np.nanpercentile(np.append(replicates, value), [2.5, 97.5])
+    return float(min(low, value)), float(max(high, value))
+
+
+def chunk_sizes(total: int, patients: int) -> list[int]:
+    """Divides resamples into chunks that stay in a CPU's cache."""
     step = max(1, _CELLS_AT_ONCE // patients)
-    for done in range(0, RESAMPLES, step):
-        rows = min(step, RESAMPLES - done)
+    return [min(step, total - done) for done in range(0, total, step)]
+
+
+def _resamples(patients: int, seed: int) -> Iterator[np.ndarray]:
+    """How often each patient is drawn, in chunks (resamples, patients)."""
+    rng = np.random.default_rng(seed)
+    for rows in chunk_sizes(RESAMPLES, patients):
         drawn = rng.integers(patients, size=(rows, patients)) + patients * np.arange(rows)[:, None]
         yield np.bincount(drawn.ravel(), minlength=rows * patients).reshape(rows, patients).astype(float)
 
 
-def estimates(predictions: Predictions, classes: Sequence[str], seed: int) -> list[Estimate]:
-    """Every metric with its percentile interval."""
-    patients = len(predictions.labels)
-    chunks = [scores(predictions, counts) for counts in resamples(patients, seed)]
-    values = scores(predictions)
-    found = []
-    for metric in METRICS:
-        value, low, high = float(values[metric][0]), np.nan, np.nan
-        if np.isfinite(value):
-            low, high = np.nanpercentile(np.concatenate([chunk[metric] for chunk in chunks]), [2.5, 97.5])
-            # Resampling a flawless score gives only flawless scores, so no bound may pass Wilson's for that case.
-            trials = _trials(predictions, metric)
-            doubt = _Z**2 / (trials + _Z**2)
-            low, high = min(low, value, 1 - doubt), max(high, value, doubt)
-        found.append(Estimate(metric, value, float(low), float(high), patients, _note(predictions, metric, classes)))
-    return found
+def _doubt(trials: float) -> float:
+    """The width of Wilson's interval when every trial succeeds."""
+    return float(_Z**2 / (trials + _Z**2))
 
 
-def _trials(predictions: Predictions, metric: str) -> float:
-    """The number of independent successes that a perfect score would stand for."""
-    sizes = np.bincount(predictions.labels, minlength=predictions.classes)
-    if metric == "accuracy":
-        return float(sizes.sum())
-    if predictions.positive is not None and metric in ("precision", "recall", "f1"):
-        return float(sizes[predictions.positive])
-    sizes = sizes[sizes > 0]
-    return float(len(sizes) ** 2 / (1 / sizes).sum())
-
-
-def _note(predictions: Predictions, metric: str, classes: Sequence[str]) -> str:
-    if metric == "accuracy":
-        return ""
-    by_class = class_scores(predictions, np.ones((1, len(predictions.labels))))
-    undefined = np.isnan(by_class["recall" if metric == "balanced_accuracy" else metric][0])
-    if metric == "auc" and undefined.all():
-        return "undefined: no fold has test patients of two classes"
-    if predictions.positive is not None and metric in ("precision", "recall", "f1"):
-        return (
-            f"undefined: no test patient is {classes[predictions.positive]}" if undefined[predictions.positive] else ""
-        )
-    left_out = ", ".join(name for name, lacking in zip(classes, undefined, strict=True) if lacking)
-    return f"leaves out {left_out}: too few test patients" if left_out else ""
+def _bounded(value: float, replicates: np.ndarray, doubt: float) -> tuple[float, float, float]:
+    """Resampling a flawless score gives only flawless scores, so no bound may pass Wilson's for that case."""
+    if np.isnan(value):
+        return np.nan, np.nan, np.nan
+    low, high = percentiles(value, replicates)
+    return float(value), min(low, 1 - doubt), max(high, doubt)

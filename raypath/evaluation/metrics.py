@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc")
+CLASS_METRICS = ("precision", "recall", "f1", "auc")
 
 
 @dataclass(frozen=True)
@@ -35,45 +36,37 @@ class Predictions:
     def classes(self) -> int:
         return self.probabilities.shape[1]
 
+    def among(self, rows: np.ndarray) -> "Predictions":
+        """Only some of the patients."""
+        return Predictions(self.labels[rows], self.probabilities[rows], self.folds[rows], self.positive)
 
-def scores(predictions: Predictions, counts: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Every metric for each row of `counts` (resamples, patients). By default each patient counts once."""
+
+def scores(predictions: Predictions, counts: np.ndarray | None = None, *, auc: bool = True) -> dict[str, np.ndarray]:
+    """Every metric for each row of `counts` (resamples, patients). By default each patient counts once.
+
+    Beside each overall metric (resamples,), `class_<metric>` has one per class (resamples, classes), where a class
+    without patients has none. `auc=False` leaves out the costly one.
+    """
     if counts is None:
         counts = np.ones((1, len(predictions.labels)))
-    by_class = class_scores(predictions, counts)
-
-    def overall(metric: str) -> np.ndarray:
-        return (
-            _defined_mean(by_class[metric])
-            if predictions.positive is None
-            else by_class[metric][:, predictions.positive]
-        )
-
-    return {
-        "accuracy": counts @ (predictions.predicted == predictions.labels) / counts.sum(1),
-        "balanced_accuracy": _defined_mean(by_class["recall"]),
-        **{metric: overall(metric) for metric in ("precision", "recall", "f1")},
-        "auc": _defined_mean(by_class["auc"]),
-    }
-
-
-def class_scores(predictions: Predictions, counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Precision, recall, F1 and one-against-rest AUC, each (resamples, classes). A class without patients has none."""
     one_hot = np.eye(predictions.classes)
     truth, called = one_hot[predictions.labels], one_hot[predictions.predicted]
-    hits, calls, patients = counts @ (truth * called), counts @ called, counts @ truth
+    hits, calls, patients = np.split(counts @ np.hstack([truth * called, called, truth]), 3, axis=1)
+    found = {"accuracy": hits.sum(1) / patients.sum(1)}
     patients[patients == 0] = np.nan
-    return {
+    by_class = {
         "precision": np.where(np.isnan(patients), np.nan, hits / np.maximum(calls, 1)),
         "recall": hits / patients,
         "f1": 2 * hits / (calls + patients),
-        "auc": np.stack([_auc_within_folds(predictions, label, counts) for label in range(predictions.classes)], 1),
     }
-
-
-def macro_f1(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """F1 averaged over the classes that have patients."""
-    return float(scores(Predictions(labels, probabilities, np.zeros(len(labels))))["f1"][0])
+    if auc:
+        by_class["auc"] = np.stack([_auc_within_folds(predictions, c, counts) for c in range(predictions.classes)], 1)
+    found["balanced_accuracy"] = _defined_mean(by_class["recall"])
+    for metric, values in by_class.items():
+        is_macro = predictions.positive is None or metric == "auc"
+        found[metric] = _defined_mean(values) if is_macro else values[:, predictions.positive]
+        found[f"class_{metric}"] = values
+    return found
 
 
 def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from raypath.errors import SourceError
+from raypath.errors import reason_for
 from raypath.inputs.spread import Spread
 from raypath.storage.bags import StoredBag
 from raypath.study.tables import Table
@@ -32,7 +32,7 @@ class Order:
         source: Its file.
         identity: Changes whenever that file, or what the cohort says about it, does.
         folder: Where the bag goes.
-        output: The study's output, under which earlier stages are cached.
+        output: The study's bag store, under which earlier stages are cached.
     """
 
     source: Source
@@ -84,11 +84,6 @@ class FileRecipe(BaseModel, frozen=True):
     @abstractmethod
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
         """Publishes each order's bag as soon as it is whole, or says why it could not."""
-
-
-def reason_for(error: Exception) -> str:
-    """An error as a ledger's reason."""
-    return str(error) if isinstance(error, SourceError) else f"{type(error).__name__}: {error}"
 
 
 class _HasFolder(Protocol):

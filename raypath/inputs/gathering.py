@@ -1,16 +1,15 @@
 """From listings to patients with bags: reuse what is stored, make the rest, and account for every file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
-from raypath.errors import SourceError
-from raypath.inputs.base import Failure, Order, Source, reason_for
+from raypath.errors import RunError, SourceError, reason_for
+from raypath.inputs.base import Failure, Order, Source
 from raypath.inputs.listing import FileListing, Listing, TableListing
 from raypath.inputs.spread import Spread
-from raypath.learning.patients import Patient
 from raypath.storage import bags, files
 from raypath.storage.bags import LazyBag, StoredBag
 
@@ -32,50 +31,58 @@ class Entry:
 
 
 def gather(
-    listings: Mapping[str, Listing], labels: Mapping[str, int], output: str, spread: Spread
-) -> tuple[list[Entry], list[Patient]]:
-    """Returns the ledger, and every patient of `labels` with the bags that they have."""
+    listings: Mapping[str, Listing], patients: Collection[str], store: str, spread: Spread
+) -> tuple[list[Entry], dict[str, dict[str, list[LazyBag]]]]:
+    """Returns the ledger, and the bags that each patient has by input. Bags and caches lie under `store`."""
     ledger: list[Entry] = []
     for name, listing in listings.items():
         if isinstance(listing, TableListing):
-            ledger += _table_entries(name, listing, labels)
+            ledger += _table_entries(name, listing, patients)
         else:
-            ledger += _file_entries(name, listing, output, spread)
-    found: dict[str, dict[str, list[LazyBag]]] = {patient: {} for patient in labels}
+            ledger += _file_entries(name, listing, store, spread)
+    found: dict[str, dict[str, list[LazyBag]]] = {patient: {} for patient in patients}
     for entry in ledger:
         if entry.status == "done" and entry.bag is not None:
             found[entry.patient].setdefault(entry.input, []).append(entry.bag)
-    return ledger, [Patient(patient, found[patient], label) for patient, label in labels.items()]
+    return ledger, found
 
 
-def look_up(listing: FileListing, output: str) -> list[StoredBag | Order | Failure]:
+def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failure]:
     """For each source, its stored bag, or the order that would make it, or why there can be neither."""
     recipe, shaping = listing.recipe, listing.recipe.shaping()
 
     def find(source: Source) -> StoredBag | Order | Failure:
         try:
             identity = files.key_of([files.identity(uri) for uri in recipe.files_of(source)], source.mpp)
+            folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
+            return bags.open_bag(folder) or Order(source, identity, folder, store)
         except (SourceError, OSError) as error:
             return Failure("", reason_for(error))
-        folder = f"{output}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
-        return bags.open_bag(folder) or Order(source, identity, folder, output)
 
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as lookups:
         return list(lookups.map(find, listing.sources))
 
 
-def _table_entries(name: str, listing: TableListing, labels: Mapping[str, int]) -> Iterator[Entry]:
-    for patient in labels:
+def _table_entries(name: str, listing: TableListing, patients: Collection[str]) -> Iterator[Entry]:
+    for patient in patients:
         if rows := listing.rows.get(patient):
             yield Entry(patient, name, listing.uri, "done", instances=len(rows.bag.features), bag=rows)
         else:
             yield Entry(patient, name, listing.uri, "excluded", "no_values")
 
 
-def _file_entries(name: str, listing: FileListing, output: str, spread: Spread) -> Iterator[Entry]:
-    before = look_up(listing, output)
+def _file_entries(name: str, listing: FileListing, store: str, spread: Spread) -> Iterator[Entry]:
+    before = look_up(listing, store)
     orders = [found for found in before if isinstance(found, Order)]
-    made = {outcome.folder: outcome for outcome in listing.recipe.make(name, orders, spread)}
+    made: dict[str, StoredBag | Failure] = {}
+    try:
+        for outcome in listing.recipe.make(name, orders, spread):
+            made[outcome.folder] = outcome
+    except RunError as error:
+        unfinished = [order.source.uri for order in orders if order.folder not in made]
+        raise RunError(
+            f"{error}\n{len(unfinished)} files are unfinished, starting with {', '.join(unfinished[:5])}"
+        ) from error
     outcomes = [made[found.folder] if isinstance(found, Order) else found for found in before]
     widths = Counter(bag.manifest.width for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
     usual_width = max(widths, key=widths.__getitem__, default=0)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from raypath.errors import InputError
 from raypath.inputs.base import FileRecipe, Source
 from raypath.inputs.table import Rows, TableRecipe
+from raypath.storage import files
 from raypath.study.tables import Table
 
 
@@ -34,7 +36,7 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> Fil
     sources: dict[str, Source] = {}
     problems = []
     for row, source in enumerate(recipe.sources(table, patients)):
-        if source is None or (first := sources.setdefault(source.uri, source)) == source:
+        if source is None or (first := sources.setdefault(_behind_links(source.uri), source)) == source:
             continue
         if first.patient != source.patient:
             problems.append(
@@ -46,3 +48,7 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> Fil
     if problems:
         raise InputError(*problems)
     return FileListing(recipe, sorted(sources.values(), key=lambda source: (source.patient, source.uri)))
+
+
+def _behind_links(uri: str) -> str:
+    return uri if files.is_remote(uri) else str(Path(uri).resolve())

@@ -25,10 +25,12 @@ def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
     """Pins what the settings leave open: the encoder's revision and the mask list."""
     match settings:
         case SlideInput():
-            return SlideRecipe(settings=settings, encoder=image_encoder(settings.encoder))
+            return SlideRecipe(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
         case ReportInput():
             terms = mask_list(classes, settings.mask_terms) if settings.mask else ()
-            return ReportRecipe(settings=settings, encoder=text_encoder(settings.encoder), terms=terms)
+            return ReportRecipe(
+                settings=settings, encoder=text_encoder(settings.encoder, settings.weights), terms=terms
+            )
         case FeaturesInput():
             return FeaturesRecipe(settings=settings)
 

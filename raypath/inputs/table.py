@@ -10,9 +10,13 @@ from pydantic import BaseModel
 
 from raypath.errors import InputError, Problems
 from raypath.storage.bags import Bag
+from raypath.storage.files import hashed
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import TableInput
 from raypath.study.tables import Table, folded, is_missing, is_number
+
+_FEW_CATEGORIES = 12
+_MEASURE = re.compile(r"\d+([.,]\d+)*( ?(%|[mcµ]m|[mk]?g|ml)| [a-zµ/]+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,18 @@ class TableRecipe(BaseModel, frozen=True):
             if not set(table.matching(pattern)) & set(chosen):
                 problems.append(f"{table.uri}: '{pattern}' is under `categorical` but not among `columns`. Correct it.")
         problems.raise_any()
-        columns = list(dict.fromkeys(chosen))
+        excluded = {column for pattern in settings.exclude for column in table.matching(pattern)}
+        columns = [column for column in dict.fromkeys(chosen) if column not in excluded]
         numeric = [column for column in columns if column not in forced and _mostly_numbers(table.cells(column))]
-        return cls(settings=settings, numeric=tuple(numeric), categorical=tuple(c for c in columns if c not in numeric))
+        categorical = [column for column in columns if column not in numeric]
+        for column in categorical:
+            if column not in forced and _mostly_distinct(table.cells(column)):
+                problems.append(
+                    f"{table.uri}: column '{column}' has other text in most rows, like an id, a date or a note, so "
+                    "no model could learn from it. Turn it into numbers, or list it under `exclude`."
+                )
+        problems.raise_any()
+        return cls(settings=settings, numeric=tuple(numeric), categorical=tuple(categorical))
 
     def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, Rows]:
         """The distinct rows of each patient who has any value."""
@@ -70,7 +83,7 @@ class TableRecipe(BaseModel, frozen=True):
         for position, column in enumerate(self.categorical):
             with problems.gathered():
                 cells = table.categories(column)
-                levels[:, position] = [_hashed(column, cell) for cell in cells]
+                levels[:, position] = [hashed(folded(f"{column}\0{cell}")) for cell in cells]
                 filled |= np.array(cells) != ""
         problems.raise_any()
         filled |= ~np.isnan(numbers).all(1)
@@ -93,7 +106,7 @@ def _columns(table: Table, pattern: str, forbidden: set[str]) -> list[str]:
         return columns
     if folded(pattern) in forbidden:
         raise InputError(
-            f"{table.uri}: column '{pattern}' holds the study's ids, labels, folds or files, so it cannot be a "
+            f"{table.uri}: column '{pattern}' holds the study's ids, labels, sites, folds or files, so it cannot be a "
             "feature. Remove it from `columns`."
         )
     table.cells(pattern)
@@ -103,12 +116,12 @@ def _columns(table: Table, pattern: str, forbidden: set[str]) -> list[str]:
 def _mostly_numbers(cells: list[str]) -> bool:
     """One odd cell among numbers is a mistake to report, not a reason to make every number a category."""
     present = [cell for cell in cells if not is_missing(cell)]
-    return 2 * sum(map(is_number, present)) >= len(present)
+    return 2 * sum(is_number(cell) or bool(_MEASURE.fullmatch(cell)) for cell in present) >= len(present)
 
 
-def _hashed(column: str, cell: str) -> int:
-    digest = hashlib.sha256(f"{folded(column)}\0{folded(cell)}".encode()).digest()
-    return int.from_bytes(digest[:8], signed=True)
+def _mostly_distinct(cells: list[str]) -> bool:
+    present = [cell for cell in cells if not is_missing(cell)]
+    return len(set(present)) > max(_FEW_CATEGORIES, len(present) / 2)
 
 
 def _refuse_mismatched_ids(table: Table, listed: Collection[str], patients: Collection[str]) -> None:

@@ -1,8 +1,10 @@
 """Where and with whom a model is fitted."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from raypath.storage.files import Arrays
 
 if TYPE_CHECKING:
     import torch
@@ -31,16 +33,20 @@ class Context:
         seed: Decides initial weights, the order of patients and dropout.
         device: Where networks compute.
         team: Who shares each batch.
+        threads: How many a network may use on the CPU, if not torch's choice.
         cache_bytes: How much memory may keep bags between epochs.
         checkpoints: A folder to resume from and save to.
         checkpoint_every_s: The least time between checkpoints.
-        on_epoch: Is told the share of the epochs that are done.
+        on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
+        fitted_members: The states of those members of an ensemble that are fitted already, by position.
     """
 
     seed: int = 0
     device: str = "cpu"
     team: Team = Team()
+    threads: int | None = None
     cache_bytes: float = 1e9
     checkpoints: str | None = None
     checkpoint_every_s: float = 20
-    on_epoch: Callable[[float], None] = lambda share: None
+    on_epoch: Callable[[int, float, dict[str, float]], None] = lambda epoch, share, scores: None
+    fitted_members: Mapping[int, Arrays] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,13 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raypath.errors import RunError
-from raypath.evaluation.metrics import log_loss, macro_f1
+from raypath.errors import FitError
+from raypath.evaluation.selection import merit, validation_scores
 from raypath.learning.checkpoints import Checkpoints, Progress, set_weights, weights_of
 from raypath.learning.context import Context, Team
+from raypath.learning.optimizers import make_optimizer, start_epoch
 from raypath.learning.patients import Feed, Patient
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import NetworkSettings
+
+_INSTANCES_PER_STEP, _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE = 1024, 10, 16
+_MAX_PADDED_INSTANCES = 4096
 
 
 class Verdict(NamedTuple):
@@ -59,7 +63,8 @@ def train(
     Returns:
         Each epoch's scores.
     """
-    optimizer = torch.optim.Adam(network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
+    settings = _with_batch_size(settings, patients, feed, context.team)
+    optimizer = make_optimizer(network.parameters(), settings)
     checkpoints = Checkpoints(context.checkpoints, network, optimizer) if context.checkpoints else None
     progress = checkpoints.restore() if checkpoints else Progress()
     gradients = _one_gradient_buffer(network)
@@ -70,33 +75,34 @@ def train(
         if epoch - progress.best_epoch > settings.patience:
             break
         network.train()
+        start_epoch(optimizer, settings, epoch)
         loss = torch.zeros((), device=network.device)
         for bags, labels, batch_size in _batches(patients, feed, settings, context, epoch):
             gradients.zero_()
-            if bags:
-                batch_loss = network(bags, torch.tensor(labels, device=network.device)).loss
-                (batch_loss / batch_size).backward()
-                loss += batch_loss.detach()
+            for group in _groups(bags):
+                own_labels = torch.tensor([next(labels) for _ in group], device=network.device)
+                group_loss = network(group, own_labels).loss
+                (group_loss / batch_size).backward()
+                loss += group_loss.detach()
             context.team.add_up(gradients)
             optimizer.step()
         context.team.add_up(loss)
 
         scores = {"train_loss": loss.item() / len(patients)}
         if val:
-            probabilities = predict(network, val, feed, context.team)
-            scores |= {"val_loss": log_loss(val_labels, probabilities), "val_f1": macro_f1(val_labels, probabilities)}
+            scores |= validation_scores(val_labels, predict(network, val, feed, context.team))
         progress.curves.append(scores)
         if not all(map(math.isfinite, scores.values())):
             break
-        if progress.best_epoch < 0 or _merit(scores) >= _merit(progress.curves[progress.best_epoch]):
+        if merit(scores, settings.select_by) >= merit(progress.curves[progress.best_epoch], settings.select_by):
             progress.best_epoch, progress.best_weights = epoch, weights_of(network)
         if checkpoints and context.team.rank == 0 and time.monotonic() - saved_at_s >= context.checkpoint_every_s:
             checkpoints.save(progress)
             saved_at_s = time.monotonic()
-        context.on_epoch((epoch + 1) / settings.epochs)
+        context.on_epoch(epoch + 1, (epoch + 1) / settings.epochs, scores)
 
     if progress.best_epoch < 0:
-        raise RunError("The loss became NaN or infinite in the first epoch. Lower `lr`.")
+        raise FitError("The loss became NaN or infinite in the first epoch. Lower `lr`.")
     set_weights(network, progress.best_weights)
     network.zero_grad()
     return progress.curves
@@ -107,16 +113,40 @@ def predict(network: BagNetwork, patients: Sequence[Patient], feed: Feed, team: 
     """Class probabilities (patients, classes). Each member of the team scores its share, and all get every row."""
     network.eval()
     probabilities = torch.zeros(len(patients), network.classes, device=network.device)
-    rows = range(team.rank, len(patients), team.size)
-    for row, bags in zip(rows, feed(patients[row] for row in rows), strict=True):
-        probabilities[row] = network([bags]).logits[0].float().softmax(0)
+    if own := patients[team.rank :: team.size]:
+        logits = torch.cat([network(group).logits for group in _groups(feed(own))])
+        probabilities[team.rank :: team.size] = logits.float().softmax(1)
     team.add_up(probabilities)
     return probabilities.double().numpy(force=True)
 
 
-def _merit(scores: dict[str, float]) -> tuple[float, float]:
-    """F1 on a few patients often ties, so the loss decides then."""
-    return scores.get("val_f1", 0), -scores.get("val_loss", 0)
+def _with_batch_size(settings: NetworkSettings, patients: Sequence[Patient], feed: Feed, team: Team) -> NetworkSettings:
+    """Whole slides go one to a step, as published. Small bags go many to a step, at a rate raised to match."""
+    if settings.batch_size is not None:
+        return settings
+    sample = patients[:: math.ceil(len(patients) / 8)]
+    instances = np.mean([_instances(bags) for bags in feed(sample)])
+    fitting = min(_INSTANCES_PER_STEP // instances, len(patients) // _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE)
+    size = max(team.size, int(fitting))
+    return settings.model_copy(update={"batch_size": size, "lr": settings.lr * math.sqrt(size)})
+
+
+def _instances(bags: dict[str, Bag]) -> int:
+    return max(len(bag.features) for bag in bags.values())
+
+
+def _groups(patients: Iterable[dict[str, Bag]]) -> Iterator[list[dict[str, Bag]]]:
+    """Runs of patients that are small enough to pad to one length. A large bag goes alone."""
+    group: list[dict[str, Bag]] = []
+    longest = 0
+    for bags in patients:
+        if group and (len(group) + 1) * max(longest, _instances(bags)) > _MAX_PADDED_INSTANCES:
+            yield group
+            group, longest = [], 0
+        group.append(bags)
+        longest = max(longest, _instances(bags))
+    if group:
+        yield group
 
 
 def _one_gradient_buffer(network: BagNetwork) -> Tensor:
@@ -133,7 +163,7 @@ def _one_gradient_buffer(network: BagNetwork) -> Tensor:
 
 def _batches(
     patients: Sequence[Patient], feed: Feed, settings: NetworkSettings, context: Context, epoch: int
-) -> Iterator[tuple[list[dict[str, Bag]], list[int], int]]:
+) -> Iterator[tuple[list[dict[str, Bag]], Iterator[int], int]]:
     """This member's bags and labels from each batch, and the whole batch's size.
 
     Batches depend only on the seed and epoch, and every member takes every step, even with no patient in it.
@@ -143,7 +173,7 @@ def _batches(
     order = rng.permutation(len(patients))
     draws = rng.random((len(patients), len(settings.inputs)))
     torch.manual_seed(int(rng.integers(2**62)) + team.rank)
-    size = settings.batch_size or team.size
+    size = settings.batch_size or 1
     batches = [order[first : first + size] for first in range(0, len(order), size)]
     stream = feed(patients[row] for batch in batches for row in batch[team.rank :: team.size])
     for batch in batches:
@@ -152,7 +182,7 @@ def _batches(
             _drop_inputs(own, draws[row], settings.input_dropout)
             for row, own in zip(rows, islice(stream, len(rows)), strict=True)
         ]
-        yield bags, [patients[row].label for row in rows], len(batch)
+        yield bags, iter([patients[row].label for row in rows]), len(batch)
 
 
 def _drop_inputs(bags: dict[str, Bag], draws: np.ndarray, rate: float) -> dict[str, Bag]:

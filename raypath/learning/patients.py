@@ -17,6 +17,7 @@ class Patient:
     id: str
     bags: Mapping[str, Sequence[LazyBag]]
     label: int = -1
+    site: str = ""
 
     def has_any(self, inputs: Iterable[str]) -> bool:
         return any(name in self.bags for name in inputs)

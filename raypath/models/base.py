@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from raypath.errors import RunError
+from raypath.errors import FitError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.storage.files import Arrays
@@ -44,7 +44,7 @@ class Model(ABC, Generic[Settings]):
         self._prior = np.bincount(labels_of(train), minlength=len(self.classes)) / len(train)
         for name in self.inputs:
             if not any(name in patient.bags for patient in train):
-                raise RunError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
+                raise FitError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
         train, val = ([patient for patient in group if self.reads(patient)] for group in (train, val))
         return self._fit(train, val, context)
 

@@ -4,7 +4,6 @@
 a whole study's model lists its `fold-<k>` folders and averages them.
 """
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from raypath.learning.patients import Patient
 from raypath.models.base import Model, Task
 from raypath.models.registry import create_model
 from raypath.storage import files
+from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
 from raypath.study.model_settings import ModelSettings
 
@@ -30,7 +30,7 @@ class Card(BaseModel, frozen=True):
     """The content of `model.json`.
 
     Attributes:
-        settings: The study's entry for this model.
+        settings: The study's entry for this model. Each fold has its own, and after a sweep they may differ.
         classes: In the order of the probabilities.
         patient: The cohort's id column.
         recipes: How each input's files become bags.
@@ -68,23 +68,33 @@ class SavedModel:
 
     def has_seen(self, patient_id: str) -> bool:
         """Whether a patient of this id was used to train or validate it."""
-        return _hashed(patient_id) in self.seen
+        return files.hashed(patient_id) in self.seen
 
 
 def save_weights(folder: str, model: Model, seen: Sequence[Patient]) -> None:
     """Saves what a model fitted, with hashes of the ids of the patients that shaped it."""
-    hashes = np.array(sorted(_hashed(patient.id) for patient in seen), np.int64)
+    hashes = np.array(sorted(files.hashed(patient.id) for patient in seen), np.int64)
     files.write_arrays(f"{folder}/{_WEIGHTS}", {"seen": hashes, **files.prefixed("model", model.state())})
 
 
-def save_model(folder: str, card: Card, weights_by_fold: Mapping[str, str]) -> None:
-    """Replaces a folder by the model that averages these folds, given as folders that `save_weights` wrote to."""
+def read_state(folder: str) -> tuple[Arrays, list[int]]:
+    """What `save_weights` saved: the model's state, and the hashed ids."""
+    arrays = files.read_arrays(f"{folder}/{_WEIGHTS}")
+    if arrays is None:
+        raise InputError(f"{folder}/{_WEIGHTS} is missing or damaged. Copy the model again, or train it again.")
+    return files.unprefixed("model", arrays), arrays["seen"].tolist()
+
+
+def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
+    """Replaces a folder by the model that averages folds, each a card and the folder that has its weights."""
     files.remove_folder(folder)
-    names = tuple(f"fold-{fold}" for fold in weights_by_fold)
-    for name, source in zip(names, weights_by_fold.values(), strict=True):
-        files.write_bytes(f"{folder}/{name}/{_WEIGHTS}", files.read_bytes(f"{source}/{_WEIGHTS}"))
-        files.write_json(f"{folder}/{name}/model.json", card.model_dump(mode="json"))
-    files.write_json(f"{folder}/model.json", card.model_dump(mode="json") | {"folds": names})
+    for name, (card, source) in folds.items():
+        files.write_bytes(f"{folder}/fold-{name}/{_WEIGHTS}", files.read_bytes(f"{source}/{_WEIGHTS}"))
+        files.write_json(f"{folder}/fold-{name}/model.json", card.model_dump(mode="json"))
+    cards = [card for card, _ in folds.values()]
+    recipes = {name: recipe for card in cards for name, recipe in card.recipes.items()}
+    whole = {"recipes": recipes, "folds": [f"fold-{name}" for name in folds]}
+    files.write_json(f"{folder}/model.json", cards[0].model_dump(mode="json") | whole)
 
 
 def load_model(folder: str | os.PathLike[str]) -> SavedModel:
@@ -96,16 +106,9 @@ def load_model(folder: str | os.PathLike[str]) -> SavedModel:
     if saved["format"] > MODEL_FORMAT:
         raise InputError(f"{uri} was saved by a newer raypath (model format {saved['format']}). Upgrade raypath.")
     card = Card(**saved)
-    members, seen = [], set()
-    for fold in [f"{uri}/{name}" for name in card.folds] or [uri]:
-        arrays = files.read_arrays(f"{fold}/{_WEIGHTS}")
-        if arrays is None:
-            raise InputError(f"{fold}/{_WEIGHTS} is missing or damaged. Copy the model again.")
-        members.append(card.unfitted())
-        members[-1].restore(files.unprefixed("model", arrays))
-        seen.update(arrays["seen"].tolist())
-    return SavedModel(card, members, frozenset(seen))
-
-
-def _hashed(patient_id: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"raypath patient {patient_id}".encode()).digest()[:8], signed=True)
+    if card.folds:
+        folds = [load_model(f"{uri}/{name}") for name in card.folds]
+        return SavedModel(card, [fold.members[0] for fold in folds], frozenset().union(*(fold.seen for fold in folds)))
+    model, (state, seen) = card.unfitted(), read_state(uri)
+    model.restore(state)
+    return SavedModel(card, [model], frozenset(seen))

@@ -1,6 +1,6 @@
 """A fit is one model on one fold. It is keyed on all that shapes it, so a finished one is never repeated."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves
-from raypath.models.bundle import Card, save_weights
+from raypath.models.bundle import Card, read_state, save_weights
 from raypath.models.registry import FITTING_VERSION
 from raypath.storage import files
+from raypath.study.lineup import essence
 from raypath.study.splits import Fold
 
 
@@ -24,29 +25,48 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fit:
-    """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it."""
+    """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it.
+
+    An ensemble's `members` are fits of their own, which it takes over if they have finished.
+    """
 
     card: Card
     fold: Fold
     seed: int
     team_size: int
     folder: str
+    members: tuple["Fit", ...] = ()
+    keep_weights: bool = True
 
     @classmethod
     def keyed(
-        cls, card: Card, fold: Fold, patients: Mapping[str, Patient], seed: int, team_size: int, output: str
+        cls,
+        card: Card,
+        fold: Fold,
+        patients: Mapping[str, Patient],
+        seed: int,
+        team_size: int,
+        output: str,
+        members: Sequence["Fit"],
     ) -> "Fit":
-        groups = [
-            [
-                [patient, patients[patient].label]
-                + [[bag.key for bag in patients[patient].bags.get(name, ())] for name in card.settings.inputs]
-                for patient in group
-            ]
-            for group in (fold.train, fold.val, fold.test)
-        ]
-        settings = card.settings.model_dump(exclude={"name"})
-        key = files.key_of(FITTING_VERSION, settings, card.classes, card.recipes, groups, seed, team_size)
-        return cls(card, fold, seed, team_size, f"{output}/cache/fits/{key}")
+        def seen_of(patient: Patient) -> list:
+            keys = [[bag.key for bag in patient.bags.get(name, ())] for name in card.settings.inputs]
+            return [patient.id, patient.label, keys or patient.site]
+
+        groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
+        model = [essence(card.settings), card.classes, card.recipes, [member.key for member in members]]
+        key = files.key_of(FITTING_VERSION, model, groups, seed, team_size)
+        return cls(card, fold, seed, team_size, f"{output}/cache/fits/{key}", tuple(members))
+
+    @property
+    def key(self) -> str:
+        return self.folder.rpartition("/")[2]
+
+    def with_members(self) -> Iterator["Fit"]:
+        """This fit, after all that it builds on."""
+        for member in self.members:
+            yield from member.with_members()
+        yield self
 
     def result(self) -> Fitted | None:
         """What the fit found, if it has finished."""
@@ -57,11 +77,12 @@ class Fit:
         """Fits, resuming from a checkpoint if there is one. The team's first member then tests and saves."""
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
         checkpoints = f"{self.folder}/checkpoints"
+        fitted = {n: read_state(member.folder)[0] for n, member in enumerate(self.members) if member.result()}
         model = self.card.unfitted()
-        curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints))
+        curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints, fitted_members=fitted))
         if context.team.rank == 0:
-            save_weights(self.folder, model, train + val)
-            files.write_json(
-                f"{self.folder}/fit.json", {"curves": curves, "probabilities": model.predict(test).tolist()}
-            )
+            if self.keep_weights:
+                save_weights(self.folder, model, train + val)
+            found = {"curves": curves, "probabilities": model.predict(test).tolist()}
+            files.write_json(f"{self.folder}/fit.json", found)
             files.remove_folder(checkpoints)

@@ -10,7 +10,7 @@ from raypath.learning.checkpoints import set_weights, weights_of
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Feed, Patient
 from raypath.models.base import Curves, Model
-from raypath.models.mpath_net import MPathNet
+from raypath.models.fusion_network import FusionNetwork
 from raypath.models.scaling import Scalers
 from raypath.storage import files
 from raypath.storage.files import Arrays
@@ -21,6 +21,9 @@ class Network(Model[NetworkSettings]):
     """A network and the scalers in front of it."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        if context.threads:  # the process is a worker, and ours to tune
+            torch.set_num_threads(context.threads)
+            torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
         self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
@@ -41,8 +44,8 @@ class Network(Model[NetworkSettings]):
         return {name: weights[:, predicted].numpy(force=True) for name, weights in verdict.attention[0].items()}
 
     def _build(self) -> loop.BagNetwork:
-        inputs = {name: (self.inputs[name].kind, scaler.width) for name, scaler in self._scalers.items()}
-        return MPathNet(inputs, len(self.classes), self.settings.dropout)
+        features = {name: scaler.width for name, scaler in self._scalers.items()}
+        return FusionNetwork(self.settings, features, len(self.classes))
 
     def _state(self) -> Arrays:
         return self._scalers.state() | files.prefixed("network", weights_of(self._network))

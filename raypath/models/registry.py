@@ -13,6 +13,8 @@ _CLASSES = {
     model_settings.NetworkSettings: "raypath.models.network:Network",
     model_settings.LogisticSettings: "raypath.models.logistic:Logistic",
     model_settings.TfidfSettings: "raypath.models.tfidf:Tfidf",
+    model_settings.EnsembleSettings: "raypath.models.ensemble:Ensemble",
+    model_settings.ControlSettings: "raypath.models.controls:Control",
 }
 
 

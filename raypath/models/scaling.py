@@ -15,7 +15,8 @@ from raypath.study.input_settings import InputSettings, TableInput
 
 # A feature that barely varied in training must not swamp the rest when it does.
 _MAX_DEVIATIONS = 10
-_QUANTILES = 101
+# A knot is a mean of several rows, so that a saved model holds no patient's own value.
+_MAX_KNOTS, _ROWS_PER_KNOT = 100, 5
 # A category that only one patient has would only identify that patient.
 _MIN_PATIENTS_PER_LEVEL = 2
 
@@ -26,7 +27,7 @@ class Scaler:
 
     Attributes:
         fitted: `centre` and `spread` of each number. A table adds `median`, `levels` (the categories that get a
-            column) and, to rank its numbers, `quantiles`.
+            column) and, to rank its numbers, `knots`.
     """
 
     fitted: Arrays
@@ -77,22 +78,33 @@ class Scaler:
             return bag.features
         # There is no column for "was missing": that often gives away the hospital, and with it the label.
         numbers = np.where(np.isnan(bag.features), self.fitted["median"], bag.features)
-        if "quantiles" in self.fitted:
-            knots = self.fitted["quantiles"][:, None]
-            ranks = ((knots < numbers).sum(0) + (knots <= numbers).sum(0)) / 2
-            numbers = ndtri((ranks + 0.5) / (len(knots) + 1))
-        return numbers
+        return _normal_ranks(numbers, self.fitted["knots"]) if "knots" in self.fitted else numbers
 
 
 def _fit_table(bags: list[Bag], settings: TableInput) -> Arrays:
     numbers = np.concatenate([bag.features for bag in bags])
     numbers[:, np.isnan(numbers).all(0)] = 0
     levels, patients = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
-    quantiles = (
-        np.nanquantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0) if numbers.size else np.zeros((_QUANTILES, 0))
+    median = np.nanmedian(numbers, axis=0) if numbers.size else np.zeros(0)
+    fitted = {"median": median, "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
+    if settings.scaling == "quantile":
+        in_order = np.sort(np.where(np.isnan(numbers), median, numbers), axis=0)
+        count = min(len(numbers), max(2, min(_MAX_KNOTS, len(numbers) // _ROWS_PER_KNOT)))
+        # Rounding keeps equal values equal, which a mean of several need not.
+        fitted["knots"] = np.array([rows.mean(0) for rows in np.array_split(in_order, count)], np.float32)
+    return fitted
+
+
+def _normal_ranks(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Each number's place among its column's knots, as a standard normal score. Equal knots share their middle."""
+    numbers = numbers.astype(knots.dtype)
+    below, up_to = (knots[:, None] < numbers).sum(0), (knots[:, None] <= numbers).sum(0)
+    lower, upper = (np.take_along_axis(knots, place.clip(0, len(knots) - 1), 0) for place in (below - 1, up_to))
+    between = np.divide(
+        numbers - lower, upper - lower, out=np.full_like(numbers, 0.5), where=(below == up_to) & (upper > lower)
     )
-    fitted = {"median": quantiles[_QUANTILES // 2], "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
-    return fitted | ({"quantiles": quantiles} if settings.scaling == "quantile" else {})
+    places = ((below + up_to) / 2 - 1 + between).clip(0, len(knots) - 1)
+    return ndtri((places + 0.5) / len(knots))
 
 
 class Scalers(dict[str, Scaler]):

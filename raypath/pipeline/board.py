@@ -17,7 +17,7 @@ class Board:
         return self._claims.get(rank)
 
     def advance(self, fit: int, share: float) -> None:
-        self._shares[fit] = share
+        self._shares[fit] = max(share, self._shares.get(fit, 0))
 
     def finish(self, fit: int, error: str | None = None) -> None:
         self._shares[fit] = 1

@@ -3,15 +3,17 @@
 from collections import Counter
 from dataclasses import astuple, dataclass, field
 
-from raypath.errors import InputError, Problems
-from raypath.inputs.base import Failure, Order, Workload, reason_for
+from raypath.errors import InputError, Problems, reason_for
+from raypath.inputs.base import Failure, Order, Workload
 from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
+from raypath.pipeline.output import check_output
 from raypath.pipeline.plan import list_inputs
 from raypath.study.cohort import read_cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
+from raypath.study.space import Space
 from raypath.study.splits import make_folds, thin_classes
 from raypath.study.tables import read_table
 from raypath.terminal import progress_bar
@@ -45,10 +47,16 @@ def check(study: StudyLike, *overrides: str) -> Findings:
     """Checks a study without starting Ray or writing to its output. Encoders that are missing are downloaded."""
     findings = Findings()
     try:
-        findings.study = study = load_study(study, overrides)
+        given, study = study, load_study(study, overrides)
+        findings.study = study
         table = read_table(study.cohort, study.patient)
     except InputError as error:
         return Findings(problems=Problems(error.problems))
+    with findings.problems.gathered():
+        check_output(study)
+    if study.tune:
+        with findings.problems.gathered():
+            Space(given, overrides)
     with findings.problems.gathered():
         cohort = read_cohort(study, table)
         sizes = Counter(cohort.labels.values())
@@ -56,16 +64,16 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         folds = make_folds(cohort, study.split, study.seed)
         findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
     for name, listing in list_inputs(study, table, tuple(findings.class_sizes), findings.problems).items():
-        findings.inputs[name] = _summary(name, listing, study.output, findings.problems)
+        findings.inputs[name] = _summary(name, listing, study.store, findings.problems)
     return findings
 
 
-def _summary(name: str, listing: Listing, output: str, problems: Problems) -> InputSummary:
+def _summary(name: str, listing: Listing, store: str, problems: Problems) -> InputSummary:
     if not isinstance(listing, FileListing):
         return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
     recipe, workloads, prepared = listing.recipe, [Workload()], 0
     with progress_bar(f"{name}: reading headers", len(listing.sources)) as show:
-        for done, (source, found) in enumerate(zip(listing.sources, look_up(listing, output), strict=True), 1):
+        for done, (source, found) in enumerate(zip(listing.sources, look_up(listing, store), strict=True), 1):
             if isinstance(found, Failure):
                 problems.append(f"{source.uri}: {found.reason}")
             elif not isinstance(found, Order):

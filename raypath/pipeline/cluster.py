@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from raypath.errors import InputError
 from raypath.study.settings import Compute
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -43,11 +44,25 @@ def connect(compute: Compute) -> Capacity:
         with _silenced_stderr():
             (_start_private_ray if embedded else ray.init)(**quiet)
     resources = ray.cluster_resources()
+    if embedded:
+        _refuse_more_than_there_is(compute, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
     return Capacity(
         cpus=compute.cpus or max(1, int(resources.get("CPU", 0))),
         gpus=int(resources.get("GPU", 0)) if compute.gpus is None else compute.gpus,
         cpus_of_largest_node=max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])),
     )
+
+
+def _refuse_more_than_there_is(compute: Compute, cpus: int, gpus: int) -> None:
+    """A cluster may grow to meet a request. One machine never will, and Ray would wait for ever."""
+    usable = min(compute.cpus or cpus, (gpus if compute.gpus is None else compute.gpus) or cpus)
+    for key, asked, most in (
+        ("cpus", compute.cpus, cpus),
+        ("gpus", compute.gpus, gpus),
+        ("workers", compute.workers, usable),
+    ):
+        if asked and asked > most:
+            raise InputError(f"compute.{key} is {asked}, and this machine has room for {most}. Lower it, or remove it.")
 
 
 def _start_private_ray(**options: object) -> None:

@@ -7,7 +7,7 @@ from raypath.inputs.listing import Listing, TableListing, list_files
 from raypath.inputs.recipes import file_recipe
 from raypath.inputs.table import TableRecipe
 from raypath.study.cohort import Cohort, read_cohort
-from raypath.study.input_settings import InputSettings, TableInput
+from raypath.study.input_settings import InputSettings, SlideInput, TableInput
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds
 from raypath.study.tables import Table, read_table
@@ -48,13 +48,20 @@ def list_inputs(study: Study, table: Table, classes: tuple[str, ...], problems: 
 
 def _list_input(study: Study, cohort_table: Table, classes: tuple[str, ...], settings: InputSettings) -> Listing:
     patients = cohort_table.cells(study.patient)
+    sharing_mpp = [name for name, own in study.inputs.items() if isinstance(own, SlideInput) and not own.mpp_column]
+    if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
+        raise InputError(
+            f"{cohort_table.uri}: column 'mpp' could describe any of {', '.join(sharing_mpp)}. "
+            "Rename it, and name it as `mpp_column` of the inputs that it describes."
+        )
     if not isinstance(settings, TableInput):
         listing = list_files(file_recipe(settings, classes), cohort_table, patients)
         if not listing.sources:
             raise InputError(f"{cohort_table.uri}: column '{settings.column}' is empty. Fill it, or remove that input.")
         return listing
     table = read_table(settings.file, study.patient) if settings.file else cohort_table
-    file_columns = [other.column for other in study.inputs.values() if not isinstance(other, TableInput)]
-    reserved = [name for name in (study.patient, study.label, study.split.column, *file_columns) if name]
+    roles = ("column", "mpp_column", "mask_column")
+    file_columns = ["mpp", *(getattr(other, role, None) for other in study.inputs.values() for role in roles)]
+    reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
     return TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))

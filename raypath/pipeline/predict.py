@@ -9,6 +9,7 @@ from raypath.inputs.listing import Listing, TableListing, list_files
 from raypath.inputs.recipes import saved_recipe
 from raypath.inputs.spread import Spread
 from raypath.inputs.table import TableRecipe
+from raypath.learning.patients import Patient
 from raypath.models.bundle import SavedModel
 from raypath.study.tables import Table
 
@@ -27,7 +28,8 @@ def predict_table(model: SavedModel, table: Table, output: str, spread: Spread) 
             listings[name] = TableListing(recipe, table.uri, recipe.bags(table, card.patient, set(ids)))
         else:
             listings[name] = list_files(recipe, table, ids)
-    ledger, patients = gather(listings, dict.fromkeys(ids, -1), output, spread)
+    ledger, bags = gather(listings, dict.fromkeys(ids), output, spread)
+    patients = [Patient(patient, own) for patient, own in bags.items()]
     reasons = defaultdict(list)
     for entry in ledger:
         if entry.status != "done":

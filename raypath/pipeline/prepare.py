@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from raypath.errors import InputError
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
+from raypath.pipeline.output import claim_output
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
-from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.storage.sheets import write_csv
 from raypath.study.loading import StudyLike, load_study
@@ -40,7 +39,8 @@ class Prepared:
                 rows.append(
                     {"patient": entry.patient, "label": cohort.classes[cohort.labels[entry.patient]]}
                     | {"input": entry.input, "source": entry.source, "tiles": entry.instances}
-                    | {name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction", "thumbnail")}
+                    | {name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction")}
+                    | {"thumbnail": f"{self.plan.study.store}/{details['thumbnail']}"}
                     | {f"removed_{name}": count for name, count in details["removed"].items()}
                 )
         return sorted(rows, key=lambda row: row["tiles"])
@@ -55,14 +55,19 @@ def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> 
         InputError: The settings or tables are wrong, and nothing was started.
     """
     plan = make_plan(load_study(study, overrides))
+    claim_output(plan.study)
+    return prepare_plan(plan, spread)
+
+
+def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
+    """Prepares a study that has claimed its output."""
     output = plan.study.output
-    try:
-        files.write_json(f"{output}/settings.json", plan.study.as_given())
-    except OSError as error:
-        raise InputError(f"{output} cannot be written to ({error}). Name another folder as `output`.") from None
-    ledger, patients = gather(plan.listings, plan.cohort.labels, output, spread or RayData(plan.study.compute))
+    ledger, bags = gather(plan.listings, plan.cohort.labels, plan.study.store, spread or RayData(plan.study.compute))
+    patients = [
+        Patient(patient, bags[patient], label, plan.cohort.sites.get(patient, ""))
+        for patient, label in plan.cohort.labels.items()
+    ]
     prepared = Prepared(plan, ledger, patients)
     write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
-    if slides := prepared.slides:
-        write_csv(f"{output}/slides.csv", slides)
+    write_csv(f"{output}/slides.csv", prepared.slides)
     return prepared

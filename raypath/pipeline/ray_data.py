@@ -21,6 +21,8 @@ _MAX_JOBS_PER_TASK = 16
 # Ray's half hour is less than OCR of a task's longest reports can take.
 _STALLED_AFTER_S = 4 * 3600
 _GPUS_PER_ENCODER = 1
+# Ray's default is no limit, with which a file that crashes its decoder would be tried for ever.
+_RETRIES = 3
 
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
 Row = dict[str, Any]
@@ -67,12 +69,14 @@ class RayData:
                 actors = capacity.cpus
                 options = {"fn_constructor_args": (start_encoder, "cpu", read), "num_cpus": 1}
             pool = ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=2)
-            yield from _results(dataset.map(_Encoder, compute=pool, **options), title, show)
+            yield from _results(dataset.map(_Encoder, compute=pool, max_task_retries=_RETRIES, **options), title, show)
 
     def _as_tasks(self, dataset: "Dataset", work: Callable) -> "Dataset":
         from ray.data import TaskPoolStrategy
 
-        return dataset.map(partial(_apply, work), compute=TaskPoolStrategy(size=self._compute.cpus), num_cpus=1)
+        return dataset.map(
+            partial(_apply, work), compute=TaskPoolStrategy(size=self._compute.cpus), num_cpus=1, max_retries=_RETRIES
+        )
 
 
 class _Encoder:

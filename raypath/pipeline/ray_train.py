@@ -16,7 +16,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from raypath.errors import RunError
+from raypath.errors import FitError, reason_for
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
@@ -109,33 +109,31 @@ class _SharedDevices(BackendConfig):
 
 
 def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
-    import torch
-
     fits, patients = ray.get(shared)
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
     group = ray.train.get_context()
     team = Team(group.get_world_rank(), group.get_world_size())
-    alone = Context(device=_take_device(), cache_bytes=cache_bytes)
+    alone = Context(device=_take_device(), threads=threads, cache_bytes=cache_bytes)
 
-    def run(number: int, context: Context) -> None:
-        fits[number].run(patients, replace(context, on_epoch=lambda share: board.advance.remote(number, 0.99 * share)))
+    def run(number: int, context: Context, survivable: type[Exception]) -> None:
+        def advance(epoch: int, share: float, scores: dict[str, float]) -> None:
+            board.advance.remote(number, 0.99 * share)
+
+        error = None
+        try:
+            fits[number].run(patients, replace(context, on_epoch=advance))
+        except survivable as failure:  # one model's failure must not end the others
+            error = reason_for(failure)
+        if context.team.rank == 0:
+            ray.get(board.finish.remote(number, error))
 
     together = [n for n, fit in enumerate(fits) if fit.team_size > 1 and not ray.get(board.is_finished.remote(n))]
     if together:
         _join(team, alone.device)
     for number in together:
-        run(number, replace(alone, team=team))
-        if team.rank == 0:
-            ray.get(board.finish.remote(number))
+        # Any other error may have met one member only, so it must restart them all.
+        run(number, replace(alone, team=team), FitError)
     while (claimed := ray.get(board.claim.remote(team.rank))) is not None:
-        try:
-            run(claimed, alone)
-        except Exception as error:  # noqa: BLE001  One model's failure must not end the others.
-            reason = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
-            ray.get(board.finish.remote(claimed, reason))
-        else:
-            ray.get(board.finish.remote(claimed))
+        run(claimed, alone, Exception)
 
 
 def _take_device() -> str:

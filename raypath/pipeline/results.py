@@ -1,81 +1,122 @@
-"""From a model's finished fits to its scores, and the files that hold them."""
+"""From finished fits to each model's scores, and the planned comparisons between them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import combinations
 
 import numpy as np
 
-from raypath.evaluation.intervals import Estimate, estimates
+from raypath.evaluation.comparisons import differences, holm
+from raypath.evaluation.intervals import Bootstrap, Estimate
 from raypath.evaluation.metrics import Predictions
 from raypath.models.base import Curves
 from raypath.models.bundle import Card, save_model
-from raypath.models.fits import Fit, Fitted
-from raypath.pipeline.plan import Plan
-from raypath.storage.sheets import write_csv
+from raypath.models.fits import Fit
+from raypath.pipeline.bench import Bench
+from raypath.study.lineup import Contender
 
 
 @dataclass(frozen=True)
 class Result:
-    """One model: where it is saved, what it said of each test patient, and how well it did."""
+    """One model: what it said of each test patient, and how well it did.
 
-    card: Card
-    folder: str
+    Attributes:
+        cards: Each fold's description.
+        folder: Where it is saved. A control is not.
+        blind: How many test patients had none of its inputs.
+    """
+
+    contender: Contender
+    cards: dict[str, Card]
+    folder: str | None
     patients: list[str]
-    predictions: Predictions
+    bootstrap: Bootstrap
     estimates: list[Estimate]
     curves: dict[str, Curves]
+    blind: int
 
     @property
     def name(self) -> str:
-        return self.card.settings.name
+        return self.contender.name
+
+    @property
+    def inputs(self) -> str:
+        return "+".join(self.contender.settings.inputs)
+
+    @property
+    def predictions(self) -> Predictions:
+        return self.bootstrap.predictions
+
+    @property
+    def caveat(self) -> str:
+        """What must be said beside its scores."""
+        lacked = f"{self.blind} of {len(self.patients)} test patients have no {self.inputs.replace('+', ' or ')}"
+        return f"{lacked}, and were given the training class shares" if self.blind else ""
 
     def score(self, metric: str) -> float:
         """A metric's value."""
-        return next(estimate.value for estimate in self.estimates if estimate.metric == metric)
+        return float(self.bootstrap.values[metric])
 
 
-def collect(plan: Plan, fits: Sequence[Fit], found: Mapping[str, Fitted]) -> Result:
-    """Saves the model that a fit per fold makes up, and scores it."""
-    card, cohort = fits[0].card, plan.cohort
-    folder = f"{plan.study.output}/models/{card.settings.name}"
-    save_model(folder, card, {fit.fold.name: fit.folder for fit in fits})
+@dataclass(frozen=True)
+class Comparison:
+    """A row of `comparisons.csv`. `p` is corrected within its question and metric."""
+
+    model: str
+    against: str
+    metric: str
+    difference: float
+    low: float
+    high: float
+    p: float
+    p_uncorrected: float
+    question: str
+    note: str
+
+
+def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
+    """Saves the model that a finished fit per fold makes up, and scores it."""
+    cohort, study = bench.prepared.plan.cohort, bench.prepared.plan.study
+    folder, blind = None, 0
+    if contender.role != "control":
+        folder = f"{study.output}/models/{contender.name}"
+        save_model(folder, {fit.fold.name: (fit.card, fit.folder) for fit in fits})
+        blind = sum(not bench.patients[p].has_any(fit.card.settings.inputs) for fit in fits for p in fit.fold.test)
+    found = {fit.fold.name: fitted for fit in fits if (fitted := fit.result())}
     patients = [patient for fit in fits for patient in fit.fold.test]
     predictions = Predictions(
         labels=np.array([cohort.labels[patient] for patient in patients]),
-        probabilities=np.concatenate([found[fit.folder].probabilities for fit in fits]),
+        probabilities=np.concatenate([fitted.probabilities for fitted in found.values()]),
         folds=np.array([fit.fold.name for fit in fits for _ in fit.fold.test]),
         positive=cohort.positive,
     )
-    curves = {fit.fold.name: found[fit.folder].curves for fit in fits}
-    return Result(card, folder, patients, predictions, estimates(predictions, cohort.classes, plan.study.seed), curves)
+    bootstrap = Bootstrap(predictions, cohort.classes, study.seed)
+    cards, curves = {fit.fold.name: fit.card for fit in fits}, {fold: fitted.curves for fold, fitted in found.items()}
+    return Result(contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind)
 
 
-def write_results(plan: Plan, results: Sequence[Result]) -> None:
-    """Writes `predictions.csv` and `results.csv`."""
-    classes, output = plan.cohort.classes, plan.study.output
-    write_csv(
-        f"{output}/predictions.csv",
-        [
-            {"model": result.name, "fold": str(fold), "patient": patient}
-            | {"label": classes[label], "predicted": classes[probabilities.argmax()]}
-            | {f"p_{name}": probability for name, probability in zip(classes, probabilities.tolist(), strict=True)}
-            for result in results
-            for patient, fold, label, probabilities in zip(
-                result.patients,
-                result.predictions.folds,
-                result.predictions.labels,
-                result.predictions.probabilities,
-                strict=True,
-            )
-        ],
+def compare_results(results: Mapping[str, Result], seed: int) -> list[Comparison]:
+    """Asks three questions, each of pairs that were fixed before any score was seen."""
+    asked, controls = (
+        [name for name, own in results.items() if own.contender.role == role] for role in ("asked", "control")
     )
-    write_csv(f"{output}/results.csv", [row for result in results for row in result_rows(result)])
-
-
-def result_rows(result: Result) -> list[dict]:
-    """A model's rows of `results.csv`."""
-    return [
-        {"model": result.name, "inputs": "+".join(result.card.settings.inputs), **asdict(estimate)}
-        | {"note": "; ".join(filter(None, [estimate.note, "synthetic data" * result.card.synthetic]))}
-        for estimate in result.estimates
-    ]
+    pairs_by_question = {
+        "fusion": [(name, single) for name in asked for single in results[name].contender.singles if single in results],
+        "ranking": list(combinations(asked, 2)),
+        "control": [(name, control) for name in asked for control in controls],
+    }
+    comparisons = []
+    for question, pairs in pairs_by_question.items():
+        families = defaultdict(list)
+        for model, against in pairs:
+            for found in differences(results[model].bootstrap, results[against].bootstrap, seed):
+                families[found.metric].append((model, against, found))
+        for family in families.values():
+            for (model, against, found), p in zip(
+                family, holm([found.p for *_, found in family]).tolist(), strict=True
+            ):
+                comparisons.append(
+                    Comparison(model, against, **asdict(found) | {"p": p}, p_uncorrected=found.p, question=question)
+                )
+    return comparisons

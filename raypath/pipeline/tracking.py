@@ -14,15 +14,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypath.errors import RunError
+from raypath.models.base import Curves
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
 from raypath.storage import files
+from raypath.study.model_settings import ModelSettings
 from raypath.terminal import progress_bar
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+    from raypath.pipeline.sweep import Trial
+
 _MAX_PARAMETER_CHARS = 6000
+# None of these has a patient's row or a report's words.
+_SHARED_TABLES = ("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv")
 
 
 class Tracker:
@@ -33,12 +39,13 @@ class Tracker:
         self._client, self._experiment, self._prepared = client, experiment, prepared
         self._study = prepared.plan.study
         self._parent = ""
+        self._versions: dict[str, str] = {}
 
     @contextmanager
     def parent_run(self) -> Iterator[None]:
         with self._run(self._study.name) as self._parent:
             statuses = Counter(f"files_{entry.status}" for entry in self._prepared.ledger)
-            settings = self._study.model_dump(mode="json", exclude={"models"})
+            settings = self._study.model_dump(mode="json", exclude={"models", "tune"})
             self._record(self._parent, settings, {"patients": len(self._prepared.patients), **statuses})
             yield
 
@@ -48,12 +55,28 @@ class Tracker:
             for done, result in enumerate(results, 1):
                 with self._run(result.name) as run:
                     self._record_result(run, result)
-                    self._register(run, result)
+                    if result.folder:
+                        self._register(run, result.name, result.folder)
                 show(done)
         for name in failed:
             self._client.set_terminated(self._start(name), "FAILED")
-        results_csv = files.read_bytes(f"{self._study.output}/results.csv").decode()
-        self._client.log_text(self._parent, results_csv, "results.csv")
+        for table in _SHARED_TABLES:
+            if files.exists(uri := f"{self._study.output}/{table}"):
+                self._client.log_text(self._parent, files.read_bytes(uri).decode(), table)
+
+    def log_trial(self, trial: "Trial", model: ModelSettings) -> None:
+        """Records a trial that has ended. Every trial has the same flat parameters, so that they can be compared."""
+        run = self._start(f"fold {trial.fold} trial {trial.number}")
+        settings = model.model_dump(mode="json", exclude={"name", "inputs", "aggregator"}) | trial.values
+        self._record(
+            run, settings | {"fold": trial.fold, "trial": trial.number}, trial.scores, _points("epoch", trial.curves)
+        )
+        status = {"finished": "FINISHED", "stopped": "KILLED"}.get(trial.status, "FAILED")
+        self._client.set_terminated(run, status)
+
+    def set_alias(self, model: str, alias: str) -> None:
+        """Points an alias at the version of a model that this run registered."""
+        self._client.set_registered_model_alias(f"{self._study.name}-{model}", alias, self._versions[model])
 
     def _start(self, name: str) -> str:
         tags = {"raypath.version": metadata.version("raypath"), "synthetic_data": str(self._study.synthetic).lower()}
@@ -73,23 +96,19 @@ class Tracker:
             self._client.set_terminated(run, status)
 
     def _record_result(self, run: str, result: Result) -> None:
-        inputs = {
-            name: recipe["settings"] | {"encoder": recipe.get("encoder")}
-            for name, recipe in result.card.recipes.items()
+        folds = {
+            fold: card.settings.model_dump(mode="json") | {"input": card.recipes} for fold, card in result.cards.items()
         }
-        settings = result.card.settings.model_dump(mode="json") | {"input": inputs, "seed": self._study.seed}
+        by_fold = {f"fold-{fold}": own for fold, own in folds.items()}
+        settings = (by_fold if result.contender.by_fold else next(iter(folds.values()))) | {"seed": self._study.seed}
         metrics = {
             estimate.metric + suffix: value
             for estimate in result.estimates
             for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
         }
-        curves = [
-            (f"fold-{fold}/{name}", value, epoch)
-            for fold, epochs in result.curves.items()
-            for epoch, scores in enumerate(epochs, 1)
-            for name, value in scores.items()
-        ]
-        self._record(run, settings, metrics | {"test_patients": len(result.patients)}, curves)
+        curves = [point for fold, own in result.curves.items() for point in _points(f"fold-{fold}", own)]
+        counts = {"test_patients": len(result.patients), "test_patients_without_inputs": result.blind}
+        self._record(run, settings, metrics | counts, curves)
 
     def _record(
         self, run: str, settings: dict, metrics: Mapping[str, float], curves: Sequence[tuple[str, float, int]] = ()
@@ -104,12 +123,12 @@ class Tracker:
             params=[Param(name, text[:_MAX_PARAMETER_CHARS]) for name, text in _flattened(settings)],
         )
 
-    def _register(self, run: str, result: Result) -> None:
+    def _register(self, run: str, model: str, folder: str) -> None:
         import mlflow.pyfunc
         from mlflow.exceptions import MlflowException
 
         with tempfile.TemporaryDirectory() as scratch:
-            files.copy_folder(result.folder, f"{scratch}/model")
+            files.copy_folder(folder, f"{scratch}/model")
             mlflow.pyfunc.save_model(
                 f"{scratch}/packed",
                 python_model=str(Path(__file__).with_name("mlflow_model.py")),
@@ -119,16 +138,17 @@ class Tracker:
                 signature=False,
             )
             self._client.log_artifacts(run, f"{scratch}/packed", "model")
-        name = f"{self._study.name}-{result.name}"
+        name = f"{self._study.name}-{model}"
         try:
             self._client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"{self._client.get_run(run).info.artifact_uri}/model"
-        self._client.create_model_version(
+        version = self._client.create_model_version(
             name, source, run, tags={"synthetic_data": str(self._study.synthetic).lower()}
         )
+        self._versions[model] = version.version
 
 
 @contextmanager
@@ -145,12 +165,11 @@ def tracked(prepared: Prepared) -> Iterator[Tracker]:
     address = re.sub(r"//[^/]*@", "//", server) if server else f"sqlite:///{study.output}/mlflow.db"
     try:
         with ExitStack() as stack:
-            uri = server or f"sqlite:///{stack.enter_context(_local(f'{study.output}/mlflow.db'))}"
+            uri = server or f"sqlite:///{stack.enter_context(_plain_path(f'{study.output}/mlflow.db'))}"
             client = MlflowClient(uri, uri)
-            known = client.get_experiment_by_name(study.name)
-            artifacts = None if server else f"{study.output}/mlartifacts"
-            experiment = known.experiment_id if known else client.create_experiment(study.name, artifacts)
-            tracker = Tracker(client, address, experiment, prepared)
+            tracker = Tracker(
+                client, address, _experiment(client, study.name, None if server else study.output), prepared
+            )
             with tracker.parent_run():
                 yield tracker
     except MlflowException as error:
@@ -160,20 +179,42 @@ def tracked(prepared: Prepared) -> Iterator[Tracker]:
         ) from error
 
 
+def _experiment(client: "MlflowClient", name: str, output: str | None) -> str:
+    """The study's experiment. With an `output`, its artifacts lie there even after the folder was moved."""
+    artifacts = output and (
+        f"{output}/mlartifacts" if files.is_remote(output) else Path(output, "mlartifacts").as_uri()
+    )
+    known = client.get_experiment_by_name(name)
+    if known and (not artifacts or known.artifact_location == artifacts):
+        return known.experiment_id
+    if known:
+        client.rename_experiment(known.experiment_id, f"{name} (before move {known.experiment_id})")
+    return client.create_experiment(name, artifacts)
+
+
 @contextmanager
-def _local(database: str) -> Iterator[str]:
-    """SQLite needs a disk, so a database on S3 is worked on as a copy and put back."""
-    if not files.is_remote(database):
+def _plain_path(database: str) -> Iterator[str]:
+    """A path that SQLite can open and a URL can hold: a link if it has odd characters, and for S3 a copy."""
+    if not files.is_remote(database) and not set(database) & set("%?#"):
         yield database
         return
     with tempfile.TemporaryDirectory() as scratch:
-        copy = f"{scratch}/mlflow.db"
-        if files.filesystem(database).exists(database):
-            files.write_bytes(copy, files.read_bytes(database))
+        local = f"{scratch}/mlflow.db"
+        if not files.is_remote(database):
+            Path(local).symlink_to(database)
+        elif files.exists(database):
+            files.write_bytes(local, files.read_bytes(database))
         try:
-            yield copy
+            yield local
         finally:
-            files.write_bytes(database, files.read_bytes(copy))
+            if files.is_remote(database):
+                files.write_bytes(database, files.read_bytes(local))
+
+
+def _points(prefix: str, curves: Curves) -> list[tuple[str, float, int]]:
+    return [
+        (f"{prefix}/{name}", value, epoch) for epoch, scores in enumerate(curves, 1) for name, value in scores.items()
+    ]
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

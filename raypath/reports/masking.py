@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from raypath.reports.matching import Span, find_terms
-from raypath.reports.subtypes import SUBTYPE_TERMS
+from raypath.reports.subtypes import SPELLED_OUT, SUBTYPE_TERMS
 
 MASKING_VERSION = 1  # raise it when the same text and terms would be masked differently
 
@@ -32,6 +32,7 @@ _SEPARATORS = " \t\n,;:.-–—/()[]\"'"
 _LINKS = " \t-–—/"
 _PAIRS = ("()", "[]", '""', "''")
 _MAX_PASSES = 3
+_MIN_TELLING_LETTERS = 6
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,17 @@ class Masked:
 
 def mask_list(classes: Sequence[str], mask_terms: Sequence[str]) -> tuple[str, ...]:
     """List the terms to delete. It is one list for all classes, so what is deleted never depends on the label."""
-    terms = {_plain(term) for term in mask_terms}
-    for name in map(_plain, classes):
-        name = re.sub("^tcga[ -]", "", name)
+    terms = {_plain(term) for listed in mask_terms for term in re.split("[,;]", listed)}
+    names = [re.sub("^tcga[ -]", "", _plain(name)) for name in classes]
+    shared = set.intersection(*(set(name.split()) for name in names)) if len(names) > 1 else set()
+    for name in names:
         terms.update(SUBTYPE_TERMS.get(name, ()))
-        if not all(map(_EVERYDAY.fullmatch, re.findall(r"[^\W_]+", name))):
-            terms.add(name)
+        for word, code in SPELLED_OUT.items():
+            terms.update(SUBTYPE_TERMS[code] if word in name.replace("-", " ") else ())
+        # Reports seldom use a class's whole name: "Lung adenocarcinoma" is just "adenocarcinoma" there.
+        own_words = [word for word in name.split() if word not in shared]
+        parts = [name, " ".join(own_words), *(word for word in own_words if len(word) >= _MIN_TELLING_LETTERS)]
+        terms.update(part for part in parts if not all(map(_EVERYDAY.fullmatch, re.findall(r"[^\W_]+", part))))
     return tuple(sorted(term for term in terms if any(map(str.isalnum, term))))
 
 

@@ -46,3 +46,6 @@ SUBTYPE_TERMS: dict[str, tuple[str, ...]] = {
     "ucs": ("carcinosarcoma", "mixed mullerian", "mmmt"),
     "uvm": ("melanoma",),
 }
+
+# A class name that holds one of these words brings the same terms as the code.
+SPELLED_OUT = {"clear cell": "kirc", "papillary": "kirp", "chromophobe": "kich", "adeno": "luad", "squamous": "lusc"}

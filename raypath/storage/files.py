@@ -7,12 +7,15 @@ import hashlib
 import json
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
 import safetensors.numpy
+from botocore.exceptions import BotoCoreError
 from safetensors import SafetensorError
 
 from raypath.errors import SourceError
@@ -37,17 +40,40 @@ def resolve(path: str, folder: str) -> str:
     """Makes a path absolute, starting at the folder of the file that names it."""
     if is_remote(path):
         return path.rstrip("/")
-    path = str(Path(path).expanduser())
+    path = os.path.expanduser(path)  # noqa: PTH111  It leaves a name like ~old.npy alone, where pathlib raises.
     if is_remote(folder) and not path.startswith("/"):
         return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{path}")
     return os.path.normpath(Path(folder, path))
 
 
+@contextmanager
+def _s3_errors_as_os_errors() -> Iterator[None]:
+    """s3fs translates what a server answers, but not missing credentials or an address that does not answer."""
+    try:
+        yield
+    except BotoCoreError as error:
+        raise OSError(f"{error}; check AWS_ACCESS_KEY_ID, AWS_PROFILE and AWS_ENDPOINT_URL") from error
+
+
+@_s3_errors_as_os_errors()
+def exists(uri: str) -> bool:
+    """Whether a file or folder is there."""
+    return filesystem(uri).exists(uri)
+
+
+@_s3_errors_as_os_errors()
+def size_bytes(uri: str) -> int:
+    """A file's size."""
+    return filesystem(uri).size(uri)
+
+
+@_s3_errors_as_os_errors()
 def read_bytes(uri: str) -> bytes:
     """The file's content."""
     return filesystem(uri).cat_file(uri)
 
 
+@_s3_errors_as_os_errors()
 def write_bytes(uri: str, content: bytes) -> None:
     """Writes a file, and its folders if they are missing."""
     filesystem(uri).pipe_file(uri, content)
@@ -108,6 +134,7 @@ def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
+@_s3_errors_as_os_errors()
 def identity(uri: str) -> tuple[str, int, str]:
     """A source file's URI, size in bytes and ETag or time: what changes when the file does."""
     try:
@@ -125,3 +152,8 @@ def identity(uri: str) -> tuple[str, int, str]:
 def key_of(*parts: Any) -> str:
     """A short name for whatever the given plain values determine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def hashed(text: str) -> int:
+    """A number that stands for an id or a category where the text itself must not be stored."""
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True)

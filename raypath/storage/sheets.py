@@ -13,7 +13,14 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?![+-]*$|[\d.]+$)")
 
 
 def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes rows under a header of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Writes rows under a header of their keys, or with no rows removes the file.
+
+    Text that a spreadsheet would run gets a leading apostrophe.
+    """
+    if not rows:
+        if files.exists(uri):
+            files.filesystem(uri).rm_file(uri)
+        return
     columns = list(dict.fromkeys(column for row in rows for column in row))
     content = io.StringIO()
     writer = csv.writer(content, lineterminator="\n")

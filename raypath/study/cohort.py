@@ -61,10 +61,10 @@ def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
     problems = [f"{table.at(row)}: column '{column}' is empty. Fill it or remove the row." for row in rows.pop("", [])]
     spellings: dict[str, str] = {}
     for patient in rows:
-        if (first := spellings.setdefault(folded(patient), patient)) != patient:
+        if (first := spellings.setdefault(folded(patient).removesuffix(".0"), patient)) != patient:
             problems.append(
-                f"{table.at(rows[patient][0])}: the ids '{first}' and '{patient}' differ only in letter case or "
-                "spaces. Spell one patient's id the same way everywhere."
+                f"{table.at(rows[patient][0])}: the ids '{first}' and '{patient}' differ only in letter case, "
+                "spaces or a trailing .0. Spell one patient's id the same way everywhere."
             )
     if problems:
         raise InputError(*problems)

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from raypath.errors import InputError
 from raypath.storage import files
 from raypath.strict import suggest
-from raypath.study.settings import Study
+from raypath.study.settings import DEFAULT_MODELS, Study
 
 MAX_STUDY_BYTES = 2**20
 
@@ -53,6 +53,7 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
     else:
         origin = files.resolve(os.fspath(study), str(Path.cwd()))
         folder, given = origin.rpartition("/")[0] or "/", _read(origin)
+    given.setdefault("models", list(DEFAULT_MODELS))
     for override in overrides:
         _apply(override, given)
     try:
@@ -63,11 +64,11 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
 
 def _read(uri: str) -> dict[str, Any]:
     try:
-        if files.filesystem(uri).size(uri) > MAX_STUDY_BYTES:
+        if files.size_bytes(uri) > MAX_STUDY_BYTES:
             raise InputError(f"{uri}: a study file may hold up to 1 MiB. Give the study's YAML file.")
         given = _parse(files.read_bytes(uri), uri)
     except OSError as error:
-        raise InputError(f"{uri}: {error.strerror or 'cannot be read'}. Give the study's YAML file.") from None
+        raise InputError(f"{uri}: {error.strerror or error}. Give the study's YAML file.") from None
     if not isinstance(given, dict):
         raise InputError(
             f"{uri}: this holds no settings. A study has `key: value` lines, such as `cohort: cohort.csv`."
@@ -114,6 +115,7 @@ def _explain(problem: ErrorDetails) -> str:
     path = [str(step) for step in problem["loc"]]
     if len(path) > 2 and path[0] in ("inputs", "models"):
         del path[2]  # pydantic puts the kind or model there
+    path = [step for step in path if "[" not in step]  # and the type that it tried, for a key that takes several
     where, context = ".".join(path), problem.get("ctx", {})
     match problem["type"]:
         case "missing" if path[-1] == "encoder":

@@ -1,15 +1,19 @@
 """A study's settings."""
 
 import math
-from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from raypath.strict import Strict, suggest
+from raypath.strict import Strict
 from raypath.study.fields import Name, OutputPath, StudyPath, Text
 from raypath.study.input_settings import InputSettings
+from raypath.study.lineup import Contender, make_lineup
 from raypath.study.model_settings import ModelSettings
+from raypath.study.tune_settings import Tune
+
+DEFAULT_FOLDS = 5
+DEFAULT_MODELS = ("mpath_net", "logistic")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -25,6 +29,7 @@ class Split(Strict):
     val: Share = 0.1
     test: Share | None = None
     column: Text | None = None
+    by: Literal["patient", "site"] = "patient"
 
     @property
     def test_share(self) -> float | None:
@@ -37,6 +42,8 @@ class Split(Strict):
     def _one_way(self) -> Self:
         if sum(way is not None for way in (self.folds, self.test_share, self.column)) > 1:
             raise ValueError("give one of folds, shares (train, val, test) or column")
+        if self.column is None and self.test_share is None and self.val > (1 - 1 / (self.folds or DEFAULT_FOLDS)) / 2:
+            raise ValueError(f"val ({self.val}) would leave fewer training than validation patients. Lower it")
         if self.test_share is not None:
             train = 1 - self.val - self.test_share
             if min(train, self.test_share) < 1e-9 or (self.train is not None and not math.isclose(train, self.train)):
@@ -64,45 +71,54 @@ class Study(Strict):
     site: Text | None = None
     positive: Text | None = None
     output: OutputPath = Field("out", validate_default=True)
+    bag_store: OutputPath | None = None
     inputs: dict[Name, InputSettings] = Field(min_length=1)
-    models: tuple[ModelSettings, ...] = Field(("mpath_net", "logistic"), min_length=1, validate_default=True)
+    models: tuple[ModelSettings, ...] = Field(DEFAULT_MODELS, min_length=1, validate_default=True)
+    controls: bool = True
     split: Split = Split()
+    tune: Tune | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     max_lost: float = Field(0.02, ge=0, le=1)
     synthetic: bool = False
     compute: Compute = Compute()
 
     @property
-    def lineup(self) -> tuple[ModelSettings, ...]:
-        """The models to fit, named and with their inputs. A fused model brings its single-input forms."""
-        asked = [self._completed(model) for model in self.models]
-        lineup = []
-        for model in asked:
-            lineup.append(model)
-            for name in model.inputs if len(model.inputs) > 1 else ():
-                single = model.model_copy(update={"name": f"{model.name}-{name}", "inputs": (name,)})
-                if not any(single == other.model_copy(update={"name": single.name}) for other in asked + lineup):
-                    lineup.append(single)
-        return tuple(lineup)
+    def store(self) -> str:
+        """Where bags and their earlier stages lie. Several studies may share it."""
+        return self.bag_store or self.output
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {name: settings.kind for name, settings in self.inputs.items()}
+
+    @property
+    def lineup(self) -> list[Contender]:
+        """Every model that `train` compares."""
+        asked = [model.completed(self.kinds) for model in self.models]
+        return make_lineup(asked, controls=self.controls, has_site=self.site is not None)
 
     def as_given(self) -> dict[str, Any]:
         """Plain values that load as this study from any folder."""
         return self.model_dump(mode="json", exclude_unset=True) | {"output": self.output}
 
-    def _completed(self, model: ModelSettings) -> ModelSettings:
-        usable = [name for name, settings in self.inputs.items() if settings.kind in model.kinds]
-        for name in model.inputs:
-            if name not in self.inputs:
-                raise ValueError(f"models: there is no input '{name}'. {suggest(name, list(self.inputs))}")
-        if not usable or set(model.inputs) - set(usable):
-            raise ValueError(f"models: {model.model} takes inputs of kind {' or '.join(model.kinds)}. Give it one.")
-        inputs = tuple(name for name in usable if name in model.inputs or not model.inputs)
-        name = model.name or "-".join([model.model, *(inputs if len(inputs) < len(usable) else ())])
-        return model.model_copy(update={"name": name, "inputs": inputs})
+    @field_validator("models", mode="before")
+    @classmethod
+    def _with_named_members(cls, entries: Any) -> Any:
+        """An ensemble may name another entry instead of repeating it."""
+        if not isinstance(entries, list | tuple):
+            return [entries]
+        named = {str(entry["name"]): entry for entry in entries if isinstance(entry, dict) and "name" in entry}
+        return [
+            entry | {"members": [named.get(str(member), member) for member in entry["members"]]}
+            if isinstance(entry, dict) and isinstance(entry.get("members"), list)
+            else entry
+            for entry in entries
+        ]
 
     @model_validator(mode="after")
-    def _distinct_models(self) -> Self:
-        name, count = Counter(model.name.lower() for model in self.lineup).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"models: two are called '{name}'. Give each its own name.")
+    def _consistent(self) -> Self:
+        if self.split.by == "site" and self.site is None:
+            raise ValueError("split.by: site needs the cohort's hospital column. Name it as `site`.")
+        if all(contender.role == "control" for contender in self.lineup):
+            raise ValueError("models: there are only controls. Add a model.")
         return self

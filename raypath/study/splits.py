@@ -9,9 +9,9 @@ import numpy as np
 
 from raypath.errors import InputError
 from raypath.study.cohort import Cohort
-from raypath.study.settings import Split
+from raypath.study.settings import DEFAULT_FOLDS, Split
+from raypath.study.site_splits import divide_sites
 
-DEFAULT_FOLDS = 5
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -40,18 +40,22 @@ def make_folds(cohort: Cohort, split: Split, seed: int) -> list[Fold]:
     rng = np.random.default_rng(seed)
     everyone = list(cohort.labels)
     given_val: list[str] = []
+    count = split.folds or DEFAULT_FOLDS
     if split.column is not None:
         tests, given_val = _from_column(cohort, split.column)
-    elif split.test_share is not None:
-        tests = {"0": _draw(everyone, cohort, round(split.test_share * len(everyone)) or 1, rng)}
-    else:
-        count = split.folds or DEFAULT_FOLDS
-        if count > len(everyone):
-            raise InputError(
-                f"{cohort.table.uri}: {len(everyone)} patients cannot fill {count} folds. Lower split.folds."
-            )
+        if split.by == "site":
+            _refuse_shared_sites(cohort, tests, split.column)
+    elif (share := split.test_share) is not None and split.by == "site":
+        tests = {"0": divide_sites(cohort, [share, 1 - share], rng)[0]}
+    elif share is not None:
+        tests = {"0": _draw(everyone, cohort, round(share * len(everyone)) or 1, rng)}
+    elif split.by == "site":
+        tests = {str(fold): test for fold, test in enumerate(divide_sites(cohort, [1 / count] * count, rng))}
+    elif count <= len(everyone):
         dealt = [patient for group in _shuffled_classes(everyone, cohort, rng) for patient in group]
         tests = {str(fold): dealt[fold::count] for fold in range(count)}
+    else:
+        raise InputError(f"{cohort.table.uri}: {len(everyone)} patients cannot fill {count} folds. Lower split.folds.")
 
     folds = []
     for name, test in tests.items():
@@ -128,3 +132,13 @@ def _from_column(cohort: Cohort, column: str) -> tuple[dict[str, list[str]], lis
         f"{cohort.table.uri}: column '{column}' holds {', '.join(map(repr, sorted(groups)))}. "
         "It must hold train, test and optionally val, or else the names of two or more folds."
     )
+
+
+def _refuse_shared_sites(cohort: Cohort, tests: dict[str, list[str]], column: str) -> None:
+    for test in map(set, tests.values()):
+        tested = {cohort.sites[patient] for patient in test}
+        if shared := tested & {site for patient, site in cohort.sites.items() if patient not in test}:
+            raise InputError(
+                f"{cohort.table.uri}: column '{column}' puts {', '.join(map(repr, sorted(shared)))} on both sides of "
+                "a split. Give each hospital to one side, or remove split.by."
+            )

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,12 +17,13 @@ MAX_TABLE_BYTES = 2**30
 _SEPARATORS = ",\t;|"
 _LINES_ABOVE_HEADER = 50
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "--", "'--", "[not available]", "[unknown]", "[not evaluated]"}
+_INVISIBLE = re.compile("[\\xad\\u200b-\\u200f\\u2060\\ufeff]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 
 
 def folded(text: str) -> str:
     """Text without the differences of letter case and spacing that typing brings."""
-    return " ".join(text.casefold().split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).casefold().split())
 
 
 def is_missing(cell: str) -> bool:
@@ -71,7 +73,7 @@ class Table:
             row, cell = odd[0]
             raise InputError(
                 f"{self.at(row)}: '{cell}' in column '{name}' is not a number ({len(odd)} such cells). "
-                "Correct or empty it."
+                "Write numbers without units, or for a table input list the column under `categorical`."
             )
         commas = [(row, cell) for row, cell in present if "," in cell]
         if commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
@@ -89,7 +91,7 @@ class Table:
 
     def categories(self, name: str) -> list[str]:
         """A column of names, each in its commonest spelling, with "" where one is missing."""
-        cells = ["" if is_missing(cell) else re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell) for cell in self.cells(name)]
+        cells = ["" if is_missing(cell) else re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell) for cell in self.cells(name)]
         spelling: dict[str, str] = {}
         for cell, _ in Counter(cells).most_common():
             spelling.setdefault(folded(cell), cell)
@@ -110,7 +112,7 @@ def read_table(uri: str, id_column: str) -> Table:
     if uri.lower().endswith((".xlsx", ".xls", ".ods")):
         raise InputError(f"{uri}: workbooks are not read. Save the sheet as 'CSV UTF-8'.")
     try:
-        if files.filesystem(uri).size(uri) > MAX_TABLE_BYTES:
+        if files.size_bytes(uri) > MAX_TABLE_BYTES:
             raise InputError(f"{uri}: a table may hold up to 1 GiB. Keep only the rows and columns of this study.")
         content = files.read_bytes(uri)
         if uri.lower().endswith((".parquet", ".pq")):
@@ -148,13 +150,13 @@ def _text_table(uri: str, text: str, id_column: str) -> Table:
     rows, lines = [], []
     for row in reader:
         cells = [cell.strip() for cell in row]
-        if any(cells[named:]):
+        if any(cells[named:]) or (any(cells) and len(cells) < named):
             raise InputError(
-                f"{uri}, line {reader.line_num}: more cells than the header has names. "
-                f"Put quotes around a cell that holds {separator!r}."
+                f"{uri}, line {reader.line_num}: it has {len(cells)} cells and the header {named}. Quote a cell "
+                f"that holds {separator!r}, keep the {separator!r} of an empty cell, and remove notes below the table."
             )
         if any(cells) and cells != header:
-            rows.append(cells + [""] * (named - len(cells)))
+            rows.append(cells)
             lines.append(reader.line_num)
     return Table(uri, {name: [row[position] for row in rows] for position, name in enumerate(header) if name}, lines)
 

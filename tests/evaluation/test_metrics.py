@@ -4,9 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, bootstrap
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
-from raypath.evaluation.intervals import estimates
-from raypath.evaluation.metrics import Predictions, scores
+from raypath.evaluation import curves
+from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import METRICS, Predictions, scores
+
+
+def estimates(found, classes, seed):
+    return Bootstrap(found, classes, seed).estimates()
 
 
 def noisy(patients, classes, seed=0, folds=1, positive=None):
@@ -23,7 +29,7 @@ def test_weighted_scores_equal_scikit_learns_on_repeated_patients(classes, seed)
     labels, probabilities = found.labels.repeat(counts), found.probabilities.repeat(counts, axis=0)
     called = probabilities.argmax(1)
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(labels, called, average="macro", zero_division=0)
-    assert {name: values[0] for name, values in scores(found, counts[None].astype(float)).items()} == pytest.approx(
+    assert {name: scores(found, counts[None].astype(float))[name][0] for name in METRICS} == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(labels, called),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, called),
@@ -68,3 +74,17 @@ def test_one_class_of_test_patients_makes_auc_undefined_with_a_reason():
     assert np.isnan([by_name["auc"].value, by_name["recall"].low]).all()
     assert by_name["auc"].note == "undefined: no fold has test patients of two classes"
     assert by_name["recall"].note == "undefined: no test patient is tumor"
+
+
+def test_curves_and_class_scores_agree_with_scikit_learn():
+    found = noisy(200, 3)
+    np.testing.assert_array_equal(curves.confusion(found), metrics.confusion_matrix(found.labels, found.predicted))
+    is_first, score = found.labels == 0, found.probabilities[:, 0]
+    area = np.trapezoid(curves.true_positive_rates(found, 0), curves.FALSE_POSITIVE_RATES)
+    assert area == pytest.approx(metrics.roc_auc_score(is_first, score), abs=0.005)
+    nudged = Predictions(found.labels, found.probabilities + 1e-9, found.folds)  # off the edges of bins
+    observed, predicted = calibration_curve(is_first, score + 1e-9, n_bins=10)
+    np.testing.assert_allclose(np.array(curves.calibration(nudged, 0))[:, :2].T, [predicted, observed])
+    expected = metrics.precision_recall_fscore_support(found.labels, found.predicted)
+    own = Bootstrap(found, "abc", 0).class_estimates(2)
+    assert [*(estimate.value for estimate in own[:3]), own[0].n] == pytest.approx([values[2] for values in expected])

@@ -3,10 +3,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
 
 from raypath.errors import RunError
 from raypath.evaluation.metrics import log_loss
 from raypath.learning.context import Context
+from raypath.learning.optimizers import LookaheadRAdam
 from raypath.learning.patients import Feed, Patient
 from raypath.storage.bags import Bag
 from tests.builders import FEATURES, accuracy, held, new_model, planted_patients
@@ -25,9 +27,11 @@ def test_training_stops_early_and_keeps_the_best_epoch():
     assert log_loss(labels, model.predict(misleading)) == pytest.approx(curves[best]["val_loss"])
 
 
-def test_validation_patients_of_one_class_still_give_defined_scores():
-    curves = new_model(NETWORK | {"epochs": 2}).fit(TRAIN, VAL[::3], Context())
-    assert np.isfinite([list(scores.values()) for scores in curves]).all()
+def test_an_undefined_metric_never_selects_an_epoch_but_the_loss_does():
+    model = new_model(NETWORK | {"epochs": 4, "select_by": "auc"})
+    curves = model.fit(TRAIN, VAL[::3], Context())
+    assert not any("val_auc" in scores for scores in curves)
+    assert log_loss(np.zeros(3, int), model.predict(VAL[::3])) == pytest.approx(min(own["val_loss"] for own in curves))
 
 
 def test_a_diverging_fit_is_an_error_not_a_model():
@@ -35,20 +39,24 @@ def test_a_diverging_fit_is_an_error_not_a_model():
         new_model(NETWORK | {"lr": 1e30}).fit(TRAIN, VAL, Context())
 
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, damaged):
-    def interrupt(share):
+@pytest.mark.parametrize(("damaged", "optimizer"), [(False, "lookahead_radam"), (True, "adam")])
+def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, damaged, optimizer):
+    def interrupt(epoch, share, scores):
         if share > 0.5:
             raise KeyboardInterrupt
 
-    clean, resumed, epochs = new_model(NETWORK | {"epochs": 5}), new_model(NETWORK | {"epochs": 5}), []
+    settings = NETWORK | {"epochs": 5, "optimizer": optimizer, "schedule": "cosine"}
+    clean, resumed, epochs = new_model(settings), new_model(settings), []
     curves = clean.fit(TRAIN, VAL, Context())
     with pytest.raises(KeyboardInterrupt):
         resumed.fit(TRAIN, VAL, Context(checkpoints=str(tmp_path), checkpoint_every_s=0, on_epoch=interrupt))
     if damaged:
         (tmp_path / "0.safetensors").write_bytes((tmp_path / "0.safetensors").read_bytes()[:5000])
-    assert resumed.fit(TRAIN, VAL, Context(checkpoints=str(tmp_path), on_epoch=epochs.append)) == curves
-    assert len(epochs) == 2 + damaged
+    assert (
+        resumed.fit(TRAIN, VAL, Context(checkpoints=str(tmp_path), on_epoch=lambda epoch, *_: epochs.append(epoch)))
+        == curves
+    )
+    assert epochs == [3, 4, 5][not damaged :]
     np.testing.assert_array_equal(resumed.predict(VAL), clean.predict(VAL))
 
 
@@ -91,3 +99,13 @@ def test_a_signal_in_one_of_five_slides_is_found_and_traced_to_it():
     assert accuracy(model, [patient(number) for number in range(100, 140)]) >= 0.9
     positive = patient(103)
     assert np.bincount(positive.read("x").records["source"], model.attention(positive)["x"]).argmax() == 3
+
+
+def test_lookahead_goes_half_way_back_every_sixth_step():
+    ours, plain = (torch.nn.Parameter(torch.ones(3)) for _ in range(2))
+    optimizers = LookaheadRAdam([ours], lr=0.1), torch.optim.RAdam([plain], lr=0.1)
+    for step in range(1, 7):
+        for parameter, optimizer in zip((ours, plain), optimizers, strict=True):
+            parameter.grad = torch.tensor([1.0, -2, 3])
+            optimizer.step()
+        torch.testing.assert_close(ours, plain if step < 6 else (1 + plain) / 2)

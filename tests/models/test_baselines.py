@@ -55,8 +55,9 @@ def test_a_table_is_encoded_from_training_rows_alone():
     np.testing.assert_allclose(scaler(row([np.nan, 5, 1], 9)).features, [[0, 0, 0, 0, 0]], atol=1e-6)
 
 
-def test_quantile_scaling_ignores_how_far_out_an_outlier_lies():
-    settings = TableInput(kind="table", columns=["a"], scaling="quantile")
-    near, far = (Scaler.fit([row([value], 0) for value in [*range(100), top]], settings) for top in (100, 1e9))
-    assert near(row([70], 0)).features.tolist() == far(row([70], 0)).features.tolist()
-    assert near(row([70], 0)).features[0, 0] == pytest.approx(0.52, abs=0.02)
+def test_quantile_scaling_keeps_order_despite_an_outlier_and_stores_nobodys_value():
+    ages = [*np.random.default_rng(0).uniform(0, 100, 199), 1e9]
+    scaler = Scaler.fit([row([age], 0) for age in ages], TableInput(kind="table", columns=["a"]))
+    scaled = [scaler(row([age], 0)).features[0, 0] for age in np.quantile(ages, [0.16, 0.5, 0.84])]
+    assert scaled == pytest.approx([-1, 0, 1], abs=0.06)
+    assert not np.isin(np.float32(ages), scaler.fitted["knots"]).any()

@@ -10,7 +10,8 @@ from raypath.errors import RunError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, load_model, save_model, save_weights
-from raypath.study.model_settings import ModelSettings
+from raypath.models.fusions import FUSIONS
+from raypath.study.model_settings import Aggregator, ControlSettings, ModelSettings
 from tests.builders import accuracy, new_model, planted_patients
 
 QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6}
@@ -18,7 +19,13 @@ ENTRIES = {
     name: {"model": name} | {key: value for key, value in QUICK.items() if key in settings.model_fields}
     for settings in get_args(get_args(ModelSettings)[0])
     for name in get_args(settings.model_fields["model"].annotation)
+    if settings is not ControlSettings
 }
+ENTRIES |= {fusion: ENTRIES["mpath_net"] | {"fusion": fusion} for fusion in FUSIONS if fusion != "concat"}
+ENTRIES |= {f"{name} alone": ENTRIES[name] | {"inputs": ["slide"]} for name in get_args(Aggregator)}
+ENTRIES["dsmil alone"]["lr"] = 0.03  # it is linear in the 8 features, so has few weights to move
+ENTRIES["ensemble of networks"] = {"model": "ensemble", "members": [ENTRIES["abmil alone"], "tfidf"], "rule": "mean"}
+del ENTRIES["transmil"], ENTRIES["transmil alone"]  # a step takes a second here; test_aggregators.py covers it
 TRAIN, VAL, TEST = planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2)
 
 pytestmark = pytest.mark.parametrize("name", ENTRIES)
@@ -54,7 +61,7 @@ def test_it_is_saved_whole_and_without_ids_or_words(name, tmp_path):
     recipes = {input_name: {"settings": settings.model_dump()} for input_name, settings in model.inputs.items()}
     save_weights(str(tmp_path / "fit"), model, [Patient("secret-id", {})])
     card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes)
-    save_model(str(tmp_path / "model"), card, {"0": str(tmp_path / "fit")})
+    save_model(str(tmp_path / "model"), {"0": (card, str(tmp_path / "fit"))})
     for folder in ("model", "model/fold-0"):
         loaded = load_model(tmp_path / folder)
         np.testing.assert_allclose(loaded.predict(TEST), model.predict(TEST), atol=1e-7)

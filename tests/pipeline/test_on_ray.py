@@ -10,11 +10,12 @@ import pytest
 
 import raypath
 from raypath.demo.slides import write_slide
-from raypath.errors import RunError
+from raypath.errors import InputError, RunError
 from raypath.learning.context import Context
 from raypath.models.fits import Fit
 from raypath.pipeline import ray_data
-from raypath.pipeline.train import fits_of
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.cluster import Capacity, connect
 from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.study.splits import Fold
@@ -66,6 +67,7 @@ def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
 
 def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
     monkeypatch.setattr(ray_data, "_GPUS_PER_ENCODER", 0)  # there may be none here
+    monkeypatch.setattr(ray_data, "connect", lambda compute: Capacity(2, 1, 2))
     spread = ray_data.RayData(Compute(gpus=1))
     results = list(
         spread.encode("test", range(4), lambda _: os.getpid(), lambda device: lambda pid: (device, pid != os.getpid()))
@@ -81,6 +83,12 @@ def test_an_encoder_that_cannot_start_stops_the_run_with_its_reason():
         list(ray_data.RayData(Compute()).encode("test", [1], str, start))
 
 
+@pytest.mark.parametrize("key", ["cpus", "gpus", "workers"])
+def test_more_than_one_machine_has_is_refused_rather_than_waited_for(key):
+    with pytest.raises(InputError, match=f"compute.{key} is 9999"):
+        connect(Compute(**{key: 9999}))
+
+
 def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, monkeypatch):
     from raypath.pipeline.ray_train import run_fits
 
@@ -94,7 +102,7 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
     patients = {patient.id: patient for patient in prepared.patients}
     ids = tuple(patients)
     fold = Fold("0", train=ids[:13], val=ids[13:24], test=ids[24:])  # odd numbers: the workers' shares differ
-    [together] = fits_of(prepared.plan.study.lineup[0], prepared.plan, [fold], patients)
+    together = Bench.of(prepared).fit(prepared.plan.study.lineup[0].settings, fold)
     alone = replace(together, team_size=1, folder=str(tmp_path / "alone"))
     alone.run(patients, Context())
 
@@ -108,9 +116,9 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
             Fit.run(self, patients, context)
 
     killed = KilledOnce(**vars(alone) | {"folder": str(tmp_path / "killed")})
-    hopeless = replace(alone, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
+    hopeless = replace(together, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
     monkeypatch.chdir(tmp_path)
-    errors = run_fits([together, killed, hopeless], patients, prepared.plan.study.compute, str(tmp_path / "out"))
+    errors = run_fits([hopeless, together, killed], patients, prepared.plan.study.compute, str(tmp_path / "out"))
 
     assert together.team_size == 2
     assert errors == {hopeless.folder: "No training patient has a usable 'slide'. See ledger.csv for the reasons."}

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,11 @@ from sklearn.metrics import accuracy_score
 import raypath
 from raypath import summaries
 from raypath.demo.slides import draw_slide
-from raypath.errors import RunError
+from raypath.errors import InputError, RunError
 from raypath.inputs.spread import InProcess
-from tests.builders import FEATURES, feature_rows, fit_here, read_csv, train_here, write_study
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.input_audits import audit_inputs
+from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, read_csv, train_here, write_study
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
 NETWORK = {"model": "mpath_net", "epochs": 3, "batch_size": 4}
@@ -30,9 +33,9 @@ def tracking(folder):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    rows = feature_rows(folder, 30)
+    rows = [row | {"site": row["label"] if n < 24 else "both"} for n, row in enumerate(feature_rows(folder, 30))]
     rows[0]["file"] = rows[1]["age"] = rows[2]["file"] = rows[2]["age"] = ""
-    path = write_study(folder, rows, INPUTS, models=[NETWORK, "logistic"], positive="b")
+    path = write_study(folder, rows, INPUTS, models=[NETWORK, "logistic", "ensemble"], positive="b", site="site")
     return SimpleNamespace(folder=folder, path=path, trained=train_here(path))
 
 
@@ -56,6 +59,51 @@ def test_results_follow_from_the_predictions(study):
     )
     assert float(row["low"]) < float(row["value"]) <= float(row["high"])
     assert (row["inputs"], row["n"]) == ("slide+clinical", "29")
+
+
+def test_controls_score_as_the_hospitals_and_class_sizes_dictate(study):
+    assert study.trained.results["majority"].score("balanced_accuracy") == pytest.approx(0.5, abs=0.05)
+    rows = [row for row in read_csv(study.folder / "out/predictions.csv") if row["model"] == "site_only"]
+    assert all(row["predicted"] == row["label"] for row in rows if row["patient"] < "p024")
+
+
+def test_planned_comparisons_are_paired_and_corrected(study):
+    rows = [row for row in read_csv(study.folder / "out/comparisons.csv") if row["metric"] == "accuracy"]
+    assert list(rows[0])[:7] == ["model", "against", "metric", "difference", "low", "high", "p"]
+    assert Counter(row["question"] for row in rows) == {"fusion": 6, "ranking": 3, "control": 6}
+    for row in rows:
+        model, against = (study.trained.results[row[key]].score("accuracy") for key in ("model", "against"))
+        assert float(row["low"]) <= float(row["difference"]) == pytest.approx(model - against, abs=1e-6)
+    strongest = min((row for row in rows if row["question"] == "control"), key=lambda row: float(row["p"]))
+    assert float(strongest["p"]) == pytest.approx(6 * float(strongest["p_uncorrected"]), rel=1e-5)
+
+
+def test_patients_who_lack_an_input_are_scored_apart_and_named_beside_the_score(study):
+    rows = [
+        row
+        for row in read_csv(study.folder / "out/subgroups.csv")
+        if (row["model"], row["metric"]) == ("logistic", "auc")
+    ]
+    assert {row["patients"]: row["n"] for row in rows} == {
+        "lacks slide": "1",
+        "lacks clinical": "1",
+        "has every input": "27",
+    }
+    assert rows[0]["note"].startswith("undefined")
+    notes = {row["model"]: row["note"] for row in read_csv(study.folder / "out/results.csv")}
+    assert notes["logistic-slide"].startswith("1 of 29 test patients have no slide")
+    assert notes["logistic"] == ""
+
+
+def test_an_ensemble_is_the_geometric_mean_of_its_members(study):
+    fused, *members = (study.trained.results[name] for name in ("ensemble", "logistic-slide", "logistic-clinical"))
+    product = np.sqrt(np.prod([member.predictions.probabilities for member in members], axis=0))
+    complete = np.array(fused.patients) > "p002"
+    np.testing.assert_allclose(
+        fused.predictions.probabilities[complete], (product / product.sum(1)[:, None])[complete], atol=1e-3
+    )
+    lacking = fused.patients.index("p000")
+    np.testing.assert_allclose(fused.predictions.probabilities[lacking], members[1].predictions.probabilities[lacking])
 
 
 def test_no_fold_has_seen_a_patient_that_it_tested(study):
@@ -115,7 +163,7 @@ def test_saved_models_reproduce_their_predictions_from_raw_files_in_a_new_proces
         "slide": {"kind": "slide", "column": "slide", "encoder": tiny_encoder},
         "report": {"kind": "report", "column": "report", "encoder": "minilm"},
     }
-    train_here(write_study(tmp_path, rows, inputs, models=[NETWORK]))
+    train_here(write_study(tmp_path, rows, inputs, models=[NETWORK], controls=False))
     monkeypatch.setenv("MLFLOW_ALLOW_PICKLE_DESERIALIZATION", "false")
     printed = subprocess.check_output([sys.executable, "-c", IN_A_NEW_PROCESS], cwd=tmp_path)
     by_fold, registered, reasons = json.loads(printed)
@@ -177,3 +225,34 @@ def test_a_class_of_two_in_five_folds_is_noted_before_training_and_scored(tmp_pa
     path = write_study(tmp_path, rows, {"x": FEATURES}, models=[NETWORK], split={"folds": 5})
     assert "'c' (2 patients)" in raypath.check(path).notes[0]
     assert np.isfinite([estimate.value for estimate in train_here(path).results["mpath_net"].estimates]).all()
+
+
+def test_a_study_overwrites_neither_a_users_files_nor_another_study(tmp_path):
+    path = write_study(tmp_path, feature_rows(tmp_path), {"x": FEATURES})
+    (tmp_path / "cohort.csv").rename(tmp_path / "slides.csv")
+    with pytest.raises(InputError, match=r"holds slides\.csv, which raypath would overwrite"):
+        prepare_here(path, "cohort=slides.csv", "output=.")
+    prepare_here(path, "cohort=slides.csv")
+    with pytest.raises(InputError, match="results of the study 'test'"):
+        prepare_here(path, "cohort=slides.csv", "name=other")
+    shared = prepare_here(path, "cohort=slides.csv", "name=other", "output=other", "bag_store=out")
+    assert all(entry.reused for entry in shared.ledger)
+
+
+def test_everything_stays_under_an_output_with_odd_characters_that_is_moved(tmp_path):
+    write_study(tmp_path / "a", feature_rows(tmp_path / "a"), {"x": FEATURES}, models=["logistic"], output="o%20x?")
+    train_here(tmp_path / "a/study.yaml")
+    (tmp_path / "a").rename(tmp_path / "b")
+    train_here(tmp_path / "b/study.yaml")
+    assert [path.name for path in tmp_path.iterdir()] == ["b"]
+    assert [path.name for path in tmp_path.glob("b/o*")] == ["o%20x?"]
+    assert len(list(tmp_path.glob("b/o*/mlartifacts/*/artifacts/model/MLmodel"))) == 2
+
+
+def test_features_that_are_the_same_for_everybody_are_noted(tmp_path):
+    rows = feature_rows(tmp_path)
+    path = write_study(tmp_path, rows, {"x": FEATURES})
+    assert audit_inputs(Bench.of(prepare_here(path))) == []
+    for row in rows:
+        np.save(tmp_path / row["file"], 1 + 1e-4 * np.load(tmp_path / row["file"]))
+    assert "nearly the same features" in audit_inputs(Bench.of(prepare_here(path)))[0]

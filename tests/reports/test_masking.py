@@ -16,7 +16,7 @@ def test_everyday_class_names_are_not_masked():
 
 
 def test_list_is_sorted_and_holds_names_and_terms():
-    assert mask_list(["clear_cell", "Oncocytoma"], ["High", " ", "clear  cell"]) == ("clear cell", "high", "oncocytoma")
+    assert mask_list(["foam_cell", "Oncocytoma"], ["High", " ", "foam  cell"]) == ("foam cell", "high", "oncocytoma")
 
 
 @pytest.mark.parametrize("code", ["LUAD", "luad", "TCGA-LUAD", "tcga_luad"])
@@ -125,3 +125,21 @@ def test_real_reports_no_longer_name_their_subtype(real_texts):
     names = re.compile(r"(?i)\bclear[ -]?cell|papillary|chromophobe|adenocarcinoma|squamous")
     assert sum(bool(names.search(text)) for text in real_texts) > 0.8 * len(real_texts)
     assert [found[0] for text in real_texts if (found := names.search(mask(text, TERMS).text))] == []
+
+
+@pytest.mark.parametrize(
+    ("classes", "terms", "texts"),
+    [
+        (
+            ["Lung adenocarcinoma", "Lung squamous cell carcinoma"],
+            [],
+            ["Invasive adenocarcinoma.", "Invasive squamous carcinoma."],
+        ),
+        (["Adenocarcinoma", "Squamous"], [], ["Invasive adenocarcinoma.", "Invasive squamous cell carcinoma."]),
+        (["Clear cell RCC", "Papillary RCC"], [], ["A clear cell renal tumor.", "A papillary renal tumor."]),
+        (["Breast ductal carcinoma", "Breast lobular carcinoma"], [], ["A ductal carcinoma.", "A lobular carcinoma."]),
+        (["0", "1"], ["glassy, foamy"], ["A glassy tumor.", "A foamy tumor."]),
+    ],
+)
+def test_reports_that_differ_only_in_their_class_read_the_same_once_masked(classes, terms, texts):
+    assert len({mask(text, mask_list(classes, terms)).text for text in texts}) == 1

@@ -72,6 +72,9 @@ def test_words_that_yaml_would_convert_stay_text(load):
         ("split={folds: 3, column: fold}", "give one of"),
         ("split={train: 0.8, val: 0.1, test: 0.2}", "add up to 1"),
         ("output=gs://bucket", "local path or an s3"),
+        ("split.by=site", "needs the cohort's hospital column"),
+        ("split.val=0.6", "fewer training than validation"),
+        ("models.0.aggregator=abmill", "models.0.aggregator: this should be 'mean_mil'"),
         ("seed", "Write key=value"),
     ],
 )
@@ -100,14 +103,34 @@ def test_a_malformed_file_is_refused(load, text, message):
         load(text=text)
 
 
-def test_a_fused_model_brings_its_single_input_forms_once(load):
-    study = load("models=[mpath_net, {model: mpath_net, name: mine, inputs: [slide]}, tfidf]")
-    assert [(model.name, model.inputs) for model in study.lineup][:4] == [
-        ("mpath_net", ("slide", "report")),
-        ("mpath_net-report", ("report",)),
-        ("mine", ("slide",)),
-        ("tfidf", ("report",)),
+def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load):
+    models = "models=[mpath_net, {model: mpath_net, fusion: gated}, {model: mpath_net, name: mine, inputs: [slide]}]"
+    assert [(own.name, own.role, own.singles) for own in load(models, "site=hospital").lineup] == [
+        ("mpath_net", "asked", ("mine", "mpath_net-report")),
+        ("mpath_net-report", "single", ()),
+        ("mpath_net-gated", "asked", ("mine", "mpath_net-report")),
+        ("mine", "asked", ()),
+        ("majority", "control", ()),
+        ("site_only", "control", ()),
     ]
+    assert [own.name for own in load("controls=false").lineup] == ["mpath_net"]
+
+
+def test_an_ensemble_names_other_entries_and_its_single_input_forms_are_its_members(load):
+    study = load(
+        "models=[{model: ensemble, members: [tiles, tfidf]}, {model: abmil, name: tiles, inputs: slide, lr: 1}]"
+    )
+    ensemble = study.lineup[0]
+    assert (ensemble.settings.members[0].lr, ensemble.singles) == (1, ("tiles", "ensemble-report"))
+    assert study.lineup[1].settings.model == "tfidf"
+
+
+def test_each_network_has_its_published_training_unless_the_study_says_otherwise(load):
+    dsmil, transmil = (
+        own.settings for own in load("controls=false", "models=[dsmil, {model: transmil, lr: 1}]").lineup
+    )
+    assert (dsmil.betas, dsmil.weight_decay, dsmil.schedule) == ((0.5, 0.9), 1e-3, "cosine")
+    assert (transmil.optimizer, transmil.lr) == ("lookahead_radam", 1)
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.yaml")), ids=lambda path: path.name)

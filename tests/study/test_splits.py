@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,6 +88,8 @@ def test_an_imported_split_with_a_patient_on_both_sides_is_refused():
         ("abc", ["x", "NA", "y"], "line 3: patient 'b' has nothing in column 'label'"),
         (["a", "", "c"], "xyy", "line 3: column 'id' is empty"),
         ("aAb", "xxy", "differ only in letter case"),
+        (["7", "7.0", "8"], "xxy", "or a trailing .0"),
+        (["José", "Jose\u0301", "8"], "xxy", "differ only in"),
         ("abc", "xxx", "1 distinct labels"),
         ("abcde", "xxxxy", "no training patient of fold . has the label 'y'"),
     ],
@@ -101,3 +104,28 @@ def test_a_rare_class_is_always_trained_on_and_noted_where_it_is_not_tested():
     assert all(any(cohort.labels[patient] == 2 for patient in fold.train) for fold in folds)
     [note] = thin_classes(folds, cohort)
     assert "'c2' (2 patients) has no test patient in fold 2, 3, 4" in note
+
+
+@given(st.integers(0, 999), st.sampled_from([{"folds": 2}, {"folds": 5}, {"test": 0.2}]))
+def test_hospitals_are_never_on_both_sides(seed, split):
+    rng = np.random.default_rng(seed)
+    hospitals = rng.choice(12, 300, p=rng.dirichlet(np.full(12, 5)))
+    ids, labels = [f"p{n}" for n in range(300)], [f"c{hospital % 3}" for hospital in hospitals]  # one label each
+    cohort, folds = divide(ids, labels, split | {"by": "site"}, seed, site=[f"h{hospital}" for hospital in hospitals])
+    for fold in folds:
+        assert not {cohort.sites[p] for p in fold.test} & {cohort.sites[p] for p in fold.train + fold.val}
+        assert 0.08 < len(fold.test) / 300 < 0.62
+    assert sum(len(fold.test) for fold in folds) == 300 or "test" in split
+
+
+@pytest.mark.parametrize(
+    ("split", "sites", "message"),
+    [
+        ({"folds": 2}, "ababcccc", "every 'y' patient comes from 'c'"),
+        ({"folds": 3}, "abababab", "2 hospitals cannot fill 3 folds"),
+        ({"column": "part"}, "aabbccdd", "puts 'a', 'b', 'c', 'd' on both sides"),
+    ],
+)
+def test_a_split_by_hospital_that_is_impossible_says_why(split, sites, message):
+    with pytest.raises(InputError, match=message):
+        divide("12345678", "xxxxyyyy", split | {"by": "site"}, site=list(sites), part=["train", "test"] * 4)

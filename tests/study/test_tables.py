@@ -69,7 +69,8 @@ def test_any_quoted_cell_comes_back(tmp_path_factory, rows, separator):
     [
         ("ids,label\n1,a\n", "no column 'id'. Did you mean 'ids'"),
         ("id,label,label\n1,a,b\n", "'label' appears twice"),
-        ("id,size\n1,2,5\n", "line 2: more cells"),
+        ("id,size\n1,2,5\n", "line 2: it has 3 cells and the header 2"),
+        ("id,age,size\n1,2\n", "line 2: it has 2 cells and the header 3"),
         ("id,size\n1,2\n2,<3\n", "line 3: '<3' in column 'size' is not a number"),
         ('id,size\n1,"1,234"\n2,56\n', "decimals or thousands"),
         ("id;size\n1;1,5\n2;1.234\n", "both '1,5' and '1.234'"),

@@ -1,0 +1,40 @@
+"""Fits models to bags held in memory, through the interface that studies use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.base import Model, Task
+from raypath.models.registry import create_model
+from raypath.storage.bags import Bag
+from raypath.study.settings import Study
+
+
+@dataclass(frozen=True)
+class HeldBag:
+    """A bag that needs no storage."""
+
+    bag: Bag
+    text: str = ""
+    key: str = ""
+
+    def read(self) -> Bag:
+        return self.bag
+
+    def read_text(self) -> str:
+        return self.text
+
+
+def patient(name: object, features: np.ndarray, label: int) -> Patient:
+    return Patient(str(name), {"bag": [HeldBag(Bag(features.astype(np.float32)))]}, int(label))
+
+
+def fit(entry: str | dict, train: Sequence[Patient], val: Sequence[Patient], seed: int) -> Model:
+    inputs = {"bag": {"kind": "features", "column": "file"}}
+    study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
+    model = create_model(study.lineup[0].settings, Task(("negative", "positive"), study.inputs))
+    model.fit(train, val, Context(seed=seed, threads=1))
+    return model

@@ -1,0 +1,37 @@
+"""Confusion matrices, ROC curves and calibration."""
+
+import numpy as np
+from sklearn.metrics import roc_curve
+
+from raypath.evaluation.metrics import Predictions
+
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
+_CALIBRATION_BINS = 10
+
+
+def confusion(predictions: Predictions) -> np.ndarray:
+    """Patients by label (rows) and predicted class (columns)."""
+    counts = np.zeros((predictions.classes, predictions.classes), int)
+    np.add.at(counts, (predictions.labels, predictions.predicted), 1)
+    return counts
+
+
+def true_positive_rates(predictions: Predictions, label: int) -> np.ndarray | None:
+    """One class's ROC curve at `FALSE_POSITIVE_RATES`, averaged over the folds that have it and another class."""
+    curves = []
+    for fold in np.unique(predictions.folds):
+        own = predictions.among(predictions.folds == fold)
+        if 0 < np.sum(own.labels == label) < len(own.labels):
+            false_rates, true_rates, _ = roc_curve(own.labels == label, own.probabilities[:, label])
+            curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
+    return np.mean(curves, axis=0) if curves else None
+
+
+def calibration(predictions: Predictions, label: int) -> list[tuple[float, float, int]]:
+    """For each tenth of probability with patients: its mean, the share who have the class, and their number."""
+    probabilities = predictions.probabilities[:, label]
+    bins = np.minimum(probabilities * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    groups = (bins == tenth for tenth in np.unique(bins))
+    return [
+        (float(probabilities[g].mean()), float(np.mean(predictions.labels[g] == label)), int(g.sum())) for g in groups
+    ]

@@ -1,0 +1,1 @@
+"""Networks that summarise a bag of instances."""

@@ -1,0 +1,59 @@
+"""Gated attention (Ilse et al. 2018), and ACMIL's several branches of it (Zhang et al. 2024)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raypath.models.aggregators.base import Aggregator, Bags, GatedScores, Summary
+
+_TOP_INSTANCES, _MASKED_TENTHS = 10, 6
+
+
+class Abmil(Aggregator):
+    """An attention-weighted mean."""
+
+    width = 256
+    branches = 1
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(features, self.width, bias=False), nn.ReLU(), nn.Dropout(0))
+        self.scores = GatedScores(self.width, 128, self.branches)
+        self.classifier = nn.Linear(self.width, classes)
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        instances = self.embed(bags.features)
+        attention = bags.hide_padding(self.scores(instances)).softmax(1)
+        vector = (attention.mT @ instances)[:, 0]
+        return Summary(vector, self.classifier(vector), attention)
+
+
+class Acmil(Abmil):
+    """Five branches that must each classify and must differ, so that attention does not settle on a few instances."""
+
+    branches = 5
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__(features, classes)
+        self.branch_classifiers = nn.ModuleList(nn.Linear(self.width, classes) for _ in range(self.branches))
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        instances = self.embed(bags.features)
+        scores = bags.hide_padding(self.scores(instances))
+        attention = (_mask_some_of_the_top(scores, bags.sizes) if self.training else scores).softmax(1)
+        by_branch = attention.mT @ instances
+        vector = by_branch.mean(1)
+        summary = Summary(vector, self.classifier(vector), attention.mean(2, keepdim=True))
+        if labels is None:
+            return summary
+        losses = [self.bag_loss(own(by_branch[:, n]), labels) for n, own in enumerate(self.branch_classifiers)]
+        directions = functional.normalize(attention, dim=1)
+        likeness = (directions.mT @ directions).triu(1).sum((1, 2)) / (self.branches * (self.branches - 1) / 2)
+        return summary._replace(auxiliary_loss=torch.stack(losses).mean(0) + likeness)
+
+
+def _mask_some_of_the_top(scores: Tensor, sizes: Tensor) -> Tensor:
+    top, positions = scores.topk(min(_TOP_INSTANCES, scores.shape[1]), dim=1)
+    lottery = torch.rand_like(top).masked_fill(top.isinf(), 2).argsort(1).argsort(1)
+    masked = lottery < (sizes.clamp(max=_TOP_INSTANCES) * _MASKED_TENTHS // 10)[:, None, None]
+    return scores.scatter(1, positions, top.masked_fill(masked, -1e9))

@@ -1,0 +1,77 @@
+"""What every aggregator takes and gives."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+
+class Bags(NamedTuple):
+    """Bags padded to one length. Each has at least one instance, and its padding comes last.
+
+    Attributes:
+        features: (bags, instances, width).
+        shares: Each instance's weight in its bag's mean, and zero for padding (bags, instances).
+    """
+
+    features: Tensor
+    shares: Tensor
+
+    @classmethod
+    def padded(cls, features: Sequence[Tensor], shares: Sequence[Tensor]) -> "Bags":
+        if len(features) == 1:  # a large bag comes alone, and is not copied
+            return cls(features[0][None], shares[0][None])
+        return cls(pad_sequence(list(features), batch_first=True), pad_sequence(list(shares), batch_first=True))
+
+    @property
+    def sizes(self) -> Tensor:
+        return (self.shares > 0).sum(1)
+
+    def hide_padding(self, scores: Tensor) -> Tensor:
+        """Scores (bags, instances, any) in float32, with padding below every instance."""
+        return scores.float().masked_fill(self.shares[..., None] == 0, -torch.inf)
+
+
+class Summary(NamedTuple):
+    """What an aggregator makes of bags.
+
+    Attributes:
+        vector: What a fusion reads (bags, width).
+        logits: The aggregator's own prediction (bags, classes).
+        attention: Sums to 1 over instances (bags, instances, classes), or with 1 for all classes.
+        auxiliary_loss: The part of its loss that is not on `logits` (bags,). Zero without labels.
+    """
+
+    vector: Tensor
+    logits: Tensor
+    attention: Tensor
+    auxiliary_loss: Tensor | float = 0.0
+
+
+class Aggregator(nn.Module):
+    """Built from the number of features and of classes. `width` is that of its summary's vector."""
+
+    width: int
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        raise NotImplementedError
+
+    def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss on its own prediction (bags,)."""
+        return functional.cross_entropy(logits, labels, reduction="none")
+
+
+class GatedScores(nn.Module):
+    """Gated attention scores (Ilse et al. 2018), before the softmax."""
+
+    def __init__(self, features: int, hidden: int, branches: int = 1, dropout: float = 0) -> None:
+        super().__init__()
+        self.content = nn.Sequential(nn.Linear(features, hidden), nn.Tanh(), nn.Dropout(dropout))
+        self.gate = nn.Sequential(nn.Linear(features, hidden), nn.Sigmoid(), nn.Dropout(dropout))
+        self.score = nn.Linear(hidden, branches)
+
+    def forward(self, instances: Tensor) -> Tensor:
+        return self.score(self.content(instances) * self.gate(instances))

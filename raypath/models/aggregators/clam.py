@@ -1,0 +1,49 @@
+"""Single-branch CLAM (Lu et al. 2021)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raypath.models.aggregators.base import Aggregator, Bags, GatedScores, Summary
+
+_LABELLED_INSTANCES = 8
+_BAG_WEIGHT = 0.7
+
+
+class Clam(Aggregator):
+    """Gated attention, with a classifier per class that learns to tell the most from the least attended instances."""
+
+    width = 512
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(features, self.width), nn.ReLU(), nn.Dropout(0.25))
+        self.scores = GatedScores(self.width, 256, dropout=0.25)
+        self.classifier = nn.Linear(self.width, classes)
+        self.instance_classifiers = nn.Linear(self.width, classes * 2)
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        instances = self.embed(bags.features)
+        scores = self.scores(instances)
+        attention = bags.hide_padding(scores).softmax(1)
+        vector = (attention.mT @ instances)[:, 0]
+        loss = 0.0 if labels is None else (1 - _BAG_WEIGHT) * self._instance_loss(bags, instances, scores, labels)
+        return Summary(vector, self.classifier(vector), attention, loss)
+
+    def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return _BAG_WEIGHT * super().bag_loss(logits, labels)
+
+    def _instance_loss(self, bags: Bags, instances: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+        most = min(_LABELLED_INSTANCES, instances.shape[1])
+        counts = (bags.sizes // 2).clamp(max=_LABELLED_INSTANCES)[:, None]
+        weights = (torch.arange(most, device=counts.device) < counts) / counts.clamp(min=1)
+
+        def losses_of_highest(ranking: Tensor) -> Tensor:
+            """The mean loss if they were negative, and if positive: (bags, classes, 2)."""
+            chosen = instances.take_along_dim(bags.hide_padding(ranking).topk(most, dim=1).indices, 1)
+            surprise = -self.instance_classifiers(chosen).unflatten(2, (-1, 2)).log_softmax(3)
+            return (weights[..., None, None] * surprise).sum(1)
+
+        top, bottom = losses_of_highest(scores), losses_of_highest(-scores)
+        is_true_class = functional.one_hot(labels, top.shape[1]).bool()
+        return torch.where(is_true_class, (top[..., 1] + bottom[..., 0]) / 2, top[..., 0]).mean(1)

@@ -1,0 +1,41 @@
+"""DSMIL (Li et al. 2021)."""
+
+import math
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raypath.models.aggregators.base import Aggregator, Bags, Summary
+
+_QUERY_WIDTH = 128
+
+
+class Dsmil(Aggregator):
+    """Weighs every instance by its likeness to the one that scores highest for each class."""
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.width = features
+        self.score = nn.Linear(features, classes)
+        self.query = nn.Sequential(
+            nn.Linear(features, _QUERY_WIDTH), nn.ReLU(), nn.Linear(_QUERY_WIDTH, _QUERY_WIDTH), nn.Tanh()
+        )
+        self.classifier = nn.Linear(features * classes, classes)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        top_scores, critical = bags.hide_padding(self.score(bags.features)).max(1)
+        queries = self.query(bags.features)
+        likeness = queries @ queries.take_along_dim(critical[..., None], 1).mT / math.sqrt(_QUERY_WIDTH)
+        attention = bags.hide_padding(likeness).softmax(1)
+        by_class = attention.mT @ bags.features
+        # argmax passes no gradient, so the instance scores need a loss of their own, in a fusion too.
+        instance_loss = 0.0 if labels is None else self.bag_loss(top_scores, labels)
+        return Summary(by_class.mean(1), self.classifier(by_class.flatten(1)), attention, instance_loss)
+
+    def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        one_hot = functional.one_hot(labels, logits.shape[1]).float()
+        return functional.binary_cross_entropy_with_logits(logits, one_hot, reduction="none").mean(1) / 2

@@ -1,0 +1,44 @@
+"""Aggregators without learned attention."""
+
+from torch import Tensor, nn
+
+from raypath.models.aggregators.base import Aggregator, Bags, Summary
+
+
+class Projection(Aggregator):
+    """A two-layer network on the bag's mean: MPath-Net's text branch."""
+
+    width = 512
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(features, self.width), nn.ReLU(), nn.Linear(self.width, self.width))
+        self.classifier = nn.Linear(self.width, classes)
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        vector = self.layers((bags.shares[:, None] @ bags.features)[:, 0])
+        return Summary(vector, self.classifier(vector), bags.shares[..., None])
+
+
+class MeanMil(Aggregator):
+    """The mean of the instances' logits."""
+
+    width = 256
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(features, self.width), nn.ReLU(), nn.Dropout(0.25))
+        self.classifier = nn.Linear(self.width, classes)
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        vector = (bags.shares[:, None] @ self.embed(bags.features))[:, 0]
+        return Summary(vector, self.classifier(vector), bags.shares[..., None])
+
+
+class MaxMil(MeanMil):
+    """The maximum of the instances' logits. Its attention is their softmax over the bag."""
+
+    def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
+        instances = self.embed(bags.features)
+        logits = bags.hide_padding(self.classifier(instances))
+        return Summary(bags.hide_padding(instances).amax(1), logits.amax(1), logits.softmax(1))

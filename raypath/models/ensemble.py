@@ -1,0 +1,58 @@
+"""`ensemble`: decision-level fusion of any models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.base import Curves, Model, Task
+from raypath.models.registry import create_model
+from raypath.storage import files
+from raypath.storage.files import Arrays
+from raypath.study.model_settings import EnsembleSettings
+
+# No single member's certainty may veto all the others.
+_LEAST_PROBABILITY = 1e-6
+
+
+class Ensemble(Model[EnsembleSettings]):
+    """Averages its members' probabilities. A member abstains on a patient who has none of its inputs."""
+
+    def __init__(self, settings: EnsembleSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self._members = [create_model(member, task) for member in settings.members]
+
+    def attention(self, patient: Patient) -> dict[str, np.ndarray]:
+        each = [member.attention(patient) for member in self._members]
+        names = dict.fromkeys(name for own in each for name in own)
+        return {name: np.mean([own[name] for own in each if name in own], axis=0) for name in names}
+
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        for position, member in enumerate(self._members):
+            if position in context.fitted_members:
+                member.restore(context.fitted_members[position])
+            else:
+                checkpoints = context.checkpoints and f"{context.checkpoints}/{position}"
+                member.fit(train, val, replace(context, checkpoints=checkpoints, fitted_members={}))
+        return []
+
+    def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        votes = np.array([[member.reads(patient) for patient in patients] for member in self._members], float)
+        weights = (votes / votes.sum(0))[..., None]
+        probabilities = np.array([member.predict(patients) for member in self._members])
+        if self.settings.rule == "mean":
+            return (weights * probabilities).sum(0)
+        return softmax((weights * np.log(np.maximum(probabilities, _LEAST_PROBABILITY))).sum(0), axis=1)
+
+    def _state(self) -> Arrays:
+        state: Arrays = {}
+        for position, member in enumerate(self._members):
+            state |= files.prefixed(str(position), member.state())
+        return state
+
+    def _restore(self, state: Arrays) -> None:
+        for position, member in enumerate(self._members):
+            member.restore(files.unprefixed(str(position), state))

@@ -1,0 +1,74 @@
+"""An aggregator per input, a fusion and a head. MPath-Net is one choice of them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raypath.learning.loop import BagNetwork, Verdict
+from raypath.models.aggregators.base import Bags
+from raypath.models.aggregators.catalogue import AGGREGATORS
+from raypath.models.fusions import FUSIONS, Branch, Shape
+from raypath.storage.bags import Bag
+from raypath.study.model_settings import NetworkSettings
+
+_HEAD_WIDTHS = (512, 128, 64)
+
+
+class FusionNetwork(BagNetwork):
+    """A model named after an aggregator and given one input is that aggregator alone, with its own classifier.
+
+    Args:
+        settings: Which aggregators and fusion.
+        features: The width of each input's instances.
+        classes: How many.
+    """
+
+    def __init__(self, settings: NetworkSettings, features: Mapping[str, int], classes: int) -> None:
+        super().__init__()
+        self.classes, self._names = classes, list(features)
+        aggregators = [AGGREGATORS[settings.aggregator_of(name)](width, classes) for name, width in features.items()]
+        self.aggregators = nn.ModuleList(aggregators)
+        self._stands_alone = settings.model in AGGREGATORS and len(features) == 1
+        if not self._stands_alone:
+            shapes = [Shape(width, own.width) for width, own in zip(features.values(), aggregators, strict=True)]
+            self.fusion = FUSIONS[settings.fusion](shapes)
+            self.head = nn.Sequential(nn.LayerNorm(self.fusion.width, elementwise_affine=False))
+            for before, after in pairwise((self.fusion.width, *_HEAD_WIDTHS)):
+                self.head.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(0.2)])
+            self.head.append(nn.Linear(_HEAD_WIDTHS[-1], classes))
+        for layer in self.modules():
+            if isinstance(layer, nn.Dropout) and settings.dropout is not None:
+                layer.p = settings.dropout
+
+    def forward(self, patients: Sequence[dict[str, Bag]], labels: Tensor | None = None) -> Verdict:
+        device = self.device
+        losses = torch.zeros(len(patients), device=device)
+        attention: list[dict[str, Tensor]] = [{} for _ in patients]
+        branches = []
+        for name, aggregator in zip(self._names, self.aggregators, strict=True):
+            rows = [row for row, own in enumerate(patients) if name in own]
+            present = torch.tensor([name in own for own in patients], device=device)
+            vector, bags = torch.zeros(len(patients), aggregator.width, device=device), None
+            if rows:
+                features, shares = zip(*(self.instances(name, patients[row][name]) for row in rows), strict=True)
+                bags = Bags.padded(features, shares)
+                summary = aggregator(bags, None if labels is None else labels[present])
+                vector[present] = summary.vector
+                losses[present] += summary.auxiliary_loss
+                for row, weights, own in zip(rows, summary.attention.detach(), shares, strict=True):
+                    attention[row][name] = weights[: len(own)].expand(-1, self.classes)
+            branches.append(Branch(present, vector, bags))
+
+        logits = summary.logits if self._stands_alone else self.head(self.fusion(branches))
+        if labels is not None and self._stands_alone:
+            losses = losses + aggregator.bag_loss(logits, labels)
+        elif labels is not None:
+            losses = losses + functional.cross_entropy(logits, labels, reduction="none")
+        return Verdict(logits, losses.sum(), attention)
+
+    def instances(self, name: str, bag: Bag) -> tuple[Tensor, Tensor]:
+        """A bag's features and shares, on the device."""
+        return torch.from_numpy(bag.features).to(self.device), torch.from_numpy(bag.shares).to(self.device)

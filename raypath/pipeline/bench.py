@@ -1,0 +1,59 @@
+"""The patients and folds that every model of a run shares."""
+
+from dataclasses import dataclass
+
+from raypath.errors import RunError
+from raypath.learning.patients import Patient
+from raypath.models.bundle import Card
+from raypath.models.fits import Fit
+from raypath.pipeline.cluster import connect
+from raypath.pipeline.prepare import Prepared
+from raypath.study.model_settings import EnsembleSettings, ModelSettings, NetworkSettings
+from raypath.study.splits import Fold, untrainable
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Folds are the planned ones less the patients with nothing usable, so that mending a file moves nobody else."""
+
+    prepared: Prepared
+    patients: dict[str, Patient]
+    folds: list[Fold]
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "Bench":
+        """Raises a RunError if too few patients are left."""
+        plan, failures = prepared.plan, prepared.failures
+        patients = {patient.id: patient for patient in prepared.patients if patient.bags}
+        lost = {entry.patient for entry in failures} - set(patients)
+        folds = [fold for planned in plan.folds if (fold := planned.among(patients)).test]
+        problems = untrainable(folds, plan.cohort) if folds else ["No test patient has a usable input."]
+        if len(lost) > plan.study.max_lost * len(prepared.patients):
+            problems = [
+                f"{len(lost)} of {len(prepared.patients)} patients were lost to failed files, which is more than "
+                f"max_lost ({plan.study.max_lost:.0%}). Mend the files, or raise max_lost."
+            ]
+        if problems:
+            listed = [f"{entry.source}: {entry.reason}" for entry in failures[:10]]
+            raise RunError("\n".join([*listed, *problems, f"{plan.study.output}/ledger.csv accounts for every file."]))
+        return cls(prepared, patients, folds)
+
+    def fit(self, model: ModelSettings, fold: Fold) -> Fit:
+        """A completed model on a fold."""
+        plan, study = self.prepared.plan, self.prepared.plan.study
+        card = Card(
+            settings=model,
+            classes=plan.cohort.classes,
+            patient=study.patient,
+            recipes={name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs},
+            synthetic=study.synthetic,
+        )
+        members = [self.fit(member, fold) for member in model.members] if isinstance(model, EnsembleSettings) else []
+        return Fit.keyed(card, fold, self.patients, study.seed, self.team_size(model), study.output, members)
+
+    def team_size(self, model: ModelSettings) -> int:
+        """How many workers share each of a model's fits."""
+        compute = self.prepared.plan.study.compute
+        if not (compute.data_parallel and isinstance(model, NetworkSettings)):
+            return 1
+        return compute.workers or (capacity := connect(compute)).gpus or capacity.cpus

@@ -1,0 +1,175 @@
+"""Runs a sweep's trials on Ray Tune. Trials read bags straight from storage, so they never wait for Ray Data."""
+
+import logging
+import os
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from functools import partial
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+
+from raypath.errors import reason_for
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.fits import Fit
+from raypath.pipeline.cluster import connect
+from raypath.pipeline.sweep import Sweep, Trial
+from raypath.study.settings import Compute
+from raypath.terminal import progress_bar
+
+_SURVIVORS_ONE_IN = 3
+
+
+def run_trials(sweep: Sweep) -> None:
+    """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
+    study, capacity = sweep.space.study, connect(sweep.space.study.compute)
+    team_size = sweep.bench.team_size(sweep.space.base)
+    if team_size > 1:
+        # The trial itself only waits, so it holds no CPU that its own workers need.
+        resources, slots = {"memory": 2**20}, (capacity.gpus or capacity.cpus) // team_size
+    elif capacity.gpus:
+        resources = {"CPU": 1, "GPU": 1 / sweep.space.tune.trials_per_gpu}
+        slots = capacity.gpus * sweep.space.tune.trials_per_gpu
+    else:
+        resources, slots = {"CPU": 1}, capacity.cpus
+    # An actor is only reused if another trial is already waiting for it.
+    os.environ.update(TUNE_MAX_PENDING_TRIALS_PG=str(max(1, slots)), TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    is_limited = team_size > 1 or study.compute.cpus is not None or study.compute.gpus is not None
+    trainable = partial(_run_trial, shared=ray.put(sweep.bench.patients), compute=study.compute, output=study.output)
+    total = len(sweep.waiting)
+    with (
+        progress_bar(f"sweeping: {total} trials", total) as show,
+        tempfile.TemporaryDirectory() as scratch,
+        redirect_stdout(None),
+    ):
+        searcher = _FromSweep(sweep, show)
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=_AshaPerFold(sweep) if sweep.space.tune.asha else None,
+                num_samples=total,
+                max_concurrent_trials=max(1, slots) if is_limited else None,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name="sweep", storage_path=scratch, verbose=0),
+        )
+        tuner.fit()
+    if searcher.ended < total:  # Tune answers Ctrl-C by returning
+        raise KeyboardInterrupt
+
+
+class _Parcel:
+    """Carries a fit in a trial's config without Tune writing its patients into names and logs."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
+
+
+class _FromSweep(Searcher):
+    """Takes trials from the sweep and tells it how they end. The sweep stores them, so Tune has nothing to save."""
+
+    def __init__(self, sweep: Sweep, show: Callable[[float], None]) -> None:
+        super().__init__(metric="seconds", mode="min")  # Tune insists on one; it chooses nothing
+        self._sweep, self._show, self.ended = sweep, show, 0
+        self._running: dict[str, tuple[Trial, Fit]] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        trial, fit = self._running[trial_id] = self._sweep.start_next()
+        return {"fold": trial.fold, "parcel": _Parcel(fit)}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        trial = self._running[trial_id][0]
+        trial.seconds, trial.error = result["seconds"], result.get("error", "")
+        if "epoch" in result and result["epoch"] > len(trial.curves):
+            trial.curves.append(_scores_in(result))
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:  # noqa: FBT001, FBT002
+        if result:
+            self.on_trial_result(trial_id, result)
+        trial, fit = self._running.pop(trial_id)
+        if error:
+            trial.error = "its worker died, perhaps for lack of memory"
+        self._sweep.end(trial, fit)
+        self.ended += 1
+        self._show(self.ended)
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _AshaPerFold(FIFOScheduler):
+    """Ranks a trial only against those of its own fold, by its best epoch so far, so that the best is never stopped."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        super().__init__()
+        self._merit, self._best = sweep.merit, defaultdict(lambda: -float("inf"))
+        self._rungs = {
+            fold.name: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
+            for fold in sweep.bench.folds
+        }
+        for earlier in sweep.trials:  # a resumed sweep keeps its standards
+            stand_in = SimpleNamespace(trial_id=f"earlier-{earlier.number}")
+            self._rungs[earlier.fold].on_trial_add(None, stand_in)
+            for epoch, best in enumerate(accumulate(map(sweep.merit, earlier.curves), max), 1):
+                self._rungs[earlier.fold].on_trial_result(None, stand_in, {"epoch": epoch, "merit": best})
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._rungs[trial.config["fold"]].on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "epoch" not in result or result["is_last"]:
+            return self.CONTINUE
+        best = self._best[trial.trial_id] = max(self._best[trial.trial_id], self._merit(_scores_in(result)))
+        return self._rungs[trial.config["fold"]].on_trial_result(
+            tune_controller, trial, {"epoch": result["epoch"], "merit": best}
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def _scores_in(result: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in result.items() if name.startswith(("train_", "val_"))}
+
+
+def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, output: str) -> None:
+    fit: Fit = config["parcel"].fit
+    patients: Mapping[str, Patient] = ray.get(shared)
+    fit.card.unfitted()  # imports what it needs, which is not the trial's time
+    started_s, reporting_s, error = time.monotonic(), 0.0, ""
+
+    def report(**result: Any) -> None:
+        nonlocal reporting_s
+        now_s = time.monotonic()
+        tune.report(result | {"seconds": now_s - started_s - reporting_s})
+        reporting_s += time.monotonic() - now_s
+
+    def on_epoch(epoch: int, share: float, scores: dict[str, float]) -> None:
+        report(epoch=epoch, is_last=share == 1, **scores)
+
+    try:
+        if fit.team_size > 1 and not fit.result():
+            from raypath.pipeline.ray_train import run_fits
+
+            error = run_fits([fit], patients, compute, output).get(fit.folder, "")
+        elif not fit.result():
+            device = "cuda" if ray.get_gpu_ids() else "cpu"
+            fit.run(patients, Context(device=device, cache_bytes=compute.cache_gb * 1e9, threads=1, on_epoch=on_epoch))
+    except Exception as failure:  # noqa: BLE001  The sweep goes on, in this same actor.
+        error = reason_for(failure)
+    report(error=error)

@@ -1,0 +1,96 @@
+"""The tables of results under a study's output."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from raypath.evaluation import curves
+from raypath.evaluation.intervals import Bootstrap
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.results import Comparison, Result
+from raypath.storage.sheets import write_csv
+
+Rows = Iterator[dict[str, Any]]
+
+
+def write_results(bench: Bench, results: Sequence[Result], comparisons: Sequence[Comparison]) -> None:
+    """Writes every table. One with no rows is removed, so that none is left over from an earlier run."""
+    study = bench.prepared.plan.study
+    tables = {
+        name: [{"model": result.name} | row for result in results for row in rows_of(result, bench)]
+        for name, rows_of in _TABLES.items()
+    }
+    for name, rows in (tables | {"comparisons": list(map(asdict, comparisons))}).items():
+        for row in rows:
+            if study.synthetic and "note" in row:
+                row["note"] = _joined(row["note"], "synthetic data")
+        write_csv(f"{study.output}/{name}.csv", rows)
+
+
+def _predictions(result: Result, bench: Bench) -> Rows:
+    classes, own = bench.prepared.plan.cohort.classes, result.predictions
+    for patient, fold, label, row in zip(
+        result.patients, own.folds.tolist(), own.labels, own.probabilities, strict=True
+    ):
+        named = {"fold": fold, "patient": patient, "label": classes[label], "predicted": classes[row.argmax()]}
+        yield named | {f"p_{name}": probability for name, probability in zip(classes, row.tolist(), strict=True)}
+
+
+def _results(result: Result, bench: Bench) -> Rows:
+    for estimate in result.estimates:
+        yield {"inputs": result.inputs, **asdict(estimate), "note": _joined(estimate.note, result.caveat)}
+
+
+def _classes(result: Result, bench: Bench) -> Rows:
+    for label, name in enumerate(bench.prepared.plan.cohort.classes):
+        yield from ({"class": name, **asdict(estimate)} for estimate in result.bootstrap.class_estimates(label))
+
+
+def _subgroups(result: Result, bench: Bench) -> Rows:
+    plan = bench.prepared.plan
+    groups = {
+        f"lacks {name}": lacking
+        for name in plan.listings
+        if (lacking := np.array([name not in bench.patients[patient].bags for patient in result.patients])).any()
+    }
+    if groups and (complete := ~np.any(list(groups.values()), axis=0)).any():
+        groups["has every input"] = complete
+    for group, rows in groups.items():
+        within = Bootstrap(result.predictions.among(rows), plan.cohort.classes, plan.study.seed)
+        yield from ({"patients": group, **asdict(estimate)} for estimate in within.estimates())
+
+
+def _confusion(result: Result, bench: Bench) -> Rows:
+    classes = bench.prepared.plan.cohort.classes
+    for (label, predicted), count in np.ndenumerate(curves.confusion(result.predictions)):
+        yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
+
+
+def _roc(result: Result, bench: Bench) -> Rows:
+    for label, name in enumerate(bench.prepared.plan.cohort.classes):
+        if (rates := curves.true_positive_rates(result.predictions, label)) is not None:
+            for false_rate, true_rate in zip(curves.FALSE_POSITIVE_RATES, rates, strict=True):
+                yield {"class": name, "false_positive_rate": false_rate, "true_positive_rate": true_rate}
+
+
+def _calibration(result: Result, bench: Bench) -> Rows:
+    for label, name in enumerate(bench.prepared.plan.cohort.classes):
+        for predicted, observed, patients in curves.calibration(result.predictions, label):
+            yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(filter(None, notes))
+
+
+_TABLES = {
+    "predictions": _predictions,
+    "results": _results,
+    "classes": _classes,
+    "subgroups": _subgroups,
+    "confusion": _confusion,
+    "roc": _roc,
+    "calibration": _calibration,
+}

@@ -1,0 +1,38 @@
+"""Optuna's choice of the next values to try."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from raypath.study.space import Space, Values
+from raypath.study.tune_settings import Range
+
+
+def propose(space: Space, tried: Sequence[tuple[Values, float]], seed: int) -> dict[str, Any]:
+    """Values that look promising after those that were tried, with their merits.
+
+    It keeps nothing between calls, so a resumed sweep needs only its finished trials.
+    """
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    dimensions = space.tune.space
+    distributions = {
+        key: _distribution(dimension, whole=space.is_whole_number(key)) for key, dimension in dimensions.items()
+    }
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    for values, merit in tried:
+        params = {
+            key: values[key] if isinstance(own, Range) else own.index(values[key]) for key, own in dimensions.items()
+        }
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=merit))
+    params = study.ask(distributions).params
+    return {key: params[key] if isinstance(own, Range) else own[params[key]] for key, own in dimensions.items()}
+
+
+def _distribution(dimension: Range | list[Any], *, whole: bool) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(range(len(dimension)))  # by position, since a choice may be a list
+    if whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)

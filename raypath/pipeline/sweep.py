@@ -1,0 +1,113 @@
+"""A sweep's bookkeeping: which trial is next, what each found, and which wins.
+
+Every fold has a search of its own. One fold's validation patients are another's test patients, so nothing that a
+trial finds may reach another fold.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from raypath.errors import InputError, RunError
+from raypath.evaluation.selection import merit, validation_scores
+from raypath.models.base import Curves, labels_of
+from raypath.models.fits import Fit
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.search import propose
+from raypath.storage import files
+from raypath.study.lineup import essence
+from raypath.study.model_settings import NetworkSettings
+from raypath.study.space import Space
+
+
+@dataclass
+class Trial:
+    """One set of values on one fold.
+
+    Attributes:
+        status: `stopped` means that ASHA ended it early.
+        scores: On validation patients.
+        seconds: Spent fitting and scoring.
+    """
+
+    fold: str
+    number: int
+    values: dict[str, Any]
+    status: Literal["running", "finished", "stopped", "failed"] = "running"
+    scores: dict[str, float] = field(default_factory=dict)
+    curves: Curves = field(default_factory=list)
+    seconds: float = 0
+    error: str = ""
+
+
+class Sweep:
+    """Stores each trial as it ends, so that a sweep that is killed goes on where it was. Failed trials run again."""
+
+    def __init__(self, space: Space, bench: Bench, on_end: Callable[[Trial], None]) -> None:
+        self.space, self.bench, self._on_end = space, bench, on_end
+        self._folds = {fold.name: fold for fold in bench.folds}
+        if not all(fold.val for fold in bench.folds):
+            raise InputError("A sweep selects on validation patients, and a fold has none. Raise split.val.")
+        self._folders = {name: f"{space.study.output}/cache/sweeps/{self._key(name)}" for name in self._folds}
+        self.trials: list[Trial] = []
+        self.waiting: list[tuple[str, int]] = []
+        for number in range(len(space.grid) if space.grid else space.tune.trials):
+            for name, folder in self._folders.items():
+                if stored := files.read_json(f"{folder}/{number}.json"):
+                    self.trials.append(Trial(**stored))
+                    on_end(self.trials[-1])
+                else:
+                    self.waiting.append((name, number))
+        self.reused = len(self.trials)
+
+    def start_next(self) -> tuple[Trial, Fit]:
+        """Chooses the next waiting trial's values. Its fit is tested on validation patients and never sees others."""
+        name, number = self.waiting.pop(0)
+        if self.space.grid:
+            values = dict(self.space.grid[number])
+        else:
+            tried = [
+                (trial.values, self.merit(trial.scores)) for trial in self.trials if trial.fold == name and trial.scores
+            ]
+            values = propose(self.space, tried, files.hashed(f"{self.space.study.seed} {name} {number}") % 2**32)
+        settings, fold = self.space.settings(values), self._folds[name]
+        # Models without epochs train on any validation patients that they are given, so they get none.
+        fold = replace(fold, val=fold.val if isinstance(settings, NetworkSettings) else (), test=fold.val)
+        return Trial(name, number, values), replace(self.bench.fit(settings, fold), keep_weights=False)
+
+    def end(self, trial: Trial, fit: Fit) -> None:
+        """Records a trial as finished if its fit is, and otherwise as failed or stopped."""
+        if fitted := fit.result():
+            labels = labels_of([self.bench.patients[patient] for patient in fit.fold.test])
+            trial.status, trial.curves = "finished", fitted.curves
+            trial.scores = validation_scores(labels, fitted.probabilities)
+        elif trial.error or not trial.curves:
+            trial.status = "failed"
+        else:
+            trial.status, trial.scores = "stopped", max(trial.curves, key=self.merit)
+        if trial.status != "failed":
+            files.write_json(f"{self._folders[trial.fold]}/{trial.number}.json", asdict(trial))
+        self.trials.append(trial)
+        self._on_end(trial)
+
+    def merit(self, scores: dict[str, float]) -> float:
+        """How good validation scores are by the sweep's metric."""
+        return merit(scores, self.space.tune.metric)
+
+    def winner(self, fold: str) -> Trial:
+        """A fold's best trial. Among equals the earliest wins, whatever order they ended in."""
+        own = [trial for trial in self.trials if trial.fold == fold]
+        finished = [trial for trial in own if trial.status == "finished"]
+        if not finished:
+            errors = dict.fromkeys(trial.error for trial in own if trial.error)
+            raise RunError("\n".join([f"No trial of fold {fold} finished.", *errors]))
+        return max(finished, key=lambda trial: (self.merit(trial.scores), -trial.number))
+
+    def _key(self, name: str) -> str:
+        tune = self.space.tune.model_dump(mode="json", exclude={"trials", "trials_per_gpu"})
+        bags = [
+            [[bag.key for bag in own] for own in self.bench.patients[patient].bags.values()]
+            for patient in self._folds[name].train + self._folds[name].val
+        ]
+        base = self.bench.fit(self.space.base, self._folds[name])
+        return files.key_of(tune, list(self.space.tune.space), essence(self.space.base), base.key, bags)

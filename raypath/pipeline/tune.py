@@ -1,0 +1,99 @@
+"""`raypath tune`: sweeps within each fold, then tests the winners on patients that their sweep never saw."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from raypath.inputs.spread import Spread
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.cluster import connect
+from raypath.pipeline.output import claim_output
+from raypath.pipeline.plan import make_plan
+from raypath.pipeline.prepare import prepare_plan
+from raypath.pipeline.sweep import Sweep, Trial
+from raypath.pipeline.tracking import tracked
+from raypath.pipeline.train import FitRunner, Trained, compare
+from raypath.storage.sheets import write_csv
+from raypath.study.lineup import Contender, renamed
+from raypath.study.loading import StudyLike
+from raypath.study.space import Space
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """How a sweep came out.
+
+    Attributes:
+        trials: All of them, in order.
+        winners: By fold.
+        reused_trials: How many an earlier run had ended.
+        model: The winners' name among the results, and with the study's name before it, in the registry.
+        trained: The winners compared with the study's other models on test patients.
+    """
+
+    trials: list[Trial]
+    winners: dict[str, Trial]
+    reused_trials: int
+    model: str
+    trained: Trained
+
+
+def tune(
+    study: StudyLike,
+    *overrides: str,
+    spread: Spread | None = None,
+    run_trials: Callable[[Sweep], None] | None = None,
+    run_fits: FitRunner | None = None,
+) -> Tuned:
+    """Runs the study's `tune:` section, writes `trials.csv`, and registers the winner under the alias `best`.
+
+    `spread` replaces Ray Data, `run_trials` Ray Tune, and `run_fits` Ray Train.
+
+    Raises:
+        InputError: The settings or tables are wrong, and nothing was started.
+        RunError: Too many patients were lost, or no trial of a fold finished. What was finished is kept.
+    """
+    space = Space(study, overrides)
+    plan = make_plan(space.study.model_copy(update={"inputs": space.inputs}))
+    claim_output(space.study)
+    bench = Bench.of(prepare_plan(plan, spread))
+    with tracked(bench.prepared) as tracker:
+        sweep = Sweep(space, bench, on_end=lambda trial: tracker.log_trial(trial, space.settings(trial.values)))
+        if sweep.waiting:
+            (run_trials or _on_ray_tune)(sweep)
+        trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
+        winners = {fold.name: sweep.winner(fold.name) for fold in bench.folds}
+        write_csv(f"{space.study.output}/trials.csv", [_row(trial, winners) for trial in trials])
+        tuned = _contenders(space, winners)
+        trained = compare(bench, [*tuned, *space.study.lineup], tracker, run_fits)
+        if tuned[0].name in trained.results:
+            tracker.set_alias(tuned[0].name, "best")
+    return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)
+
+
+def _contenders(space: Space, winners: dict[str, Trial]) -> list[Contender]:
+    """Each fold's winner as one model, then its single-input forms."""
+    name, inputs = f"{space.base.name}-tuned", space.base.inputs
+    chosen = {fold: space.settings(trial.values) for fold, trial in winners.items()}
+    singles = []
+    for own in inputs if space.study.controls and len(inputs) > 1 else ():
+        variants = {fold: space.variant(own, trial.values) for fold, trial in winners.items()}
+        by_fold = {fold: chosen[fold].on({variant: variant}) for fold, variant in variants.items()}
+        singles.append(Contender(renamed(space.base.on({own: own}), f"{name}-{own}"), "single", by_fold=by_fold))
+    return [Contender(renamed(space.base, name), "asked", tuple(single.name for single in singles), chosen), *singles]
+
+
+def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
+    return (
+        {"fold": trial.fold, "trial": trial.number, "status": trial.status, "winner": winners[trial.fold] is trial}
+        | trial.values
+        | {name: value for name, value in trial.scores.items() if name.startswith("val_")}
+        | {"epochs": len(trial.curves), "seconds": trial.seconds, "error": trial.error}
+    )
+
+
+def _on_ray_tune(sweep: Sweep) -> None:
+    connect(sweep.space.study.compute)  # before Ray is imported, which reads the environment
+    from raypath.pipeline.ray_tune import run_trials
+
+    run_trials(sweep)

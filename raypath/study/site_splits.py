@@ -1,0 +1,51 @@
+"""Divides whole hospitals, so that a test patient's stain, scanner and report template are new to the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raypath.errors import InputError
+from raypath.study.cohort import Cohort
+
+_ATTEMPTS = 40
+
+
+def divide_sites(cohort: Cohort, shares: Sequence[float], rng: np.random.Generator) -> list[list[str]]:
+    """Groups of patients that share no hospital, each as near its share of every class as the hospitals allow."""
+    names, site_of = np.unique(list(cohort.sites.values()), return_inverse=True)
+    counts = np.zeros((len(names), len(cohort.classes)))
+    np.add.at(counts, (site_of, [cohort.labels[patient] for patient in cohort.sites]), 1)
+    problems = [
+        f"{cohort.table.uri}: hospitals cannot be kept apart, because every '{name}' patient comes from "
+        f"'{names[own.argmax()]}'. Add that class from another hospital, or remove split.by."
+        for name, own in zip(cohort.classes, counts.T, strict=True)
+        if np.count_nonzero(own) == 1
+    ]
+    if len(names) < len(shares):
+        problems.append(
+            f"{cohort.table.uri}: {len(names)} hospitals cannot fill {len(shares)} folds. Lower split.folds."
+        )
+    if problems:
+        raise InputError(*problems)
+
+    portions, targets = counts / counts.sum(0), np.array(shares)[:, None]
+
+    def badness(group_of: np.ndarray) -> tuple[int, float]:
+        held = np.array([portions[group_of == group].sum(0) for group in range(len(shares))])
+        unusable = (held.sum(1) == 0).sum() + np.isclose(held, 1).sum()  # an empty group, or one with a whole class
+        return unusable, float((held**2 / targets).sum())
+
+    best = min((_fill_greedily(portions, targets, rng) for _ in range(_ATTEMPTS)), key=badness)
+    patients = np.array(list(cohort.sites))
+    return [patients[best[site_of] == group].tolist() for group in range(len(shares))]
+
+
+def _fill_greedily(portions: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Gives each hospital, roughly the largest first, to the group that has most room for its classes."""
+    held = np.zeros((len(targets), portions.shape[1]))
+    group_of = np.empty(len(portions), int)
+    for site in np.argsort(-portions.max(1) * rng.lognormal(0, 0.7, len(portions))):
+        added = (((held + portions[site]) ** 2 - held**2) / targets).sum(1)
+        group_of[site] = np.lexsort((held.sum(1), added.round(12)))[0]
+        held[group_of[site]] += portions[site]
+    return group_of

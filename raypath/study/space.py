@@ -1,0 +1,107 @@
+"""A sweep's space: from a trial's values to a model's settings and the inputs that it reads."""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from raypath.errors import InputError, Problems
+from raypath.strict import suggest
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.model_settings import ModelSettings, NetworkSettings
+from raypath.study.tune_settings import Range
+
+MAX_GRID_TRIALS = 10_000
+Values = Mapping[str, Any]
+
+
+class Space:
+    """Checks every listed value at once, before any trial runs.
+
+    Attributes:
+        study: As the user wrote it.
+        tune: Its `tune:` section.
+        base: The model that is varied, completed.
+        inputs: The study's inputs, and a variant such as `report.1` for each other combination of an input's values.
+    """
+
+    def __init__(self, study: StudyLike, overrides: Sequence[str] = ()) -> None:
+        self.study = load_study(study, overrides)
+        if self.study.tune is None:
+            raise InputError("The study has no `tune:` section. Add one, such as tune: {space: {lr: [1e-4, 1e-3]}}.")
+        self.tune = self.study.tune
+        entries = {
+            done.name: entry for entry in self.study.models if (done := entry.completed(self.study.kinds)).inputs
+        }
+        name = self.tune.model or next(iter(entries))
+        if name not in entries:
+            raise InputError(f"tune.model: no model is called '{name}'. {suggest(name, list(entries))}")
+        self._entry, self.base = entries[name], entries[name].completed(self.study.kinds)
+        self.inputs = dict(self.study.inputs)
+        self._variants: dict[str, str] = {}
+
+        problems = Problems()
+        for key, dimension in self.tune.space.items():
+            if key.startswith("inputs.") and not any(key in self._keys_of(name) for name in self.base.inputs):
+                problems.append(f"'{key}' is no setting of an input of {name}. Write inputs.<name>.<setting>.")
+            elif key in ("inputs", "name"):
+                problems.append(f"'{key}' cannot vary. List models with different {key} under `models`.")
+            elif not key.startswith("inputs."):
+                for value in (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension:
+                    with problems.gathered():
+                        self._model({key: value})
+        for input_name in self.base.inputs:
+            for values in self._combinations(self._keys_of(input_name)):
+                with problems.gathered():
+                    self._add_variant(
+                        input_name, values, load_study(study, [*overrides, *_as_overrides(values)]).inputs[input_name]
+                    )
+        if problems:
+            raise InputError(
+                *(f"tune.space: {problem.rpartition('models.0')[2].lstrip('.: ')}" for problem in problems)
+            )
+        self.grid = self._combinations(list(self.tune.space)) if self.tune.search == "grid" else None
+
+    def settings(self, values: Values) -> ModelSettings:
+        """The model that a trial's values describe."""
+        return self._model(values).on({name: self.variant(name, values) for name in self.base.inputs})
+
+    def variant(self, name: str, values: Values) -> str:
+        """The name of an input as a trial's values shape it."""
+        return self._variants[json.dumps([name, [values[key] for key in self._keys_of(name)]])]
+
+    def is_whole_number(self, key: str) -> bool:
+        """Whether a range for this setting must give integers."""
+        field = type(self.base).model_fields.get(key)
+        return field is not None and field.annotation in (int, int | None)
+
+    def _model(self, values: Values) -> ModelSettings:
+        entry = self._entry.model_dump(mode="json", exclude_unset=True)
+        if isinstance(self._entry, NetworkSettings):
+            entry["select_by"] = self.tune.metric
+        own = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
+        study = load_study(self.study, _as_overrides({"models": [entry]} | own))
+        return study.models[0].completed(study.kinds)
+
+    def _keys_of(self, name: str) -> list[str]:
+        return [key for key in self.tune.space if key.rpartition(".")[0] == f"inputs.{name}"]
+
+    def _combinations(self, keys: list[str]) -> list[Values]:
+        choices = [dimension for key in keys if not isinstance(dimension := self.tune.space[key], Range)]
+        found = list(itertools.islice(itertools.product(*choices), MAX_GRID_TRIALS + 1))
+        if len(found) > MAX_GRID_TRIALS:
+            raise InputError(
+                f"tune.space has over {MAX_GRID_TRIALS:,} combinations. Use search: optuna, or list fewer values."
+            )
+        return [dict(zip(keys, values, strict=True)) for values in found]
+
+    def _add_variant(self, name: str, values: Values, settings: Any) -> None:
+        variant = name
+        numbers = itertools.count(1)
+        while self.inputs.setdefault(variant, settings).model_dump() != settings.model_dump():
+            variant = f"{name}.{next(numbers)}"
+        self._variants[json.dumps([name, list(values.values())])] = variant
+
+
+def _as_overrides(values: Values) -> list[str]:
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]

@@ -1,0 +1,76 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom, rankdata
+from sklearn.metrics import f1_score
+
+from raypath.evaluation.comparisons import auc_difference_by_patient, differences, holm
+from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import Predictions, scores
+from raypath.evaluation.phrases import telling_phrases
+from tests.evaluation.test_metrics import noisy
+
+
+def calling(labels, called):
+    return Predictions(np.array(labels), np.eye(2)[called], np.zeros(len(labels)))
+
+
+def compared(first, second):
+    return {found.metric: found for found in differences(Bootstrap(first, "ab", 0), Bootstrap(second, "ab", 0), 0)}
+
+
+def test_p_values_equal_those_of_every_possible_swap():
+    labels = np.arange(10) % 2
+    first, second = labels.copy(), labels.copy()
+    first[0], second[2:9] = 1, 1 - second[2:9]
+    found = compared(calling(labels, first), calling(labels, second))
+    assert found["accuracy"].p == pytest.approx(2 * binom.cdf(1, 8, 0.5))
+    differing = np.flatnonzero(first != second)
+    gaps = []
+    for swaps in itertools.product([False, True], repeat=len(differing)):
+        swapped = np.isin(np.arange(10), differing[list(swaps)])
+        one, other = np.where(swapped, second, first), np.where(swapped, first, second)
+        gaps.append(f1_score(labels, one, average="macro") - f1_score(labels, other, average="macro"))
+    assert found["f1"].difference == pytest.approx(gaps[0])
+    assert found["f1"].p == pytest.approx(np.mean(np.abs(gaps) >= gaps[0] - 1e-12), abs=0.015)
+
+
+@given(st.integers(0, 999), st.integers(2, 3))
+def test_swapping_ranks_turns_the_sign_of_a_patients_part_of_the_auc_difference(seed, classes):
+    first, second = (noisy(24, classes, seed + offset, folds=2) for offset in (0, 1000))
+    ranks = [np.vstack([rankdata(half, axis=0) for half in np.split(own.probabilities, 2)]) for own in (first, second)]
+    swapped = np.random.default_rng(seed).random((24, 1)) < 0.5
+    one, other = (Predictions(first.labels, np.where(swapped, *pair), first.folds) for pair in (ranks[::-1], ranks))
+    parts = auc_difference_by_patient(first, second)
+    assert parts @ np.where(swapped[:, 0], -1, 1) == pytest.approx(scores(one)["auc"][0] - scores(other)["auc"][0])
+
+
+def test_models_that_always_agree_are_not_proven_equal():
+    same = calling([0, 1] * 10, [0, 1] * 10)
+    for found in compared(same, same).values():
+        assert found.low < found.difference == 0 < found.high
+        assert found.p == 1
+
+
+def test_an_undefined_difference_says_why():
+    found = compared(calling([0] * 4, [0] * 4), calling([0] * 4, [0, 1, 0, 0]))["auc"]
+    assert np.isnan(found.p)
+    assert found.note.startswith("undefined")
+
+
+def test_holm():
+    assert holm([0.04, np.nan, 0.01, 0.03, 0.5]) == pytest.approx([0.09, np.nan, 0.04, 0.09, 0.5], nan_ok=True)
+
+
+def test_a_planted_phrase_is_listed_and_noise_is_not():
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    texts = [" ".join(f"word{n}" for n in rng.integers(300, size=40)) for _ in labels]
+    assert telling_phrases(texts, labels) == []
+    planted = [
+        f"{text} fuhrman" if label and n < 100 else text
+        for n, (text, label) in enumerate(zip(texts, labels, strict=True))
+    ]
+    assert telling_phrases(planted, labels) == [(1, "fuhrman", 0.5, 0)]

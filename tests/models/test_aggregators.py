@@ -1,0 +1,178 @@
+"""Every aggregator and fusion against the published formulas, written out plainly for one bag."""
+
+import itertools
+import math
+from typing import get_args
+
+import pytest
+import torch
+from torch.nn import functional
+
+from raypath.models.aggregators import abmil
+from raypath.models.aggregators.base import Bags
+from raypath.models.aggregators.catalogue import AGGREGATORS
+from raypath.models.fusion_network import FusionNetwork
+from raypath.models.fusions import FUSIONS, Branch, Shape
+from raypath.study.model_settings import Aggregator, NetworkSettings
+
+LABEL = torch.tensor([1])
+
+
+def bags_of(*features):
+    return Bags.padded(features, [torch.full((len(own),), 1 / len(own)) for own in features])
+
+
+def built(name, features=12):
+    torch.manual_seed(0)
+    return AGGREGATORS[name](features, 3).eval()
+
+
+def total_loss(aggregator, summary, labels=LABEL):
+    return aggregator.bag_loss(summary.logits, labels) + summary.auxiliary_loss
+
+
+def gated_attention(scores, hidden):
+    return scores.score(torch.tanh(scores.content[0](hidden)) * torch.sigmoid(scores.gate[0](hidden))).softmax(0)
+
+
+def test_the_settings_offer_every_aggregator_and_fusion():
+    assert set(AGGREGATORS) == {*get_args(Aggregator), "projection"}
+    assert set(FUSIONS) == set(get_args(NetworkSettings.model_fields["fusion"].annotation))
+
+
+@pytest.mark.parametrize("name", AGGREGATORS)
+def test_padding_changes_no_output_and_one_instance_is_enough(name):
+    aggregator, labels = built(name), torch.tensor([1, 0, 2])
+    each = [torch.randn(size, 12) for size in (1, 30, 7)]
+    padded = bags_of(*each)
+    padded.features[0, 1:] = 50  # whatever padding holds
+    together = aggregator(padded, labels)
+    for row, features in enumerate(each):
+        alone = aggregator(bags_of(features), labels[row, None])
+        torch.testing.assert_close(together.logits[row], alone.logits[0], atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(together.vector[row], alone.vector[0], atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(together.attention[row, : len(features)], alone.attention[0])
+        torch.testing.assert_close(
+            total_loss(aggregator, together, labels)[row], total_loss(aggregator, alone, labels[row, None])[0]
+        )
+        assert not together.attention[row, len(features) :].any()
+
+
+@pytest.mark.parametrize("name", AGGREGATORS)
+def test_its_own_loss_gives_every_parameter_a_finite_gradient(name):
+    aggregator, labels = built(name).train(), torch.tensor([1, 0])
+    total_loss(
+        aggregator, aggregator(bags_of(torch.randn(1, 12), torch.randn(20, 12)), labels), labels
+    ).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in aggregator.parameters())
+
+
+@pytest.mark.parametrize(("name", "pool"), [("mean_mil", torch.mean), ("max_mil", torch.amax)])
+def test_pooled_logits(name, pool):
+    aggregator, features = built(name), torch.randn(9, 12)
+    expected = pool(aggregator.classifier(aggregator.embed[0](features).relu()), 0)
+    torch.testing.assert_close(aggregator(bags_of(features)).logits[0], expected)
+
+
+def test_dsmil():
+    aggregator, features = built("dsmil"), torch.randn(9, 12)
+    scores, queries = aggregator.score(features), aggregator.query(features)
+    rows = [(queries @ queries[scores[:, c].argmax()] / math.sqrt(128)).softmax(0) @ features for c in range(3)]
+    logits, target = aggregator.classifier(torch.cat(rows)), torch.tensor([0.0, 1, 0])
+    loss = sum(functional.binary_cross_entropy_with_logits(own, target) / 2 for own in (logits, scores.amax(0)))
+    summary = aggregator(bags_of(features), LABEL)
+    torch.testing.assert_close((summary.logits[0], summary.vector[0]), (logits, sum(rows) / 3))
+    torch.testing.assert_close(total_loss(aggregator, summary)[0], loss)
+
+
+@pytest.mark.parametrize("name", ["abmil", "acmil"])
+def test_gated_attention_and_its_branches(name):
+    aggregator, features = built(name), torch.randn(9, 12)
+    hidden = aggregator.embed[0](features).relu()
+    branches = gated_attention(aggregator.scores, hidden).T
+    loss = functional.cross_entropy(aggregator.classifier(branches.mean(0) @ hidden), LABEL[0])
+    if name == "acmil":
+        pairs = zip(aggregator.branch_classifiers, branches, strict=True)
+        loss += sum(functional.cross_entropy(own(weights @ hidden), LABEL[0]) for own, weights in pairs) / 5
+        loss += sum(functional.cosine_similarity(a, b, 0) for a, b in itertools.combinations(branches, 2)) / 10
+    torch.testing.assert_close(total_loss(aggregator, aggregator(bags_of(features), LABEL))[0], loss)
+
+
+def test_acmil_masks_six_of_each_branchs_ten_highest_scores():
+    bags = bags_of(*(torch.zeros(size, 1) for size in (30, 4, 1)))
+    scores = bags.hide_padding(torch.arange(30.0).expand(3, 5, 30).mT)
+    masked = abmil._mask_some_of_the_top(scores, bags.sizes) == -1e9
+    assert masked.sum(1).tolist() == [[6] * 5, [2] * 5, [0] * 5]
+    assert not masked[0, :20].any()
+    assert not masked[1, 4:].any()
+
+
+@pytest.mark.parametrize(("size", "labelled"), [(40, 8), (7, 3)])
+def test_clam(size, labelled):
+    aggregator, features = built("clam"), torch.randn(size, 12)
+    hidden = aggregator.embed[0](features).relu()
+    attention = gated_attention(aggregator.scores, hidden)[:, 0]
+    logits = aggregator.instance_classifiers(hidden[attention.argsort(descending=True)]).view(size, 3, 2)
+    top, bottom, negative = logits[:labelled], logits[-labelled:], torch.zeros(labelled, dtype=int)
+    instance_losses = [
+        functional.cross_entropy(top[:, 0], negative),
+        functional.cross_entropy(torch.cat([top[:, 1], bottom[:, 1]]), torch.cat([negative + 1, negative])),
+        functional.cross_entropy(top[:, 2], negative),
+    ]
+    loss = 0.7 * functional.cross_entropy(aggregator.classifier(attention @ hidden), LABEL[0]) + 0.1 * sum(
+        instance_losses
+    )
+    torch.testing.assert_close(total_loss(aggregator, aggregator(bags_of(features), LABEL))[0], loss)
+
+
+def plain_nystrom(block, tokens):
+    padding = -len(tokens) % 256
+    projected = block.qkv(torch.cat([torch.zeros(padding, 512), block.norm(tokens)]))
+    heads = []
+    for head in range(8):
+        q, k, v = (part[:, 64 * head : 64 * head + 64] for part in projected.chunk(3, 1))
+        q = q / 8
+        q_marks, k_marks = (torch.stack([segment.mean(0) for segment in x.chunk(256)]) for x in (q, k))
+        a, eye = (q_marks @ k_marks.T).softmax(1), torch.eye(256)
+        z = a.T / (a.sum(1).max() * a.sum(0).max())
+        for _ in range(6):
+            z = z @ (13 * eye - a @ z @ (15 * eye - a @ z @ (7 * eye - a @ z))) / 4
+        filtered = functional.conv1d(v.T[:, None], block.along_sequence.weight[head].view(1, 1, 33), padding=16)[:, 0].T
+        heads.append((q @ k_marks.T).softmax(1) @ z @ (q_marks @ k.T).softmax(1) @ v + filtered)
+    return block.out(torch.cat(heads, 1))[padding:]
+
+
+@torch.no_grad()
+def test_transmil():
+    aggregator, features = built("transmil"), torch.randn(300, 12)
+    hidden = aggregator.embed(features)
+    tokens = torch.cat([aggregator.class_token, hidden, hidden[: 18**2 - 300]])
+    tokens = tokens + plain_nystrom(aggregator.first, tokens)
+    square = tokens[1:].T.reshape(512, 18, 18)
+    tokens = torch.cat([tokens[:1], (square + sum(own(square) for own in aggregator.positions)).flatten(1).T])
+    expected = aggregator.classifier(aggregator.norm(tokens + plain_nystrom(aggregator.second, tokens))[0])
+    torch.testing.assert_close(aggregator(bags_of(features)).logits[0], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_mpath_net_has_the_published_layers():
+    settings = NetworkSettings(model="mpath_net").completed({"slide": "slide", "report": "report"})
+    network = FusionNetwork(settings, {"slide": 512, "report": 768}, 5)
+    layers = [*network.aggregators[1].layers, *network.head]
+    assert [tuple(layer.weight.shape[::-1]) for layer in layers if isinstance(layer, torch.nn.Linear)] == [
+        *[(768, 512), (512, 512)],
+        *[(1024, 512), (512, 128), (128, 64), (64, 5)],
+    ]
+    assert [layer.p for layer in network.head if isinstance(layer, torch.nn.Dropout)] == [0.2] * 3
+
+
+@pytest.mark.parametrize("name", FUSIONS)
+@pytest.mark.parametrize("inputs", [2, 5])
+def test_a_fusion_reads_every_input_that_a_patient_has_and_learns_nothing_from_a_missing_one(name, inputs):
+    fusion = FUSIONS[name]([Shape(6, 10)] * inputs)
+    vectors = torch.randn(inputs - 1, 1, 10, requires_grad=True)
+    present = [Branch(torch.tensor([True]), vector, bags_of(torch.randn(4, 6))) for vector in vectors]
+    fused = fusion([*present, Branch(torch.tensor([False]), torch.zeros(1, 10), None)])
+    assert fused.shape == (1, fusion.width)
+    fused.square().sum().backward()
+    assert vectors.grad.any(2).all()
+    assert not any(p.grad.any() for key, p in fusion.named_parameters() if key.startswith(f"project.{inputs - 1}."))
