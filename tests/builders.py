@@ -2,13 +2,13 @@
 
 import csv
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 import raypath
+from benchmarks.bags import HeldBag
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
@@ -97,19 +97,6 @@ def save_timm_model(architecture, folder, **preprocessing):
     config = {"architecture": architecture, "pretrained_cfg": model.pretrained_cfg | preprocessing}
     (Path(folder) / "config.json").write_text(json.dumps(config))
     return str(folder)
-
-
-@dataclass(frozen=True)
-class HeldBag:
-    bag: Bag
-    text: str = ""
-    key: str = ""
-
-    def read(self):
-        return self.bag
-
-    def read_text(self):
-        return self.text
 
 
 def held(features, text="", **records):

@@ -25,12 +25,39 @@ def has_bf16(device: torch.device) -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+class Normalise(nn.Module):
+    """Turns uint8 tiles (n, side, side, 3) into a network's input (n, 3, h, w), on their own device.
+
+    Args:
+        preprocessing: timm's description: `mean`, `std`, and with `fixed_input_size`, `input_size` and `interpolation`.
+    """
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, preprocessing: dict) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(preprocessing[name]).view(1, -1, 1, 1), persistent=False)
+        self._size_px = tuple(preprocessing["input_size"][1:]) if preprocessing.get("fixed_input_size") else None
+        self._interpolation = "bilinear" if preprocessing.get("interpolation") == "bilinear" else "bicubic"
+
+    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
+        images = tiles.permute(0, 3, 1, 2).float()
+        if self._size_px not in (None, images.shape[2:]):
+            # The whole tile is resized, never cropped: its physical size is what the study stated.
+            images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True).clamp_(
+                0, 255
+            )
+        return images.sub_(self.mean).div_(self.std)
+
+
 class TileEncoder:
     """A network with its own preprocessing, kept on one device.
 
     Args:
         network: Takes normalised images (n, 3, h, w) and gives features (n, width).
-        preprocessing: timm's description: `mean`, `std`, and with `fixed_input_size`, `input_size` and `interpolation`.
+        preprocessing: As `Normalise` takes it.
         device: Where to compute.
         precision: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it.
     """
@@ -39,11 +66,7 @@ class TileEncoder:
         self.device = device
         self.precision = precision if precision != "auto" else "bf16" if has_bf16(device) else "fp32"
         self._network = network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._mean, self._std = (
-            255 * torch.tensor(preprocessing[name], device=device).view(1, -1, 1, 1) for name in ("mean", "std")
-        )
-        self._size_px = tuple(preprocessing["input_size"][1:]) if preprocessing.get("fixed_input_size") else None
-        self._interpolation = "bilinear" if preprocessing.get("interpolation") == "bilinear" else "bicubic"
+        self._normalise = Normalise(preprocessing).to(device)
 
     @classmethod
     def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
@@ -70,10 +93,5 @@ class TileEncoder:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             for first in range(0, len(pixels), step):
                 batch = torch.from_numpy(np.stack(pixels[first : first + step]))
-                images = batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
-                if self._size_px not in (None, images.shape[2:]):
-                    # The whole tile is resized, never cropped: its physical size is what the study stated.
-                    images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True)
-                    images = images.clamp_(0, 255)
-                features.append(self._network(images.sub_(self._mean).div_(self._std)).float())
+                features.append(self._network(self._normalise(batch.to(self.device, non_blocking=True))).float())
         return torch.cat(features).cpu().numpy()

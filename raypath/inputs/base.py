@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from raypath.errors import reason_for
 from raypath.inputs.spread import Spread
-from raypath.storage.bags import StoredBag
+from raypath.storage.bags import Manifest, StoredBag
 from raypath.study.tables import Table
 
 
@@ -32,13 +32,13 @@ class Order:
         source: Its file.
         identity: Changes whenever that file, or what the cohort says about it, does.
         folder: Where the bag goes.
-        output: The study's bag store, under which earlier stages are cached.
+        store: The study's bag store, under which earlier stages are cached.
     """
 
     source: Source
     identity: str
     folder: str
-    output: str
+    store: str
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,10 @@ class FileRecipe(BaseModel, frozen=True):
     def files_of(self, source: Source) -> list[str]:
         """Every file whose change must remake the source's bag."""
         return [source.uri]
+
+    def accepts(self, manifest: Manifest) -> bool:
+        """Whether a stored bag meets the limits that are not part of its key."""
+        return True
 
     @abstractmethod
     def shaping(self) -> Any:

@@ -55,7 +55,8 @@ def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failur
         try:
             identity = files.key_of([files.identity(uri) for uri in recipe.files_of(source)], source.mpp)
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
-            return bags.open_bag(folder) or Order(source, identity, folder, store)
+            stored = bags.open_bag(folder)
+            return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)
         except (SourceError, OSError) as error:
             return Failure("", reason_for(error))
 

@@ -65,7 +65,7 @@ class ReportRecipe(FileRecipe, frozen=True):
 
     @fails_alone
     def _write_text(self, order: Order) -> _Text | StoredBag:
-        uri = f"{order.output}/cache/text/{files.key_of(order.identity, self._text_key())}.json"
+        uri = f"{order.store}/cache/text/{files.key_of(order.identity, self._text_key())}.json"
         found = files.read_json(uri)
         if found is None:
             found = self._masked(_read_once(order))
@@ -103,7 +103,7 @@ def read_file(uri: str) -> bytes:
 
 
 def _read_once(order: Order) -> Document:
-    uri = f"{order.output}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
+    uri = f"{order.store}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
     if (cached := files.read_json(uri)) is not None:
         return Document.from_json(cached)
     document = read_report(order.source.uri, read_file(order.source.uri))

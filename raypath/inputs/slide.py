@@ -41,13 +41,13 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Part:
-    """A block that is stored: its tiles' boxes, its features' width and the tiles it left out."""
+    """A block that is stored: its tiles' boxes, its features' width the tiles it left out and those in bf16."""
 
     folder: str
     number: int
     boxes: np.ndarray
     width: int
-    removed: dict[str, int]
+    counts: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,9 @@ class SlideRecipe(FileRecipe, frozen=True):
         encoding = [ENCODING_VERSION, self.encoder.revision, self.settings.precision, *self.encoder.tile_shaping()]
         return [self._tiling_key(), *encoding]
 
+    def accepts(self, manifest: Manifest) -> bool:
+        return manifest.details["corrupt_share"] <= self.settings.max_corrupt
+
     def inspect(self, source: Source) -> Workload:
         with open_source(source) as slide:
             tiles = len(slide.grid(self.settings).cells())
@@ -120,21 +123,20 @@ class SlideRecipe(FileRecipe, frozen=True):
                 yield self._publish(_Slide(part.folder, plans.pop(part.folder), list(parts.pop(part.folder).values())))
 
     def _tiling_key(self) -> str:
-        tiling = self.settings.model_dump(include=set(Tiling.model_fields))
-        # A default of 150 comes back from a saved model as 150.0, and must give the same key.
-        whole = {name: int(value) for name, value in tiling.items() if isinstance(value, float) and value.is_integer()}
-        return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling | whole)
+        tiling = self.settings.model_dump(include=set(Tiling.model_fields) - {"max_corrupt"})
+        return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling)
 
     @fails_alone
     def _plan(self, order: Order) -> StoredPlan:
-        uri = f"{order.output}/cache/plans/{files.key_of(order.identity, self._tiling_key())}"
+        uri = f"{order.store}/cache/plans/{files.key_of(order.identity, self._tiling_key())}"
         return plan_once(order, self.settings, uri)
 
     @fails_alone
     def _read(self, block: _Block) -> _Pixels | _Part:
-        if stored := bags.read_part(block.folder, block.number):  # left by a run that was interrupted
-            bag, removed = stored
-            return _Part(block.folder, block.number, bag.records["box"], bag.features.shape[1], removed)
+        # A part that an earlier run left is kept, unless it met damage that may since have been mended.
+        if (stored := bags.read_part(block.folder, block.number)) and not stored[1]["corrupt"]:
+            bag, counts = stored
+            return _Part(block.folder, block.number, bag.records["box"], bag.features.shape[1], counts)
         with open_source(block.source) as slide:
             return _Pixels(block.folder, block.number, read_tiles(slide, self.settings, block.cells))
 
@@ -149,14 +151,15 @@ class SlideRecipe(FileRecipe, frozen=True):
         boxes = np.concatenate([np.zeros((0, 4), np.int64), *(part.boxes for part in slide.parts)])
         removed = Counter(plan.details["removed"])
         for part in slide.parts:
-            removed.update(part.removed)
-        candidates = sum(map(len, plan.blocks))
-        if removed["corrupt"] > self.settings.max_corrupt * candidates:
+            removed.update(part.counts)
+        details = plan.details | {"tiles_in_bf16": removed.pop("bf16", 0), "removed": dict(removed)}
+        details["corrupt_share"] = removed["corrupt"] / max(1, sum(map(len, plan.blocks)))
+        if details["corrupt_share"] > self.settings.max_corrupt:
             raise SourceError(
-                f"{removed['corrupt']} of its {candidates} tiles are damaged. Copy it again, or raise max_corrupt."
+                f"{details['corrupt_share']:.1%} of its tiles are damaged. Copy it again, or raise max_corrupt."
             )
         thumbnail = f"thumbnails/{slide_name(plan.order.source.uri)}.{slide.folder[-8:]}.jpg"
-        files.write_bytes(f"{plan.order.output}/{thumbnail}", plan.thumbnail(boxes))
+        files.write_bytes(f"{plan.order.store}/{thumbnail}", plan.thumbnail(boxes))
         manifest = Manifest(
             source=plan.order.source.uri,
             status="done" if len(boxes) else "excluded",
@@ -164,7 +167,7 @@ class SlideRecipe(FileRecipe, frozen=True):
             instances=len(boxes),
             width=max((part.width for part in slide.parts), default=0),
             parts=len(slide.parts),
-            details=plan.details | {"removed": dict(removed), "thumbnail": thumbnail},
+            details=details | {"thumbnail": thumbnail},
         )
         return bags.publish(slide.folder, manifest)
 
@@ -175,8 +178,9 @@ def _encode(encoder: "TileEncoder", block: _Pixels | _Part) -> _Part:
         return block
     tiles = block.tiles
     features = encoder(tiles.pixels) if tiles.pixels else np.zeros((0, 0), np.float16)
-    bags.write_part(block.folder, block.number, Bag(features, {"box": tiles.boxes}), tiles.removed)
-    return _Part(block.folder, block.number, tiles.boxes, features.shape[1], tiles.removed)
+    counts = tiles.removed | {"bf16": len(features) * (encoder.precision == "bf16")}
+    bags.write_part(block.folder, block.number, Bag(features, {"box": tiles.boxes}), counts)
+    return _Part(block.folder, block.number, tiles.boxes, features.shape[1], counts)
 
 
 def _what_removed_all(removed: Counter[str]) -> str:

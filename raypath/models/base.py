@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
@@ -20,10 +21,11 @@ Curves = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class Task:
-    """What a model is asked: which classes, from which inputs."""
+    """What a model is asked: which classes, from which inputs, made by which encoders."""
 
     classes: tuple[str, ...]
     inputs: dict[str, InputSettings]
+    encoders: dict[str, Encoder] = field(default_factory=dict)
 
 
 class Model(ABC, Generic[Settings]):

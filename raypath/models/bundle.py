@@ -19,7 +19,6 @@ from raypath.models.base import Model, Task
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.files import Arrays
-from raypath.study.input_settings import InputSettings
 from raypath.study.model_settings import ModelSettings
 
 MODEL_FORMAT = 1
@@ -49,9 +48,9 @@ class Card(BaseModel, frozen=True):
     def unfitted(self) -> Model:
         """A new model of this description."""
         inputs = {name: recipe["settings"] for name, recipe in self.recipes.items()}
-        return create_model(
-            self.settings, Task(self.classes, TypeAdapter(dict[str, InputSettings]).validate_python(inputs))
-        )
+        encoders = {name: recipe["encoder"] for name, recipe in self.recipes.items() if "encoder" in recipe}
+        task = TypeAdapter(Task).validate_python({"classes": self.classes, "inputs": inputs, "encoders": encoders})
+        return create_model(self.settings, task)
 
 
 @dataclass(frozen=True)

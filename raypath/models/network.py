@@ -13,6 +13,7 @@ from raypath.models.base import Curves, Model
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.scaling import Scalers
 from raypath.storage import files
+from raypath.storage.bags import Bag
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import NetworkSettings
 
@@ -27,23 +28,24 @@ class Network(Model[NetworkSettings]):
         self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
-        return loop.train(
-            self._network, train, val, Feed(self._scalers.read, context.cache_bytes), self.settings, context
-        )
+        return loop.train(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        return loop.predict(self._network, patients, Feed(self._scalers.read), Team())
+        return loop.predict(self._network, patients, Feed(self._read), Team())
 
     @torch.no_grad()
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:
         """The attention that each instance gets for the predicted class."""
         if not self.reads(patient):
             return {}
-        verdict = self._network.eval()([self._scalers.read(patient)])
+        verdict = self._network.eval()([self._read(patient)])
         predicted = verdict.logits[0].argmax()
         return {name: weights[:, predicted].numpy(force=True) for name, weights in verdict.attention[0].items()}
 
-    def _build(self) -> loop.BagNetwork:
+    def _read(self, patient: Patient) -> dict[str, Bag]:
+        return self._scalers.read(patient)
+
+    def _build(self) -> FusionNetwork:
         features = {name: scaler.width for name, scaler in self._scalers.items()}
         return FusionNetwork(self.settings, features, len(self.classes))
 

@@ -20,4 +20,6 @@ _CLASSES = {
 
 def create_model(settings: ModelChoice, task: Task) -> Model:
     """An unfitted model."""
+    if isinstance(settings, model_settings.NetworkSettings) and settings.finetune_tiles:
+        return resolve_name("raypath.models.finetuning:FinetunedNetwork")(settings, task)
     return resolve_name(_CLASSES[type(settings)])(settings, task)

@@ -14,7 +14,7 @@ from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings, TableInput
 
 # A feature that barely varied in training must not swamp the rest when it does.
-_MAX_DEVIATIONS = 10
+MAX_DEVIATIONS = 10
 # A knot is a mean of several rows, so that a saved model holds no patient's own value.
 _MAX_KNOTS, _ROWS_PER_KNOT = 100, 5
 # A category that only one patient has would only identify that patient.
@@ -67,7 +67,7 @@ class Scaler:
             )
         features = np.subtract(numbers, centre, dtype=np.float32)
         features /= self.fitted["spread"]
-        np.clip(features, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=features)
+        np.clip(features, -MAX_DEVIATIONS, MAX_DEVIATIONS, out=features)
         if "levels" in self.fitted:
             one_hot = np.stack([np.isin(self.fitted["levels"], row) for row in bag.records["levels"]])
             features = np.hstack([features, one_hot], dtype=np.float32)

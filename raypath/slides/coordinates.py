@@ -68,6 +68,10 @@ class Grid:
         side_px = np.multiply(self.cell_px, self.level.downsample)
         return np.rint(np.hstack([cells * side_px, np.broadcast_to(side_px, cells.shape)])).astype(np.int64)
 
+    def cells_at(self, boxes: np.ndarray) -> np.ndarray:
+        """The cells that have these level-0 boxes."""
+        return np.rint(boxes[:, :2] / np.multiply(self.cell_px, self.level.downsample)).astype(np.int32)
+
 
 def cells_between(first: Sequence[int], stop: Sequence[int] | np.ndarray) -> np.ndarray:
     """Every (column, row) from `first` up to but not including `stop`, row by row, int32 (n, 2)."""

@@ -50,6 +50,8 @@ class NetworkSettings(ModelChoice):
     dropout: Rate | None = None
     input_dropout: Rate = 0.1
     standardize: bool = True
+    finetune_tiles: int = Field(0, ge=0)
+    _slides: tuple[str, ...] = ()
     epochs: int = Field(50, ge=1)
     patience: int = Field(10, ge=1)
     select_by: Selection = "f1"
@@ -67,12 +69,21 @@ class NetworkSettings(ModelChoice):
         published = _PUBLISHED_TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
         update = {key: value for key, value in published.items() if key not in self.model_fields_set}
         update["aggregator"] = {name: self._aggregator_for(name, kinds[name]) for name in done.inputs}
-        return done.model_copy(update=update).on({name: name for name in done.inputs})
+        done = done.model_copy(update=update)
+        done._slides = tuple(name for name in done.inputs if kinds[name] == "slide")
+        if self.finetune_tiles and not done._slides:
+            raise ValueError(f"models: finetune_tiles needs an input of kind slide, and {done.name} has none.")
+        return done.on({name: name for name in done.inputs})
 
     def on(self, inputs: Mapping[str, str]) -> Self:
         aggregators = {inputs[name]: self.aggregator_of(name) for name in self.inputs if name in inputs}
-        nothing_to_fuse = {"fusion": "concat", "input_dropout": 0.0} if len(aggregators) == 1 else {}
-        return self.model_copy(update={"inputs": tuple(aggregators), "aggregator": aggregators} | nothing_to_fuse)
+        update: dict[str, Any] = {"inputs": tuple(aggregators), "aggregator": aggregators}
+        slides = tuple(inputs[name] for name in self._slides if name in inputs)
+        # Settings that no longer matter are reset, so that equal models are known to be equal.
+        update |= {"fusion": "concat", "input_dropout": 0.0} if len(aggregators) == 1 else {}
+        narrowed = self.model_copy(update=update | ({} if slides else {"finetune_tiles": 0}))
+        narrowed._slides = slides
+        return narrowed
 
     def aggregator_of(self, name: str) -> str:
         """An input's aggregator, in a completed entry."""

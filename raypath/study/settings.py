@@ -70,10 +70,10 @@ class Study(Strict):
     label: Text
     site: Text | None = None
     positive: Text | None = None
-    output: OutputPath = Field("out", validate_default=True)
+    output: OutputPath = Field("out")
     bag_store: OutputPath | None = None
     inputs: dict[Name, InputSettings] = Field(min_length=1)
-    models: tuple[ModelSettings, ...] = Field(DEFAULT_MODELS, min_length=1, validate_default=True)
+    models: tuple[ModelSettings, ...] = Field(DEFAULT_MODELS, min_length=1)
     controls: bool = True
     split: Split = Split()
     tune: Tune | None = None

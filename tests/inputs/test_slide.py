@@ -1,4 +1,5 @@
 import itertools
+import os
 import shutil
 import signal
 import subprocess
@@ -115,7 +116,7 @@ def test_the_filter_that_removed_everything_is_named(study):
     assert "edge_filter removed" in entry.reason
 
 
-def test_a_damaged_tile_is_dropped_and_counted_and_too_many_fail_the_slide(study, tmp_path):
+def test_a_damaged_tile_is_dropped_and_counted_and_too_many_fail_the_slide(study, tmp_path, drawn):
     path = study({"slide": "a.svs"})
     whole = prepare_here(path).ledger[0].instances
     with tifffile.TiffFile(tmp_path / "a.svs") as tiff:
@@ -126,6 +127,11 @@ def test_a_damaged_tile_is_dropped_and_counted_and_too_many_fail_the_slide(study
     assert "tiles are damaged" in prepare_here(path).failures[0].reason
     [entry] = prepare_here(path, "inputs.slide.max_corrupt=0.2").ledger
     assert (entry.instances, entry.bag.manifest.details["removed"]["corrupt"]) == (whole - 1, 1)
+    assert prepare_here(path).ledger[0].status == "failed"
+    modified_ns = (tmp_path / "a.svs").stat().st_mtime_ns
+    shutil.copy(drawn, tmp_path / "a.svs")
+    os.utime(tmp_path / "a.svs", ns=(modified_ns, modified_ns))  # as rsync would mend it
+    assert prepare_here(path).ledger[0].instances == whole
 
 
 def test_a_users_mask_replaces_tissue_finding(study, tmp_path):
@@ -143,9 +149,10 @@ def test_names_with_dots_stay_apart_and_one_slide_in_two_formats_is_refused(stud
         prepare_here(study({"slide": "c.svs"}, {"slide": "c.tiff"}))
 
 
-def test_one_file_under_two_patients_is_refused(study):
+def test_one_file_under_two_patients_is_refused(study, tmp_path, drawn):
+    (tmp_path / "link.svs").symlink_to(drawn)
     with pytest.raises(InputError, match="listed for both 'p0' and 'p1'"):
-        prepare_here(study({"slide": "a.svs"}, {"slide": "./a.svs"}))
+        prepare_here(study({"slide": str(drawn)}, {"slide": "link.svs"}))
 
 
 def test_a_slide_is_published_while_the_next_still_runs(study, tmp_path, small_blocks):
