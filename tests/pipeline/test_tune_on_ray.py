@@ -44,7 +44,7 @@ def test_trials_share_actors_but_not_runs_and_neither_an_error_nor_a_crash_ends_
     plain = Bench.fit
     monkeypatch.setattr(Bench, "fit", lambda *arguments: Watched(**vars(plain(*arguments))))
     rates = [3e-3, 1e-3, 1e30, 2e-3, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 7]
-    tuned = tune(study(tmp_path, rates), "compute.cpus=2")
+    tuned = tune(study(tmp_path, rates), "compute.cpus=2", "controls=false")
 
     assert [trial.status for trial in tuned.trials[4:]] == ["stopped"] * 5 + ["failed"]
     assert [len(trial.curves) for trial in tuned.trials[5:9]] == [2] * 4
@@ -59,6 +59,7 @@ def test_trials_share_actors_but_not_runs_and_neither_an_error_nor_a_crash_ends_
         assert [point.value for point in logged] == [scores["val_loss"] for scores in trial.curves]
 
 
+@pytest.mark.slow
 def test_data_parallel_trials_go_through_ray_train_and_log_each_epoch_once(tmp_path):
     path = study(tmp_path, [1e-3], compute={"data_parallel": True, "workers": 2})
     together = raypath.tune(path, "controls=false", spread=InProcess(), run_fits=fit_here)

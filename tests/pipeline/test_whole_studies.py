@@ -1,8 +1,17 @@
+from typing import get_args
+
+import numpy as np
 import pytest
 
 import raypath
-from benchmarks import real_cohorts
+from benchmarks import aggregators, real_cohorts
+from benchmarks.error_rates import error_rates
 from raypath import summaries
+from raypath.models.fusions import FUSIONS
+from raypath.study.model_settings import Aggregator
+from tests.builders import FEATURES, write_study
+
+WORDS = ["firm", "tan", "soft", "round", "grey", "cystic", "solid", "lobed", "pale", "yellow", "fatty", "friable"]
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
@@ -26,3 +35,42 @@ def test_every_real_slide_and_pdf_is_prepared_and_then_reused(real_data, tmp_pat
     assert min(map(len, texts)) > 300
     assert not [term for term in ("clear cell", "chromophobe", "tcga-") for text in texts if term in text]
     assert all(entry.reused for entry in raypath.prepare(study).ledger)
+
+
+def test_with_random_labels_and_a_signature_per_patient_every_model_and_the_sweeps_winner_score_at_chance(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for number, label in enumerate(rng.permutation(list("ab" * 40))):
+        signature = 5 * rng.normal(size=128)
+        (tmp_path / f"{number}.txt").write_text(f"A nodule, {' '.join(rng.choice(WORDS, 6))}.")
+        for slide in range(3):
+            np.save(tmp_path / f"{number}-{slide}.npy", signature + rng.normal(size=(4, 128)))
+            rows.append({"id": number, "label": label, "file": f"{number}-{slide}.npy", "report": f"{number}.txt"})
+    inputs = {"x": FEATURES, "report": {"kind": "report", "column": "report", "encoder": "minilm"}}
+    eager = {"lr": 3e-3, "epochs": 8}
+    models = [
+        *({"model": "mpath_net", "fusion": fusion} | eager for fusion in FUSIONS),
+        *(
+            {"model": name, "inputs": "x"} | eager | ({"epochs": 1} if name == "transmil" else {})
+            for name in get_args(Aggregator)
+        ),
+        *("logistic", "tfidf", "ensemble"),
+    ]
+    tune = {"trials": 8, "space": {"lr": {"low": 1e-4, "high": 1e-2, "log": True}, "fusion": list(FUSIONS)}}
+    tuned = raypath.tune(write_study(tmp_path, rows, inputs, models=models, tune=tune, controls=False))
+    accuracies = {name: round(result.score("accuracy"), 3) for name, result in tuned.trained.results.items()}
+    print(accuracies)
+    assert len(accuracies) == len(models) + 1
+    assert all(abs(accuracy - 0.5) < 3 * 0.5 / 80**0.5 for accuracy in accuracies.values())
+    assert tuned.trained.results["abmil-x"].curves["0"][-1]["train_loss"] < 0.1  # the signatures were learned
+
+
+@pytest.mark.parametrize("name", get_args(Aggregator))
+def test_a_bag_of_100_000_instances_is_scored_whole_within_4_gb(name):
+    assert aggregators.in_a_new_process(name)[0] < 4
+
+
+def test_intervals_and_tests_keep_their_error_rates():
+    covered, false_alarms, found = error_rates(150).values()  # the benchmark's 2,000 bound them more closely
+    assert covered.min() > 0.9
+    assert false_alarms.max() < 0.1
+    assert found.min() > 0.8

@@ -1,0 +1,25 @@
+# The comparison of "Multimodal Data Fusion for Whole-Slide Histopathology Image Classification": five TCGA kidney and
+# lung subtypes from slides and reports. Copy this file beside a cohort.csv with the columns named below.
+#
+# The paper masks nothing and splits once, at random. So does this file, so its scores are optimistic. For ones to
+# trust, add:  inputs.report.mask=true 'split={folds: 5, by: site}'
+name: mpath-net
+cohort: cohort.csv
+patient: case_id
+label: subtype  # KIRC, KIRP, KICH, LUAD or LUSC
+site: hospital
+inputs:
+  # model.pth is the SimCLR ResNet-18 that the README of github.com/binli123/dsmil-wsi links to.
+  slide: {kind: slide, column: slide, mpp: 0.5, tile: 256, encoder: dsmil, weights: model.pth}
+  # The paper's other variants: biobert, clinicalbert, bio-clinicalbert, pathologybert.
+  report: {kind: report, column: report, encoder: sentence-bert, mask: false}
+models:
+  - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false}  # brings its text-only form
+  - {model: mean_mil, inputs: [slide], standardize: false}
+  - {model: max_mil, inputs: [slide], standardize: false}
+  - {model: abmil, inputs: [slide], standardize: false}
+  - {model: acmil, inputs: [slide], standardize: false}
+  - {model: transmil, inputs: [slide], standardize: false}
+  - {model: dsmil, inputs: [slide], standardize: false}
+  - tfidf
+split: {train: 0.7, val: 0.1, test: 0.2}
