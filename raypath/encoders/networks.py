@@ -23,6 +23,7 @@ _LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU}
 def load_network(encoder: Encoder) -> tuple[nn.Module, dict[str, Any]]:
     """A network from normalised images (n, 3, h, w) to features (n, width), and its preprocessing in timm's terms."""
     path, declared = encoder.fetch(), declared_preprocessing(encoder)
+    own: dict[str, Any]
     with loading(encoder.source):
         if encoder.layout == "dsmil":
             network, own = load_dsmil(path), {}

@@ -61,8 +61,8 @@ class Bootstrap:
         """How far below a perfect score the truth could lie, with this many patients."""
         if metric == "accuracy":
             return _doubt(self._sizes.sum())
-        if self._describes_positive(metric):
-            return _doubt(self._sizes[self.predictions.positive])
+        if (positive := self.predictions.positive) is not None and self._describes_positive(metric):
+            return _doubt(self._sizes[positive])
         sizes = self._sizes[self._sizes > 0]
         return _doubt(len(sizes) ** 2 / (1 / sizes).sum())
 

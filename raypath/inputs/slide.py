@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -152,7 +152,7 @@ class SlideRecipe(FileRecipe, frozen=True):
         removed = Counter(plan.details["removed"])
         for part in slide.parts:
             removed.update(part.counts)
-        details = plan.details | {"tiles_in_bf16": removed.pop("bf16", 0), "removed": dict(removed)}
+        details: dict[str, Any] = plan.details | {"tiles_in_bf16": removed.pop("bf16", 0), "removed": dict(removed)}
         details["corrupt_share"] = removed["corrupt"] / max(1, sum(map(len, plan.blocks)))
         if details["corrupt_share"] > self.settings.max_corrupt:
             raise SourceError(

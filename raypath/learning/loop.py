@@ -125,7 +125,7 @@ def _with_batch_size(settings: NetworkSettings, patients: Sequence[Patient], fee
     if settings.batch_size is not None:
         return settings
     sample = patients[:: math.ceil(len(patients) / 8)]
-    instances = np.mean([_instances(bags) for bags in feed(sample)])
+    instances = sum(map(_instances, feed(sample))) / len(sample)
     fitting = min(_INSTANCES_PER_STEP // instances, len(patients) // _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE)
     size = max(team.size, 1 if settings.finetune_tiles else int(fitting))
     return settings.model_copy(update={"batch_size": size, "lr": settings.lr * math.sqrt(size)})

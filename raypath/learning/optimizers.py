@@ -15,7 +15,7 @@ class LookaheadRAdam(torch.optim.RAdam):
     """RAdam that, every sixth step, goes back half way to where it was six steps before (Zhang et al. 2019)."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
         starts = {} if self.state else {parameter: parameter.clone() for parameter in parameters}
         super().step(closure)

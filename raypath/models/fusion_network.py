@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ class FusionNetwork(BagNetwork):
         super().__init__()
         self.classes, self._names = classes, list(features)
         aggregators = [AGGREGATORS[settings.aggregator_of(name)](width, classes) for name, width in features.items()]
-        self.aggregators = nn.ModuleList(aggregators)
+        self.aggregators: Any = nn.ModuleList(aggregators)
         self._stands_alone = settings.model in AGGREGATORS and len(features) == 1
         if not self._stands_alone:
             shapes = [Shape(width, own.width) for width, own in zip(features.values(), aggregators, strict=True)]

@@ -33,6 +33,7 @@ def run_trials(sweep: Sweep) -> None:
     """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
     study, capacity = sweep.space.study, connect(sweep.space.study.compute)
     team_size = sweep.bench.team_size(sweep.space.base)
+    resources: dict[str, float]
     if team_size > 1:
         # The trial itself only waits, so it holds no CPU that its own workers need.
         resources, slots = {"memory": 2**20}, (capacity.gpus or capacity.cpus) // team_size
@@ -117,7 +118,8 @@ class _AshaPerFold(FIFOScheduler):
 
     def __init__(self, sweep: Sweep) -> None:
         super().__init__()
-        self._merit, self._best = sweep.merit, defaultdict(lambda: -float("inf"))
+        self._merit = sweep.merit
+        self._best: dict[str, float] = defaultdict(lambda: -float("inf"))
         self._rungs = {
             fold.name: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
             for fold in sweep.bench.folds

@@ -13,7 +13,7 @@ from raypath.study.model_settings import ModelSettings
 from raypath.study.tune_settings import Tune
 
 DEFAULT_FOLDS = 5
-DEFAULT_MODELS = ("mpath_net", "logistic")
+DEFAULT_MODELS: Any = ("mpath_net", "logistic")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 

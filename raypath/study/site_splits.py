@@ -14,7 +14,7 @@ def divide_sites(cohort: Cohort, shares: Sequence[float], rng: np.random.Generat
     """Groups of patients that share no hospital, each as near its share of every class as the hospitals allow."""
     names, site_of = np.unique(list(cohort.sites.values()), return_inverse=True)
     counts = np.zeros((len(names), len(cohort.classes)))
-    np.add.at(counts, (site_of, [cohort.labels[patient] for patient in cohort.sites]), 1)
+    np.add.at(counts, (site_of, np.array([cohort.labels[patient] for patient in cohort.sites])), 1)
     problems = [
         f"{cohort.table.uri}: hospitals cannot be kept apart, because every '{name}' patient comes from "
         f"'{names[own.argmax()]}'. Add that class from another hospital, or remove split.by."
