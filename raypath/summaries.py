@@ -96,7 +96,7 @@ def trained(outcome: "Trained") -> bool:
     _print_whole(table)
     gains = [
         f"{found.model} against {found.against}: {found.difference:+.3f} "
-        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}"
+        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}" + f"; {found.note}" * bool(found.note)
         for found in outcome.comparisons
         if (found.question, found.metric) == ("fusion", "accuracy")
     ]

@@ -35,8 +35,9 @@ def differences(model: Bootstrap, against: Bootstrap, seed: int) -> list[Differe
             found.append(Difference(metric, np.nan, np.nan, np.nan, np.nan, model.note(metric)))
             continue
         low, high = percentiles(difference, model.replicates[metric] - against.replicates[metric])
-        if high - low < _ROUNDING:  # agreeing on every patient seen does not prove two models equal
-            low, high = max(-1, low - model.doubt(metric)), min(1, high + model.doubt(metric))
+        # Two models may differ on a kind of patient too rare to have been seen, which no resample can show.
+        doubt = min(model.doubt(metric), against.doubt(metric))
+        low, high = max(-1, min(low, difference - doubt)), min(1, max(high, difference + doubt))
         if metric == "accuracy":
             p = mcnemar(model.predictions, against.predictions)
         else:

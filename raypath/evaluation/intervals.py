@@ -30,6 +30,7 @@ class Bootstrap:
     def __init__(self, predictions: Predictions, classes: Sequence[str], seed: int) -> None:
         self.predictions, self._classes = predictions, classes
         self._sizes = np.bincount(predictions.labels, minlength=predictions.classes)
+        self._calls = np.bincount(predictions.predicted, minlength=predictions.classes)
         self.values = {metric: values[0] for metric, values in scores(predictions).items()}
         chunks = [scores(predictions, counts) for counts in _resamples(len(predictions.labels), seed)]
         self.replicates = {metric: np.concatenate([chunk[metric] for chunk in chunks]) for metric in self.values}
@@ -54,7 +55,9 @@ class Bootstrap:
             value, replicates = self.values[f"class_{metric}"][label], self.replicates[f"class_{metric}"][:, label]
             reason = "no fold tests both it and another class" if size else "it has no test patient"
             note = f"undefined: {reason}" if np.isnan(value) else ""
-            found.append(Estimate(metric, *_bounded(value, replicates, _doubt(size)), size, note))
+            found.append(
+                Estimate(metric, *_bounded(value, replicates, _doubt(self._trials(metric)[label])), size, note)
+            )
         return found
 
     def doubt(self, metric: str) -> float:
@@ -62,9 +65,13 @@ class Bootstrap:
         if metric == "accuracy":
             return _doubt(self._sizes.sum())
         if (positive := self.predictions.positive) is not None and self._describes_positive(metric):
-            return _doubt(self._sizes[positive])
-        sizes = self._sizes[self._sizes > 0]
-        return _doubt(len(sizes) ** 2 / (1 / sizes).sum())
+            return _doubt(self._trials(metric)[positive])
+        trials = self._trials(metric)[self._sizes > 0].clip(1)
+        return _doubt(len(trials) ** 2 / (1 / trials).sum())
+
+    def _trials(self, metric: str) -> np.ndarray:
+        """For each class, how many patients a metric is a share of."""
+        return self._calls if metric == "precision" else self._sizes
 
     def note(self, metric: str) -> str:
         """Why a metric is undefined, or which classes it leaves out."""

@@ -38,6 +38,7 @@ class Context:
         checkpoints: A folder to resume from and save to.
         checkpoint_every_s: The least time between checkpoints.
         on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
+        train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
         fitted_members: The states of those members of an ensemble that are fitted already, by position.
     """
 
@@ -49,4 +50,5 @@ class Context:
     checkpoints: str | None = None
     checkpoint_every_s: float = 20
     on_epoch: Callable[[int, float, dict[str, float]], None] = lambda epoch, share, scores: None
+    train_on_val: bool = True
     fitted_members: Mapping[int, Arrays] = field(default_factory=dict)

@@ -5,6 +5,7 @@ a whole study's model lists its `fold-<k>` folders and averages them.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,13 @@ class SavedModel:
 
     def predict(self, patients: Sequence[Patient]) -> np.ndarray:
         """Class probabilities (patients, classes), in the order of `card.classes`."""
+        given = {name for patient in patients for name in patient.bags}
+        for name in set(self.card.recipes) - given:
+            if (variant := re.fullmatch(r"(.+)\.\d+", name)) and variant[1] in given:
+                raise InputError(
+                    f"A sweep chose other settings for '{variant[1]}' than these patients were prepared with. Predict "
+                    "from raw files with the registered model, or use `raypath.tune(study).trained.prepared.patients`."
+                )
         return np.mean([member.predict(patients) for member in self.members], axis=0)
 
     def has_seen(self, patient_id: str) -> bool:

@@ -18,7 +18,7 @@ class Control(Model[ControlSettings]):
         return self.settings.model == "site_only"
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        patients = [*train, *val]
+        patients = [*train, *val] if context.train_on_val else train
         self._sites, rows = np.unique(
             np.array([hashed(patient.site) for patient in patients], np.int64), return_inverse=True
         )

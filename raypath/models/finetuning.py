@@ -15,7 +15,7 @@ from raypath.learning.patients import Patient
 from raypath.models.base import Task
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.network import Network
-from raypath.models.scaling import MAX_DEVIATIONS, Scaler
+from raypath.models.scaling import Scaler
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.tiles import read_tiles
@@ -55,12 +55,13 @@ class _TrainableEncoder(nn.Module):
 
     centre: Tensor
     spread: Tensor
+    limit: Tensor
 
     def __init__(self, encoder: Encoder, scaler: Scaler) -> None:
         super().__init__()
         self.network, preprocessing = load_network(encoder)
         self.normalise = Normalise(preprocessing)
-        for name in ("centre", "spread"):
+        for name in ("centre", "spread", "limit"):
             self.register_buffer(name, torch.tensor(scaler.fitted[name]), persistent=False)
 
     def train(self, mode: bool = True) -> "_TrainableEncoder":  # noqa: FBT001, FBT002
@@ -70,7 +71,7 @@ class _TrainableEncoder(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         features = self.network(self.normalise(pixels))
-        return ((features - self.centre) / self.spread).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return ((features - self.centre) / self.spread).clamp(-self.limit, self.limit)
 
 
 class _FromPixels(FusionNetwork):

@@ -27,7 +27,8 @@ class Fitted:
 class Fit:
     """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it.
 
-    An ensemble's `members` are fits of their own, which it takes over if they have finished.
+    An ensemble's `members` are fits of their own, which it takes over if they have finished. A sweep's trial is
+    tested on its validation patients, and keeps no weights.
     """
 
     card: Card
@@ -36,7 +37,7 @@ class Fit:
     team_size: int
     folder: str
     members: tuple["Fit", ...] = ()
-    keep_weights: bool = True
+    is_trial: bool = False
 
     @classmethod
     def keyed(
@@ -78,10 +79,10 @@ class Fit:
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
         checkpoints = f"{self.folder}/checkpoints"
         fitted = {n: read_state(member.folder)[0] for n, member in enumerate(self.members) if member.result()}
-        model = self.card.unfitted()
+        model, context = self.card.unfitted(), replace(context, train_on_val=not self.is_trial)
         curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints, fitted_members=fitted))
         if context.team.rank == 0:
-            if self.keep_weights:
+            if not self.is_trial:
                 save_weights(self.folder, model, train + val)
             found = {"curves": curves, "probabilities": model.predict(test).tolist()}
             files.write_json(f"{self.folder}/fit.json", found)

@@ -17,7 +17,7 @@ class Logistic(Model[LogisticSettings]):
     """Each input is scaled to unit total variance, so that a wide one does not outvote a narrow one."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        patients = [*train, *val]  # there is no epoch to choose, so validation patients train too
+        patients = [*train, *val] if context.train_on_val else train
         self._scalers = Scalers.fit(self.inputs, patients)
         means = self._means(patients)
         self._centre = np.concatenate([np.nanmean(block, axis=0) for block in means])

@@ -14,7 +14,7 @@ from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings, TableInput
 
 # A feature that barely varied in training must not swamp the rest when it does.
-MAX_DEVIATIONS = 10
+_MAX_DEVIATIONS = 10
 # A knot is a mean of several rows, so that a saved model holds no patient's own value.
 _MAX_KNOTS, _ROWS_PER_KNOT = 100, 5
 # A category that only one patient has would only identify that patient.
@@ -26,8 +26,8 @@ class Scaler:
     """Turns one input's raw bags into finite float32 features.
 
     Attributes:
-        fitted: `centre` and `spread` of each number. A table adds `median`, `levels` (the categories that get a
-            column) and, to rank its numbers, `knots`.
+        fitted: `centre` and `spread` of each number, and the `limit` of the result. A table adds `median`, `levels`
+            (the categories that get a column) and, to rank its numbers, `knots`.
     """
 
     fitted: Arrays
@@ -35,20 +35,18 @@ class Scaler:
     @classmethod
     def fit(cls, bags: Iterable[Bag], settings: InputSettings, *, standardize: bool = True) -> "Scaler":
         """Learns from a bag per patient, each counting equally, in one pass."""
-        fitted: Arrays = {}
+        fitted: Arrays = {"limit": np.array(_MAX_DEVIATIONS, np.float32)}
         if isinstance(settings, TableInput):
             bags = list(bags)
-            fitted, standardize = _fit_table(bags, settings), True
+            fitted |= _fit_table(bags, settings)
+        elif not standardize:
+            ones = np.ones(next(iter(bags)).features.shape[1], np.float32)
+            return cls({"centre": 0 * ones, "spread": ones, "limit": np.array(np.inf, np.float32)})
         sums, count = np.zeros((2, 1)), 0
         for bag in bags:
-            numbers = cls(fitted)._numbers(bag).astype(np.float64)
-            if not standardize:
-                sums, count = np.stack([np.zeros(numbers.shape[1]), np.ones(numbers.shape[1])]), 1
-                break
-            sums, count = (
-                sums + np.stack([bag.shares @ numbers, bag.shares @ numbers**2]) / bag.shares.sum(dtype=float),
-                count + 1,
-            )
+            numbers, shares = cls(fitted)._numbers(bag).astype(np.float64), bag.shares
+            sums = sums + np.stack([shares @ numbers, shares @ numbers**2]) / shares.sum(dtype=float)
+            count += 1
         centre, mean_square = sums / count
         spread = np.sqrt(np.maximum(mean_square - centre**2, 0))
         spread[spread <= 1e-6 * np.abs(centre)] = np.inf  # a constant teaches nothing, so it stays zero
@@ -67,7 +65,7 @@ class Scaler:
             )
         features = np.subtract(numbers, centre, dtype=np.float32)
         features /= self.fitted["spread"]
-        np.clip(features, -MAX_DEVIATIONS, MAX_DEVIATIONS, out=features)
+        np.clip(features, -self.fitted["limit"], self.fitted["limit"], out=features)
         if "levels" in self.fitted:
             one_hot = np.stack([np.isin(self.fitted["levels"], row) for row in bag.records["levels"]])
             features = np.hstack([features, one_hot], dtype=np.float32)

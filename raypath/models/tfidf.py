@@ -22,7 +22,7 @@ class Tfidf(Model[TfidfSettings]):
     """The vocabulary is held as hashes, so a saved model contains no word of any report."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        patients = [*train, *val]  # there is no epoch to choose, so validation patients train too
+        patients = [*train, *val] if context.train_on_val else train
         counts = self._counts(patients)
         terms, users = np.unique(counts.indices, return_counts=True)
         common = users >= _MIN_PATIENTS_PER_TERM

@@ -1,5 +1,7 @@
 """Makes sure that a study writes over nothing but its own earlier results."""
 
+from collections.abc import Collection
+
 from raypath.errors import InputError
 from raypath.storage import files
 from raypath.study.settings import Study
@@ -43,3 +45,11 @@ def claim_output(study: Study) -> None:
         files.write_json(f"{study.output}/{_SETTINGS}", study.as_given())
     except OSError as error:
         raise InputError(f"{study.output} cannot be written to ({error}). Name another folder as `output`.") from None
+
+
+def leftovers(output: str, models: Collection[str]) -> list[str]:
+    """Saved models that this run did not make. They are kept, but must not be taken for its own."""
+    saved = [
+        path.rstrip("/").rpartition("/")[2] for path in files.filesystem(output).ls(f"{output}/models", detail=False)
+    ]
+    return [f"models/{name}" for name in sorted(saved) if name not in models]

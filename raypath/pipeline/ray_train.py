@@ -26,7 +26,7 @@ from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
-_RESTARTS = 2
+_RESTARTS = 10
 _MAX_THREADS_PER_WORKER = 8
 
 
@@ -38,7 +38,8 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     """
     with progress_bar(f"training: {len(fits)} fits", len(fits)) as show:
         scaling = _scaling(fits, compute)
-        board = ray.remote(num_cpus=0)(Board).remote([n for n, fit in enumerate(fits) if fit.team_size == 1])
+        together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
+        board = ray.remote(num_cpus=0)(Board).remote(together, apart)
         storage = f"{output}/cache/ray-{uuid.uuid4().hex[:8]}"  # a name that was used before would be resumed
         threads = int(scaling.resources_per_worker["CPU"])
         trainer = DataParallelTrainer(
@@ -126,12 +127,14 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
         if context.team.rank == 0:
             ray.get(board.finish.remote(number, error))
 
-    together = [n for n, fit in enumerate(fits) if fit.team_size > 1 and not ray.get(board.is_finished.remote(n))]
-    if together:
+    def claim_together() -> int | None:
+        return broadcast_from_rank_zero(ray.get(board.claim.remote(None)) if team.rank == 0 else None)
+
+    if any(fit.team_size > 1 for fit in fits):
         _join(team, alone.device)
-    for number in together:
-        # Any other error may have met one member only, so it must restart them all.
-        run(number, replace(alone, team=team), FitError)
+        while (claimed := claim_together()) is not None:
+            # Any other error may have met one member only, so it must restart them all.
+            run(claimed, replace(alone, team=team), FitError)
     while (claimed := ray.get(board.claim.remote(team.rank))) is not None:
         run(claimed, alone, Exception)
 

@@ -9,7 +9,7 @@ import numpy as np
 from raypath.evaluation import curves
 from raypath.evaluation.intervals import Bootstrap
 from raypath.pipeline.bench import Bench
-from raypath.pipeline.results import Comparison, Result
+from raypath.pipeline.results import Comparison, Result, joined
 from raypath.storage.sheets import write_csv
 
 Rows = Iterator[dict[str, Any]]
@@ -25,7 +25,7 @@ def write_results(bench: Bench, results: Sequence[Result], comparisons: Sequence
     for name, rows in (tables | {"comparisons": list(map(asdict, comparisons))}).items():
         for row in rows:
             if study.synthetic and "note" in row:
-                row["note"] = _joined(row["note"], "synthetic data")
+                row["note"] = joined(row["note"], "synthetic data")
         write_csv(f"{study.output}/{name}.csv", rows)
 
 
@@ -40,7 +40,7 @@ def _predictions(result: Result, bench: Bench) -> Rows:
 
 def _results(result: Result, bench: Bench) -> Rows:
     for estimate in result.estimates:
-        yield {"inputs": result.inputs, **asdict(estimate), "note": _joined(estimate.note, result.caveat)}
+        yield {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
 
 
 def _classes(result: Result, bench: Bench) -> Rows:
@@ -79,10 +79,6 @@ def _calibration(result: Result, bench: Bench) -> Rows:
     for label, name in enumerate(bench.prepared.plan.cohort.classes):
         for predicted, observed, patients in curves.calibration(result.predictions, label):
             yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}
-
-
-def _joined(*notes: str) -> str:
-    return "; ".join(filter(None, notes))
 
 
 _TABLES = {

@@ -1,15 +1,14 @@
 """From finished fits to each model's scores, and the planned comparisons between them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from raypath.evaluation.comparisons import differences, holm
 from raypath.evaluation.intervals import Bootstrap, Estimate
-from raypath.evaluation.metrics import Predictions
+from raypath.evaluation.metrics import METRICS, Predictions
 from raypath.models.base import Curves
 from raypath.models.bundle import Card, save_model
 from raypath.models.fits import Fit
@@ -108,15 +107,31 @@ def compare_results(results: Mapping[str, Result], seed: int) -> list[Comparison
     }
     comparisons = []
     for question, pairs in pairs_by_question.items():
-        families = defaultdict(list)
-        for model, against in pairs:
-            for found in differences(results[model].bootstrap, results[against].bootstrap, seed):
-                families[found.metric].append((model, against, found))
-        for family in families.values():
-            for (model, against, found), p in zip(
-                family, holm([found.p for *_, found in family]).tolist(), strict=True
-            ):
-                comparisons.append(
-                    Comparison(model, against, **asdict(found) | {"p": p}, p_uncorrected=found.p, question=question)
-                )
+        found = [
+            Comparison(
+                model,
+                against,
+                **asdict(own) | {"note": joined(own.note, *_caveats(results[model], results[against]))},
+                p_uncorrected=own.p,
+                question=question,
+            )
+            for model, against in pairs
+            for own in differences(results[model].bootstrap, results[against].bootstrap, seed)
+        ]
+        for metric in METRICS:
+            family = [own for own in found if own.metric == metric]
+            corrected = holm([own.p for own in family]).tolist()
+            comparisons += [replace(own, p=p) for own, p in zip(family, corrected, strict=True)]
     return comparisons
+
+
+def joined(*notes: str) -> str:
+    """Those of the notes that say something, as one."""
+    return "; ".join(filter(None, notes))
+
+
+def _caveats(model: Result, against: Result) -> list[str]:
+    """Reasons for a gap that are not the merit of the inputs or the model."""
+    guessed = [f"{own.name} had to guess for {own.blind} patients" for own in (model, against) if own.blind]
+    is_borrowed = against.contender.role == "single" and bool(against.contender.by_fold)
+    return guessed + [f"{against.name} has the settings that were tuned for the fused model"] * is_borrowed

@@ -18,7 +18,7 @@ def propose(space: Space, tried: Sequence[tuple[Values, float]], seed: int) -> d
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     dimensions = space.tune.space
     distributions = {
-        key: _distribution(dimension, whole=space.is_whole_number(key)) for key, dimension in dimensions.items()
+        key: _distribution(dimension, whole=key in space.whole_numbers) for key, dimension in dimensions.items()
     }
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     for values, merit in tried:

@@ -16,8 +16,9 @@ from raypath.pipeline.bench import Bench
 from raypath.pipeline.search import propose
 from raypath.storage import files
 from raypath.study.lineup import essence
-from raypath.study.model_settings import NetworkSettings
 from raypath.study.space import Space
+
+_PROPOSALS = 100
 
 
 @dataclass
@@ -59,21 +60,17 @@ class Sweep:
                 else:
                     self.waiting.append((name, number))
         self.reused = len(self.trials)
+        self._started = {name: [trial.values for trial in self.trials if trial.fold == name] for name in self._folds}
 
     def start_next(self) -> tuple[Trial, Fit]:
         """Chooses the next waiting trial's values. Its fit is tested on validation patients and never sees others."""
         name, number = self.waiting.pop(0)
-        if self.space.grid:
-            values = dict(self.space.grid[number])
-        else:
-            tried = [
-                (trial.values, self.merit(trial.scores)) for trial in self.trials if trial.fold == name and trial.scores
-            ]
-            values = propose(self.space, tried, files.hashed(f"{self.space.study.seed} {name} {number}") % 2**32)
-        settings, fold = self.space.settings(values), self._folds[name]
-        # Models without epochs train on any validation patients that they are given, so they get none.
-        fold = replace(fold, val=fold.val if isinstance(settings, NetworkSettings) else (), test=fold.val)
-        return Trial(name, number, values), replace(self.bench.fit(settings, fold), keep_weights=False)
+        values = dict(self.space.grid[number]) if self.space.grid else self._propose(name, number)
+        self._started[name].append(values)
+        fold = self._folds[name]
+        fit = self.bench.fit(self.space.settings(values), replace(fold, test=fold.val))
+        folder = f"{self._folders[name]}/{number}-{fit.key}"
+        return Trial(name, number, values), replace(fit, folder=folder, members=(), is_trial=True)
 
     def end(self, trial: Trial, fit: Fit) -> None:
         """Records a trial as finished if its fit is, and otherwise as failed or stopped."""
@@ -87,6 +84,7 @@ class Sweep:
             trial.status, trial.scores = "stopped", max(trial.curves, key=self.merit)
         if trial.status != "failed":
             files.write_json(f"{self._folders[trial.fold]}/{trial.number}.json", asdict(trial))
+        files.remove_folder(fit.folder)
         self.trials.append(trial)
         self._on_end(trial)
 
@@ -102,6 +100,17 @@ class Sweep:
             errors = dict.fromkeys(trial.error for trial in own if trial.error)
             raise RunError("\n".join([f"No trial of fold {fold} finished.", *errors]))
         return max(finished, key=lambda trial: (self.merit(trial.scores), -trial.number))
+
+    def _propose(self, name: str, number: int) -> dict[str, Any]:
+        """Optuna's proposal, or a random one if that has been tried. Only a space that is used up repeats itself."""
+        tried = [
+            (trial.values, self.merit(trial.scores)) for trial in self.trials if trial.fold == name and trial.scores
+        ]
+        for attempt in range(_PROPOSALS):
+            seed = files.hashed(f"{self.space.study.seed} {name} {number} {attempt}") % 2**32
+            if (values := propose(self.space, [] if attempt else tried, seed)) not in self._started[name]:
+                break
+        return values
 
     def _key(self, name: str) -> str:
         tune = self.space.tune.model_dump(mode="json", exclude={"trials", "trials_per_gpu"})

@@ -10,6 +10,7 @@ from raypath.models.fits import Fit
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
+from raypath.pipeline.output import leftovers
 from raypath.pipeline.prepare import Prepared, prepare
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
@@ -87,6 +88,12 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
     notes = [
         *thin_classes(bench.folds, plan.cohort),
         *(f"{name}: {result.caveat}." for name, result in results.items() if result.caveat),
+        *(
+            f"Fold {own.name} has no validation patient, so networks keep their last epoch."
+            for own in bench.folds
+            if not own.val
+        ),
+        *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
         *audit_inputs(bench),
     ]
     return Trained(bench.prepared, results, comparisons, failed, notes, len(distinct) - len(to_do), tracker.address)

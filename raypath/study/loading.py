@@ -59,7 +59,9 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
     try:
         return Study.model_validate(given, context={"folder": folder})
     except ValidationError as error:
-        raise InputError(*(f"{origin}: {_explain(problem)}" for problem in error.errors())) from None
+        # A list whose entries are all wrong also counts as too short.
+        problems = [problem for problem in error.errors() if problem["type"] != "too_short"] or error.errors()
+        raise InputError(*(f"{origin}: {_explain(problem)}" for problem in problems)) from None
 
 
 def _read(uri: str) -> dict[str, Any]:

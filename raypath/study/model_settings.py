@@ -30,14 +30,16 @@ class ModelChoice(Strict):
         if not usable or set(self.inputs) - set(usable):
             raise ValueError(f"models: {self.model} takes inputs of kind {' or '.join(self.kinds)}. Give it one.")
         inputs = tuple(name for name in usable if name in self.inputs or not self.inputs)
-        name = self.name or "-".join([self.model, *self._variant(), *(inputs if len(inputs) < len(usable) else ())])
+        name = self.name or "-".join(
+            [self.model, *self._variant(inputs), *(inputs if len(inputs) < len(usable) else ())]
+        )
         return self.model_copy(update={"name": name, "inputs": inputs})
 
     def on(self, inputs: Mapping[str, str]) -> "ModelSettings":
         """A completed entry on only these of its inputs, each under the name that it maps to."""
         return self.model_copy(update={"inputs": tuple(inputs[name] for name in self.inputs if name in inputs)})  # type: ignore[return-value]
 
-    def _variant(self) -> list[str]:
+    def _variant(self, inputs: tuple[str, ...]) -> list[str]:
         return []
 
 
@@ -68,7 +70,7 @@ class NetworkSettings(ModelChoice):
             _require_inputs(tuple(self.aggregator), kinds)
         published = _PUBLISHED_TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
         update = {key: value for key, value in published.items() if key not in self.model_fields_set}
-        update["aggregator"] = {name: self._aggregator_for(name, kinds[name]) for name in done.inputs}
+        update["aggregator"] = self._aggregators({name: kinds[name] for name in done.inputs})
         done = done.model_copy(update=update)
         done._slides = tuple(name for name in done.inputs if kinds[name] == "slide")
         if self.finetune_tiles and not done._slides:
@@ -90,16 +92,18 @@ class NetworkSettings(ModelChoice):
         assert isinstance(self.aggregator, dict)
         return self.aggregator[name]
 
-    def _aggregator_for(self, name: str, kind: str) -> str:
-        if isinstance(self.aggregator, dict) and name in self.aggregator:
-            return self.aggregator[name]
-        named = self.aggregator if isinstance(self.aggregator, str) else None
-        if self.model != "mpath_net":
-            return named or self.model
-        return (named or "dsmil") if kind in ("slide", "features") else "projection"
+    def _aggregators(self, kinds: Kinds) -> dict[str, str]:
+        large = [name for name, kind in kinds.items() if kind in ("slide", "features")]
+        chosen: dict[str, str] = dict.fromkeys(kinds, self.model)
+        if self.model == "mpath_net":
+            chosen = dict.fromkeys(kinds, "projection") | dict.fromkeys(large, "dsmil")
+        if isinstance(self.aggregator, str):
+            return chosen | dict.fromkeys(large if large and self.model == "mpath_net" else kinds, self.aggregator)
+        return chosen | {name: own for name, own in (self.aggregator or {}).items() if name in kinds}
 
-    def _variant(self) -> list[str]:
-        return [self.aggregator] * isinstance(self.aggregator, str) + [self.fusion] * (self.fusion != "concat")  # type: ignore[return-value]
+    def _variant(self, inputs: tuple[str, ...]) -> list[str]:
+        aggregator = [self.aggregator] if isinstance(self.aggregator, str) else []
+        return aggregator + [self.fusion] * (self.fusion != "concat" and len(inputs) > 1)
 
 
 _PUBLISHED_TRAINING: dict[str, dict[str, Any]] = {

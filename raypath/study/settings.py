@@ -108,12 +108,16 @@ class Study(Strict):
         if not isinstance(entries, list | tuple):
             return [entries]
         named = {str(entry["name"]): entry for entry in entries if isinstance(entry, dict) and "name" in entry}
-        return [
-            entry | {"members": [named.get(str(member), member) for member in entry["members"]]}
-            if isinstance(entry, dict) and isinstance(entry.get("members"), list)
-            else entry
-            for entry in entries
-        ]
+
+        def spelled_out(entry: Any, within: tuple[str, ...]) -> Any:
+            if not (isinstance(entry, dict) and isinstance(entry.get("members"), list)):
+                return entry
+            if (name := str(entry.get("name", id(entry)))) in within:
+                raise ValueError(f"'{name}' is a member of itself. Remove it from `members`.")
+            members = [spelled_out(named.get(str(member), member), (*within, name)) for member in entry["members"]]
+            return entry | {"members": members}
+
+        return [spelled_out(entry, ()) for entry in entries]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

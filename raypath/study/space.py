@@ -23,6 +23,8 @@ class Space:
         tune: Its `tune:` section.
         base: The model that is varied, completed.
         inputs: The study's inputs, and a variant such as `report.1` for each other combination of an input's values.
+        whole_numbers: The keys whose ranges give integers.
+        grid: Every trial's values, in a grid search.
     """
 
     def __init__(self, study: StudyLike, overrides: Sequence[str] = ()) -> None:
@@ -44,12 +46,15 @@ class Space:
         for key, dimension in self.tune.space.items():
             if key.startswith("inputs.") and not any(key in self._keys_of(name) for name in self.base.inputs):
                 problems.append(f"'{key}' is no setting of an input of {name}. Write inputs.<name>.<setting>.")
-            elif key in ("inputs", "name"):
+            elif key in ("inputs", "name", "select_by"):
                 problems.append(f"'{key}' cannot vary. List models with different {key} under `models`.")
             elif not key.startswith("inputs."):
-                for value in (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension:
+                values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+                for value, model in itertools.product(
+                    values, self._combinations(["model"] * ("model" in self.tune.space))
+                ):
                     with problems.gathered():
-                        self._model({key: value})
+                        self._model({**model, key: value})
         for input_name in self.base.inputs:
             for values in self._combinations(self._keys_of(input_name)):
                 with problems.gathered():
@@ -60,6 +65,7 @@ class Space:
             raise InputError(
                 *(f"tune.space: {problem.rpartition('models.0')[2].lstrip('.: ')}" for problem in problems)
             )
+        self.whole_numbers = set(filter(self._is_whole_number, self.tune.space))
         self.grid = self._combinations(list(self.tune.space)) if self.tune.search == "grid" else None
 
     def settings(self, values: Values) -> ModelSettings:
@@ -70,18 +76,25 @@ class Space:
         """The name of an input as a trial's values shape it."""
         return self._variants[json.dumps([name, [values[key] for key in self._keys_of(name)]])]
 
-    def is_whole_number(self, key: str) -> bool:
+    def _is_whole_number(self, key: str) -> bool:
         """Whether a range for this setting must give integers."""
-        field = type(self.base).model_fields.get(key)
-        return field is not None and field.annotation in (int, int | None)
+        dimension = self.tune.space[key]
+        if not isinstance(dimension, Range) or not (dimension.low.is_integer() and dimension.high.is_integer()):
+            return False
+        try:
+            self._model({**self._combinations(["model"] * ("model" in self.tune.space))[0], key: dimension.low + 0.5})
+        except InputError:
+            return True
+        return False
 
     def _model(self, values: Values) -> ModelSettings:
         entry = self._entry.model_dump(mode="json", exclude_unset=True)
-        if isinstance(self._entry, NetworkSettings):
-            entry["select_by"] = self.tune.metric
+        if isinstance(entry.get("aggregator"), str) and any(key.startswith("aggregator.") for key in values):
+            entry["aggregator"] = self.base.model_dump()["aggregator"]  # the other inputs keep theirs
         own = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
         study = load_study(self.study, _as_overrides({"models": [entry]} | own))
-        return study.models[0].completed(study.kinds)
+        model = study.models[0].completed(study.kinds)
+        return model.model_copy(update={"select_by": self.tune.metric}) if isinstance(model, NetworkSettings) else model
 
     def _keys_of(self, name: str) -> list[str]:
         return [key for key in self.tune.space if key.rpartition(".")[0] == f"inputs.{name}"]

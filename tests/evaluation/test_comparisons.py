@@ -53,6 +53,8 @@ def test_models_that_always_agree_are_not_proven_equal():
     for found in compared(same, same).values():
         assert found.low < found.difference == 0 < found.high
         assert found.p == 1
+    nearly = calling([0, 1] * 10, [0, 1] * 9 + [0, 0])
+    assert compared(same, nearly)["accuracy"].low < 0
 
 
 def test_an_undefined_difference_says_why():

@@ -88,3 +88,10 @@ def test_curves_and_class_scores_agree_with_scikit_learn():
     expected = metrics.precision_recall_fscore_support(found.labels, found.predicted)
     own = Bootstrap(found, "abc", 0).class_estimates(2)
     assert [*(estimate.value for estimate in own[:3]), own[0].n] == pytest.approx([values[2] for values in expected])
+
+
+def test_a_perfect_precision_is_only_as_certain_as_its_number_of_calls():
+    labels = (np.arange(300) < 100).astype(int)
+    found = Predictions(labels, np.eye(2)[(np.arange(300) < 5).astype(int)], np.zeros(300), positive=1)
+    precision = estimates(found, "ab", 0)[METRICS.index("precision")]
+    assert (precision.value, precision.low) == (1, pytest.approx(binomtest(5, 5).proportion_ci(method="wilson").low))

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from raypath.learning.context import Context
 from raypath.models.scaling import Scaler
 from raypath.storage.bags import Bag
-from raypath.study.input_settings import TableInput
+from raypath.study.input_settings import FeaturesInput, TableInput
 from tests.builders import new_model, planted_patients
 
 
@@ -61,3 +61,9 @@ def test_quantile_scaling_keeps_order_despite_an_outlier_and_stores_nobodys_valu
     scaled = [scaler(row([age], 0)).features[0, 0] for age in np.quantile(ages, [0.16, 0.5, 0.84])]
     assert scaled == pytest.approx([-1, 0, 1], abs=0.06)
     assert not np.isin(np.float32(ages), scaler.fitted["knots"]).any()
+
+
+def test_features_that_are_not_standardised_pass_unchanged():
+    bag = Bag(np.array([[20, -300]], np.float32))
+    scaler = Scaler.fit([bag], FeaturesInput(kind="features", column="file"), standardize=False)
+    assert scaler(bag).features.tolist() == [[20, -300]]

@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
+import torch
 
 from raypath.errors import RunError
 from raypath.learning.context import Context
@@ -82,3 +83,12 @@ def test_attention_is_a_share_for_each_instance(name):
 def test_an_input_that_nobody_has_is_an_error(name):
     with pytest.raises(RunError, match="No training patient has a usable"):
         new_model(ENTRIES[name]).fit([Patient(str(n), {}, n % 3) for n in range(6)], [], Context())
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_what_it_learns_on_a_gpu_it_predicts_on_a_cpu(name, tmp_path):
+    model, restored = new_model(ENTRIES[name]), new_model(ENTRIES[name])
+    model.fit(TRAIN, VAL, Context(device="cuda", checkpoints=str(tmp_path), checkpoint_every_s=0))
+    restored.restore(model.state())
+    np.testing.assert_allclose(restored.predict(TEST), model.predict(TEST), atol=1e-3)

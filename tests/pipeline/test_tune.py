@@ -1,5 +1,7 @@
 """The sweep's logic, with trials run in this process."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,10 @@ import raypath
 from raypath import summaries
 from raypath.errors import InputError
 from raypath.inputs.spread import InProcess
+from raypath.models.linear import Linear
 from raypath.pipeline.search import propose
 from raypath.study.space import Space
-from tests.builders import FEATURES, feature_rows, fit_here, read_csv, trials_here, tune_here, write_study
+from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, read_csv, trials_here, tune_here, write_study
 from tests.pipeline.test_train import tracking
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
@@ -45,6 +48,10 @@ def test_each_fold_selects_on_its_own_validation_patients_and_the_winner_is_regi
     ] * 2
     assert model.card.recipes["clinical.1"]["settings"]["scaling"] == "standard"
 
+    with pytest.raises(InputError, match="chose other settings for 'clinical'"):
+        model.predict(prepare_here(path).patients)
+    assert "tuned for the fused model" in tuned.trained.comparisons[0].note
+
     client, runs = tracking(tmp_path)
     trials = [run for run in runs if "trial" in run.data.params]
     assert (
@@ -77,6 +84,24 @@ def test_test_labels_cannot_move_a_sweep_and_more_trials_reuse_the_earlier(tmp_p
     assert (longer.reused_trials, len({trial.values["c"] for trial in longer.trials})) == (3, 4)
 
 
+def test_an_ensembles_trials_stop_networks_early_but_never_train_on_validation_patients(tmp_path):
+    ensemble = {"model": "ensemble", "members": [NETWORK, "logistic"]}
+    tune = {"trials": 4, "space": {"members.0.epochs": {"low": 1, "high": 4}}}
+    path = write_study(
+        tmp_path, feature_rows(tmp_path, 40), INPUTS, models=[ensemble], tune=tune, split={"test": 0.2}, controls=False
+    )
+    sizes, fit_linear = [], Linear.fit
+
+    def run_trials(sweep):
+        with mock.patch.object(Linear, "fit", lambda rows, *rest: sizes.append(len(rows)) or fit_linear(rows, *rest)):
+            trials_here(sweep, seen)
+
+    seen = []
+    tuned = raypath.tune(path, spread=InProcess(), run_trials=run_trials, run_fits=fit_here)
+    assert sorted(trial.values["members.0.epochs"] for trial in tuned.trials) == [1, 2, 3, 4]
+    assert (max(sizes), len(seen[0].fold.val)) == (28, 4)
+
+
 def test_optuna_moves_towards_what_worked(tmp_path):
     space = {"epochs": {"low": 1, "high": 100}, "fusion": ["concat", "gated"]}
     space, tried = Space(write_study(tmp_path, [], INPUTS, models=[NETWORK], tune={"space": space})), []
@@ -97,6 +122,7 @@ def test_optuna_moves_towards_what_worked(tmp_path):
         ({"space": {"lr": {"low": 1, "high": 2}}, "search": "grid"}, "must list its values"),
         ({"space": {"inputs.other.encoder": ["a"]}}, "no setting of an input"),
         ({"space": {"inputs.clinical.scaling": ["log"]}}, "inputs.clinical.scaling: this should be"),
+        ({"space": {"model": ["abmil", "logistic"], "lr": [1]}}, "unknown key .*'lr'"),
         ({"space": {"lr": [1]}, "model": "mpathnet"}, "Did you mean 'mpath_net'"),
     ],
 )

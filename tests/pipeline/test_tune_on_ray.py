@@ -35,7 +35,7 @@ def test_trials_share_actors_but_not_runs_and_neither_an_error_nor_a_crash_ends_
     @dataclass(frozen=True)
     class Watched(Fit):
         def run(self, patients, context):
-            if not self.keep_weights:
+            if self.is_trial:
                 (tmp_path / f"pid-{os.getpid()}").touch()
             if self.card.settings.lr == 7:
                 os.kill(os.getpid(), signal.SIGKILL)

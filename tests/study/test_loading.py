@@ -72,6 +72,7 @@ def test_words_that_yaml_would_convert_stay_text(load):
         ("split={folds: 3, column: fold}", "give one of"),
         ("split={train: 0.8, val: 0.1, test: 0.2}", "add up to 1"),
         ("output=gs://bucket", "local path or an s3"),
+        ("models=[{model: ensemble, name: a, members: [a, logistic]}]", "'a' is a member of itself"),
         ("split.by=site", "needs the cohort's hospital column"),
         ("split.val=0.6", "fewer training than validation"),
         ("models.0.aggregator=abmill", "models.0.aggregator: this should be 'mean_mil'"),
@@ -123,6 +124,17 @@ def test_an_ensemble_names_other_entries_and_its_single_input_forms_are_its_memb
     ensemble = study.lineup[0]
     assert (ensemble.settings.members[0].lr, ensemble.singles) == (1, ("tiles", "ensemble-report"))
     assert study.lineup[1].settings.model == "tfidf"
+
+
+def test_one_named_aggregator_goes_to_the_slides_or_else_to_what_there_is(load):
+    lineup = load(
+        "controls=false",
+        "models=[{model: mpath_net, aggregator: clam}, {model: mpath_net, aggregator: abmil, inputs: report}]",
+    ).lineup
+    assert {own.name: own.settings.aggregator for own in lineup} == {
+        "mpath_net-clam": {"slide": "clam", "report": "projection"},
+        "mpath_net-abmil-report": {"report": "abmil"},
+    }
 
 
 def test_each_network_has_its_published_training_unless_the_study_says_otherwise(load):

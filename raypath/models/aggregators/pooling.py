@@ -41,4 +41,9 @@ class MaxMil(MeanMil):
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
         instances = self.embed(bags.features)
         logits = bags.hide_padding(self.classifier(instances))
-        return Summary(bags.hide_padding(instances).amax(1), logits.amax(1), logits.softmax(1))
+        # The loss counts as auxiliary so that in a fusion, too, the logits that attention comes from are trained.
+        loss = 0.0 if labels is None else super().bag_loss(logits.amax(1), labels)
+        return Summary(bags.hide_padding(instances).amax(1), logits.amax(1), logits.softmax(1), loss)
+
+    def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return logits.new_zeros(len(labels))
