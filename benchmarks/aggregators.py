@@ -33,9 +33,9 @@ def planted_bags(count: int, seed: int) -> list[Patient]:
     return bags
 
 
-def planted(name: str, seed: int) -> tuple[float, float]:
+def planted(name: str, bags: int, seed: int) -> tuple[float, float]:
     """Test AUC over bags, and the share of attention that positive bags give their key instances."""
-    train, val, test = (planted_bags(count, 3 * seed + part) for part, count in enumerate((100, 20, 100)))
+    train, val, test = (planted_bags(count, 3 * seed + part) for part, count in enumerate((bags, bags // 5, 100)))
     # TransMIL takes about a second a bag on a CPU, so it gets fewer epochs than its default.
     model = fit({"model": name, "epochs": 5} if name == "transmil" else name, train, val, seed)
     key = np.random.default_rng(0).normal(size=(TISSUE_TYPES + 1, WIDTH))[-1]
@@ -67,10 +67,11 @@ def main() -> None:
     parser.add_argument("measure", choices=["planted", "memory"])
     parser.add_argument("names", nargs="*", default=get_args(Aggregator))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--bags", type=int, default=100, help="how many to train on")
     arguments = parser.parse_args()
     for name in arguments.names:
         if arguments.measure == "planted":
-            found = [planted(name, seed) for seed in range(arguments.seeds)]
+            found = [planted(name, arguments.bags, seed) for seed in range(arguments.seeds)]
             print("{:9} AUC {:.3f}, {:.0%} of attention on the 1%".format(name, *np.mean(found, axis=0)), flush=True)
         else:
             print("{:9} {:.1f} GB, {:.1f} s".format(name, *in_a_new_process(name)), flush=True)

@@ -64,6 +64,7 @@ def train(
         Each epoch's scores.
     """
     settings = _with_batch_size(settings, patients, feed, context.team)
+    steps_per_epoch = math.ceil(len(patients) / (settings.batch_size or 1))
     optimizer = make_optimizer(network.parameters(), settings)
     checkpoints = Checkpoints(context.checkpoints, network, optimizer) if context.checkpoints else None
     progress = checkpoints.restore() if checkpoints else Progress()
@@ -72,7 +73,8 @@ def train(
     saved_at_s = time.monotonic()
 
     for epoch in range(len(progress.curves), settings.epochs):
-        if epoch - progress.best_epoch > settings.patience:
+        # In a small cohort ten epochs are few steps, and attention can take hundreds to find a rare kind of instance.
+        if epoch - progress.best_epoch > settings.patience and epoch * steps_per_epoch >= settings.min_steps:
             break
         network.train()
         start_epoch(optimizer, settings, epoch)

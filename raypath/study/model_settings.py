@@ -56,6 +56,7 @@ class NetworkSettings(ModelChoice):
     _slides: tuple[str, ...] = ()
     epochs: int = Field(50, ge=1)
     patience: int = Field(10, ge=1)
+    min_steps: int = Field(600, ge=0)
     select_by: Selection = "f1"
     batch_size: int | None = Field(None, ge=1)
     optimizer: Literal["adam", "adamw", "lookahead_radam"] = "adam"
@@ -68,8 +69,8 @@ class NetworkSettings(ModelChoice):
         done = super().completed(kinds)
         if isinstance(self.aggregator, dict):
             _require_inputs(tuple(self.aggregator), kinds)
-        published = _PUBLISHED_TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
-        update = {key: value for key, value in published.items() if key not in self.model_fields_set}
+        usual = _TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
+        update = {key: value for key, value in usual.items() if key not in self.model_fields_set}
         update["aggregator"] = self._aggregators({name: kinds[name] for name in done.inputs})
         done = done.model_copy(update=update)
         done._slides = tuple(name for name in done.inputs if kinds[name] == "slide")
@@ -106,8 +107,10 @@ class NetworkSettings(ModelChoice):
         return aggregator + [self.fusion] * (self.fusion != "concat" and len(inputs) > 1)
 
 
-_PUBLISHED_TRAINING: dict[str, dict[str, Any]] = {
+_TRAINING: dict[str, dict[str, Any]] = {
     "mpath_net": {},
+    # A mean dilutes a rare instance's gradient, and at the others' rate 50 epochs are too few.
+    "mean_mil": {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 1e-5},
     "dsmil": {"betas": (0.5, 0.9), "weight_decay": 1e-3, "schedule": "cosine"},
     "transmil": {"optimizer": "lookahead_radam", "lr": 2e-4, "weight_decay": 1e-5},
 }

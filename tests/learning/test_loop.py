@@ -19,12 +19,13 @@ NETWORK = {"model": "mpath_net", "batch_size": 6, "lr": 1e-3}
 
 def test_training_stops_early_and_keeps_the_best_epoch():
     misleading = [Patient(patient.id, patient.bags, (patient.label + 1) % 3) for patient in VAL]
-    model = new_model(NETWORK | {"patience": 2})
+    model = new_model(NETWORK | {"patience": 2, "min_steps": 0})
     curves = model.fit(TRAIN, misleading, Context())
     best = max(range(len(curves)), key=lambda epoch: (curves[epoch]["val_f1"], -curves[epoch]["val_loss"]))
     assert len(curves) == best + 3 < 50
     labels = np.array([patient.label for patient in misleading])
     assert log_loss(labels, model.predict(misleading)) == pytest.approx(curves[best]["val_loss"])
+    assert len(new_model(NETWORK | {"patience": 2, "min_steps": 30}).fit(TRAIN, misleading, Context())) == 10
 
 
 def test_an_undefined_metric_never_selects_an_epoch_but_the_loss_does():
