@@ -2,8 +2,9 @@
 
     python -m benchmarks.real_scores CASE FOLDER
 
-Beside raypath's models stands a plain baseline on the same folds and text: scikit-learn's untuned logistic regression
-on TF-IDF of words and pairs, and for the lung cases its product with one on quantile-scaled image features.
+Beside raypath's models stands a plain baseline on the same folds and text: scikit-learn's logistic regression on TF-IDF
+of words and pairs, and for the lung cases its product with one on quantile-scaled image features. Text gets C=10, since
+at scikit-learn's default it underfits and would be too easy to beat.
 """
 
 import argparse
@@ -46,7 +47,10 @@ def plain_baseline(prepared: Prepared) -> Predictions:
     for fold in prepared.plan.folds:
         known, product = fold.train + fold.val, 1
         for name, own in rows.items():
-            model = make_pipeline(*steps[name], LogisticRegression(max_iter=2000))
+            model = make_pipeline(
+                *steps[name],
+                LogisticRegression(C=10 if name == "report" else 1, class_weight="balanced", max_iter=2000),
+            )
             model.fit([own[p] for p in known], [patients[p].label for p in known])
             product = product * model.predict_proba([own[p] for p in fold.test])
         products.append(product / product.sum(1, keepdims=True))
