@@ -129,7 +129,8 @@ def _with_batch_size(settings: NetworkSettings, patients: Sequence[Patient], fee
     sample = patients[:: math.ceil(len(patients) / 8)]
     instances = sum(map(_instances, feed(sample))) / len(sample)
     fitting = min(_INSTANCES_PER_STEP // instances, len(patients) // _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE)
-    size = max(team.size, 1 if settings.finetune_tiles else int(fitting))
+    is_costly = settings.finetune_tiles or "transmil" in map(settings.aggregator_of, settings.inputs)  # in any bag
+    size = max(team.size, 1 if is_costly else int(fitting))
     return settings.model_copy(update={"batch_size": size, "lr": settings.lr * math.sqrt(size)})
 
 
