@@ -1,0 +1,1 @@
+"""Paired brightfield and fluorescence scans to aligned cells."""
