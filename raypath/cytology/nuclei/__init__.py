@@ -1,0 +1,1 @@
+"""Finding nuclei in brightfield scans, a region at a time."""

@@ -1,0 +1,69 @@
+"""Nuclei of one region of a scan. Regions that tile a scan give together exactly what the whole scan would."""
+
+from typing import Protocol
+
+import numpy as np
+
+from raypath.cytology.nuclei.blobs import BlobDetector
+from raypath.cytology.nuclei.fields import Field, dark_spots, is_inside, read_field
+from raypath.cytology.nuclei.peaks import is_highest_nearby
+from raypath.cytology.nuclei.saved import content_key, read_card
+from raypath.storage import files
+
+__all__ = [
+    "DETECTION_VERSION",
+    "NUCLEUS_UM",
+    "Detector",
+    "Field",
+    "detector_key",
+    "find_nuclei",
+    "load_detector",
+    "read_field",
+    "working_mpp",
+]
+
+DETECTION_VERSION = 1
+NUCLEUS_UM = 9.0
+_PUBLISHED_MPP = 4 * 0.23
+
+
+class Detector(Protocol):
+    """Finds nuclei on one plane, looking no further than `fields.REACH_PX` from each."""
+
+    @property
+    def mpp(self) -> float:
+        """The pixel size that it expects."""
+
+    def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points (n, 2) on the plane, each at an allowed pixel, and their scores (n,)."""
+
+
+def working_mpp(folder: str | None, nucleus_um: float = NUCLEUS_UM) -> float:
+    """The pixel size that a detector sees. A trained one keeps that of its training, whatever `nucleus_um` is."""
+    return _PUBLISHED_MPP * (nucleus_um / NUCLEUS_UM) if folder is None else read_card(folder).mpp
+
+
+def detector_key(folder: str | None) -> str:
+    """What changes when, at the same working pixel size, a detector would find other nuclei."""
+    return files.key_of(DETECTION_VERSION, None if folder is None else content_key(folder))
+
+
+def load_detector(folder: str | None, device: str = "cpu", nucleus_um: float = NUCLEUS_UM) -> Detector:
+    """The U-Net in a folder, or with None the detector that needs no training, which runs on the CPU."""
+    if folder is None:
+        return BlobDetector(working_mpp(None, nucleus_um))
+    from raypath.cytology.nuclei.unet import load_unet
+
+    return load_unet(folder, device)
+
+
+def find_nuclei(field: Field, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
+    """The level-0 points (n, 2) inside the field's box, united over its planes, and their scores (n,)."""
+    if not field.planes:
+        return np.empty((0, 2)), np.empty(0, np.float32)
+    allowed = dark_spots(field.planes[0])
+    found = [detector(plane, allowed) for plane in field.planes]
+    points, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    on_scan = field.to_scan(points)
+    kept = is_highest_nearby(points, scores) & is_inside(on_scan, field.box)
+    return on_scan[kept], scores[kept]

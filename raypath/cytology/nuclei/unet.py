@@ -1,0 +1,112 @@
+"""The regression U-Net, whose output is a bump of height 1 on each nucleus."""
+
+from itertools import product
+
+import cv2
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from raypath.cytology.nuclei.fields import REACH_PX, green
+from raypath.cytology.nuclei.peaks import local_maxima, refined
+from raypath.cytology.nuclei.saved import read_card, read_weights
+from raypath.errors import InputError
+
+_WIDTH = 64
+_MIN_HEIGHT = 0.5
+# Small tiles let a CPU skip more glass and stay in its cache.
+_TILE_PX = {"cpu": 208, "cuda": 1280}
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Computes in bfloat16 where the hardware does. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16)
+
+
+def with_channels(plane: np.ndarray, channels: int) -> np.ndarray:
+    """A grey or RGB plane as either."""
+    return plane if plane.shape[2] == channels else np.repeat(green(plane)[..., None], channels, axis=2)
+
+
+def _layer(inputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, _WIDTH, 3, padding=1, bias=False), nn.BatchNorm2d(_WIDTH), nn.ReLU())
+
+
+class UNet(nn.Module):
+    """Eight convolutions from pixels (n, height, width, channels), in 0 to 255, to maps (n, height, width).
+
+    Sides are multiples of 8. An output depends on pixels up to 29 away. `mean` and `deviation` are the training
+    images', never the input's, so a region is treated as it would be in any other.
+    """
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("deviation", torch.ones(channels))
+        self.down = nn.ModuleList([_layer(channels), _layer(_WIDTH), _layer(_WIDTH)])
+        self.bottleneck = _layer(_WIDTH)
+        self.up = nn.ModuleList(_layer(2 * _WIDTH) for _ in range(3))
+        self.output = nn.Linear(_WIDTH, 1)  # a 1×1 convolution, on channels that come last
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        features = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        skips = []
+        with mixed_precision(pixels.device):
+            for layer in self.down:
+                skips.append(layer(features))
+                features = functional.max_pool2d(skips[-1], 2)
+            features = self.bottleneck(features)
+            for layer in self.up:
+                features = layer(torch.cat([functional.interpolate(features, scale_factor=2), skips.pop()], dim=1))
+        # In bfloat16 the top of a bump would be flat.
+        return self.output(features.permute(0, 2, 3, 1).float())[..., 0]
+
+
+class UNetDetector:
+    """Scores are the heights of the bumps."""
+
+    def __init__(self, network: UNet, mpp: float, device: str) -> None:
+        self.mpp, self._device = mpp, torch.device(device)
+        for layer in network.eval().modules():
+            if isinstance(layer, nn.Sequential):
+                layer[0], layer[1] = fuse_conv_bn_eval(*layer[:2]), nn.Identity()
+        self._network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        heights = self._heights(plane, needed=cv2.dilate(allowed.view(np.uint8), np.ones((3, 3), np.uint8)))
+        peaks = local_maxima(heights, _MIN_HEIGHT, allowed)
+        return refined(heights, peaks), heights[peaks[:, 1], peaks[:, 0]]
+
+    @torch.inference_mode()
+    def _heights(self, plane: np.ndarray, needed: np.ndarray) -> np.ndarray:
+        """The network's output, left at 0 near the plane's edge and on tiles where no pixel is needed."""
+        pixels = torch.tensor(with_channels(plane, len(self._network.mean)), device=self._device)
+        heights = np.zeros(plane.shape[:2], np.float32)
+        side_px, inner = _TILE_PX[self._device.type], np.s_[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
+        for top, left in product(*(range(0, length - 2 * REACH_PX, side_px) for length in heights.shape)):
+            tile = np.s_[top : top + side_px + 2 * REACH_PX, left : left + side_px + 2 * REACH_PX]
+            if needed[tile][inner].any():
+                heights[tile][inner] = self._network(pixels[tile][None])[0][inner].cpu().numpy()
+        return heights
+
+
+def load_unet(folder: str, device: str) -> UNetDetector:
+    """The detector that `train_detector` saved."""
+    card = read_card(folder)
+    network = UNet(card.channels)
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in read_weights(folder).items()})
+    except RuntimeError:
+        raise InputError(f"{folder}: the weights are not those of this detector. Copy it again, whole.") from None
+    return UNetDetector(network, card.mpp, device)
