@@ -1,0 +1,1 @@
+"""Networks that classify one cell from its brightfield and fluorescence images."""

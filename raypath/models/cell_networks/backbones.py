@@ -1,0 +1,79 @@
+"""The ResNets that cell networks are made of."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import timm
+import torch
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+
+from raypath.encoders.checkpoints import loading
+from raypath.encoders.networks import load_network
+from raypath.encoders.spec import Encoder
+from raypath.errors import InputError
+
+Backbone = Callable[[], nn.Module]
+
+
+class Trunk(nn.Module):
+    """A ResNet without its classifier, and with a fresh first convolution.
+
+    Attributes:
+        widths: The channels after the stem and after each of the four stages.
+    """
+
+    def __init__(self, backbone: Backbone, channels: int) -> None:
+        super().__init__()
+        resnet: Any = backbone()
+        if not isinstance(resnet, ResNet):
+            raise _not_a_resnet(type(resnet).__name__)
+        first, *rest = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
+        fresh = nn.Conv2d(channels, first.out_channels, first.kernel_size, first.stride, first.padding, bias=False)
+        self.stem = nn.Sequential(fresh, *rest, resnet.bn1, resnet.act1, resnet.maxpool)
+        self.stages = nn.Sequential(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
+        self.widths: list[int] = [feature["num_chs"] for feature in resnet.feature_info]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.stages(self.stem(pixels))
+
+
+def pretrained_backbone(encoder: Encoder) -> Backbone:
+    """Makes ResNets with the encoder's weights, for training."""
+    architecture_of(encoder)
+    return lambda: load_network(encoder)[0].train()
+
+
+def weightless_backbone(architecture: str) -> Backbone:
+    """Makes ResNets with random weights and downloads nothing, for a saved model to fill."""
+    if architecture not in timm.list_models():
+        raise _not_a_resnet(architecture)
+    backbone = partial(timm.create_model, architecture, num_classes=0)
+    with torch.device("meta"):
+        if not isinstance(backbone(), ResNet):
+            raise _not_a_resnet(architecture)
+    return backbone
+
+
+def architecture_of(encoder: Encoder) -> str:
+    """The name from which `weightless_backbone` rebuilds the encoder's network. Refuses any but a timm ResNet."""
+    with loading(encoder.source):
+        config = json.loads((encoder.fetch() / "config.json").read_bytes()) if encoder.layout == "hub" else {}
+    if "architecture" not in config:
+        raise _not_a_resnet(encoder.source or encoder.layout)
+    weightless_backbone(config["architecture"])
+    if config.get("model_args"):
+        raise InputError(
+            f"The backbone {encoder.source} alters {config['architecture']} through `model_args` in its config.json, "
+            "so a saved model could not rebuild it. Name an unaltered ResNet."
+        )
+    return str(config["architecture"])
+
+
+def _not_a_resnet(name: str) -> InputError:
+    return InputError(
+        f"The backbone {name} is not one of timm's ResNets, whose stages the cell networks join. "
+        "Name one such as resnet18 or resnet50.tv_in1k."
+    )
