@@ -1,0 +1,1 @@
+"""Global alignment of two images of one specimen, whatever their modalities."""

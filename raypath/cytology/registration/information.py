@@ -1,0 +1,56 @@
+"""Mutual information of labelled images: from counts, and at every shift at once."""
+
+import cv2
+import numpy as np
+
+
+def _n_log_n(counts: np.ndarray) -> np.ndarray:
+    return counts * np.log2(np.maximum(counts, 1))
+
+
+def shared_bits(counts: np.ndarray) -> np.ndarray:
+    """Mutual information times the number of pixels, from joint counts (labels, labels, ...)."""
+    rows, columns = counts.sum(1), counts.sum(0)
+    return _n_log_n(counts).sum((0, 1)) - _n_log_n(rows).sum(0) - _n_log_n(columns).sum(0) + _n_log_n(rows.sum(0))
+
+
+class CrossInformation:
+    """Slides square templates over one image. Each pair of labels is counted at all shifts by one inverse FFT.
+
+    Labels run from 0 to `labels - 1`; any other value marks a pixel that is not part of the template.
+    """
+
+    def __init__(self, image: np.ndarray, labels: int, template_px: int, overhang_px: int) -> None:
+        self._labels, self._overhang_px = labels, overhang_px
+        self._shifts = [max(1, side + 2 * overhang_px - template_px + 1) for side in image.shape]
+        # One margin serves both sides, since the transform wraps around.
+        self._canvas = [_fast_length(max(side + overhang_px, template_px)) for side in image.shape]
+        self._spectra = [self._spectrum(image == label, overhang_px) for label in range(labels)]
+
+    def _spectrum(self, indicator: np.ndarray, margin_px: int = 0) -> np.ndarray:
+        canvas = np.zeros(self._canvas, np.float32)
+        canvas[margin_px : margin_px + indicator.shape[0], margin_px : margin_px + indicator.shape[1]] = indicator
+        return cv2.dft(canvas, canvas)
+
+    def counts(self, template: np.ndarray) -> np.ndarray:
+        """Joint counts (template label, image label, y, x), with the template's corner at (x, y) less the overhang."""
+        height, width = self._shifts
+        counts = np.empty((self._labels, self._labels, height, width), np.float32)
+        product = np.empty(self._canvas, np.float32)
+        for label in range(self._labels):
+            spectrum = self._spectrum(template == label)
+            for other, image in enumerate(self._spectra):
+                cv2.mulSpectrums(image, spectrum, 0, product, conjB=True)
+                cv2.idft(product, product, cv2.DFT_SCALE)
+                counts[label, other] = product[:height, :width]
+        return counts
+
+    def best(self, template: np.ndarray) -> tuple[float, np.ndarray]:
+        """The most shared bits at any shift, and where (x, y) in the image the template's corner then lies."""
+        # Total bits rather than bits a pixel, which chance makes highest where the overlap is smallest.
+        _, bits, _, corner = cv2.minMaxLoc(shared_bits(self.counts(template)))
+        return bits, np.subtract(corner, self._overhang_px)
+
+
+def _fast_length(least: int) -> int:
+    return 32 * cv2.getOptimalDFTSize(-(-least // 32))

@@ -1,0 +1,90 @@
+"""An image at the resolutions that alignment works on, and its labels there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from raypath.cytology.palette import Palette
+from raypath.cytology.registration.geometry import shrinking
+
+TONES = 3
+_GRAIN_PX = 0.7
+_SHADING_PX = 2
+_SAMPLED_PIXELS = 50_000
+_TINY = 1e-6
+_FLAT_POWER = 0.1
+
+
+@dataclass(frozen=True)
+class Level:
+    """An image's channels, `shrink` times smaller than the original."""
+
+    channels: list[np.ndarray]
+    shrink: float
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, shrink: float) -> "Level":
+        """Shrinks pixels (height, width, channels) of any type."""
+        block = max(1, min(int(shrink), *pixels.shape[:2]))
+        channels = (_compressed(_block_means(channel, block)) for channel in np.moveaxis(pixels, -1, 0))
+        return cls([_zoomed(channel, block / shrink) for channel in channels], shrink)
+
+    def halved(self) -> "Level":
+        return Level([_zoomed(channel, 0.5) for channel in self.channels], 2 * self.shrink)
+
+    @property
+    def from_original(self) -> np.ndarray:
+        return shrinking(self.shrink)
+
+    @property
+    def size_px(self) -> np.ndarray:
+        return np.array(self.channels[0].shape[::-1])
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.size_px - 1) / 2
+
+    @cached_property
+    def detail(self) -> np.ndarray:
+        """(height, width, channels) without shading, and with strong edges such as a specimen's outline toned down."""
+        bands = [_blurred(each, _GRAIN_PX) - _blurred(each, _SHADING_PX) for each in self.channels]
+        power = sum(band**2 for band in bands)
+        contrast = np.sqrt(_blurred(power, _SHADING_PX) + _FLAT_POWER * power.mean() + _TINY)
+        return np.dstack([band / contrast for band in bands])
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The pixels in a palette's labels."""
+        pixels = np.dstack(self.channels)
+        return Palette.fit(pixels)(pixels)
+
+    @cached_property
+    def tones(self) -> np.ndarray:
+        """The detail's main component as low, flat or high. A search costs the square of the number of labels."""
+        vectors = self.detail.reshape(-1, len(self.channels))
+        main = self.detail @ np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -1]
+        return np.digitize(main, np.array([-0.5, 0.5]) * main.std()).astype(np.uint8)
+
+
+def _zoomed(image: np.ndarray, zoom: float) -> np.ndarray:
+    return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+
+
+def _blurred(image: np.ndarray, sigma_px: float) -> np.ndarray:
+    return cv2.GaussianBlur(image, (0, 0), sigma_px)
+
+
+def _block_means(channel: np.ndarray, block: int) -> np.ndarray:
+    height, width = np.array(channel.shape) // block
+    blocks = channel[: height * block, : width * block].reshape(height, block, width, block)
+    return np.nan_to_num(blocks.mean((1, 3), dtype=np.float32), copy=False, posinf=0, neginf=0)
+
+
+def _compressed(channel: np.ndarray) -> np.ndarray:
+    """Puts every channel on one scale, logarithmic beyond its usual range so that a bright speck counts for little."""
+    sample = channel.flat[np.random.default_rng(0).integers(channel.size, size=_SAMPLED_PIXELS)]
+    middle = np.median(sample)
+    spread = np.quantile(abs(sample - middle), 0.95) or np.ptp(channel) or 1
+    return np.arcsinh((channel - middle) / np.float32(spread))

@@ -1,0 +1,94 @@
+"""Judging and improving a pose at one resolution, on a bounded sample of points."""
+
+from itertools import product
+
+import cv2
+import numpy as np
+
+from raypath.cytology.palette import LABELS
+from raypath.cytology.registration.geometry import shift, turn
+from raypath.cytology.registration.information import shared_bits
+from raypath.cytology.registration.levels import Level
+
+_POINTS_ACROSS = 300
+_MAX_MOVES = 8
+_TILES_ACROSS = 8
+_DECOY_PX = 6
+_DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(np.hypot(*at)) == _DECOY_PX]
+_NUDGES = ((2, 0), (-2, 0), (0, 2), (0, -2))
+_DECOY_HANDICAP = 1.25
+_OUTSIDE = LABELS
+
+
+class Match:
+    """Points of `small` within a central square, to be compared with where a pose puts them in `large`."""
+
+    def __init__(self, small: Level, large: Level, window_px: float) -> None:
+        self._small, self._large = small, large
+        low = np.maximum(small.centre - window_px / 2, 0)
+        extent = np.minimum(small.centre + window_px / 2, small.size_px - 1) - low
+        self._radius_px = np.hypot(*extent) / 3
+        # Points off the pixel grid make the score change smoothly with fractions of a pixel.
+        across = min(_POINTS_ACROSS, round(np.sqrt(extent.prod())))
+        grid = np.dstack(np.meshgrid(np.arange(across), np.arange(across)))
+        shares = (grid + np.random.default_rng(0).random(grid.shape)) / across
+        self._points = (low + shares * extent).astype(np.float32)
+        self._tiles = (shares * _TILES_ACROSS).astype(int) @ [1, _TILES_ACROSS]
+        self._labels = _labels_at(small, self._points)
+
+    def _partners(self, pose: np.ndarray, offset_px: tuple[int, ...] = (0, 0)) -> np.ndarray:
+        matrix = shift(offset_px) @ self._large.from_original @ pose @ np.linalg.inv(self._small.from_original)
+        return _labels_at(self._large, cv2.transform(self._points, matrix[:2]))
+
+    def _counts(self, pose: np.ndarray, offset_px: tuple[int, ...] = (0, 0)) -> np.ndarray:
+        pairs = [self._labels, self._partners(pose, offset_px)]
+        return cv2.calcHist(pairs, [0, 1], None, [LABELS] * 2, [0, LABELS] * 2).astype(float)
+
+    def sharpness(self, pose: np.ndarray) -> float:
+        """The shared bits that a small shift loses. Those that it keeps come from outline and shading."""
+        shifted = [shared_bits(self._counts(pose, offset)) for offset in _NUDGES]
+        return float(shared_bits(self._counts(pose)) - np.mean(shifted))
+
+    def information(self, pose: np.ndarray) -> float:
+        """Mutual information where the images overlap, in bits a point."""
+        counts = self._counts(pose)
+        return float(shared_bits(counts) / max(counts.sum(), 1))
+
+    def climb(self, pose: np.ndarray, steps_px: tuple[float, ...]) -> np.ndarray:
+        """The nearest peak of mutual information over shift, angle and scale."""
+        to_centre = shift(-self._small.centre) @ self._small.from_original
+        best = self.information(pose)
+        for step in steps_px:
+            arc = step / self._radius_px
+            moves = [shift((step, 0)), shift((0, step)), turn(arc), turn(0, 1 + arc)]
+            moves = [np.linalg.inv(to_centre) @ move @ to_centre for move in moves]
+            moves += [np.linalg.inv(move) for move in moves]
+            for _ in range(_MAX_MOVES):
+                before = best
+                for move in moves:
+                    if (score := self.information(pose @ move)) > best:
+                        best, pose = score, pose @ move
+                if best == before:
+                    break
+        return pose
+
+    def confidence(self, pose: np.ndarray) -> float:
+        """How consistently tiles match better at this pose than a few pixels away, in any direction.
+
+        A shared outline gains nothing, since it matches as well when slid along itself. The result is at most the
+        square root of the number of tiles that agree, so neither a speck nor a few lucky cells can make it high.
+        """
+        partners = np.stack([self._partners(pose, offset) for offset in [(0, 0), *_DECOYS]])
+        inside = (partners != _OUTSIDE).all(0)
+        pairs = self._labels[inside] * LABELS + partners[:, inside]
+        counts = np.array([np.bincount(each, minlength=LABELS**2) for each in pairs]) + 10
+        evidence = np.log2(counts[0] / counts[1:].mean(0))
+        tiles = self._tiles[inside]
+        bits = np.array([np.bincount(tiles, evidence.take(each)) for each in pairs], float)
+        bits -= bits[1:].mean(0)
+        margins = bits[0] - _DECOY_HANDICAP * bits[1:].max(0)
+        return float(margins.sum() / max(np.linalg.norm(margins), 1))
+
+
+def _labels_at(level: Level, points: np.ndarray) -> np.ndarray:
+    return cv2.remap(level.labels, points, None, cv2.INTER_NEAREST, borderValue=(_OUTSIDE,))
