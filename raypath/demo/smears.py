@@ -1,0 +1,88 @@
+"""What lies on a synthetic cytology slide, before any scanner has seen it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from raypath.slides.coordinates import Box, window
+
+# A stamp's channels: optical density in red, green and blue, then light in four fluorescence channels.
+DENSITY, GLOW = slice(0, 3), slice(3, 7)
+_NUCLEUS = np.array([1.25, 1.35, 0.7, 0.5, 0.05, -0.15, 0.1], np.float32)
+_CYTOPLASMS = np.array([[0.42, 0.2, 0.17, 0.1, 0.45, 0.25, 0.1], [0.12, 0.36, 0.26, 0.1, 0.25, 0.5, 0.3]], np.float32)
+_STAMP_UM, _SPACING_UM = 64, 62
+
+
+@dataclass(frozen=True)
+class Smear:
+    """Stamps (height, width, 7) laid at their top left corners, and where the nuclei are, in brightfield pixels."""
+
+    size_px: tuple[int, int]
+    stamps: Sequence[np.ndarray]
+    corners: np.ndarray
+    nuclei: np.ndarray
+
+    def draw(self, box: Box) -> np.ndarray | None:
+        """All seven channels within a box, or None if it is bare glass."""
+        reach = max(self.stamps[0].shape[:2]) if len(self.stamps) else 0
+        near = ((self.corners > np.subtract(box[:2], reach)) & (self.corners < np.add(box[:2], box[2:]))).all(1)
+        canvas = None
+        for number in np.flatnonzero(near):
+            stamp, (x, y) = self.stamps[number], self.corners[number].tolist()
+            own = (x, y, stamp.shape[1], stamp.shape[0])
+            if x + own[2] > box[0] and y + own[3] > box[1]:
+                canvas = np.zeros((box[3], box[2], 7), np.float32) if canvas is None else canvas
+                canvas[window(box, own)] += stamp[window(own, box)]
+        return canvas
+
+
+def draw_cell(mpp: float, rng: np.random.Generator, *, dark_nucleus: bool = False, halo: bool = False) -> np.ndarray:
+    """A squamous cell with its nucleus at the centre. A dark nucleus shows only in brightfield, a halo only in glow."""
+    side_px = round(_STAMP_UM / mpp) | 1
+    y_um, x_um = (np.mgrid[:side_px, :side_px].astype(np.float32) - side_px // 2) * mpp
+
+    def shape(centre_um: np.ndarray, radius_um: float, roughness: float) -> np.ndarray:
+        angle = np.arctan2(y_um - centre_um[1], x_um - centre_um[0])
+        waves = sum(
+            rng.normal(0, roughness / turns) * np.cos(turns * angle + rng.uniform(0, 7)) for turns in range(2, 7)
+        )
+        inside_um = radius_um * (1 + waves) - np.hypot(x_um - centre_um[0], y_um - centre_um[1])
+        return np.clip(inside_um / mpp + 0.5, 0, 1).astype(np.float32)
+
+    def grain(size_um: float) -> np.ndarray:
+        noise = cv2.GaussianBlur(rng.standard_normal(x_um.shape, np.float32), (0, 0), size_um / mpp)
+        return noise / noise.std()
+
+    nucleus_um = rng.uniform(3.6, 5)
+    body = shape(rng.normal(0, 2, 2), rng.uniform(17, 22), 0.15) * (1 + 0.14 * grain(0.5) + 0.12 * grain(2.5))
+    nucleus = shape(np.zeros(2), nucleus_um, 0.06) * (1 + 0.15 * grain(0.4))
+    stamp = body[..., None] * _CYTOPLASMS[rng.integers(2)] + nucleus[..., None] * _NUCLEUS
+    stamp[..., DENSITY] += nucleus[..., None] * _NUCLEUS[DENSITY] * (0.5 if dark_nucleus else -0.25)
+    stamp[..., 6] += halo * 0.5 * np.exp(-(((np.hypot(x_um, y_um) - nucleus_um - 3) / 2) ** 2))
+    return stamp.astype(np.float32)
+
+
+def scatter(stamps: Sequence[np.ndarray], side_px: int, mpp: float, rng: np.random.Generator) -> Smear:
+    """Lays cells in a round spot at the middle of a square slide. They may touch, but nuclei stay apart."""
+    spacing_px = _SPACING_UM / mpp
+    steps = np.arange(0.75, side_px / spacing_px - 0.75) * spacing_px
+    places = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
+    if len(places) < len(stamps):
+        raise ValueError(f"{side_px} px have room for {len(places)} cells, not {len(stamps)}.")
+    # The spot has twice the places that it needs, so that its pattern of gaps is its own.
+    spot = np.argsort(np.hypot(*(places - side_px / 2).T), kind="stable")[: 2 * len(stamps)]
+    nuclei = np.rint(
+        rng.permutation(places[spot])[: len(stamps)] + rng.uniform(-0.3, 0.3, (len(stamps), 2)) * spacing_px
+    )
+    return Smear((side_px, side_px), stamps, nuclei.astype(int) - len(stamps[0]) // 2, nuclei)
+
+
+def from_photograph(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
+    """A real brightfield picture. Its glow is made up: each channel peaks at another density, as quenching dyes do."""
+    white = np.percentile(rgb, 99, axis=(0, 1))
+    density = -np.log(np.clip(rgb / white, 0.02, 1)).astype(np.float32)
+    dyes = np.dstack([density, density.mean(2)]) / np.array([0.5, 0.25, 1, 0.12], np.float32)
+    stamp = np.dstack([density, 1.5 * dyes * np.exp(-dyes)])
+    return Smear((rgb.shape[1], rgb.shape[0]), [stamp], np.zeros((1, 2), int), nuclei)
