@@ -28,6 +28,7 @@ class Level:
 
     size_px: Size
     downsample: tuple[float, float]
+    corner_px: Size = (0, 0)  # where its top left lies on level 0; only CZI levels start elsewhere
 
     @classmethod
     def of(cls, size_px: Size, base_px: Size) -> "Level":
@@ -41,11 +42,12 @@ class Level:
 
 @dataclass(frozen=True)
 class Grid:
-    """Equal cells that start at the origin and lie on whole pixels of one level."""
+    """Equal cells that lie on whole pixels of one level. Only `level_box` heeds an origin; slides have none."""
 
     level_index: int
     level: Level
     cell_px: Size
+    origin_px: Size = (0, 0)
 
     @property
     def shape(self) -> Size:
@@ -61,7 +63,7 @@ class Grid:
         return cells_between((0, 0), -(-np.array(self.level.size_px) // self.cell_px))
 
     def level_box(self, column: int, row: int) -> Box:
-        return column * self.cell_px[0], row * self.cell_px[1], *self.cell_px
+        return self.origin_px[0] + column * self.cell_px[0], self.origin_px[1] + row * self.cell_px[1], *self.cell_px
 
     def boxes(self, cells: np.ndarray) -> np.ndarray:
         """The level-0 box of each cell, int64 (n, 4)."""

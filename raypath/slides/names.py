@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 # An extension comes before any that it ends with.
 _EXTENSIONS = (
     *(".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".qptiff"),
-    *(".svs", ".svslide", ".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".dcm", ".avs"),
+    *(".svs", ".svslide", ".ndpi", ".ndpis", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".dcm", ".avs"),
 )
 
 
@@ -23,8 +23,8 @@ def companion_files(path: str) -> list[str]:
     match file.suffix.lower():
         case ".mrxs":
             parts = list(file.with_suffix("").glob("*"))
-        case ".vms" | ".vmu":
-            parts = _files_named_in(file)
+        case ".vms" | ".vmu" | ".ndpis":
+            parts = files_named_in(file)
         case ".dcm":
             parts = list(file.parent.glob("*.[dD][cC][mM]"))
         case _:
@@ -32,7 +32,8 @@ def companion_files(path: str) -> list[str]:
     return sorted({str(part) for part in parts if part != file and part.is_file()})
 
 
-def _files_named_in(index: Path) -> list[Path]:
+def files_named_in(index: Path) -> list[Path]:
+    """The files that one of Hamamatsu's index files lists, in its order."""
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         parser.read(index, encoding="utf-8-sig")
@@ -42,4 +43,4 @@ def _files_named_in(index: Path) -> list[Path]:
 
 
 def _names_file(key: str) -> bool:
-    return key.startswith(("imagefile", "mapfile", "optimisationfile", "macroimage"))
+    return key.startswith(("image", "mapfile", "optimisationfile", "macroimage"))

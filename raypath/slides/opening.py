@@ -1,8 +1,9 @@
-"""Opens a slide: picks its backend and settles its pixel size, from headers alone."""
+"""Opens a slide or scan: picks its backend and settles its pixel size, from headers alone."""
 
 import math
 import struct
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -13,20 +14,36 @@ from tifffile import TiffFile
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Grid, Size, tile_grid
+from raypath.slides.czi_reader import CziReader
+from raypath.slides.image_reader import ImageReader
+from raypath.slides.ndpi_reader import NdpiReader
 from raypath.slides.openslide_reader import OpenSlideReader
 from raypath.slides.options import Tiling
-from raypath.slides.reader import Reader
+from raypath.slides.reader import Choice, Reader
 from raypath.slides.tiff_header import require_one_colour_plane
-from raypath.slides.tiff_reader import TiffReader, has_plain_tiles
+from raypath.slides.tiff_layout import Layout, slide_layout, stack_layout
+from raypath.slides.tiff_reader import TiffReader
+from raypath.slides.tiff_segments import has_plain_tiles
 
 # From a 100× oil objective to a 1× overview. Beyond lie unit errors and print resolutions such as 72 dpi.
 _MIN_MPP, _MAX_MPP = 0.07, 16.0
+_EXPECTED = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
 _MAX_SIDE_PX = 2_000_000
+_CZI_SIGNATURE = b"ZISR"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Other vendors' TIFFs overlap or offset their tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
-# tifffile takes a damaged tag's value as it comes, so the error can be of nearly any type.
-_HEADER_ERRORS = (OpenSlideError, ParseError, struct.error, ValueError, TypeError, LookupError, ArithmeticError)
+# tifffile takes a damaged tag's value as it comes, so the error can be of nearly any type. libCZI raises RuntimeError.
+_HEADER_ERRORS = (
+    OpenSlideError,
+    ParseError,
+    struct.error,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    RuntimeError,
+)
 
 
 @dataclass(frozen=True)
@@ -83,8 +100,15 @@ def open_slide(path: str, *, mpp: float | None = None) -> Slide:
     Raises:
         SourceError: The file is unreadable, is not one brightfield plane, or has no plausible pixel size.
     """
+    with opened(path, _slide_backend) as backend:
+        return Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort")
+
+
+@contextmanager
+def opened(path: str, open_backend: Callable[[str], Reader]) -> Iterator[Reader]:
+    """Gives the file's backend, and closes it only if the block fails. Any fault of the file is a SourceError."""
     try:
-        backend = _open_backend(path)
+        backend = open_backend(path)
     except OSError as error:
         raise SourceError(f"it cannot be read ({error.strerror or error}). Check its path and permissions.") from error
     except _HEADER_ERRORS as error:
@@ -97,36 +121,72 @@ def open_slide(path: str, *, mpp: float | None = None) -> Slide:
         width_px, height_px = backend.levels[0].size_px
         if max(width_px, height_px) > _MAX_SIDE_PX:
             raise SourceError(f"it claims {width_px:,} × {height_px:,} px, more than any slide. Export it again.")
-        slide = Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort")
+        yield backend
         on_failure.pop_all()
-    return slide
 
 
-def _open_backend(path: str) -> Reader:
+def scan_backend(path: str, choice: Choice) -> Reader:
+    """A backend that knows the file's planes and channels, or else the one that reads it as a slide."""
+    signature, vendor = _identify(path)
+    is_tiff = signature in _TIFF_SIGNATURES
+    is_ndpi = path.lower().endswith((".ndpi", ".ndpis")) or (is_tiff and vendor == "hamamatsu")
+    if signature == _CZI_SIGNATURE:
+        return CziReader(path, choice)
+    is_plain_tiff = is_tiff and not is_ndpi and vendor in (*_PLAIN_TIFF_VENDORS, None)
+    if is_plain_tiff and (reader := _tiff_reader(path, lambda tiff: stack_layout(tiff, choice))):
+        return reader
+    choice.scene_among([path])
+    choice.time_among(1)
+    if is_ndpi:
+        return NdpiReader(path)
+    return _slide_backend(path) if vendor else ImageReader(path)
+
+
+def _slide_backend(path: str) -> Reader:
+    signature, vendor = _identify(path)
+
+    def layout_if_plain(tiff: TiffFile) -> Layout | None:
+        require_one_colour_plane(tiff)
+        return slide_layout(tiff) if vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first) else None
+
+    is_tiff = signature in _TIFF_SIGNATURES and vendor != "dicom"
+    return (_tiff_reader(path, layout_if_plain) if is_tiff else None) or OpenSlideReader(path)
+
+
+def _identify(path: str) -> tuple[bytes, str | None]:
     with Path(path).open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_SIGNATURES
-    vendor = OpenSlide.detect_format(path)
-    if is_tiff and vendor != "dicom":
-        with ExitStack() as unless_kept:
-            tiff = unless_kept.enter_context(TiffFile(path))
-            require_one_colour_plane(tiff)
-            if vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first):
-                reader = TiffReader(tiff)
-                unless_kept.pop_all()
-                return reader
-    return OpenSlideReader(path)
+        return file.read(4), OpenSlide.detect_format(path)
+
+
+def _tiff_reader(path: str, layout_of: Callable[[TiffFile], Layout | None]) -> TiffReader | None:
+    with ExitStack() as unless_kept:
+        tiff = unless_kept.enter_context(TiffFile(path))
+        if (layout := layout_of(tiff)) is None:
+            return None
+        reader = TiffReader(tiff, layout)
+        unless_kept.pop_all()
+        return reader
+
+
+def is_plausible(mpp: float) -> bool:
+    """Whether a microscope could have this pixel size."""
+    return _MIN_MPP <= mpp <= _MAX_MPP
+
+
+def checked_mpp(given: float) -> float:
+    """The pixel size that the user gave, if it is plausible."""
+    if not is_plausible(given):
+        raise SourceError(f"the cohort gives it {given:g} µm/px, but {_EXPECTED}. Correct its mpp.")
+    return given
 
 
 def _pixel_size(stated: tuple[float, float] | None, given: float | None) -> tuple[float, float]:
-    expected = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
     if given is not None:
-        if not _MIN_MPP <= given <= _MAX_MPP:
-            raise SourceError(f"the cohort gives it {given:g} µm/px, but {expected}. Correct its mpp.")
-        return given, given
+        return checked_mpp(given), given
     remedy = "Add an mpp column to the cohort, with this slide's µm per pixel."
     if stated is None:
         raise SourceError(f"its header has no pixel size. {remedy}")
     for mpp in stated:
-        if not _MIN_MPP <= mpp <= _MAX_MPP:
-            raise SourceError(f"its header gives a pixel size of {mpp:.4g} µm, but {expected}. {remedy}")
+        if not is_plausible(mpp):
+            raise SourceError(f"its header gives a pixel size of {mpp:.4g} µm, but {_EXPECTED}. {remedy}")
     return stated

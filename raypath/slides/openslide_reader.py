@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import openslide
@@ -9,7 +10,7 @@ from PIL import Image
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Grid, Level, level_zero_point, window
-from raypath.slides.reader import Patch
+from raypath.slides.reader import Contents, Patch
 from raypath.slides.tiff_header import ONE_PLANE_ONLY
 
 _MAX_READ_SIDE_PX = 1024
@@ -24,6 +25,8 @@ class OpenSlideReader:
     """Reads whatever OpenSlide opens."""
 
     name = "openslide"
+    contents = Contents()
+    max_cell_px = (_MAX_READ_SIDE_PX, _MAX_READ_SIDE_PX)
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -48,10 +51,12 @@ class OpenSlideReader:
     def close(self) -> None:
         self._handle.close()
 
-    def read(self, grid: Grid, cells: np.ndarray, shrink: int, *, draft: bool = False) -> Iterator[Patch | None]:
+    def read(
+        self, grid: Grid, cells: np.ndarray, shrink: int, *, plane: int = 0, draft: bool = False
+    ) -> Iterator[Patch | None]:
         # OpenSlide interpolates a level by where a read starts, so squares are fixed on the slide, not fitted to cells.
         side = max(1, _MAX_READ_SIDE_PX // max(grid.cell_px))
-        squares = Grid(grid.level_index, grid.level, (side * grid.cell_px[0], side * grid.cell_px[1]))
+        squares = replace(grid, cell_px=(side * grid.cell_px[0], side * grid.cell_px[1]))
         square_boxes = [squares.level_box(*square) for square in (cells // side).tolist()]
         uses_left = Counter(square_boxes)
         loaded: dict[Box, Patch | None] = {}

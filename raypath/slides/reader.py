@@ -1,35 +1,98 @@
-"""What a backend gives the rest of the package."""
+"""What a backend gives the rest of the package, for slides and scans alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from raypath.slides.coordinates import Box, Grid, Level
+from raypath.errors import SourceError
+from raypath.slides.coordinates import Box, Grid, Level, Size
+
+RGB = ("red", "green", "blue")
+TRUNCATED = "it is truncated: part of its data is not in the file. Copy or download it again."
+
+_UINT8 = np.dtype(np.uint8)
 
 
 class Patch(NamedTuple):
     """The pixels of one cell."""
 
-    pixels: np.ndarray  # uint8 (h, w, 3), with the background colour where nothing was scanned
+    pixels: np.ndarray  # (h, w, channels), with the background colour where nothing was scanned
     unscanned: np.ndarray  # bool (h, w)
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What lies under each pixel. The defaults describe a slide."""
+
+    channels: tuple[str, ...] = RGB
+    is_brightfield: bool = True
+    dtype: np.dtype = _UINT8
+    bit_depth: int = 8
+    planes: int = 1
+    planes_um: tuple[float, ...] | None = None  # rising
+
+    @property
+    def background(self) -> int:
+        """White in brightfield, and otherwise black."""
+        if not self.is_brightfield:
+            return 0
+        return 1 if self.dtype.kind == "f" else min(2**self.bit_depth - 1, np.iinfo(self.dtype).max)
+
+    def blank(self, height_px: int, width_px: int) -> np.ndarray:
+        return np.full((height_px, width_px, len(self.channels)), self.background, self.dtype)
+
+
+def channel_names(stated: Sequence[str], count: int) -> tuple[str, ...]:
+    """The file's names if it has one for each channel; numbers stand in for the rest."""
+    names = stated if len(stated) == count else [""] * count
+    return tuple(name or ("grey" if count == 1 else f"channel {index}") for index, name in enumerate(names))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The part of a file that the user asked for. Where there are several, nothing is chosen for them."""
+
+    scene: int | None = None
+    time: int | None = None
+
+    def scene_among(self, descriptions: Sequence[str]) -> int:
+        listing = "; ".join(f"{index}: {text}" for index, text in enumerate(descriptions))
+        return _chosen("scene", self.scene, len(descriptions), f"scenes ({listing})")
+
+    def time_among(self, count: int) -> int:
+        return _chosen("time", self.time, count, "time points")
+
+
+def _chosen(setting: str, index: int | None, count: int, plural: str) -> int:
+    if count == 1 and index not in (None, 0):
+        raise SourceError(f"it has no {setting} {index}, since it holds only one. Leave {setting} out.")
+    if count > 1 and index not in range(count):
+        raise SourceError(f"it holds {count} {plural}. Set {setting} to one of 0 to {count - 1}, or export one alone.")
+    return index or 0
+
+
 class Reader(Protocol):
-    """An open slide file."""
+    """An open slide or scan file."""
 
     name: str
     levels: list[Level]  # largest first
     bounds_px: Box
     mpp_xy: tuple[float, float] | None  # as the header states it, however unlikely
+    contents: Contents
+    max_cell_px: Size  # cells up to this size, row by row, cover a large area with little waste of time or memory
 
     def icc_profile(self) -> bytes | None: ...
 
-    def read(self, grid: Grid, cells: np.ndarray, shrink: int, *, draft: bool = False) -> Iterator[Patch | None]:
+    def read(
+        self, grid: Grid, cells: np.ndarray, shrink: int, *, plane: int = 0, draft: bool = False
+    ) -> Iterator[Patch | None]:
         """Yields each cell in turn, or None if its data is damaged. A cell's pixels never depend on the other cells.
 
-        The caller will shrink each patch by `shrink`, which divides the cell's sides, so a backend may return it
-        already shrunk by any factor of that. With `draft`, it need not do so by area averaging.
+        The caller will shrink each patch by `shrink`, which divides the cell's sides and position, so a backend may
+        return it already shrunk by any factor of that. With `draft`, it need not do so by area averaging. What lies
+        beyond the level's right and bottom edges is not defined.
         """
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Brings a cell's pixels to the tile's size by area averaging."""
+"""Brings pixels to a new size by area averaging."""
 
 from functools import lru_cache
 
@@ -20,6 +20,33 @@ def resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
         return cv2.resize(pixels, (side_px, side_px), interpolation=cv2.INTER_AREA)
     # At fractional scales, which most scanners need, OpenCV takes over twice as long as this.
     return cv2.transpose(_average_rows(cv2.transpose(_average_rows(pixels, side_px)), side_px))
+
+
+def shrink_whole(pixels: np.ndarray, factor: int) -> np.ndarray:
+    """The mean of each square of `factor` pixels, for any type and number of channels."""
+    if factor == 1:
+        return pixels
+    height_px, width_px, channels = len(pixels) // factor, pixels.shape[1] // factor, pixels.shape[2]
+    if channels <= 4 and pixels.dtype in (np.uint8, np.uint16, np.float32):
+        return np.atleast_3d(cv2.resize(pixels, (width_px, height_px), interpolation=cv2.INTER_AREA))
+    rows = pixels.reshape(height_px, factor, width_px, factor, channels).sum(axis=1, dtype=np.float64)
+    return _rounded(rows.sum(axis=2) / factor**2, pixels.dtype)
+
+
+def average_between(pixels: np.ndarray, x_edges: np.ndarray, y_edges: np.ndarray) -> np.ndarray:
+    """The mean of the area between each pair of evenly spaced edges, which may cut through pixels."""
+    means = pixels
+    for edges in (y_edges, x_edges):
+        step = float(edges[1] - edges[0])
+        sources = edges[:-1].astype(int) + np.arange(int(step) + 2)[:, None]
+        shares = np.diff(np.clip((sources + 1 - edges[:-1]) / step, 0, 1), axis=0, prepend=0).astype(np.float32)
+        taps = zip(np.minimum(sources, len(means) - 1), shares[..., None, None], strict=True)
+        means = np.swapaxes(sum(means[rows] * share for rows, share in taps), 0, 1)
+    return _rounded(means, pixels.dtype)
+
+
+def _rounded(means: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (means if dtype.kind == "f" else np.rint(means)).astype(dtype)
 
 
 def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:

@@ -7,10 +7,13 @@ from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 
 from raypath.errors import SourceError
 
-ONE_PLANE_ONLY = "Slides must be one brightfield plane; export that plane as an RGB pyramidal TIFF."
+ONE_PLANE_ONLY = (
+    "Export one brightfield plane as an RGB pyramidal TIFF, or use kind: scans, "
+    "which reads stacks and fluorescence from NDPI, CZI, OME-TIFF and QPTIFF."
+)
 
-_UM_PER_RESOLUTION_UNIT = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000, RESUNIT.MILLIMETER: 1_000}
-_UM_PER_OME_UNIT = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_UM_PER_RESOLUTION_UNIT: dict[int, int] = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000, RESUNIT.MILLIMETER: 1_000}
+_UM_PER_UNIT = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
 
 def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
@@ -25,23 +28,30 @@ def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
     return [by_width[width] for width in sorted(by_width, reverse=True)]
 
 
-def stated_mpp(tiff: TiffFile) -> tuple[float, float] | None:
+def stated_mpp(page: TiffPage, ome_pixels: ElementTree.Element | None) -> tuple[float, float] | None:
     """The pixel size from Aperio's description, OME-XML or the resolution tags; never from a magnification."""
-    page = tiff.pages.first
     if aperio := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description):
         mpp = float(aperio[1].replace(",", "."))
         return mpp, mpp
-    pixels = ElementTree.fromstring(page.description).find(".//{*}Pixels") if tiff.is_ome else None
-    if pixels is not None and {"PhysicalSizeX", "PhysicalSizeY"} <= set(pixels.attrib):
-        x_um, y_um = (
-            float(pixels.attrib[key]) * _UM_PER_OME_UNIT.get(pixels.get(f"{key}Unit", "µm"), 0)
-            for key in ("PhysicalSizeX", "PhysicalSizeY")
-        )
+    x_um, y_um = (ome_length_um(ome_pixels, key) for key in ("PhysicalSizeX", "PhysicalSizeY"))
+    if x_um is not None and y_um is not None:
         return x_um, y_um
-    if "XResolution" in page.tags and page.resolutionunit in _UM_PER_RESOLUTION_UNIT and all(page.resolution):
-        unit_um = _UM_PER_RESOLUTION_UNIT[RESUNIT(page.resolutionunit)]
+    unit_um = _UM_PER_RESOLUTION_UNIT.get(page.resolutionunit) or imagej_unit_um(page.parent)
+    if "XResolution" in page.tags and unit_um and all(page.resolution):
         return unit_um / page.resolution[0], unit_um / page.resolution[1]
     return None
+
+
+def ome_length_um(element: ElementTree.Element | None, key: str) -> float | None:
+    """A length in OME-XML. One in an unknown unit counts as 0, which no check accepts."""
+    if element is None or key not in element.attrib:
+        return None
+    return float(element.attrib[key]) * _UM_PER_UNIT.get(element.get(f"{key}Unit", "µm"), 0)
+
+
+def imagej_unit_um(tiff: TiffFile) -> float | None:
+    """ImageJ names the unit of its resolution and spacing in its description."""
+    return _UM_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", ""))
 
 
 def require_one_colour_plane(tiff: TiffFile) -> None:

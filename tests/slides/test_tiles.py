@@ -12,7 +12,7 @@ from openslide import OpenSlide
 from PIL import Image, ImageFilter
 
 from raypath.demo.slides import write_slide
-from raypath.slides import tiff_reader
+from raypath.slides import tiff_segments
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
@@ -183,13 +183,13 @@ def test_pixels_do_not_depend_on_the_block(pyramid, reader, mpp):
 
 
 def test_each_stored_tile_is_decoded_once_at_half_size(pyramid, monkeypatch):
-    decode, sides = tiff_reader.decode_jpeg, []
+    decode, sides = tiff_segments.decode_jpeg, []
 
     def noting_side(*args, **options):
         sides.append(len(pixels := decode(*args, **options)))
         return pixels
 
-    monkeypatch.setattr(tiff_reader, "decode_jpeg", noting_side)
+    monkeypatch.setattr(tiff_segments, "decode_jpeg", noting_side)
     with open_slide(str(pyramid)) as slide:
         all_tiles(slide)
     assert sides == [120] * 81
