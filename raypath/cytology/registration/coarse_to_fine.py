@@ -15,7 +15,7 @@ from raypath.cytology.registration.search import search
 
 # A resolution is named by the side, in pixels, that the smaller image has there.
 _SIDES_PX = (64, 128, 256, 512, 1024)
-# Where searches start, and the width of the central window that they look for. A narrow window needs few angles and
+# Where searches start, and the width of the window that they look for. A narrow window needs few angles and
 # hardly feels an error of scale.
 _STARTS_PX = {64: 72, 128: 128, 256: 64, 512: 64}
 _MAX_SEARCHED_PX = 1100  # these two bound the larger image's side
@@ -41,18 +41,16 @@ def attempts(small: np.ndarray, large: np.ndarray, scale: float) -> Iterator[tup
     for side in sides[-2::-1]:
         levels[side] = levels[2 * side][0].halved(), levels[2 * side][1].halved()
 
-    @cache
-    def match(side: int, window_px: float = np.inf) -> Match:
-        return Match(*levels[side], window_px)
-
+    whole = cache(lambda side: Match(*levels[side]))
     for start, window_px in _STARTS_PX.items():
         if start >= sides[-1] or start * ratio > _MAX_SEARCHED_PX:
             return
         poses = search(*levels[start], window_px, _SURVIVORS[0])
-        stages = [match(start, width) for width in (window_px, 2 * window_px, 4 * window_px) if width < start]
-        stages += [match(side) for side in sides if side >= start]
+        widths = [width for width in (window_px, 2 * window_px, 4 * window_px) if width < start]
+        stages = [Match(*levels[start], width, by_tones=True) for width in (*widths, None)]
+        stages += [whole(side) for side in sides if side > start]
         for stage, survivors in zip(stages, _SURVIVORS + (1,) * len(stages), strict=False):
             poses = sorted((stage.climb(pose, (1, 0.5)) for pose in poses[:survivors]), key=stage.sharpness)[::-1]
         pose = stages[-1].climb(poses[0], (0.25, 0.125))
         # Drift blurs the finest resolution, and small cells vanish at the coarsest.
-        yield pose, stages[-1].information(pose), max(match(side).confidence(pose) for side in sides[-3:])
+        yield pose, stages[-1].information(pose), max(whole(side).confidence(pose) for side in sides[-3:])

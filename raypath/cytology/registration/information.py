@@ -45,12 +45,6 @@ class CrossInformation:
                 counts[label, other] = product[:height, :width]
         return counts
 
-    def best(self, template: np.ndarray) -> tuple[float, np.ndarray]:
-        """The most shared bits at any shift, and where (x, y) in the image the template's corner then lies."""
-        # Total bits rather than bits a pixel, which chance makes highest where the overlap is smallest.
-        _, bits, _, corner = cv2.minMaxLoc(shared_bits(self.counts(template)))
-        return bits, np.subtract(corner, self._overhang_px)
-
 
 def _fast_length(least: int) -> int:
     return 32 * cv2.getOptimalDFTSize(-(-least // 32))

@@ -42,10 +42,6 @@ class Level:
     def size_px(self) -> np.ndarray:
         return np.array(self.channels[0].shape[::-1])
 
-    @property
-    def centre(self) -> np.ndarray:
-        return (self.size_px - 1) / 2
-
     @cached_property
     def detail(self) -> np.ndarray:
         """(height, width, channels) without shading, and with strong edges such as a specimen's outline toned down."""
@@ -53,6 +49,12 @@ class Level:
         power = sum(band**2 for band in bands)
         contrast = np.sqrt(_blurred(power, _SHADING_PX) + _FLAT_POWER * power.mean() + _TINY)
         return np.dstack([band / contrast for band in bands])
+
+    @cached_property
+    def centre_of_detail(self) -> np.ndarray:
+        """The middle (x, y) of the specimen."""
+        weights = (self.detail**2).sum(2) + _TINY
+        return np.array([np.average(np.arange(len(each)), weights=each) for each in (weights.sum(0), weights.sum(1))])
 
     @cached_property
     def labels(self) -> np.ndarray:

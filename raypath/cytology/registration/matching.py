@@ -12,7 +12,8 @@ from raypath.cytology.registration.levels import Level
 
 _POINTS_ACROSS = 300
 _MAX_MOVES = 8
-_TILES_ACROSS = 8
+_TILES_ACROSS = 16
+_MIN_TILE_PX = 24
 _DECOY_PX = 6
 _DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(np.hypot(*at)) == _DECOY_PX]
 _NUDGES = ((2, 0), (-2, 0), (0, 2), (0, -2))
@@ -21,23 +22,32 @@ _OUTSIDE = LABELS
 
 
 class Match:
-    """Points of `small` within a central square, to be compared with where a pose puts them in `large`."""
+    """Points of `small`, to be compared with where a pose puts them in `large`.
 
-    def __init__(self, small: Level, large: Level, window_px: float) -> None:
-        self._small, self._large = small, large
-        low = np.maximum(small.centre - window_px / 2, 0)
-        extent = np.minimum(small.centre + window_px / 2, small.size_px - 1) - low
+    They cover the image, or a square `window_px` wide about its specimen. With `by_tones` they are compared by local
+    detail alone, which says less than a palette's labels do but which no shading or outline can mislead.
+    """
+
+    def __init__(self, small: Level, large: Level, window_px: int | None = None, *, by_tones: bool = False) -> None:
+        box = np.array([(0, 0), small.size_px - 1])
+        if window_px:
+            box = np.clip(small.centre_of_detail + np.array([[-0.5], [0.5]]) * window_px, *box)
+        low, extent = box[0], box[1] - box[0]
+        self._tile_px = np.sqrt(extent.prod()) / _TILES_ACROSS
         self._radius_px = np.hypot(*extent) / 3
+        self._to_centre = shift(-box.mean(0)) @ small.from_original
+        self._from_small, self._to_large = np.linalg.inv(small.from_original), large.from_original
         # Points off the pixel grid make the score change smoothly with fractions of a pixel.
         across = min(_POINTS_ACROSS, round(np.sqrt(extent.prod())))
         grid = np.dstack(np.meshgrid(np.arange(across), np.arange(across)))
         shares = (grid + np.random.default_rng(0).random(grid.shape)) / across
         self._points = (low + shares * extent).astype(np.float32)
         self._tiles = (shares * _TILES_ACROSS).astype(int) @ [1, _TILES_ACROSS]
-        self._labels = _labels_at(small, self._points)
+        self._labels = _labels_at(small.tones if by_tones else small.labels, self._points)
+        self._large = large.tones if by_tones else large.labels
 
     def _partners(self, pose: np.ndarray, offset_px: tuple[int, ...] = (0, 0)) -> np.ndarray:
-        matrix = shift(offset_px) @ self._large.from_original @ pose @ np.linalg.inv(self._small.from_original)
+        matrix = shift(offset_px) @ self._to_large @ pose @ self._from_small
         return _labels_at(self._large, cv2.transform(self._points, matrix[:2]))
 
     def _counts(self, pose: np.ndarray, offset_px: tuple[int, ...] = (0, 0)) -> np.ndarray:
@@ -56,12 +66,11 @@ class Match:
 
     def climb(self, pose: np.ndarray, steps_px: tuple[float, ...]) -> np.ndarray:
         """The nearest peak of mutual information over shift, angle and scale."""
-        to_centre = shift(-self._small.centre) @ self._small.from_original
         best = self.information(pose)
         for step in steps_px:
             arc = step / self._radius_px
             moves = [shift((step, 0)), shift((0, step)), turn(arc), turn(0, 1 + arc)]
-            moves = [np.linalg.inv(to_centre) @ move @ to_centre for move in moves]
+            moves = [np.linalg.inv(self._to_centre) @ move @ self._to_centre for move in moves]
             moves += [np.linalg.inv(move) for move in moves]
             for _ in range(_MAX_MOVES):
                 before = best
@@ -84,11 +93,18 @@ class Match:
         counts = np.array([np.bincount(each, minlength=LABELS**2) for each in pairs]) + 10
         evidence = np.log2(counts[0] / counts[1:].mean(0))
         tiles = self._tiles[inside]
-        bits = np.array([np.bincount(tiles, evidence.take(each)) for each in pairs], float)
-        bits -= bits[1:].mean(0)
-        margins = bits[0] - _DECOY_HANDICAP * bits[1:].max(0)
-        return float(margins.sum() / max(np.linalg.norm(margins), 1))
+        bits = np.array([np.bincount(tiles, evidence.take(each), _TILES_ACROSS**2) for each in pairs], float)
+        # Large tiles show a faint likeness, and small ones a specimen that fills little of the image.
+        quartets = bits.reshape(-1, _TILES_ACROSS // 2, 2, _TILES_ACROSS // 2, 2).sum((2, 4)).reshape(len(bits), -1)
+        return max(_agreement(quartets), _agreement(bits) if self._tile_px >= _MIN_TILE_PX else -np.inf)
 
 
-def _labels_at(level: Level, points: np.ndarray) -> np.ndarray:
-    return cv2.remap(level.labels, points, None, cv2.INTER_NEAREST, borderValue=(_OUTSIDE,))
+def _agreement(bits: np.ndarray) -> float:
+    """From evidence (the pose and then its decoys, tiles): the sum of the tiles' margins over their norm."""
+    bits = bits - bits[1:].mean(0)
+    margins = bits[0] - _DECOY_HANDICAP * bits[1:].max(0)
+    return float(margins.sum() / max(np.linalg.norm(margins), 1))
+
+
+def _labels_at(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return cv2.remap(labels, points, None, cv2.INTER_NEAREST, borderValue=(_OUTSIDE,))

@@ -24,7 +24,7 @@ class Alignment:
     Attributes:
         matrix: 2×3, from fixed x, y to moving x, y, with pixel centres at whole numbers.
         score: Mutual information of the aligned images, in bits a pixel.
-        confidence: From -8 to 8: how consistently the parts of the images match here rather than nearby.
+        confidence: How consistently the parts of the images match here rather than nearby; at most 16.
     """
 
     matrix: np.ndarray

@@ -1,32 +1,42 @@
 """The exhaustive stage: every angle, mirrored or not, at every shift."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from raypath.cytology.registration.geometry import MIRROR, shift, turn
-from raypath.cytology.registration.information import CrossInformation
+from raypath.cytology.registration.information import CrossInformation, shared_bits
 from raypath.cytology.registration.levels import TONES, Level
 
 _OVERHANG = 0.6
 _ANGLES_PER_PX = 1.5
+_RING = np.pad(np.zeros((3, 3), np.uint8), 1, constant_values=1)
 
 
 def search(small: Level, large: Level, window_px: int, keep: int) -> list[np.ndarray]:
-    """The likeliest poses, best first, of the round central window of `small` in `large`. Poses map the original images."""
-    cross = CrossInformation(large.tones, TONES, window_px, round(_OVERHANG * window_px))
+    """The likeliest poses, best first, of a round window of `small` in `large`. Poses map the original images."""
+    overhang_px = round(_OVERHANG * window_px)
+    cross = CrossInformation(large.tones, TONES, window_px, overhang_px)
     middle = (window_px - 1) / 2
     outside = np.hypot(*(np.indices((window_px, window_px)) - middle)) > window_px / 2
     angles = np.linspace(0, 2 * np.pi, round(_ANGLES_PER_PX * window_px), endpoint=False)
     bits, poses = np.empty((2, len(angles))), np.empty((2, len(angles), 3, 3))
     for side, flip in enumerate((np.eye(3), MIRROR)):
         for index, angle in enumerate(angles):
-            to_window = shift(middle) @ turn(angle) @ flip @ shift(-small.centre)
+            to_window = shift(middle) @ turn(angle) @ flip @ shift(-small.centre_of_detail)
             window = cv2.warpAffine(
                 small.tones, to_window[:2], (window_px, window_px), flags=cv2.INTER_NEAREST, borderValue=(TONES,)
             )
             window[outside] = TONES
-            bits[side, index], corner = cross.best(window)
-            poses[side, index] = shift(corner) @ to_window
+            bits[side, index], corner = _sharpest_peak(shared_bits(cross.counts(window)))
+            poses[side, index] = shift(np.subtract(corner, overhang_px)) @ to_window
     peaks = (bits >= np.roll(bits, 1, axis=1)) & (bits >= np.roll(bits, -1, axis=1))
     best = poses[peaks][np.argsort(-bits[peaks], kind="stable")[:keep]]
     return list(np.linalg.inv(large.from_original) @ best @ small.from_original)
+
+
+def _sharpest_peak(bits: np.ndarray) -> tuple[float, Sequence[int]]:
+    """The most that any shift (x, y) stands above those 2 px away. Outlines make only broad hills and ridges."""
+    _, height, _, where = cv2.minMaxLoc(bits - cv2.dilate(bits, _RING))
+    return height, where

@@ -1,0 +1,88 @@
+"""`raypath register`: where one image or slide lies in another."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import imagecodecs
+
+from raypath.cytology.registration.overlay import overlay
+from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
+from raypath.cytology.registration.rigid import MIN_CONFIDENCE, Alignment, align_overviews
+from raypath.errors import InputError, Problems, SourceError
+from raypath.slides.scans import Scan, open_scan
+from raypath.storage import files
+
+TRANSFORM, OVERLAY = "transform.json", "overlay.png"
+_MAX_SCALE = 1000
+
+
+def register(fixed: str, moving: str, out: str, scale: float | None = None) -> Alignment:
+    """Aligns the middle planes of two files, and writes the transform and an overlay even if they do not match.
+
+    `scale` is moving pixels per fixed pixel. It overrides the files' pixel sizes; without either it is taken as 1.
+    """
+    if scale is not None and not 1 / _MAX_SCALE <= scale <= _MAX_SCALE:
+        raise InputError(f"--scale {scale}: give moving pixels per fixed pixel, from {1 / _MAX_SCALE} to {_MAX_SCALE}.")
+    paths = [files.resolve(path, str(Path.cwd())) for path in (fixed, moving)]
+    transform, picture = (files.resolve(f"{out}/{name}", str(Path.cwd())) for name in (TRANSFORM, OVERLAY))
+    if picture in paths:
+        raise InputError(f"{picture}: the overlay would overwrite it. Choose another --out.")
+    with ExitStack() as stack:
+        scans, problems = [], Problems()
+        for path in paths:
+            with problems.gathered(), _naming(path):
+                scans.append(stack.enter_context(open_scan(path)))
+        problems.raise_any()
+        scale, source = _scale_and_source(scans[0], scans[1], scale)
+        views = []
+        for path, scan, shrink in zip(paths, scans, shrinks_for(scans[0], scans[1], scale), strict=True):
+            with _naming(path):
+                views.append(Overview.of(scan, shrink))
+        used = [
+            {"file": path, "mpp": scan.mpp, "plane": view.plane, "planes": scan.planes}
+            for path, scan, view in zip(paths, scans, views, strict=True)
+        ]
+    found = align_overviews(views[0], views[1], scale)
+    shown = overlay(views[0].pixels, views[1].pixels, rescaled(found.matrix, views[0].shrink, views[1].shrink))
+    record = {
+        "matrix": found.matrix.tolist(),
+        **{name: getattr(found, name) for name in ("score", "ok", "confidence", "angle_deg", "mirrored", "scale")},
+        "initial_scale": scale,
+        "scale_source": source,
+        "fixed": used[0],
+        "moving": used[1],
+        "message": "" if found.ok else _refusal(found, scale, source),
+    }
+    with _naming(out):
+        files.write_bytes(picture, bytes(imagecodecs.png_encode(shown)))
+        files.write_json(transform, record)
+    return found
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (SourceError, OSError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _scale_and_source(fixed: Scan, moving: Scan, given: float | None) -> tuple[float, str]:
+    if given is not None:
+        return given, "--scale"
+    if fixed.mpp and moving.mpp:
+        return fixed.mpp / moving.mpp, "pixel sizes"
+    return 1.0, "assumed"
+
+
+def _refusal(found: Alignment, scale: float, source: str) -> str:
+    doubt = (
+        "The files do not both state a pixel size, so they were taken to be equal; if they are not,"
+        if source == "assumed"
+        else f"If the scale of {scale:.4g} is more than 3% off,"
+    )
+    return (
+        f"No match: the confidence is {found.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show "
+        f"the same specimen and overlap by half. {doubt} give --scale, in moving pixels per fixed pixel."
+    )
