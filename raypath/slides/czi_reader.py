@@ -16,7 +16,7 @@ from raypath.slides.reader import Choice, Patch
 
 _KNOWN_AXES = set("XYZCT")
 _MIN_SHARE_ON_GRID = 0.9  # of the area of a level; tiles at its rim may be trimmed
-# libCZI takes the coarsest level that has the zoom asked for, and rounds the size of its picture down.
+# libCZI rounds the size of its picture down, so a zoom of exactly a third could lose a column.
 _ZOOM_MARGIN = 1 + 1e-6
 
 

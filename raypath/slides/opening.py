@@ -47,16 +47,31 @@ _HEADER_ERRORS = (
 
 
 @dataclass(frozen=True)
-class Slide:
-    """An open slide, for one thread at a time."""
+class OpenFile:
+    """Owns a backend."""
 
     backend: Reader
-    mpp_xy: tuple[float, float]
-    mpp_source: Literal["header", "cohort"]
 
     @property
     def size_px(self) -> Size:
         return self.backend.levels[0].size_px
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Slide(OpenFile):
+    """An open slide, for one thread at a time."""
+
+    mpp_xy: tuple[float, float]
+    mpp_source: Literal["header", "cohort"]
 
     @property
     def width_px(self) -> int:
@@ -83,15 +98,6 @@ class Slide:
     def grid(self, tiling: Tiling) -> Grid:
         """Where the tiles lie. Reads no pixels, and raises SourceError if the slide is too coarse for them."""
         return tile_grid(self.backend.levels, self.mpp_xy, tiling)
-
-    def close(self) -> None:
-        self.backend.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def open_slide(path: str, *, mpp: float | None = None) -> Slide:

@@ -296,3 +296,20 @@ def test_real_qptiff_equals_tifffile(real_data):
         assert (scan.channels[0], len(set(scan.channels)), scan.is_brightfield) == ("DAPI", 3, False)
         assert (scan.planes, scan.mpp) == (1, pytest.approx(0.4965, abs=1e-4))
         assert np.array_equal(scan.overview(0, 1), tifffile.imread(path).transpose(1, 2, 0))
+
+
+def test_qptiff_pyramid_keeps_its_channels_apart_from_its_photographs(tmp_path):
+    pixels, names = STACK[0, :128, :192, :2], ["DAPI", "Opal 570"]
+    options = {"software": "PerkinElmer-QPI", "metadata": None}
+    with tifffile.TiffWriter(tmp_path / "a.qptiff") as tiff:
+        for level in (pixels, shrunk(pixels, 2) + 1):
+            for channel, name in enumerate(names):
+                description = (
+                    f"<PerkinElmer-QPI-ImageDescription><Name>{name}</Name></PerkinElmer-QPI-ImageDescription>"
+                )
+                tiff.write(level[..., channel], tile=(64, 64), description=description, **options)
+            tiff.write(COLOUR[:40, :50], **options)  # first the thumbnail, then the macro photograph
+    with open_scan(tmp_path / "a.qptiff") as scan:
+        assert (scan.channels, scan.planes) == (tuple(names), 1)
+        assert np.array_equal(scan.overview(0, 1), pixels)
+        assert np.array_equal(scan.overview(0, 2), shrunk(pixels, 2) + 1)
