@@ -77,12 +77,15 @@ def _scale_and_source(fixed: Scan, moving: Scan, given: float | None) -> tuple[f
 
 
 def _refusal(found: Alignment, scale: float, source: str) -> str:
+    cause = (
+        f"The confidence is {found.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show the same "
+        "specimen and overlap by half."
+        if found.score
+        else "An image is blank, under 90 px a side, or under a sixteenth as wide as the other; crop the larger."
+    )
     doubt = (
         "The files do not both state a pixel size, so they were taken to be equal; if they are not,"
         if source == "assumed"
         else f"If the scale of {scale:.4g} is more than 3% off,"
     )
-    return (
-        f"No match: the confidence is {found.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show "
-        f"the same specimen and overlap by half. {doubt} give --scale, in moving pixels per fixed pixel."
-    )
+    return f"No match. {cause} {doubt} give --scale, in moving pixels per fixed pixel."

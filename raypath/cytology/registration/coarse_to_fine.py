@@ -21,6 +21,7 @@ _STARTS_PX = {64: 72, 128: 128, 256: 64, 512: 64}
 _MAX_SEARCHED_PX = 1100  # these two bound the larger image's side
 _MAX_MATCHED_PX = 3000
 _MAX_ENLARGEMENT = 1.5
+_MIN_BREADTH = 0.1  # of either image, as a share of that side
 _SURVIVORS = (12, 6, 2)  # poses that enter the first stages; then one
 
 
@@ -30,11 +31,15 @@ def side_px(image: np.ndarray) -> float:
 
 
 def attempts(small: np.ndarray, large: np.ndarray, scale: float) -> Iterator[tuple[np.ndarray, float, float]]:
-    """A pose, its mutual information and its confidence from each start, the cheapest first."""
+    """A pose, its mutual information and its confidence from each start, the cheapest first.
+
+    There are none if `small` is too small, on its own or beside `large`.
+    """
     ratio = side_px(large) / scale / side_px(small)
     finest_px = min(_MAX_ENLARGEMENT * side_px(small) * min(1, scale), _MAX_MATCHED_PX / ratio)
     sides = [side for side in _SIDES_PX if side <= finest_px]
-    if len(sides) < 2:
+    narrowest = min(*small.shape[:2], min(large.shape[:2]) / scale) / side_px(small)
+    if len(sides) < 2 or narrowest < _MIN_BREADTH:
         return
     shrink = side_px(small) / sides[-1]
     levels = {sides[-1]: (Level.of(small, shrink), Level.of(large, shrink * scale))}

@@ -18,6 +18,7 @@ _DECOY_PX = 6
 _DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(np.hypot(*at)) == _DECOY_PX]
 _NUDGES = ((2, 0), (-2, 0), (0, 2), (0, -2))
 _DECOY_HANDICAP = 1.25
+_PRIOR_COUNT = 10
 _OUTSIDE = LABELS
 
 
@@ -90,7 +91,8 @@ class Match:
         partners = np.stack([self._partners(pose, offset) for offset in [(0, 0), *_DECOYS]])
         inside = (partners != _OUTSIDE).all(0)
         pairs = self._labels[inside] * LABELS + partners[:, inside]
-        counts = np.array([np.bincount(each, minlength=LABELS**2) for each in pairs]) + 10
+        counts = np.array([np.bincount(each, minlength=LABELS**2) for each in pairs]) + _PRIOR_COUNT
+        # A pair of labels speaks for the pose by as much as it is commoner there than at the decoys.
         evidence = np.log2(counts[0] / counts[1:].mean(0))
         tiles = self._tiles[inside]
         bits = np.array([np.bincount(tiles, evidence.take(each), _TILES_ACROSS**2) for each in pairs], float)

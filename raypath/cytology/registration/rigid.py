@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from raypath.slides.scans import Scan
 
 REGISTRATION_VERSION = 1
-MIN_CONFIDENCE = 2.0
+MIN_CONFIDENCE = 2.5
 
 
 @dataclass(frozen=True)
