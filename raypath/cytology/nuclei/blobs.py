@@ -22,7 +22,6 @@ _MIN_BLOB_DENSITY = 0.008
 _RAYS, _WEAKEST_RAYS = 16, 4
 _RAY_STEPS, _CORE_STEPS, _EDGE_STEPS = 11, 3, 3
 _UNEVENNESS_WEIGHT = 0.5
-_MIN_SCORE, _MIN_ENLARGED_SCORE = 0.12, 0.2
 _PEAKS_AT_ONCE = 2**14  # OpenCV samples fewer than 2**15 rows
 
 
@@ -30,18 +29,19 @@ _PEAKS_AT_ONCE = 2**14  # OpenCV samples fewer than 2**15 rows
 class BlobDetector:
     """Scores are the fall in optical density across the weakest quarter of a nucleus's outline."""
 
-    mpp: float
+    min_score: float = 0.12
 
     def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         density = cv2.LUT(green(plane), _DENSITY)
         sharp = _blurred(density, 0.8)
         narrow, middle, wide = (_blurred(density, _SIGMA_PX * _ENLARGED**power) for power in range(3))
         points, scores = [], []
-        for blobs, size, least in (narrow - middle, 1, _MIN_SCORE), (middle - wide, _ENLARGED, _MIN_ENLARGED_SCORE):
+        for blobs, size in (narrow - middle, 1), (middle - wide, _ENLARGED):
             peaks = local_maxima(blobs, _MIN_BLOB_DENSITY, allowed)
             outlines = _outline_scores(_rays(sharp, peaks, size))
-            points.append(refined(blobs, peaks[outlines > least]))
-            scores.append(outlines[outlines > least])
+            is_nucleus = outlines > self.min_score * size  # a longer step also spans more of any gentle slope
+            points.append(refined(blobs, peaks[is_nucleus]))
+            scores.append(outlines[is_nucleus])
         return np.concatenate(points), np.concatenate(scores)
 
 

@@ -6,16 +6,13 @@ wherever they overlap.
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Box
-
-if TYPE_CHECKING:
-    from raypath.slides.scans import Scan
+from raypath.slides.scans import Scan
 
 # How far a detector may look from a nucleus, and the grid that the U-Net's three poolings need.
 REACH_PX = 32
@@ -73,7 +70,7 @@ def dark_spots(plane: np.ndarray) -> np.ndarray:
     return smooth < cv2.convertScaleAbs(surroundings, alpha=_SPOT_MAX_BRIGHTNESS)
 
 
-def detection_planes(scan: "Scan") -> list[int]:
+def detection_planes(scan: Scan) -> list[int]:
     """The middle plane, then those nearest to 2 µm either side, or the first and last if depths are unknown."""
     middle = scan.planes // 2
     if scan.planes_um is None:
@@ -82,12 +79,14 @@ def detection_planes(scan: "Scan") -> list[int]:
     return list(dict.fromkeys([middle, *(int(np.abs(depths_um - depth).argmin()) for depth in _DEPTHS_UM)]))
 
 
-def read_field(scan: "Scan", box: Box, working_mpp: float) -> Field:
+def read_field(scan: Scan, box: Box, working_mpp: float) -> Field:
     """Reads a box of level-0 pixels and its margin. Only the middle plane is read if that is blank."""
     if scan.mpp is None:
         raise SourceError("it states no pixel size. Give its mpp, in µm per pixel.")
     if len(scan.channels) != 1 and not scan.is_brightfield:
         raise SourceError(f"it has the channels {', '.join(scan.channels)}. Nuclei are found in RGB or grey scans.")
+    if scan.dtype.kind != "u":
+        raise SourceError(f"its pixels are {scan.dtype}. Export it with 8 or 16 bits, unsigned.")
     step = working_mpp / scan.mpp
     if abs(round(step) / step - 1) <= _WHOLE_STEP_TOLERANCE:
         step = round(step)
@@ -107,7 +106,7 @@ def _span(start: int, length: int, step: float) -> range:
     return range(first * ALIGN_PX - _MARGIN_PX, stop * ALIGN_PX + _MARGIN_PX)
 
 
-def _white_level(scan: "Scan") -> int:
+def _white_level(scan: Scan) -> int:
     """The top of the range in use. Cameras store 10 to 14 bits in 16 without saying so, which the glass betrays."""
     stated = 2**scan.bit_depth - 1
     if scan.bit_depth <= 8:
@@ -118,7 +117,7 @@ def _white_level(scan: "Scan") -> int:
     return 2 ** max(8, int(scanned.max()).bit_length()) - 1 if scanned.size else stated
 
 
-def _read_plane(scan: "Scan", plane: int, columns: range, rows: range, step: float, white: int) -> np.ndarray:
+def _read_plane(scan: Scan, plane: int, columns: range, rows: range, step: float, white: int) -> np.ndarray:
     """The reader shrinks by the nearest whole factor, and what remains of the step is interpolated."""
     shrink = max(1, round(step))
     # Rounded to 1/32, positions are exact in float32 wherever the field starts.

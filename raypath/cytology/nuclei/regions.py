@@ -30,10 +30,6 @@ _PUBLISHED_MPP = 4 * 0.23
 class Detector(Protocol):
     """Finds nuclei on one plane, looking no further than `fields.REACH_PX` from each."""
 
-    @property
-    def mpp(self) -> float:
-        """The pixel size that it expects."""
-
     def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points (n, 2) on the plane, each at an allowed pixel, and their scores (n,)."""
 
@@ -49,9 +45,12 @@ def detector_key(folder: str | None) -> str:
 
 
 def load_detector(folder: str | None, device: str = "cpu", nucleus_um: float = NUCLEUS_UM) -> Detector:
-    """The U-Net in a folder, or with None the detector that needs no training, which runs on the CPU."""
+    """The U-Net in a folder, or with None the detector that needs no training, which runs on the CPU.
+
+    `nucleus_um` acts only through `working_mpp`, which scales fields so that a nucleus always spans the same pixels.
+    """
     if folder is None:
-        return BlobDetector(working_mpp(None, nucleus_um))
+        return BlobDetector()
     from raypath.cytology.nuclei.unet import load_unet
 
     return load_unet(folder, device)

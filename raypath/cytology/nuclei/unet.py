@@ -76,8 +76,8 @@ class UNet(nn.Module):
 class UNetDetector:
     """Scores are the heights of the bumps."""
 
-    def __init__(self, network: UNet, mpp: float, device: str) -> None:
-        self.mpp, self._device = mpp, torch.device(device)
+    def __init__(self, network: UNet, device: str) -> None:
+        self._device = torch.device(device)
         for layer in network.eval().modules():
             if isinstance(layer, nn.Sequential):
                 layer[0], layer[1] = fuse_conv_bn_eval(*layer[:2]), nn.Identity()
@@ -103,10 +103,9 @@ class UNetDetector:
 
 def load_unet(folder: str, device: str) -> UNetDetector:
     """The detector that `train_detector` saved."""
-    card = read_card(folder)
-    network = UNet(card.channels)
+    network = UNet(read_card(folder).channels)
     try:
         network.load_state_dict({name: torch.tensor(array) for name, array in read_weights(folder).items()})
     except RuntimeError:
         raise InputError(f"{folder}: the weights are not those of this detector. Copy it again, whole.") from None
-    return UNetDetector(network, card.mpp, device)
+    return UNetDetector(network, device)

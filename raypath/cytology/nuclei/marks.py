@@ -1,0 +1,63 @@
+"""Nuclei that a user marked, from a table or from QuPath."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from raypath.cytology.nuclei.qupath import image_for, read_shapes
+from raypath.errors import InputError, Problems
+from raypath.study.tables import read_table
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What was drawn on one image, in level-0 pixels.
+
+    Attributes:
+        points: The centres of nuclei, (n, 2).
+        outlines: Each a list of rings (n, 2). By its size, one is a nucleus or an area in which all were marked.
+        mpp: The image's pixel size, if the table gives it.
+        is_cropped: Whether positions start at the scanned bounds, to which QuPath crops a slide.
+    """
+
+    image: str
+    points: np.ndarray
+    outlines: tuple[list[np.ndarray], ...] = ()
+    mpp: float | None = None
+    is_cropped: bool = False
+
+
+def read_marks(uri: str) -> list[Marks]:
+    """Reads a table with the columns image, x and y, a GeoJSON file, or a folder of those."""
+    path = Path(uri)
+    if not path.is_dir() and path.suffix.lower() not in (".geojson", ".json"):
+        return _from_table(uri)
+    exports = sorted(path.glob("[!.]*.geojson")) if path.is_dir() else [path]
+    if not exports:
+        raise InputError(f"{uri} holds no .geojson file. Export the marks from QuPath uncompressed, or name a table.")
+    problems, marks = Problems(), []
+    for export in exports:
+        with problems.gathered():
+            points, outlines = read_shapes(export)
+            marks.append(Marks(image_for(export), points, tuple(outlines), is_cropped=True))
+    problems.raise_any()
+    return marks
+
+
+def _from_table(uri: str) -> list[Marks]:
+    table = read_table(uri, "image")
+    images, points = table.paths("image"), np.column_stack([table.numbers("x"), table.numbers("y")])
+    sizes = np.array(table.numbers("mpp") if table.find("mpp") else [np.nan] * len(images))
+    rows_of: dict[str, list[int]] = {}
+    for row, image in enumerate(images):
+        if not image or np.isnan(points[row]).any():
+            raise InputError(f"{table.at(row)}: a mark needs an image, an x and a y. Complete or remove the row.")
+        rows_of.setdefault(image, []).append(row)
+    marks = []
+    for image, rows in rows_of.items():
+        stated = np.unique(sizes[rows][~np.isnan(sizes[rows])]).tolist()
+        if len(stated) > 1 or any(mpp <= 0 for mpp in stated):
+            raise InputError(f"{uri}: {image} has the mpp {stated}. Give an image one pixel size, above 0.")
+        marks.append(Marks(image, points[rows], mpp=stated[0] if stated else None))
+    return marks
