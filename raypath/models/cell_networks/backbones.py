@@ -30,7 +30,8 @@ class Trunk(nn.Module):
         resnet: Any = backbone()
         if not isinstance(resnet, ResNet):
             raise _not_a_resnet(type(resnet).__name__)
-        first, *rest = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
+        opening: Any = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
+        first, *rest = opening
         fresh = nn.Conv2d(channels, first.out_channels, first.kernel_size, first.stride, first.padding, bias=False)
         self.stem = nn.Sequential(fresh, *rest, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
