@@ -46,7 +46,7 @@ class Level:
     def detail(self) -> np.ndarray:
         """(height, width, channels) without shading, and with strong edges such as a specimen's outline toned down."""
         bands = [_blurred(each, _GRAIN_PX) - _blurred(each, _SHADING_PX) for each in self.channels]
-        power = sum(band**2 for band in bands)
+        power = np.square(bands).sum(0)
         contrast = np.sqrt(_blurred(power, _SHADING_PX) + _FLAT_POWER * power.mean() + _TINY)
         return np.dstack([band / contrast for band in bands])
 

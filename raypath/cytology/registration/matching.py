@@ -1,5 +1,6 @@
 """Judging and improving a pose at one resolution, on a bounded sample of points."""
 
+import math
 from itertools import product
 
 import cv2
@@ -10,12 +11,12 @@ from raypath.cytology.registration.geometry import shift, turn
 from raypath.cytology.registration.information import shared_bits
 from raypath.cytology.registration.levels import Level
 
-_POINTS_ACROSS = 300
+_POINTS_ACROSS = 512
 _MAX_MOVES = 8
 _TILES_ACROSS = 16
 _MIN_TILE_PX = 24
 _DECOY_PX = 6
-_DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(np.hypot(*at)) == _DECOY_PX]
+_DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(math.hypot(*at)) == _DECOY_PX]
 _NUDGES = ((2, 0), (-2, 0), (0, 2), (0, -2))
 _DECOY_HANDICAP = 1.25
 _PRIOR_COUNT = 10
@@ -26,7 +27,7 @@ class Match:
     """Points of `small`, to be compared with where a pose puts them in `large`.
 
     They cover the image, or a square `window_px` wide about its specimen. With `by_tones` they are compared by local
-    detail alone, which says less than a palette's labels do but which no shading or outline can mislead.
+    detail alone, which says less than a palette's labels do but which shading and outlines hardly mislead.
     """
 
     def __init__(self, small: Level, large: Level, window_px: int | None = None, *, by_tones: bool = False) -> None:
