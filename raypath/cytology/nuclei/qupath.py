@@ -19,7 +19,7 @@ def read_shapes(export: Path) -> tuple[np.ndarray, list[list[np.ndarray]]]:
     points, outlines = [np.empty((0, 2))], []
     try:
         for geometry, is_nucleus in _geometries(json.loads(export.read_bytes())):
-            kind, coordinates = geometry["type"], geometry.get("coordinates")
+            kind, coordinates = geometry["type"], geometry["coordinates"]
             if kind in ("Point", "MultiPoint") and coordinates:
                 points.append(_positions(coordinates))
             for polygon in {"Polygon": [coordinates], "MultiPolygon": coordinates}.get(kind, []):

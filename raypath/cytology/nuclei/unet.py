@@ -94,7 +94,8 @@ class UNetDetector:
         pixels = torch.tensor(with_channels(plane, len(self._network.mean)), device=self._device)
         heights = np.zeros(plane.shape[:2], np.float32)
         side_px, inner = _TILE_PX[self._device.type], np.s_[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
-        for top, left in product(*(range(0, length - 2 * REACH_PX, side_px) for length in heights.shape)):
+        height, width = heights[inner].shape
+        for top, left in product(range(0, height, side_px), range(0, width, side_px)):
             tile = np.s_[top : top + side_px + 2 * REACH_PX, left : left + side_px + 2 * REACH_PX]
             if needed[tile][inner].any():
                 heights[tile][inner] = self._network(pixels[tile][None])[0][inner].cpu().numpy()
