@@ -1,12 +1,13 @@
 """Writes study folders from the public test data, as a user would have them.
 
-python benchmarks/real_cohorts.py lung|reports|files FOLDER
+python benchmarks/real_cohorts.py lung|reports|files|cells FOLDER
 """
 
 import argparse
 import os
 from pathlib import Path
 
+import cv2
 import pandas as pd
 import yaml
 
@@ -45,6 +46,24 @@ def files(data: Path, folder: Path) -> Path:
     return _write_study(folder, "real-files", inputs)
 
 
+def cells(data: Path, folder: Path) -> Path:
+    """22 Pap-stained oral slides (Lu et al. 2020), each as a folder of 256 brightfield cells of 80 px."""
+    cohort = pd.read_csv(data / "oralscreen-cells/labels.csv", dtype=str)
+    cohort["case_id"] = cohort.preparation + "-" + cohort.slide_id  # the two preparations reuse ids
+    cohort["cells"] = "cells/" + cohort.case_id
+    for mosaic, own in zip(cohort.path, cohort.cells, strict=True):
+        if not (folder / own).exists():
+            (folder / own).mkdir(parents=True)
+            grid = cv2.imread(str(data / "oralscreen-cells" / mosaic)).reshape(16, 80, 16, 80, 3).swapaxes(1, 2)
+            for number, cell in enumerate(grid.reshape(-1, 80, 80, 3)):
+                cv2.imwrite(str(folder / own / f"{number:03d}.png"), cell)
+    cohort[["case_id", "label", "cells"]].to_csv(folder / "cohort.csv", index=False)
+    model = {"model": "single_stream", "backbone": "resnet18", "side": 80, "epochs": 6, "batch_size": 64, "lr": 1e-3}
+    return _write_study(
+        folder, "oral-cells", {"cells": {"kind": "cells", "column": "cells"}}, positive="Cancer", models=[model]
+    )
+
+
 def _reports(data: Path) -> pd.DataFrame:
     table = pd.read_parquet(data / "tcga-reports/reports.parquet")
     table = table[table.n_chars >= MIN_REPORT_CHARS].drop_duplicates("case_id")
@@ -75,7 +94,7 @@ def real_data() -> Path:
 
 
 if __name__ == "__main__":
-    cohorts = {write.__name__: write for write in (lung, reports, files)}
+    cohorts = {write.__name__: write for write in (lung, reports, files, cells)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohort", choices=cohorts)
     parser.add_argument("folder", type=Path)

@@ -12,6 +12,8 @@ _HOMES = {
     "train": "raypath.pipeline.train",
     "tune": "raypath.pipeline.tune",
     "ocr": "raypath.pipeline.ocr",
+    "register": "raypath.pipeline.register",
+    "train_detector": "raypath.pipeline.train_detector",
     "run_demo": "raypath.pipeline.demo",
     "load_study": "raypath.study.loading",
     "load_model": "raypath.models.bundle",

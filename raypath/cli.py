@@ -25,21 +25,28 @@ StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study's YAM
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as seed=1.")
 ]
+Scene = Annotated[int | None, typer.Option(help="Which scene of that file, from 0, if it has several.")]
 
 
 class Demo(StrEnum):
     """The synthetic cohorts."""
 
     SLIDES = "slides"
+    CYTOLOGY = "cytology"
 
 
 @app.command()
 def demo(
     cohort: Annotated[Demo, typer.Argument(help="Which cohort.")] = Demo.SLIDES,
-    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="Where to write it.")] = "raypath-demo",
+    folder: Annotated[
+        str | None,
+        typer.Option(
+            "--out", metavar="DIR", help="Where to write it.", show_default="raypath-demo, or raypath-demo-cytology"
+        ),
+    ] = None,
 ) -> None:
     """Draw a small synthetic cohort and run its study."""
-    raise typer.Exit(0 if summaries.trained(raypath.run_demo(folder)) else FAILED)
+    raise typer.Exit(0 if summaries.trained(raypath.run_demo(folder, cohort)) else FAILED)
 
 
 @app.command()
@@ -77,6 +84,37 @@ def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image or text file
             f"{file}: a study would exclude this report ({cleaned.excluded}). Scan it again, or give its text."
         )
     out.print(cleaned.text)
+
+
+@app.command()
+def register(
+    fixed: Annotated[str, typer.Argument(help="An image or slide.")],
+    moving: Annotated[str, typer.Argument(help="Another of the same specimen.")],
+    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="For transform.json and overlay.png.")],
+    scale: Annotated[float | None, typer.Option(help="Moving pixels per fixed pixel, if the files do not say.")] = None,
+    fixed_scene: Scene = None,
+    moving_scene: Scene = None,
+) -> None:
+    """Find where one image or slide lies in another: at any angle, mirrored or not."""
+    raypath.register(fixed, moving, folder, scale, fixed_scene=fixed_scene, moving_scene=moving_scene)
+    summaries.registered(folder)
+
+
+@app.command()
+def train_detector(
+    points: Annotated[
+        str, typer.Argument(help="A table of image, x and y, a QuPath GeoJSON file, or a folder of those.")
+    ],
+    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="Where to save the detector.")],
+    mpp: Annotated[float | None, typer.Option(help="The images' µm per pixel, if their headers do not say.")] = None,
+    epochs: Annotated[int, typer.Option(help="Each is 128 random crops.")] = 200,
+    hold_out: Annotated[float, typer.Option(help="The share of the marked area to score on.")] = 0.2,
+    nucleus_um: Annotated[float, typer.Option(help="A typical nucleus's diameter.")] = 9,
+    seed: int = 0,
+) -> None:
+    """Train a nucleus detector from marked points."""
+    options = {"mpp": mpp, "epochs": epochs, "hold_out": hold_out, "nucleus_um": nucleus_um, "seed": seed}
+    out.print(str(raypath.train_detector(points, folder, **options)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,14 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from raypath.errors import RunError
 from raypath.terminal import out
 
 if TYPE_CHECKING:
     from raypath.evaluation.intervals import Estimate
     from raypath.pipeline.check import Findings, InputSummary
     from raypath.pipeline.prepare import Prepared
+    from raypath.pipeline.results import Comparison, Result
     from raypath.pipeline.train import Trained
     from raypath.pipeline.tune import Tuned
 
@@ -66,6 +69,11 @@ def prepared(outcome: "Prepared") -> bool:
         ink[slide["label"]].append(slide["ink_fraction"])
     if any(map(any, ink.values())):
         out.print("Pen ink by class: " + ", ".join(f"{label} {fmean(own):.1%}" for label, own in sorted(ink.items())))
+    if scans := outcome.scans:
+        from raypath.cytology.filters import VERDICTS
+
+        counts = ", ".join(f"{name} {sum(row[name] for row in scans):,}" for name in VERDICTS)
+        out.print(f"Cells: {counts}. scans.csv has each patient's, and names their pictures.")
     out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
     return not outcome.failures
 
@@ -78,32 +86,17 @@ def trained(outcome: "Trained") -> bool:
     listed(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
     listed(out, "Notes:", outcome.notes)
 
-    patients = len(next(iter(outcome.results.values())).patients)
-    title = f"{study.name}: {patients} test patients, 95% intervals" + " (synthetic data)" * study.synthetic
-    table = Table(
-        "Model",
-        "Inputs",
-        *_SHOWN_METRICS.values(),
-        title=title,
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-    )
-    for name, result in outcome.results.items():
-        by_metric = {estimate.metric: estimate for estimate in result.estimates}
-        table.add_row(name, result.inputs, *(_interval(by_metric[m]) for m in _SHOWN_METRICS))
-    out.print()
-    _print_whole(table)
-    gains = [
-        f"{found.model} against {found.against}: {found.difference:+.3f} "
-        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}" + f"; {found.note}" * bool(found.note)
-        for found in outcome.comparisons
-        if (found.question, found.metric) == ("fusion", "accuracy")
-    ]
-    listed(out, "What fusion adds to accuracy (paired, Holm-corrected):", gains)
+    results, synthetic = list(outcome.results.values()), " (synthetic data)" * study.synthetic
+    if cells := [(result, result.cells) for result in results if result.cells]:
+        title = f"{study.name}: {len(cells[0][1].predictions.probabilities):,} test cells, 95% intervals over patients"
+        _print_scores(title + synthetic, [(result, own.bootstrap.estimates()) for result, own in cells])
+        _print_gains("cells' accuracy", outcome.cell_comparisons)
+    title = f"{study.name}: {len(results[0].patients)} test patients, 95% intervals"
+    _print_scores(title + synthetic, [(result, result.estimates) for result in results])
+    _print_gains("accuracy", outcome.comparisons)
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
-    out.print(f"Results: {study.output}/results.csv and comparisons.csv")
+    out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
     out.print(f"MLflow: {outcome.tracking}")
     return whole and not outcome.failed_models
 
@@ -129,9 +122,40 @@ def tuned(outcome: "Tuned") -> bool:
     return whole and not failed
 
 
-def _print_whole(table: Table) -> None:
-    """A narrow terminal or a log may wrap lines, but must not cut names and numbers short."""
+def registered(folder: str) -> None:
+    """Prints the transform that `register` wrote, or raises a RunError if the images did not match."""
+    from raypath.storage import files
+
+    found = files.read_json(files.resolve(f"{folder}/transform.json", str(Path.cwd())))
+    if not found["ok"]:
+        raise RunError(f"{found['message']} The best try is {folder}/overlay.png.")
+    pose = f"{'mirrored, ' * found['mirrored']}turned by {found['angle_deg']:.1f}°, at a scale of {found['scale']:.4g}"
+    out.print(f"Matched with confidence {found['confidence']:.1f}: {pose}.")
+    for name in ("fixed", "moving"):
+        if found[name]["planes"] > 1:
+            out.print(f"Of the {name} file's {found[name]['planes']} focal planes, the middle one was used.")
+    out.print(f"Transform: {folder}/transform.json, with overlay.png")
+
+
+def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]]) -> None:
+    headings = ("Model", "Inputs", *_SHOWN_METRICS.values())
+    table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for result, estimates in rows:
+        by_metric = {estimate.metric: estimate for estimate in estimates}
+        table.add_row(result.name, result.inputs, *(_interval(by_metric[metric]) for metric in _SHOWN_METRICS))
+    out.print()
+    # A narrow terminal or a log may wrap lines, but must not cut names and numbers short.
     Console(markup=False, highlight=False, emoji=False, width=max(out.width, 200)).print(table)
+
+
+def _print_gains(what: str, comparisons: Sequence["Comparison"]) -> None:
+    gains = [
+        f"{found.model} against {found.against}: {found.difference:+.3f} "
+        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}" + f"; {found.note}" * bool(found.note)
+        for found in comparisons
+        if (found.question, found.metric) == ("fusion", "accuracy")
+    ]
+    listed(out, f"What fusion adds to {what} (paired, Holm-corrected):", gains)
 
 
 def _interval(estimate: "Estimate") -> str:
@@ -148,7 +172,8 @@ def _describe(summary: "InputSummary") -> str:
     text, work = f"{summary.files} files of {summary.patients} patients, {summary.prepared} prepared.", summary.workload
     if not work.core_seconds:
         return text
-    amount = f"at most {work.tiles:,} tiles, " if work.tiles else f"{work.pages:,} pages, " if work.pages else ""
+    amounts = {"at most {:,} tiles, ": work.tiles, "{:,} pages, ": work.pages, "up to {:,} cells, ": work.cells}
+    amount = "".join(words.format(count) for words, count in amounts.items() if count)
     time = (
         f"{work.core_seconds / 3600:.1f} core-hours"
         if work.core_seconds > 3600

@@ -16,6 +16,7 @@ from raypath.slides.coordinates import Box
 SCALE = 1.472  # brightfield pixels to a fluorescence pixel
 _FLUORESCENCE_CHANNELS = ("465 nm", "517 nm", "568 nm", "668 nm")
 _BLUR_PX_PER_PLANE = 0.7
+_CELL_UM = 45
 _MARGIN_PX = 16
 _FOCUS_STEP_PX = 8
 
@@ -47,8 +48,9 @@ class ScanPair:
         self.sharpest = rng.integers(faults.planes, size=(len(smear.nuclei), 2))
         cos, sin = math.cos(math.radians(faults.angle_deg)), math.sin(math.radians(faults.angle_deg))
         self._turn = SCALE * np.array([[cos, -sin], [sin, cos]]) * [-1 if faults.mirrored else 1, 1]
-        # Like a real one, the second scan covers a little more than the smear's own square, whatever its angle.
-        self.fluorescence_px = round(1.13 * max(smear.size_px) / SCALE)
+        # The second scan covers every cell, whatever its angle.
+        farthest_px = np.hypot(*(smear.nuclei - np.divide(smear.size_px, 2)).T).max() + _CELL_UM / mpp
+        self.fluorescence_px = round(max(*smear.size_px, 2.1 * farthest_px) / SCALE)
         self._offset = np.divide(smear.size_px, 2) - self._turn @ (self.fluorescence_px * rng.uniform(0.48, 0.52, 2))
         self._phases = rng.uniform(0, 7, 2)
         self._jumps = rng.uniform(-faults.jump_px, faults.jump_px, (64, 64, 2))

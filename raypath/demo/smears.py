@@ -64,15 +64,17 @@ def draw_cell(mpp: float, rng: np.random.Generator, *, dark_nucleus: bool = Fals
     return stamp.astype(np.float32)
 
 
-def scatter(stamps: Sequence[np.ndarray], side_px: int, mpp: float, rng: np.random.Generator) -> Smear:
+def scatter(
+    stamps: Sequence[np.ndarray], side_px: int, mpp: float, rng: np.random.Generator, filled: float = 0.5
+) -> Smear:
     """Lays cells in a round spot at the middle of a square slide. They may touch, but nuclei stay apart."""
     spacing_px = _SPACING_UM / mpp
     steps = np.arange(0.75, side_px / spacing_px - 0.75) * spacing_px
     places = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
     if len(places) < len(stamps):
         raise ValueError(f"{side_px} px have room for {len(places)} cells, not {len(stamps)}.")
-    # The spot has twice the places that it needs, so that its pattern of gaps is its own.
-    spot = np.argsort(np.hypot(*(places - side_px / 2).T), kind="stable")[: 2 * len(stamps)]
+    # The spot only has that share of its places filled, so that its pattern of gaps is its own.
+    spot = np.argsort(np.hypot(*(places - side_px / 2).T), kind="stable")[: round(len(stamps) / filled)]
     nuclei = np.rint(
         rng.permutation(places[spot])[: len(stamps)] + rng.uniform(-0.3, 0.3, (len(stamps), 2)) * spacing_px
     )

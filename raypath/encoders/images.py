@@ -12,17 +12,10 @@ from torch.nn import functional
 from raypath.encoders.networks import load_network
 from raypath.encoders.spec import Encoder
 from raypath.errors import SourceError
+from raypath.hardware import has_bf16
 
 # A CPU is fastest while a batch's activations stay in cache.
 _BATCH_TILES = {"cpu": 8, "cuda": 128}
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether the device computes bfloat16 in hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 class Normalise(nn.Module):

@@ -1,11 +1,12 @@
 """Paired differences between models that scored the same patients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import binomtest, rankdata
 
+from raypath.evaluation import cell_metrics
 from raypath.evaluation.intervals import Bootstrap, chunk_sizes, percentiles
 from raypath.evaluation.metrics import METRICS, Predictions, scores
 
@@ -26,8 +27,13 @@ class Difference:
 
 
 def differences(model: Bootstrap, against: Bootstrap, seed: int) -> list[Difference]:
-    """Accuracy gets the exact McNemar test, and the rest a test that swaps the two models' answers per patient."""
-    swapped = _differences_if_swapped(model.predictions, against.predictions, seed)
+    """Patients' accuracy gets the exact McNemar test, and the rest a test that swaps two answers per patient."""
+    rng, patients = np.random.default_rng(seed), len(model.predictions.labels)
+    kept = (rng.integers(2, size=(rows, patients), dtype=bool) for rows in chunk_sizes(PERMUTATIONS, 2 * patients))
+    if model.cells and against.cells:
+        swapped = cell_metrics.differences_if_swapped(model.cells, against.cells, kept)
+    else:
+        swapped = _differences_if_swapped(model.predictions, against.predictions, kept)
     found = []
     for metric in METRICS:
         difference = float(model.values[metric] - against.values[metric])
@@ -38,7 +44,7 @@ def differences(model: Bootstrap, against: Bootstrap, seed: int) -> list[Differe
         # Two models may differ on a kind of patient too rare to have been seen, which no resample can show.
         doubt = min(model.doubt(metric), against.doubt(metric))
         low, high = max(-1, min(low, difference - doubt)), min(1, max(high, difference + doubt))
-        if metric == "accuracy":
+        if metric == "accuracy" and not model.cells:
             p = mcnemar(model.predictions, against.predictions)
         else:
             p = (1 + np.sum(np.abs(swapped[metric]) >= abs(difference) - _ROUNDING)) / (1 + PERMUTATIONS)
@@ -61,18 +67,13 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return corrected
 
 
-def _differences_if_swapped(first: Predictions, second: Predictions, seed: int) -> dict[str, np.ndarray]:
+def _differences_if_swapped(
+    first: Predictions, second: Predictions, kept: Iterable[np.ndarray]
+) -> dict[str, np.ndarray]:
     """Lists every patient twice, once per model, so that a swap is a choice of which copy counts."""
-    both = Predictions(
-        np.tile(first.labels, 2),
-        np.vstack([first.probabilities, second.probabilities]),
-        np.tile(first.folds, 2),
-        first.positive,
-    )
-    rng, auc_parts, chunks = np.random.default_rng(seed), auc_difference_by_patient(first, second), []
-    for rows in chunk_sizes(PERMUTATIONS, len(both.labels)):
-        kept = rng.integers(2, size=(rows, len(first.labels)), dtype=bool)
-        counts = np.hstack([kept, ~kept], dtype=float)
+    both, auc_parts, chunks = first.beside(second), auc_difference_by_patient(first, second), []
+    for own in kept:
+        counts = np.hstack([own, ~own], dtype=float)
         one, other = scores(both, counts, auc=False), scores(both, 1 - counts, auc=False)
         chunk = {metric: one[metric] - other[metric] for metric in METRICS if metric != "auc"}
         chunks.append(chunk | {"auc": counts @ np.concatenate([auc_parts, -auc_parts])})

@@ -1,10 +1,12 @@
 """95% intervals from resampling patients. They are conditional on the fitted models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from raypath.evaluation.cell_metrics import CellPredictions
 from raypath.evaluation.metrics import CLASS_METRICS, METRICS, Predictions, scores
 
 RESAMPLES = 2000
@@ -25,14 +27,20 @@ class Estimate:
 
 
 class Bootstrap:
-    """One model's scores on resamples. With one seed, all models see the same resamples and can be paired."""
+    """One model's scores on resamples. With one seed, all models see the same resamples and can be paired.
 
-    def __init__(self, predictions: Predictions, classes: Sequence[str], seed: int) -> None:
-        self.predictions, self._classes = predictions, classes
+    Given `cells`, the scores are theirs, and what is resampled is still patients.
+    """
+
+    def __init__(
+        self, predictions: Predictions, classes: Sequence[str], seed: int, cells: CellPredictions | None = None
+    ) -> None:
+        self.predictions, self.cells, self._classes = predictions, cells, classes
+        score: Callable = cells.scores if cells else partial(scores, predictions)
         self._sizes = np.bincount(predictions.labels, minlength=predictions.classes)
         self._calls = np.bincount(predictions.predicted, minlength=predictions.classes)
-        self.values = {metric: values[0] for metric, values in scores(predictions).items()}
-        chunks = [scores(predictions, counts) for counts in _resamples(len(predictions.labels), seed)]
+        self.values = {metric: values[0] for metric, values in score().items()}
+        chunks = [score(counts) for counts in _resamples(len(predictions.labels), seed)]
         self.replicates = {metric: np.concatenate([chunk[metric] for chunk in chunks]) for metric in self.values}
 
     def estimates(self) -> list[Estimate]:

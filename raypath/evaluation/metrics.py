@@ -40,6 +40,11 @@ class Predictions:
         """Only some of the patients."""
         return Predictions(self.labels[rows], self.probabilities[rows], self.folds[rows], self.positive)
 
+    def beside(self, other: "Predictions") -> "Predictions":
+        """Every patient twice: with these answers, then with another model's."""
+        probabilities = np.vstack([self.probabilities, other.probabilities])
+        return Predictions(np.tile(self.labels, 2), probabilities, np.tile(self.folds, 2), self.positive)
+
 
 def scores(predictions: Predictions, counts: np.ndarray | None = None, *, auc: bool = True) -> dict[str, np.ndarray]:
     """Every metric for each row of `counts` (resamples, patients). By default each patient counts once.
@@ -61,10 +66,10 @@ def scores(predictions: Predictions, counts: np.ndarray | None = None, *, auc: b
     }
     if auc:
         by_class["auc"] = np.stack([_auc_within_folds(predictions, c, counts) for c in range(predictions.classes)], 1)
-    found["balanced_accuracy"] = _defined_mean(by_class["recall"])
+    found["balanced_accuracy"] = defined_mean(by_class["recall"])
     for metric, values in by_class.items():
         is_macro = predictions.positive is None or metric == "auc"
-        found[metric] = _defined_mean(values) if is_macro else values[:, predictions.positive]
+        found[metric] = defined_mean(values) if is_macro else values[:, predictions.positive]
         found[f"class_{metric}"] = values
     return found
 
@@ -82,7 +87,7 @@ def _auc_within_folds(predictions: Predictions, label: int, counts: np.ndarray) 
         per_fold.append(
             _auc(predictions.probabilities[rows, label], predictions.labels[rows] == label, counts[:, rows])
         )
-    return _defined_mean(np.stack(per_fold, 1))
+    return defined_mean(np.stack(per_fold, 1))
 
 
 def _auc(score: np.ndarray, is_positive: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -94,6 +99,7 @@ def _auc(score: np.ndarray, is_positive: np.ndarray, counts: np.ndarray) -> np.n
     return wins / np.where(pairs > 0, pairs, np.nan)
 
 
-def _defined_mean(values: np.ndarray) -> np.ndarray:
+def defined_mean(values: np.ndarray) -> np.ndarray:
+    """The mean of each row's defined values."""
     defined = np.isfinite(values).sum(1)
     return np.nansum(values, axis=1) / np.where(defined > 0, defined, np.nan)

@@ -1,7 +1,7 @@
 """What the input kinds share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Protocol, TypeVar
@@ -22,6 +22,13 @@ class Source:
     uri: str
     mpp: float | None = None
     mask: str | None = None
+    fluorescence: str = ""
+    fluorescence_mpp: float | None = None
+
+    @property
+    def uris(self) -> tuple[str, ...]:
+        """The file, and the fluorescence one that it is paired with."""
+        return (self.uri, self.fluorescence) if self.fluorescence else (self.uri,)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Workload:
 
     tiles: int = 0
     pages: int = 0
+    cells: int = 0
     core_seconds: float = 0
     disk_bytes: float = 0
 
@@ -76,6 +84,10 @@ class FileRecipe(BaseModel, frozen=True):
     def accepts(self, manifest: Manifest) -> bool:
         """Whether a stored bag meets the limits that are not part of its key."""
         return True
+
+    def layout(self, manifest: Manifest) -> str:
+        """In words, what all the input's bags must have in common."""
+        return f"{manifest.width} features"
 
     @abstractmethod
     def shaping(self) -> Any:
@@ -113,3 +125,18 @@ def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _J
             return Failure(job.folder, reason_for(error))
 
     return guarded
+
+
+def whole_groups(parts: Iterable[_Job | Failure], expected: Mapping[str, int]) -> Iterator[list[_Job] | Failure]:
+    """Yields each folder's parts as soon as as many as expected have come, or else its first failure."""
+    waiting: dict[str, list[_Job]] = {folder: [] for folder in expected}
+    for part in parts:
+        if part.folder not in waiting:
+            continue
+        if isinstance(part, Failure):
+            del waiting[part.folder]
+            yield part
+            continue
+        waiting[part.folder].append(part)
+        if len(waiting[part.folder]) == expected[part.folder]:
+            yield waiting.pop(part.folder)

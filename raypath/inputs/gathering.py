@@ -53,7 +53,8 @@ def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failur
 
     def find(source: Source) -> StoredBag | Order | Failure:
         try:
-            identity = files.key_of([files.identity(uri) for uri in recipe.files_of(source)], source.mpp)
+            identities = [files.identity(uri) for uri in recipe.files_of(source)]
+            identity = files.key_of(identities, source.mpp, source.fluorescence_mpp)
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
             stored = bags.open_bag(folder)
             return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)
@@ -85,14 +86,15 @@ def _file_entries(name: str, listing: FileListing, store: str, spread: Spread) -
             f"{error}\n{len(unfinished)} files are unfinished, starting with {', '.join(unfinished[:5])}"
         ) from error
     outcomes = [made[found.folder] if isinstance(found, Order) else found for found in before]
-    widths = Counter(bag.manifest.width for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
-    usual_width = max(widths, key=widths.__getitem__, default=0)
+    layout = listing.recipe.layout
+    layouts = Counter(layout(bag.manifest) for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
+    usual = max(layouts, key=layouts.__getitem__, default="")
     for source, found, outcome in zip(listing.sources, before, outcomes, strict=True):
         where = source.patient, name, source.uri
         if isinstance(outcome, Failure):
             yield Entry(*where, "failed", outcome.reason)
-        elif (manifest := outcome.manifest).instances and manifest.width != usual_width:
-            reason = f"it has {manifest.width} features and most files have {usual_width}. Use one encoder for all."
+        elif (manifest := outcome.manifest).instances and layout(manifest) != usual:
+            reason = f"it has {layout(manifest)} and most files have {usual}. Make all of them in one way."
             yield Entry(*where, "failed", reason)
         else:
             yield Entry(*where, manifest.status, manifest.reason, manifest.instances, found is outcome, outcome)

@@ -36,18 +36,19 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> Fil
     sources: dict[str, Source] = {}
     problems = []
     for row, source in enumerate(recipe.sources(table, patients)):
-        if source is None or (first := sources.setdefault(_behind_links(source.uri), source)) == source:
+        if source is None:
             continue
-        if first.patient != source.patient:
-            problems.append(
-                f"{table.at(row)}: {source.uri} is listed for both '{first.patient}' and '{source.patient}', so it "
-                "could be trained on and then tested. Keep it under one patient."
-            )
-        else:
-            problems.append(f"{table.at(row)}: {source.uri} is listed twice with different details. Remove one row.")
+        for uri in source.uris:
+            if (first := sources.setdefault(_behind_links(uri), source)).patient != source.patient:
+                problems.append(
+                    f"{table.at(row)}: {uri} is listed for both '{first.patient}' and '{source.patient}', so it "
+                    "could be trained on and then tested. Keep it under one patient."
+                )
+            elif first != source:
+                problems.append(f"{table.at(row)}: {uri} is listed twice with different details. Remove one row.")
     if problems:
         raise InputError(*problems)
-    return FileListing(recipe, sorted(sources.values(), key=lambda source: (source.patient, source.uri)))
+    return FileListing(recipe, sorted(set(sources.values()), key=lambda source: (source.patient, source.uri)))
 
 
 def _behind_links(uri: str) -> str:

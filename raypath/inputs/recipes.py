@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from raypath.cytology.nuclei.regions import detector_key
 from raypath.encoders.catalogue import image_encoder, text_encoder
 from raypath.inputs.base import FileRecipe
+from raypath.inputs.cells import CellsRecipe
 from raypath.inputs.features import FeaturesRecipe
 from raypath.inputs.report import ReportRecipe
+from raypath.inputs.scans import ScansRecipe
 from raypath.inputs.slide import SlideRecipe
 from raypath.inputs.table import TableRecipe
 from raypath.reports.masking import mask_list
-from raypath.study.input_settings import FeaturesInput, FileInput, ReportInput, SlideInput
+from raypath.study.input_settings import CellsInput, FeaturesInput, FileInput, ReportInput, ScansInput, SlideInput
 
 Recipe = FileRecipe | TableRecipe
 
@@ -17,12 +20,14 @@ _RECIPES: dict[str, type[Recipe]] = {
     "slide": SlideRecipe,
     "report": ReportRecipe,
     "features": FeaturesRecipe,
+    "scans": ScansRecipe,
+    "cells": CellsRecipe,
     "table": TableRecipe,
 }
 
 
 def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
-    """Pins what the settings leave open: the encoder's revision and the mask list."""
+    """Pins what the settings leave open: the encoder's revision, the mask list and the detector's weights."""
     match settings:
         case SlideInput():
             return SlideRecipe(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
@@ -33,6 +38,10 @@ def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
             )
         case FeaturesInput():
             return FeaturesRecipe(settings=settings)
+        case ScansInput():
+            return ScansRecipe(settings=settings, detector_key=detector_key(settings.detector))
+        case CellsInput():
+            return CellsRecipe(settings=settings)
 
 
 def saved_recipe(saved: dict[str, Any]) -> Recipe:

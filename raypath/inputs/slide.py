@@ -1,7 +1,7 @@
 """`kind: slide`. A slide is planned once, then its blocks of tiles are read and encoded wherever there is room."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, SourceError
-from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone
+from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
 from raypath.inputs.slide_plans import StoredPlan, open_source, plan_once
 from raypath.inputs.spread import Spread
 from raypath.slides.names import companion_files, slide_name
@@ -41,7 +41,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Part:
-    """A block that is stored: its tiles' boxes, its features' width the tiles it left out and those in bf16."""
+    """A block that is stored: its tiles' boxes, its features' width, the tiles it left out and those in bf16."""
 
     folder: str
     number: int
@@ -110,17 +110,12 @@ class SlideRecipe(FileRecipe, frozen=True):
                 plans[plan.order.folder] = plan
                 blocks += [_Block(plan.order.folder, plan.order.source, *block) for block in enumerate(plan.blocks)]
 
-        parts: dict[str, dict[int, _Part]] = defaultdict(dict)
-        for part in spread.encode(f"{name}: encoding tiles", blocks, self._read, self._start_encoder):
-            if part.folder not in plans:  # another of its blocks failed
-                continue
-            if isinstance(part, Failure):
-                del plans[part.folder]
-                yield part
-                continue
-            parts[part.folder][part.number] = part
-            if len(parts[part.folder]) == len(plans[part.folder].blocks):
-                yield self._publish(_Slide(part.folder, plans.pop(part.folder), list(parts.pop(part.folder).values())))
+        parts = spread.encode(f"{name}: encoding tiles", blocks, self._read, self._start_encoder)
+        for group in whole_groups(parts, Counter(block.folder for block in blocks)):
+            if isinstance(group, Failure):
+                yield group
+            else:
+                yield self._publish(_Slide(group[0].folder, plans.pop(group[0].folder), group))
 
     def _tiling_key(self) -> str:
         tiling = self.settings.model_dump(include=set(Tiling.model_fields) - {"max_corrupt"})

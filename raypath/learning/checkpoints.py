@@ -1,6 +1,5 @@
 """Training state between epochs, without pickle."""
 
-import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,7 +39,7 @@ class Checkpoints:
 
     def save(self, progress: Progress) -> None:
         arrays = {
-            "curves": np.frombuffer(json.dumps(progress.curves).encode(), np.uint8),
+            "curves": files.json_array(progress.curves),
             "epochs": np.array([len(progress.curves), progress.best_epoch]),
             **files.prefixed("now", weights_of(self._network)),
             **files.prefixed("best", progress.best_weights),
@@ -58,11 +57,17 @@ class Checkpoints:
         latest, arrays = max(whole, key=lambda found: found[1]["epochs"][0])
         self._uris.sort(key=lambda uri: uri == latest)
         set_weights(self._network, files.unprefixed("now", arrays))
+        parameters = list(self._network.parameters())
         state: dict[int, dict[str, torch.Tensor]] = {}
         for key, value in files.unprefixed("optimizer", arrays).items():
             parameter, name = key.split("/")
-            state.setdefault(int(parameter), {})[name] = torch.tensor(value)
+            # A fused optimizer walks a parameter and its moments in step, so they must be laid out alike.
+            like = parameters[int(parameter)]
+            moment = (
+                torch.empty_like(like).copy_(torch.tensor(value)) if value.shape == like.shape else torch.tensor(value)
+            )
+            state.setdefault(int(parameter), {})[name] = moment
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
         return Progress(
-            json.loads(arrays["curves"].tobytes()), int(arrays["epochs"][1]), files.unprefixed("best", arrays)
+            files.from_json_array(arrays["curves"]), int(arrays["epochs"][1]), files.unprefixed("best", arrays)
         )

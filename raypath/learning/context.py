@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from raypath.learning.cell_sets import Stream, read_ahead
 from raypath.storage.files import Arrays
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Context:
         on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
         train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
         fitted_members: The states of those members of an ensemble that are fitted already, by position.
+        stream: Reads batches of cells that do not fit in `cache_bytes`.
     """
 
     seed: int = 0
@@ -52,3 +54,4 @@ class Context:
     on_epoch: Callable[[int, float, dict[str, float]], None] = lambda epoch, share, scores: None
     train_on_val: bool = True
     fitted_members: Mapping[int, Arrays] = field(default_factory=dict)
+    stream: Stream = read_ahead

@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from raypath.study.model_settings import NetworkSettings
-
-_FINAL_LR_SHARE = 0.05
+from raypath.study.model_choice import Training
 
 
 class LookaheadRAdam(torch.optim.RAdam):
@@ -26,7 +24,7 @@ class LookaheadRAdam(torch.optim.RAdam):
                 parameter.copy_(slow.lerp_(parameter, 0.5))
 
 
-def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: NetworkSettings) -> torch.optim.Optimizer:
+def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: Training) -> torch.optim.Optimizer:
     """The optimizer that the settings name."""
     options: dict[str, Any] = {"lr": settings.lr, "betas": settings.betas, "weight_decay": settings.weight_decay}
     if settings.optimizer == "lookahead_radam":
@@ -34,8 +32,8 @@ def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: NetworkSe
     return torch.optim.Adam(parameters, **options, decoupled_weight_decay=settings.optimizer == "adamw", fused=True)
 
 
-def start_epoch(optimizer: torch.optim.Optimizer, settings: NetworkSettings, epoch: int) -> None:
+def start_epoch(optimizer: torch.optim.Optimizer, settings: Training, epoch: int) -> None:
     """Sets an epoch's learning rate. It depends on nothing else, so a resumed fit needs no scheduler's state."""
     remaining = (1 + math.cos(math.pi * epoch / settings.epochs)) / 2 if settings.schedule == "cosine" else 1
     for group in optimizer.param_groups:
-        group["lr"] = settings.lr * (_FINAL_LR_SHARE + (1 - _FINAL_LR_SHARE) * remaining)
+        group["lr"] = settings.lr * (settings.final_lr_share + (1 - settings.final_lr_share) * remaining)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
-from raypath.study.model_settings import ModelChoice
+from raypath.study.model_choice import ModelChoice
 
 Settings = TypeVar("Settings", bound=ModelChoice)
 Curves = list[dict[str, float]]
@@ -21,11 +21,19 @@ Curves = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class Task:
-    """What a model is asked: which classes, from which inputs, made by which encoders."""
+    """What a model is asked: which classes, from which inputs and encoders, starting from which backbones."""
 
     classes: tuple[str, ...]
     inputs: dict[str, InputSettings]
     encoders: dict[str, Encoder] = field(default_factory=dict)
+    backbones: dict[str, Encoder] = field(default_factory=dict)
+
+
+class Tested(NamedTuple):
+    """Probabilities (patients, classes). A model of cells adds theirs, each patient's `counts` and its `threshold`."""
+
+    probabilities: np.ndarray
+    cells: Arrays
 
 
 class Model(ABC, Generic[Settings]):
@@ -56,6 +64,10 @@ class Model(ABC, Generic[Settings]):
         if rows := [row for row, patient in enumerate(patients) if self.reads(patient)]:
             probabilities[rows] = self._predict([patients[row] for row in rows])
         return probabilities
+
+    def test(self, patients: Sequence[Patient], context: Context) -> Tested:
+        """Predicts at the end of a fit. Every member of the team calls it, so that they can share the work."""
+        return Tested(self.predict(patients), {})
 
     def reads(self, patient: Patient) -> bool:
         """Whether the patient has anything that this model looks at."""

@@ -34,6 +34,7 @@ class Card(BaseModel, frozen=True):
         classes: In the order of the probabilities.
         patient: The cohort's id column.
         recipes: How each input's files become bags.
+        backbones: The pretrained networks that it started from, by their names in the settings.
         synthetic: Whether it was trained on synthetic data.
         folds: The folders that it averages, if it is not itself one fold.
     """
@@ -43,6 +44,7 @@ class Card(BaseModel, frozen=True):
     classes: tuple[str, ...]
     patient: str
     recipes: dict[str, dict[str, Any]]
+    backbones: dict[str, dict[str, Any]] = {}
     synthetic: bool = False
     folds: tuple[str, ...] = ()
 
@@ -50,8 +52,8 @@ class Card(BaseModel, frozen=True):
         """A new model of this description."""
         inputs = {name: recipe["settings"] for name, recipe in self.recipes.items()}
         encoders = {name: recipe["encoder"] for name, recipe in self.recipes.items() if "encoder" in recipe}
-        task = TypeAdapter(Task).validate_python({"classes": self.classes, "inputs": inputs, "encoders": encoders})
-        return create_model(self.settings, task)
+        task = {"classes": self.classes, "inputs": inputs, "encoders": encoders, "backbones": self.backbones}
+        return create_model(self.settings, TypeAdapter(Task).validate_python(task))
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,9 @@ class Fitted:
 class Fit:
     """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it.
 
-    An ensemble's `members` are fits of their own, which it takes over if they have finished. A sweep's trial is
-    tested on its validation patients, and keeps no weights.
+    An ensemble's `members` are fits of their own, which it takes over if they have finished; so is the aligned form of
+    a model that is misaligned only in testing. A sweep's trial is tested on its validation patients,
+    and keeps no weights.
     """
 
     card: Card
@@ -55,7 +56,7 @@ class Fit:
             return [patient.id, patient.label, keys or patient.site]
 
         groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
-        model = [essence(card.settings), card.classes, card.recipes, [member.key for member in members]]
+        model = [essence(card.settings), card.classes, card.recipes, card.backbones, [member.key for member in members]]
         key = files.key_of(FITTING_VERSION, model, groups, seed, team_size)
         return cls(card, fold, seed, team_size, f"{output}/cache/fits/{key}", tuple(members))
 
@@ -74,16 +75,22 @@ class Fit:
         found = files.read_json(f"{self.folder}/fit.json")
         return found and Fitted(found["curves"], np.array(found["probabilities"]).reshape(-1, len(self.card.classes)))
 
+    def cells(self) -> files.Arrays | None:
+        """`Tested.cells` of a finished fit, if it scores cells."""
+        return files.read_arrays(f"{self.folder}/cells.safetensors")
+
     def run(self, patients: Mapping[str, Patient], context: Context) -> None:
-        """Fits, resuming from a checkpoint if there is one. The team's first member then tests and saves."""
+        """Fits, resuming from a checkpoint if there is one, and tests. The team's first member then saves."""
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
         checkpoints = f"{self.folder}/checkpoints"
         fitted = {n: read_state(member.folder)[0] for n, member in enumerate(self.members) if member.result()}
         model, context = self.card.unfitted(), replace(context, train_on_val=not self.is_trial)
         curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints, fitted_members=fitted))
+        probabilities, cells = model.test(test, replace(context, seed=self.seed))
         if context.team.rank == 0:
             if not self.is_trial:
                 save_weights(self.folder, model, train + val)
-            found = {"curves": curves, "probabilities": model.predict(test).tolist()}
-            files.write_json(f"{self.folder}/fit.json", found)
+            if cells:
+                files.write_arrays(f"{self.folder}/cells.safetensors", cells)
+            files.write_json(f"{self.folder}/fit.json", {"curves": curves, "probabilities": probabilities.tolist()})
             files.remove_folder(checkpoints)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raypath.learning.loop import BagNetwork, Verdict
+from raypath.learning.bag_course import BagNetwork, Verdict
 from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS
 from raypath.models.fusions import FUSIONS, Branch, Shape

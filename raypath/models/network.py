@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from raypath.learning import loop
+from raypath.learning.bag_course import BagCourse, predict
 from raypath.learning.checkpoints import set_weights, weights_of
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Feed, Patient
@@ -22,16 +23,15 @@ class Network(Model[NetworkSettings]):
     """A network and the scalers in front of it."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        if context.threads:  # the process is a worker, and ours to tune
-            torch.set_num_threads(context.threads)
-            torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
+        loop.take_threads(context)
         self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
-        return loop.train(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
+        course = BagCourse(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
+        return loop.train(self._network, course, course.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        return loop.predict(self._network, patients, Feed(self._read), Team())
+        return predict(self._network, patients, Feed(self._read), Team())
 
     @torch.no_grad()
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:

@@ -3,14 +3,16 @@
 from pkgutil import resolve_name
 
 from raypath.models.base import Model, Task
-from raypath.study import model_settings
-from raypath.study.model_settings import ModelChoice
+from raypath.study import cell_settings, model_settings
+from raypath.study.model_choice import ModelChoice
 
 # Part of every fit's key: raise it when the same settings would fit a different model.
 FITTING_VERSION = 1
 
 _CLASSES = {
     model_settings.NetworkSettings: "raypath.models.network:Network",
+    cell_settings.CellSettings: "raypath.models.cell_network:CellNetwork",
+    cell_settings.MeanColourSettings: "raypath.models.mean_colour:MeanColour",
     model_settings.LogisticSettings: "raypath.models.logistic:Logistic",
     model_settings.TfidfSettings: "raypath.models.tfidf:Tfidf",
     model_settings.EnsembleSettings: "raypath.models.ensemble:Ensemble",

@@ -1,6 +1,6 @@
 """The patients and folds that every model of a run shares."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from raypath.errors import RunError
 from raypath.learning.patients import Patient
@@ -8,7 +8,9 @@ from raypath.models.bundle import Card
 from raypath.models.fits import Fit
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.prepare import Prepared
-from raypath.study.model_settings import EnsembleSettings, ModelSettings, NetworkSettings
+from raypath.study.cell_settings import CellSettings
+from raypath.study.model_choice import Training
+from raypath.study.model_settings import EnsembleSettings, ModelSettings
 from raypath.study.splits import Fold, untrainable
 
 
@@ -46,14 +48,21 @@ class Bench:
             classes=plan.cohort.classes,
             patient=study.patient,
             recipes={name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs},
+            backbones={name: asdict(plan.backbone(name)) for name in model.backbones},
             synthetic=study.synthetic,
         )
-        members = [self.fit(member, fold) for member in model.members] if isinstance(model, EnsembleSettings) else []
+        members = [self.fit(member, fold) for member in _members(model)]
         return Fit.keyed(card, fold, self.patients, study.seed, self.team_size(model), study.output, members)
 
     def team_size(self, model: ModelSettings) -> int:
         """How many workers share each of a model's fits."""
         compute = self.prepared.plan.study.compute
-        if not (compute.data_parallel and isinstance(model, NetworkSettings)):
+        if not (compute.data_parallel and isinstance(model, Training)):
             return 1
         return compute.workers or (capacity := connect(compute)).gpus or capacity.cpus
+
+
+def _members(model: ModelSettings) -> tuple[ModelSettings, ...]:
+    if isinstance(model, CellSettings) and model.displaced_px and not model.misalign_training:
+        return (model.model_copy(update={"displaced_px": 0}),)
+    return model.members if isinstance(model, EnsembleSettings) else ()

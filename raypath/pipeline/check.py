@@ -9,7 +9,7 @@ from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
 from raypath.pipeline.output import check_output
-from raypath.pipeline.plan import list_inputs
+from raypath.pipeline.plan import backbones_of, list_inputs, pinned_backbone
 from raypath.study.cohort import read_cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
@@ -54,6 +54,9 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         return Findings(problems=Problems(error.problems))
     with findings.problems.gathered():
         check_output(study)
+    for backbone in backbones_of(study):
+        with findings.problems.gathered():
+            pinned_backbone(backbone)
     if study.tune:
         with findings.problems.gathered():
             Space(given, overrides)

@@ -10,6 +10,7 @@ from raypath.learning.patients import Patient
 from raypath.models.base import labels_of
 from raypath.pipeline.bench import Bench
 from raypath.storage.sheets import write_csv
+from raypath.study.input_settings import CELL_KINDS
 
 _SAMPLED_PATIENTS = 16
 # Patients' mean vectors differ by under 0.5% of their length: about what half precision alone would cause.
@@ -21,7 +22,7 @@ def audit_inputs(bench: Bench) -> list[str]:
     plan, notes, rows = bench.prepared.plan, [], []
     for name, settings in plan.study.inputs.items():
         patients = [patient for patient in bench.patients.values() if name in patient.bags]
-        if settings.kind != "table" and has_collapsed(patients, name):
+        if settings.kind not in ("table", *CELL_KINDS) and has_collapsed(patients, name):
             notes.append(f"{name}: all patients have nearly the same features. Check the encoder and its pooling.")
         if settings.kind == "report":
             phrases = telling_phrases((patient.read_text(name) for patient in patients), labels_of(patients))

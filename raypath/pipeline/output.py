@@ -8,10 +8,11 @@ from raypath.study.settings import Study
 
 _SETTINGS = "raypath-study.json"
 _TABLES = (
-    *("ledger", "slides", "predictions", "results", "comparisons", "classes", "subgroups"),
+    *("ledger", "slides", "scans", "predictions", "results", "comparisons", "classes", "subgroups"),
     *("confusion", "roc", "calibration", "phrases", "trials"),
+    *("cell_results", "cell_shares", "cell_comparisons", "misalignment"),
 )
-_WRITTEN = (*(f"{table}.csv" for table in _TABLES), "models")
+_WRITTEN = (*(f"{table}.csv" for table in _TABLES), "cell_predictions.parquet", "misalignment.png", "models")
 
 
 def check_output(study: Study) -> None:

@@ -1,13 +1,15 @@
 """Everything about a study that its tables decide, before any slide or report is opened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from raypath.encoders.catalogue import image_encoder
+from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, Problems
 from raypath.inputs.listing import Listing, TableListing, list_files
 from raypath.inputs.recipes import file_recipe
 from raypath.inputs.table import TableRecipe
 from raypath.study.cohort import Cohort, read_cohort
-from raypath.study.input_settings import InputSettings, SlideInput, TableInput
+from raypath.study.input_settings import CellsInput, InputSettings, ScansInput, SlideInput, TableInput
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds
 from raypath.study.tables import Table, read_table
@@ -21,6 +23,13 @@ class Plan:
     cohort: Cohort
     folds: list[Fold]
     listings: dict[str, Listing]
+    backbones: dict[str, Encoder] = field(default_factory=dict)
+
+    def backbone(self, name: str) -> Encoder:
+        """A backbone at the one revision that this run uses."""
+        if name not in self.backbones:
+            self.backbones[name] = pinned_backbone(name)
+        return self.backbones[name]
 
 
 def make_plan(study: Study) -> Plan:
@@ -35,6 +44,19 @@ def make_plan(study: Study) -> Plan:
     if problems or cohort is None:
         raise InputError(*problems)
     return Plan(study, cohort, folds, listings)
+
+
+def pinned_backbone(name: str) -> Encoder:
+    """Downloads a backbone if need be, and raises an InputError unless cell networks can be built from it."""
+    from raypath.models.cell_networks.backbones import architecture_of
+
+    architecture_of(encoder := image_encoder(name))
+    return encoder
+
+
+def backbones_of(study: Study) -> list[str]:
+    """The backbones that a study's models name."""
+    return sorted({name for contender in study.lineup for name in contender.settings.backbones})
 
 
 def list_inputs(study: Study, table: Table, classes: tuple[str, ...], problems: Problems) -> dict[str, Listing]:
@@ -57,11 +79,13 @@ def _list_input(study: Study, cohort_table: Table, classes: tuple[str, ...], set
     if not isinstance(settings, TableInput):
         listing = list_files(file_recipe(settings, classes), cohort_table, patients)
         if not listing.sources:
-            raise InputError(f"{cohort_table.uri}: column '{settings.column}' is empty. Fill it, or remove that input.")
+            column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
+            raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
         return listing
     table = read_table(settings.file, study.patient) if settings.file else cohort_table
-    roles = ("column", "mpp_column", "mask_column")
-    file_columns = ["mpp", *(getattr(other, role, None) for other in study.inputs.values() for role in roles)]
+    roles = ("column", "mpp_column", "mask_column", "brightfield", "fluorescence")
+    file_columns = [getattr(other, role, None) for other in study.inputs.values() for role in roles]
+    file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
     reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
     return TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))

@@ -45,9 +45,27 @@ class Prepared:
                 )
         return sorted(rows, key=lambda row: row["tiles"])
 
+    @property
+    def scans(self) -> list[dict[str, Any]]:
+        """A row for each pair of scans that gave cells, with how many were kept and why the others were not."""
+        cohort, study = self.plan.cohort, self.plan.study
+        rows = []
+        for entry in self.ledger:
+            if study.inputs[entry.input].kind == "scans" and entry.instances and isinstance(entry.bag, StoredBag):
+                details = entry.bag.manifest.details
+                rows.append(
+                    {"patient": entry.patient, "label": cohort.classes[cohort.labels[entry.patient]]}
+                    | {"input": entry.input, "source": entry.source, "nuclei": sum(details["counts"].values())}
+                    | details["counts"]
+                    | {f"{modality}_planes": details[modality]["planes"] for modality in details["channels"]}
+                    | {name: details[name] for name in ("angle_deg", "mirrored", "confidence")}
+                    | {"picture": f"{study.store}/{details['picture']}"}
+                )
+        return rows
+
 
 def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> Prepared:
-    """Makes the bags that are missing, and writes `ledger.csv` and, for slides, `slides.csv`.
+    """Makes the bags that are missing, and writes `ledger.csv`, with `slides.csv` or `scans.csv` for those inputs.
 
     A file that fails is recorded, and the others are finished. `spread` replaces Ray Data.
 
@@ -70,4 +88,5 @@ def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
     prepared = Prepared(plan, ledger, patients)
     write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
     write_csv(f"{output}/slides.csv", prepared.slides)
+    write_csv(f"{output}/scans.csv", prepared.scans)
     return prepared

@@ -1,10 +1,13 @@
-"""Spreads an input's jobs over the cluster with Ray Data."""
+"""Spreads an input's jobs, and the reading of cells for training, over the cluster with Ray Data."""
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from raypath.errors import RunError
 from raypath.inputs.spread import Job, Material, Result
@@ -23,6 +26,7 @@ _STALLED_AFTER_S = 4 * 3600
 _GPUS_PER_ENCODER = 1
 # Ray's default is no limit, with which a file that crashes its decoder would be tried for ever.
 _RETRIES = 3
+_READERS_PER_WORKER, _BATCHES_AHEAD = 2, 8
 
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
 Row = dict[str, Any]
@@ -79,6 +83,24 @@ class RayData:
         )
 
 
+def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """Feeds a Ray Train worker its batches of cells in order, read by tasks a few batches ahead.
+
+    The tasks mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them.
+    """
+    from ray.data import ExecutionResources, TaskPoolStrategy
+
+    yield (first := read(batches[0]))
+    if len(batches) > 1:
+        dataset = _dataset(batches[1:], len(batches))
+        options = dataset.context.execution_options
+        options.preserve_order = True
+        options.resource_limits = ExecutionResources.for_limits(object_store_memory=_BATCHES_AHEAD * first.nbytes)
+        pool = TaskPoolStrategy(size=_READERS_PER_WORKER)
+        reading = dataset.map(partial(_apply, read), compute=pool, num_cpus=0, max_retries=_RETRIES)
+        yield from _results(reading, "reading cells", lambda done: None)
+
+
 class _Encoder:
     """An actor that keeps its network loaded."""
 
@@ -104,6 +126,7 @@ def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
     context = ray.data.DataContext.get_current()
     context.raise_original_map_exception, context.execution_no_progress_timeout_s = True, _STALLED_AFTER_S
     context.enable_progress_bars = context.print_on_execution_start = False
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # no named parameter limits retries yet
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     rows = [{"item": pickle.dumps(job)} for job in jobs]
     return ray.data.from_items(rows, override_num_blocks=min(len(jobs), most_blocks))

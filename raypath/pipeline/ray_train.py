@@ -22,6 +22,7 @@ from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.board import Board
 from raypath.pipeline.cluster import connect
+from raypath.pipeline.ray_data import stream_batches
 from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
@@ -113,7 +114,7 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
     fits, patients = ray.get(shared)
     group = ray.train.get_context()
     team = Team(group.get_world_rank(), group.get_world_size())
-    alone = Context(device=_take_device(), threads=threads, cache_bytes=cache_bytes)
+    alone = Context(device=_take_device(), threads=threads, cache_bytes=cache_bytes, stream=stream_batches)
 
     def run(number: int, context: Context, survivable: type[Exception]) -> None:
         def advance(epoch: int, share: float, scores: dict[str, float]) -> None:

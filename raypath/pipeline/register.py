@@ -17,7 +17,15 @@ TRANSFORM, OVERLAY = "transform.json", "overlay.png"
 _MAX_SCALE = 1000
 
 
-def register(fixed: str, moving: str, out: str, scale: float | None = None) -> Alignment:
+def register(
+    fixed: str,
+    moving: str,
+    out: str,
+    scale: float | None = None,
+    *,
+    fixed_scene: int | None = None,
+    moving_scene: int | None = None,
+) -> Alignment:
     """Aligns the middle planes of two files, and writes the transform and an overlay even if they do not match.
 
     `scale` is moving pixels per fixed pixel. It overrides the files' pixel sizes; without either it is taken as 1.
@@ -30,9 +38,10 @@ def register(fixed: str, moving: str, out: str, scale: float | None = None) -> A
         raise InputError(f"{picture}: the overlay would overwrite it. Choose another --out.")
     with ExitStack() as stack:
         scans, problems = [], Problems()
-        for path in paths:
+        scenes = {"--fixed-scene": fixed_scene, "--moving-scene": moving_scene}
+        for path, (option, scene) in zip(paths, scenes.items(), strict=True):
             with problems.gathered(), _naming(path):
-                scans.append(stack.enter_context(open_scan(path)))
+                scans.append(stack.enter_context(open_scan(path, scene=scene, scene_setting=option)))
         problems.raise_any()
         scale, source = _scale_and_source(scans[0], scans[1], scale)
         views = []

@@ -1,6 +1,6 @@
 """The tables of results under a study's output."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,18 +11,23 @@ from raypath.evaluation.intervals import Bootstrap
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.results import Comparison, Result, joined
 from raypath.storage.sheets import write_csv
+from raypath.study.settings import Study
 
 Rows = Iterator[dict[str, Any]]
 
 
 def write_results(bench: Bench, results: Sequence[Result], comparisons: Sequence[Comparison]) -> None:
     """Writes every table. One with no rows is removed, so that none is left over from an earlier run."""
-    study = bench.prepared.plan.study
     tables = {
         name: [{"model": result.name} | row for result in results for row in rows_of(result, bench)]
         for name, rows_of in _TABLES.items()
     }
-    for name, rows in (tables | {"comparisons": list(map(asdict, comparisons))}).items():
+    write_tables(bench.prepared.plan.study, tables | {"comparisons": list(map(asdict, comparisons))})
+
+
+def write_tables(study: Study, tables: Mapping[str, list[dict[str, Any]]]) -> None:
+    """Writes tables by name, saying in every note if the data is synthetic."""
+    for name, rows in tables.items():
         for row in rows:
             if study.synthetic and "note" in row:
                 row["note"] = joined(row["note"], "synthetic data")

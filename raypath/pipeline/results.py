@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
+from raypath.evaluation.cell_metrics import CellPredictions
 from raypath.evaluation.comparisons import differences, holm
 from raypath.evaluation.intervals import Bootstrap, Estimate
 from raypath.evaluation.metrics import METRICS, Predictions
@@ -17,13 +18,24 @@ from raypath.study.lineup import Contender
 
 
 @dataclass(frozen=True)
+class CellResult:
+    """The test patients who have cells, their cells' scores, and the threshold of each one's fold."""
+
+    patients: list[str]
+    predictions: CellPredictions
+    bootstrap: Bootstrap
+    thresholds: np.ndarray
+
+
+@dataclass(frozen=True)
 class Result:
     """One model: what it said of each test patient, and how well it did.
 
     Attributes:
         cards: Each fold's description.
-        folder: Where it is saved. A control is not.
+        folder: Where it is saved. A control or a misaligned form is not.
         blind: How many test patients had none of its inputs.
+        cells: What it said of their cells, if it scores cells.
     """
 
     contender: Contender
@@ -34,6 +46,7 @@ class Result:
     estimates: list[Estimate]
     curves: dict[str, Curves]
     blind: int
+    cells: CellResult | None
 
     @property
     def name(self) -> str:
@@ -78,9 +91,10 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     """Saves the model that a finished fit per fold makes up, and scores it."""
     cohort, study = bench.prepared.plan.cohort, bench.prepared.plan.study
     folder, blind = None, 0
-    if contender.role != "control":
+    if contender.role in ("asked", "single"):
         folder = f"{study.output}/models/{contender.name}"
         save_model(folder, {fit.fold.name: (fit.card, fit.folder) for fit in fits})
+    if contender.settings.inputs:
         blind = sum(not bench.patients[p].has_any(fit.card.settings.inputs) for fit in fits for p in fit.fold.test)
     found = {fit.fold.name: fitted for fit in fits if (fitted := fit.result())}
     patients = [patient for fit in fits for patient in fit.fold.test]
@@ -92,18 +106,38 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     )
     bootstrap = Bootstrap(predictions, cohort.classes, study.seed)
     cards, curves = {fit.fold.name: fit.card for fit in fits}, {fold: fitted.curves for fold, fitted in found.items()}
-    return Result(contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind)
+    cells = _collect_cells(bench, fits, patients, predictions)
+    return Result(contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind, cells)
 
 
-def compare_results(results: Mapping[str, Result], seed: int) -> list[Comparison]:
-    """Asks three questions, each of pairs that were fixed before any score was seen."""
+def _collect_cells(
+    bench: Bench, fits: Sequence[Fit], patients: list[str], predictions: Predictions
+) -> CellResult | None:
+    found = [cells for fit in fits if (cells := fit.cells())]
+    counts = np.concatenate([cells["counts"] for cells in found] or [[]])
+    if len(found) < len(fits) or not (has_cells := counts > 0).any():
+        return None
+    plan = bench.prepared.plan
+    probabilities = np.vstack([cells["probabilities"] for cells in found])
+    own = CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities)
+    thresholds = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
+    bootstrap = Bootstrap(own.patients, plan.cohort.classes, plan.study.seed, own)
+    return CellResult(list(compress(patients, has_cells)), own, bootstrap, thresholds[has_cells])
+
+
+def compare_results(results: Mapping[str, Result], seed: int, *, of_cells: bool = False) -> list[Comparison]:
+    """Asks four questions, each of pairs that were fixed before any score was seen."""
+    bootstraps = {name: own.bootstrap for name, own in results.items()}
+    if of_cells:
+        bootstraps = {name: own.cells.bootstrap for name, own in results.items() if own.cells}
     asked, controls = (
         [name for name, own in results.items() if own.contender.role == role] for role in ("asked", "control")
     )
     pairs_by_question = {
-        "fusion": [(name, single) for name in asked for single in results[name].contender.singles if single in results],
+        "fusion": [(name, single) for name in asked for single in results[name].contender.singles],
         "ranking": list(combinations(asked, 2)),
         "control": [(name, control) for name in asked for control in controls],
+        "misalignment": [(name, own.contender.aligned) for name, own in results.items() if own.contender.aligned],
     }
     comparisons = []
     for question, pairs in pairs_by_question.items():
@@ -116,7 +150,10 @@ def compare_results(results: Mapping[str, Result], seed: int) -> list[Comparison
                 question=question,
             )
             for model, against in pairs
-            for own in differences(results[model].bootstrap, results[against].bootstrap, seed)
+            if model in bootstraps
+            and against in bootstraps
+            and (not of_cells or results[model].inputs == results[against].inputs)
+            for own in differences(bootstraps[model], bootstraps[against], seed)
         ]
         for metric in METRICS:
             family = [own for own in found if own.metric == metric]

@@ -77,7 +77,11 @@ class Sweep:
         if fitted := fit.result():
             labels = labels_of([self.bench.patients[patient] for patient in fit.fold.test])
             trial.status, trial.curves = "finished", fitted.curves
-            trial.scores = validation_scores(labels, fitted.probabilities)
+            # A cell model's threshold was set on these same patients, so it is judged by its cells.
+            if cells := fit.cells():
+                trial.scores = validation_scores(labels.repeat(cells["counts"]), cells["probabilities"])
+            else:
+                trial.scores = validation_scores(labels, fitted.probabilities)
         elif trial.error or not trial.curves:
             trial.status = "failed"
         else:

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 _MAX_PARAMETER_CHARS = 6000
 # None of these has a patient's row or a report's words.
-_SHARED_TABLES = ("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv")
+_SHARED_TABLES = (
+    *("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv"),
+    *("cell_results.csv", "cell_comparisons.csv", "misalignment.csv"),
+)
 
 
 class Tracker:
@@ -101,9 +104,11 @@ class Tracker:
         }
         by_fold = {f"fold-{fold}": own for fold, own in folds.items()}
         settings = (by_fold if result.contender.by_fold else next(iter(folds.values()))) | {"seed": self._study.seed}
+        levels = {"": result.estimates, "cell_": result.cells.bootstrap.estimates() if result.cells else []}
         metrics = {
-            estimate.metric + suffix: value
-            for estimate in result.estimates
+            prefix + estimate.metric + suffix: value
+            for prefix, estimates in levels.items()
+            for estimate in estimates
             for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
         }
         curves = [point for fold, own in result.curves.items() for point in _points(f"fold-{fold}", own)]

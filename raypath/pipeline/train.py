@@ -8,16 +8,18 @@ from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
-from raypath.pipeline.output import leftovers
-from raypath.pipeline.prepare import Prepared, prepare
+from raypath.pipeline.output import claim_output, leftovers
+from raypath.pipeline.plan import Plan, backbones_of, make_plan
+from raypath.pipeline.prepare import Prepared, prepare_plan
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
 from raypath.pipeline.tracking import Tracker, tracked
-from raypath.study.lineup import Contender, renamed
-from raypath.study.loading import StudyLike
-from raypath.study.settings import Compute
+from raypath.study.lineup import Contender
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.settings import Compute, Study
 from raypath.study.splits import thin_classes
 
 FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute, str], dict[str, str]]
@@ -31,6 +33,7 @@ class Trained:
         prepared: The ledger and patients.
         results: By model.
         comparisons: The rows of `comparisons.csv`.
+        cell_comparisons: Those of `cell_comparisons.csv`.
         failed_models: Why each model that has no result failed.
         notes: What a reader of the scores should know.
         reused_fits: How many fits an earlier run had finished.
@@ -40,6 +43,7 @@ class Trained:
     prepared: Prepared
     results: dict[str, Result]
     comparisons: list[Comparison]
+    cell_comparisons: list[Comparison]
     failed_models: dict[str, str]
     notes: list[str]
     reused_fits: int
@@ -62,16 +66,24 @@ def train(
         InputError: The settings or tables are wrong, and nothing was started.
         RunError: Too many patients were lost, or no model could be fitted. Finished bags and fits are kept.
     """
-    bench = Bench.of(prepare(study, *overrides, spread=spread))
+    bench = set_up(make_plan(load_study(study, overrides)), spread)
     with tracked(bench.prepared) as tracker:
         return compare(bench, bench.prepared.plan.study.lineup, tracker, run_fits)
+
+
+def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> Bench:
+    """Claims the output and prepares the bags, once it is known that the models' backbones can be had."""
+    for name in backbones_of(as_given or plan.study):
+        plan.backbone(name)
+    claim_output(as_given or plan.study)
+    return Bench.of(prepare_plan(plan, spread))
 
 
 def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fits: FitRunner | None) -> Trained:
     """Fits what is not fitted yet, then scores, saves and records every contender."""
     plan = bench.prepared.plan
     fits = {
-        own.name: [bench.fit(renamed(own.by_fold.get(fold.name, own.settings), own.name), fold) for fold in bench.folds]
+        own.name: [bench.fit(own.by_fold.get(fold.name, own.settings).renamed(own.name), fold) for fold in bench.folds]
         for own in lineup
     }
     distinct = {part.folder: part for own in fits.values() for fit in own for part in fit.with_members()}
@@ -84,6 +96,8 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
     results = {own.name: collect(bench, own, fits[own.name]) for own in lineup if own.name not in failed}
     comparisons = compare_results(results, plan.study.seed)
     write_results(bench, list(results.values()), comparisons)
+    cell_comparisons = compare_results(results, plan.study.seed, of_cells=True)
+    write_cell_results(bench, list(results.values()), cell_comparisons)
     tracker.log(list(results.values()), failed)
     notes = [
         *thin_classes(bench.folds, plan.cohort),
@@ -96,7 +110,16 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
         *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
         *audit_inputs(bench),
     ]
-    return Trained(bench.prepared, results, comparisons, failed, notes, len(distinct) - len(to_do), tracker.address)
+    return Trained(
+        bench.prepared,
+        results,
+        comparisons,
+        cell_comparisons,
+        failed,
+        notes,
+        len(distinct) - len(to_do),
+        tracker.address,
+    )
 
 
 def _on_ray_train(

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypath.inputs.spread import Spread
-from raypath.pipeline.bench import Bench
 from raypath.pipeline.cluster import connect
-from raypath.pipeline.output import claim_output
 from raypath.pipeline.plan import make_plan
-from raypath.pipeline.prepare import prepare_plan
 from raypath.pipeline.sweep import Sweep, Trial
 from raypath.pipeline.tracking import tracked
-from raypath.pipeline.train import FitRunner, Trained, compare
+from raypath.pipeline.train import FitRunner, Trained, compare, set_up
 from raypath.storage.sheets import write_csv
-from raypath.study.lineup import Contender, renamed
+from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike
 from raypath.study.space import Space
 
@@ -55,8 +52,7 @@ def tune(
     """
     space = Space(study, overrides)
     plan = make_plan(space.study.model_copy(update={"inputs": space.inputs}))
-    claim_output(space.study)
-    bench = Bench.of(prepare_plan(plan, spread))
+    bench = set_up(plan, spread, space.study)
     with tracked(bench.prepared) as tracker:
         sweep = Sweep(space, bench, on_end=lambda trial: tracker.log_trial(trial, space.settings(trial.values)))
         if sweep.waiting:
@@ -73,14 +69,15 @@ def tune(
 
 def _contenders(space: Space, winners: dict[str, Trial]) -> list[Contender]:
     """Each fold's winner as one model, then its single-input forms."""
-    name, inputs = f"{space.base.name}-tuned", space.base.inputs
+    name = f"{space.base.name}-tuned"
     chosen = {fold: space.settings(trial.values) for fold, trial in winners.items()}
+    forms = {fold: list(settings.single_forms().values()) for fold, settings in chosen.items()}
     singles = []
-    for own in inputs if space.study.controls and len(inputs) > 1 else ():
-        variants = {fold: space.variant(own, trial.values) for fold, trial in winners.items()}
-        by_fold = {fold: chosen[fold].on({variant: variant}) for fold, variant in variants.items()}
-        singles.append(Contender(renamed(space.base.on({own: own}), f"{name}-{own}"), "single", by_fold=by_fold))
-    return [Contender(renamed(space.base, name), "asked", tuple(single.name for single in singles), chosen), *singles]
+    if space.study.controls and all(forms.values()):
+        for position, (part, form) in enumerate(space.base.single_forms().items()):
+            by_fold = {fold: own[position] for fold, own in forms.items()}
+            singles.append(Contender(form.renamed(f"{name}-{part}"), "single", by_fold=by_fold))
+    return [Contender(space.base.renamed(name), "asked", tuple(single.name for single in singles), chosen), *singles]
 
 
 def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:

@@ -56,20 +56,22 @@ class Choice:
 
     scene: int | None = None
     time: int | None = None
+    scene_setting: str = "scene"  # what the user calls it
 
     def scene_among(self, descriptions: Sequence[str]) -> int:
         listing = "; ".join(f"{index}: {text}" for index, text in enumerate(descriptions))
-        return _chosen("scene", self.scene, len(descriptions), f"scenes ({listing})")
+        remedy = f"Set {self.scene_setting} to one of 0 to {len(descriptions) - 1}, or export one alone."
+        return _chosen("scene", self.scene, len(descriptions), f"scenes ({listing}). {remedy}")
 
     def time_among(self, count: int) -> int:
-        return _chosen("time", self.time, count, "time points")
+        return _chosen("time", self.time, count, "time points. Export one alone.")
 
 
-def _chosen(setting: str, index: int | None, count: int, plural: str) -> int:
+def _chosen(part: str, index: int | None, count: int, several: str) -> int:
     if count == 1 and index not in (None, 0):
-        raise SourceError(f"it has no {setting} {index}, since it holds only one. Leave {setting} out.")
+        raise SourceError(f"it has no {part} {index}, since it holds only one. Leave that setting out.")
     if count > 1 and index not in range(count):
-        raise SourceError(f"it holds {count} {plural}. Set {setting} to one of 0 to {count - 1}, or export one alone.")
+        raise SourceError(f"it holds {count} {several}")
     return index or 0
 
 

@@ -64,15 +64,21 @@ class Scan(OpenFile):
 
 
 def open_scan(
-    path: str | PathLike[str], mpp: float | None = None, scene: int | None = None, time: int | None = None
+    path: str | PathLike[str],
+    mpp: float | None = None,
+    scene: int | None = None,
+    time: int | None = None,
+    scene_setting: str = "scene",
 ) -> Scan:
     """Opens a local file. `mpp` overrides its header; `scene` and `time` count from 0.
+
+    `scene_setting` is the name under which an error asks for a scene.
 
     Raises:
         SourceError: The file is unreadable, its pixels are not square, or it has several scenes or time points and
             none was chosen.
     """
-    with opened(str(path), lambda path: scan_backend(path, Choice(scene, time))) as backend:
+    with opened(str(path), lambda path: scan_backend(path, Choice(scene, time, scene_setting))) as backend:
         return Scan(backend, _square_mpp(backend.mpp_xy) if mpp is None else checked_mpp(mpp))
 
 

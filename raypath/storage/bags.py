@@ -37,6 +37,10 @@ class Bag:
         sizes = self.records.get("tokens", np.ones(len(self.features))).astype(np.float32)
         return sizes / sizes.sum()
 
+    def among(self, rows: np.ndarray) -> "Bag":
+        """Only some instances, or all in another order."""
+        return Bag(self.features[rows], {name: array[rows] for name, array in self.records.items()})
+
 
 class LazyBag(Protocol):
     """A bag that is read when it is needed."""
@@ -50,12 +54,18 @@ class LazyBag(Protocol):
     def read_text(self) -> str: ...
 
 
-def pool(bags: Sequence[Bag]) -> Bag:
-    """Joins the bags of one patient's files."""
+def join(bags: Sequence[Bag]) -> Bag:
+    """The bags' instances in turn, with the records that all have."""
     shared = set.intersection(*(set(bag.records) for bag in bags))
     records = {name: np.concatenate([bag.records[name] for bag in bags]) for name in shared}
-    records["source"] = np.repeat(np.arange(len(bags)), [len(bag.features) for bag in bags])
     return Bag(bags[0].features if len(bags) == 1 else np.concatenate([bag.features for bag in bags]), records)
+
+
+def pool(bags: Sequence[Bag]) -> Bag:
+    """Joins the bags of one patient's files."""
+    joined = join(bags)
+    joined.records["source"] = np.repeat(np.arange(len(bags)), [len(bag.features) for bag in bags])
+    return joined
 
 
 class Manifest(BaseModel):
@@ -84,13 +94,8 @@ class StoredBag:
 
     def read(self) -> Bag:
         """Reads every part. Tiles come back in coordinate order, top row first."""
-        parts = [part for part in map(self._read_part, range(self.manifest.parts)) if len(part.features)]
-        features = np.concatenate([part.features for part in parts])
-        records = {name: np.concatenate([part.records[name] for part in parts]) for name in parts[0].records}
-        if "box" not in records:
-            return Bag(features, records)
-        order = np.lexsort((records["box"][:, 0], records["box"][:, 1]))
-        return Bag(features[order], {name: array[order] for name, array in records.items()})
+        bag = join([part for part in map(self._read_part, range(self.manifest.parts)) if len(part.features)])
+        return bag.among(np.lexsort(bag.records["box"][:, :2].T)) if "box" in bag.records else bag
 
     def read_text(self) -> str:
         """The text that a report's spans point into."""

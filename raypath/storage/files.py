@@ -79,6 +79,12 @@ def write_bytes(uri: str, content: bytes) -> None:
     filesystem(uri).pipe_file(uri, content)
 
 
+def remove_file(uri: str) -> None:
+    """Removes a file of raypath's own making, if it exists."""
+    if exists(uri):
+        filesystem(uri).rm_file(uri)
+
+
 def remove_folder(uri: str) -> None:
     """Removes a folder of raypath's own making, if it exists."""
     store = filesystem(uri)
@@ -90,12 +96,17 @@ def remove_folder(uri: str) -> None:
         store.rm_file(file)
 
 
+@_s3_errors_as_os_errors()
+def names_below(folder: str) -> list[str]:
+    """Every file below a folder, by its path from there."""
+    root = folder.removeprefix("s3://")
+    return [file.removeprefix(f"{root}/") for file in filesystem(folder).find(folder)]
+
+
 def copy_folder(source: str, target: str) -> None:
     """Copies every file below a folder."""
-    root = source.removeprefix("s3://")
-    for file in filesystem(source).find(source):
-        name = file.removeprefix(root)
-        write_bytes(target + name, read_bytes(source + name))
+    for name in names_below(source):
+        write_bytes(f"{target}/{name}", read_bytes(f"{source}/{name}"))
 
 
 def write_json(uri: str, value: Any) -> None:
@@ -122,6 +133,16 @@ def read_arrays(uri: str) -> Arrays | None:
         return safetensors.numpy.load(read_bytes(uri))
     except (FileNotFoundError, SafetensorError):
         return None
+
+
+def json_array(value: Any) -> np.ndarray:
+    """Plain values as bytes, which can be stored among arrays."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def from_json_array(array: np.ndarray) -> Any:
+    """Takes back what `json_array` made."""
+    return json.loads(array.tobytes())
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

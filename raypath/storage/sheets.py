@@ -18,8 +18,7 @@ def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
     Text that a spreadsheet would run gets a leading apostrophe.
     """
     if not rows:
-        if files.exists(uri):
-            files.filesystem(uri).rm_file(uri)
+        files.remove_file(uri)
         return
     columns = list(dict.fromkeys(column for row in rows for column in row))
     content = io.StringIO()

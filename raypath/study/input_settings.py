@@ -1,12 +1,14 @@
 """The settings of each input kind."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from raypath.slides.options import Tiling
 from raypath.strict import Strict
 from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
+
+Modality = Literal["brightfield", "fluorescence"]
 
 
 class SlideInput(Tiling):
@@ -51,5 +53,58 @@ class FeaturesInput(Strict):
     column: Text
 
 
-FileInput = SlideInput | ReportInput | FeaturesInput
+class ScansInput(Strict):
+    """Pairs of multi-plane cytology scans, as aligned cell images."""
+
+    modalities: ClassVar[tuple[Modality, ...]] = ("brightfield", "fluorescence")
+
+    kind: Literal["scans"]
+    brightfield: Text
+    fluorescence: Text
+    mpp: float = Field(0.23, gt=0)
+    patch: int = Field(256, ge=64, le=512, multiple_of=32)
+    drop_low_contrast: float = Field(0.05, ge=0, lt=1)
+    max_disagreement_px: float = Field(8, gt=0)
+    neighbours: int = Field(15, ge=1, le=100)
+    brightfield_scene: int | None = Field(None, ge=0)
+    fluorescence_scene: int | None = Field(None, ge=0)
+    detector: LocalPath | None = None
+    nucleus_um: float = Field(9, ge=1, le=100)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.brightfield, self.fluorescence
+
+
+class CellsInput(Strict):
+    """Folders of ready cell images. `column` is another name for `brightfield`, for a study that has nothing else."""
+
+    kind: Literal["cells"]
+    column: Text | None = None
+    brightfield: Text | None = None
+    fluorescence: Text | None = None
+    patch: int | None = Field(None, ge=32, le=1024)
+    max_value: float | None = Field(None, gt=0)
+
+    @property
+    def modalities(self) -> tuple[Modality, ...]:
+        has: dict[Modality, str | None] = {
+            "brightfield": self.column or self.brightfield,
+            "fluorescence": self.fluorescence,
+        }
+        return tuple(modality for modality, column in has.items() if column)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.column, self.brightfield, self.fluorescence)))
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.column) == bool(self.brightfield or self.fluorescence):
+            raise ValueError("give `column` for one modality, or else `brightfield` and `fluorescence`")
+        return self
+
+
+CELL_KINDS = ("scans", "cells")
+FileInput = SlideInput | ReportInput | FeaturesInput | ScansInput | CellsInput
 InputSettings = Annotated[FileInput | TableInput, Field(discriminator="kind")]

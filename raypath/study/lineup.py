@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from raypath.study.cell_settings import CellSettings, MeanColourSettings
 from raypath.study.model_settings import ControlSettings, ModelSettings
 
 
@@ -17,12 +18,14 @@ class Contender:
         role: Why it is there.
         singles: The names of its single-input forms.
         by_fold: Other settings for each fold, where a sweep chose them.
+        aligned: The name of the model that it is a misaligned form of.
     """
 
     settings: ModelSettings
-    role: Literal["asked", "single", "control"]
+    role: Literal["asked", "single", "misaligned", "control"]
     singles: tuple[str, ...] = ()
     by_fold: Mapping[str, ModelSettings] = field(default_factory=dict)
+    aligned: str = ""
 
     @property
     def name(self) -> str:
@@ -35,26 +38,29 @@ def essence(model: ModelSettings) -> dict[str, Any]:
     return model.model_dump(mode="json", exclude={"name"}) | members
 
 
-def renamed(model: ModelSettings, name: str) -> ModelSettings:
-    """The same model under another name."""
-    return model.model_copy(update={"name": name})
-
-
 def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: bool) -> list[Contender]:
     """Adds what is missing to completed entries. A form that two models share is listed once."""
     known = list(asked)
     lineup = []
     for model in asked:
         singles, added = [], []
-        for name in model.inputs if controls and len(model.inputs) > 1 else ():
-            single = renamed(model.on({name: name}), f"{model.name}-{name}")
+        for single in model.single_forms().values() if controls else ():
             twin = next((other for other in known if essence(other) == essence(single)), None)
             if twin is None:
-                known.append(single)
-                added.append(Contender(single, "single"))
-            singles.append((twin or single).name)
-        lineup += [Contender(model, "asked" if model.inputs else "control", tuple(singles)), *added]
+                is_taken = any(other.name == single.name for other in known)
+                known.append(twin := single.renamed(f"{model.name}-{single.name}") if is_taken else single)
+                added.append(Contender(twin, "single"))
+            singles.append(twin.name)
+        if isinstance(model, CellSettings):
+            added += [Contender(form, "misaligned", aligned=model.name) for form in model.misaligned_forms()]
+        is_control = not model.inputs or model.model == "mean_colour"
+        lineup += [Contender(model, "control" if is_control else "asked", tuple(singles)), *added]
 
+    cell_inputs = dict.fromkeys(name for model in asked for name in _cell_inputs(model))
+    for name in cell_inputs if controls else ():
+        if not any(model.model == "mean_colour" and name in model.inputs for model in asked):
+            title = "mean_colour" if len(cell_inputs) == 1 else f"mean_colour-{name}"
+            lineup.append(Contender(MeanColourSettings(model="mean_colour", name=title, inputs=(name,)), "control"))
     listed = {model.model for model in asked}
     if "site_only" in listed and not has_site:
         raise ValueError("models: site_only needs the cohort's hospital column. Name it as `site`.")
@@ -65,3 +71,9 @@ def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: boo
     if count > 1:
         raise ValueError(f"models: two are called '{name}'. Give each its own `name`.")
     return lineup
+
+
+def _cell_inputs(model: ModelSettings) -> list[str]:
+    if model.model == "ensemble":
+        return [name for member in model.members for name in _cell_inputs(member)]
+    return list(model.inputs) if isinstance(model, CellSettings) else []

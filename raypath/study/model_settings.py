@@ -1,49 +1,20 @@
 """The settings of each model."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from raypath.strict import Strict, suggest
-from raypath.study.fields import Name, Texts
+from raypath.study.cell_settings import CellSettings, MeanColourSettings
+from raypath.study.fields import Texts
+from raypath.study.input_settings import CELL_KINDS, CellsInput, InputSettings, ScansInput
+from raypath.study.model_choice import Inputs, ModelChoice, Rate, Training, require_inputs
 
-Kinds = Mapping[str, str]  # each input's kind, by its name
-Rate = Annotated[float, Field(ge=0, lt=1)]
 Aggregator = Literal["mean_mil", "max_mil", "abmil", "acmil", "transmil", "dsmil", "clam"]
 Selection = Literal["f1", "auc", "accuracy", "balanced_accuracy", "loss"]
 
 
-class ModelChoice(Strict):
-    """What every entry of `models` has."""
-
-    kinds: ClassVar[tuple[str, ...]] = ("slide", "report", "table", "features")
-
-    model: str
-    name: Name | Literal[""] = ""
-    inputs: Texts = ()
-
-    def completed(self, kinds: Kinds) -> Self:
-        """The entry with everything filled in that depends on the study's inputs."""
-        usable = [name for name, kind in kinds.items() if kind in self.kinds]
-        _require_inputs(self.inputs, kinds)
-        if not usable or set(self.inputs) - set(usable):
-            raise ValueError(f"models: {self.model} takes inputs of kind {' or '.join(self.kinds)}. Give it one.")
-        inputs = tuple(name for name in usable if name in self.inputs or not self.inputs)
-        name = self.name or "-".join(
-            [self.model, *self._variant(inputs), *(inputs if len(inputs) < len(usable) else ())]
-        )
-        return self.model_copy(update={"name": name, "inputs": inputs})
-
-    def on(self, inputs: Mapping[str, str]) -> "ModelSettings":
-        """A completed entry on only these of its inputs, each under the name that it maps to."""
-        return self.model_copy(update={"inputs": tuple(inputs[name] for name in self.inputs if name in inputs)})  # type: ignore[return-value]
-
-    def _variant(self, inputs: tuple[str, ...]) -> list[str]:
-        return []
-
-
-class NetworkSettings(ModelChoice):
+class NetworkSettings(Training):
     """A network over bags, and how it is trained. The defaults here are MPath-Net's."""
 
     model: Literal["mpath_net", Aggregator]
@@ -54,24 +25,18 @@ class NetworkSettings(ModelChoice):
     standardize: bool = True
     finetune_tiles: int = Field(0, ge=0)
     _slides: tuple[str, ...] = ()
-    epochs: int = Field(50, ge=1)
     patience: int = Field(10, ge=1)
     min_steps: int = Field(600, ge=0)
     select_by: Selection = "f1"
-    batch_size: int | None = Field(None, ge=1)
-    optimizer: Literal["adam", "adamw", "lookahead_radam"] = "adam"
-    lr: float = Field(1e-4, gt=0)
-    betas: tuple[Rate, Rate] = (0.9, 0.999)
-    weight_decay: float = Field(0, ge=0)
-    schedule: Literal["constant", "cosine"] = "constant"
 
-    def completed(self, kinds: Kinds) -> Self:
-        done = super().completed(kinds)
+    def completed(self, inputs: Inputs) -> Self:
+        done = super().completed(inputs)
+        kinds = {name: inputs[name].kind for name in done.inputs}
         if isinstance(self.aggregator, dict):
-            _require_inputs(tuple(self.aggregator), kinds)
+            require_inputs(tuple(self.aggregator), inputs)
         usual = _TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
         update = {key: value for key, value in usual.items() if key not in self.model_fields_set}
-        update["aggregator"] = self._aggregators({name: kinds[name] for name in done.inputs})
+        update["aggregator"] = self._aggregators(kinds)
         done = done.model_copy(update=update)
         done._slides = tuple(name for name in done.inputs if kinds[name] == "slide")
         if self.finetune_tiles and not done._slides:
@@ -93,7 +58,7 @@ class NetworkSettings(ModelChoice):
         assert isinstance(self.aggregator, dict)
         return self.aggregator[name]
 
-    def _aggregators(self, kinds: Kinds) -> dict[str, str]:
+    def _aggregators(self, kinds: Mapping[str, str]) -> dict[str, str]:
         large = [name for name, kind in kinds.items() if kind in ("slide", "features")]
         chosen: dict[str, str] = dict.fromkeys(kinds, self.model)
         if self.model == "mpath_net":
@@ -135,24 +100,25 @@ class TfidfSettings(ModelChoice):
 class EnsembleSettings(ModelChoice):
     """Other models' probabilities, averaged. Without `members`, each input gets its plain baseline."""
 
+    kinds = (*ModelChoice.kinds, *CELL_KINDS)
+
     model: Literal["ensemble"]
     members: tuple["ModelSettings", ...] = ()
     rule: Literal["geometric", "mean"] = "geometric"
 
-    def completed(self, kinds: Kinds) -> Self:
-        done = super().completed(kinds)
-        own = {name: kinds[name] for name in done.inputs}
-        plain = [
-            TfidfSettings(model="tfidf", inputs=(name,))
-            if kind == "report"
-            else LogisticSettings(model="logistic", inputs=(name,))
-            for name, kind in own.items()
-        ]
+    @property
+    def backbones(self) -> tuple[str, ...]:
+        return tuple(backbone for member in self.members for backbone in member.backbones)
+
+    def completed(self, inputs: Inputs) -> Self:
+        done = super().completed(inputs)
+        own = {name: inputs[name] for name in done.inputs}
+        plain = [plain_model(name, settings) for name, settings in own.items()]
         members = tuple(member.completed(own) for member in self.members or plain)
         if not all(member.inputs for member in members):
             raise ValueError("models: a control cannot be a member of an ensemble. Remove it from `members`.")
-        inputs = tuple(name for name in own if any(name in member.inputs for member in members))
-        return done.model_copy(update={"members": members, "inputs": inputs})
+        taken = tuple(name for name in own if any(name in member.inputs for member in members))
+        return done.model_copy(update={"members": members, "inputs": taken})
 
     def on(self, inputs: Mapping[str, str]) -> "ModelSettings":
         members = tuple(member.on(inputs) for member in self.members if set(member.inputs) & set(inputs))
@@ -165,14 +131,17 @@ class ControlSettings(ModelChoice):
     model: Literal["majority", "site_only"]
     inputs: Texts = Field((), max_length=0)
 
-    def completed(self, kinds: Kinds) -> Self:
+    def completed(self, inputs: Inputs) -> Self:
         return self.model_copy(update={"name": self.name or self.model})
 
 
-def _require_inputs(names: tuple[str, ...], kinds: Kinds) -> None:
-    for name in names:
-        if name not in kinds:
-            raise ValueError(f"models: there is no input '{name}'. {suggest(name, list(kinds))}")
+def plain_model(name: str, settings: InputSettings) -> "ModelSettings":
+    """The first model to try on one input."""
+    if isinstance(settings, ScansInput | CellsInput):
+        return CellSettings(model="early_fusion" if len(settings.modalities) > 1 else "single_stream", inputs=(name,))
+    if settings.kind == "report":
+        return TfidfSettings(model="tfidf", inputs=(name,))
+    return LogisticSettings(model="logistic", inputs=(name,))
 
 
 def _spelled_out(entry: Any) -> Any:
@@ -180,7 +149,13 @@ def _spelled_out(entry: Any) -> Any:
 
 
 ModelSettings = Annotated[
-    NetworkSettings | LogisticSettings | TfidfSettings | EnsembleSettings | ControlSettings,
+    NetworkSettings
+    | CellSettings
+    | MeanColourSettings
+    | LogisticSettings
+    | TfidfSettings
+    | EnsembleSettings
+    | ControlSettings,
     Field(discriminator="model"),
     BeforeValidator(_spelled_out),
 ]

@@ -7,13 +7,13 @@ from pydantic import Field, field_validator, model_validator
 
 from raypath.strict import Strict
 from raypath.study.fields import Name, OutputPath, StudyPath, Text
-from raypath.study.input_settings import InputSettings
+from raypath.study.input_settings import CELL_KINDS, InputSettings
 from raypath.study.lineup import Contender, make_lineup
-from raypath.study.model_settings import ModelSettings
+from raypath.study.model_settings import LogisticSettings, ModelSettings, NetworkSettings, plain_model
 from raypath.study.tune_settings import Tune
 
 DEFAULT_FOLDS = 5
-DEFAULT_MODELS: Any = ("mpath_net", "logistic")
+DEFAULT_MODELS = (NetworkSettings(model="mpath_net"), LogisticSettings(model="logistic"))
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -21,7 +21,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 class Split(Strict):
     """How patients are divided: into folds (the default), once by shares, or as a column says.
 
-    `val` is the share of all patients that each fold takes from its training patients for validation.
+    `val` is the share of all patients that each fold takes from its training patients for validation. With
+    `val_fold`, every fold validates on that fold of the column instead, and it is never tested.
     """
 
     folds: int | None = Field(None, ge=2)
@@ -29,6 +30,7 @@ class Split(Strict):
     val: Share = 0.1
     test: Share | None = None
     column: Text | None = None
+    val_fold: Text | None = None
     by: Literal["patient", "site"] = "patient"
 
     @property
@@ -42,6 +44,8 @@ class Split(Strict):
     def _one_way(self) -> Self:
         if sum(way is not None for way in (self.folds, self.test_share, self.column)) > 1:
             raise ValueError("give one of folds, shares (train, val, test) or column")
+        if self.val_fold is not None and self.column is None:
+            raise ValueError("val_fold names one of a column's folds. Give `column` too")
         if self.column is None and self.test_share is None and self.val > (1 - 1 / (self.folds or DEFAULT_FOLDS)) / 2:
             raise ValueError(f"val ({self.val}) would leave fewer training than validation patients. Lower it")
         if self.test_share is not None:
@@ -73,7 +77,7 @@ class Study(Strict):
     output: OutputPath = Field("out")
     bag_store: OutputPath | None = None
     inputs: dict[Name, InputSettings] = Field(min_length=1)
-    models: tuple[ModelSettings, ...] = Field(DEFAULT_MODELS, min_length=1)
+    models: tuple[ModelSettings, ...] = Field((), min_length=1, validate_default=False)
     controls: bool = True
     split: Split = Split()
     tune: Tune | None = None
@@ -88,13 +92,16 @@ class Study(Strict):
         return self.bag_store or self.output
 
     @property
-    def kinds(self) -> dict[str, str]:
-        return {name: settings.kind for name, settings in self.inputs.items()}
+    def entries(self) -> tuple[ModelSettings, ...]:
+        """`models`, or else the usual ones for its inputs."""
+        cells = {name: own for name, own in self.inputs.items() if own.kind in CELL_KINDS}
+        for_bags = DEFAULT_MODELS if len(cells) < len(self.inputs) else ()
+        return self.models or (*for_bags, *(plain_model(*named) for named in cells.items()))
 
     @property
     def lineup(self) -> list[Contender]:
         """Every model that `train` compares."""
-        asked = [model.completed(self.kinds) for model in self.models]
+        asked = [model for entry in self.entries for model in entry.meanings(self.inputs)]
         return make_lineup(asked, controls=self.controls, has_site=self.site is not None)
 
     def as_given(self) -> dict[str, Any]:

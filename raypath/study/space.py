@@ -33,12 +33,12 @@ class Space:
             raise InputError("The study has no `tune:` section. Add one, such as tune: {space: {lr: [1e-4, 1e-3]}}.")
         self.tune = self.study.tune
         entries = {
-            done.name: entry for entry in self.study.models if (done := entry.completed(self.study.kinds)).inputs
+            done.name: entry for entry in self.study.entries if (done := entry.completed(self.study.inputs)).inputs
         }
         name = self.tune.model or next(iter(entries))
         if name not in entries:
             raise InputError(f"tune.model: no model is called '{name}'. {suggest(name, list(entries))}")
-        self._entry, self.base = entries[name], entries[name].completed(self.study.kinds)
+        self._entry, self.base = entries[name], entries[name].completed(self.study.inputs)
         self.inputs = dict(self.study.inputs)
         self._variants: dict[str, str] = {}
 
@@ -93,7 +93,7 @@ class Space:
             entry["aggregator"] = self.base.model_dump()["aggregator"]  # the other inputs keep theirs
         own = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
         study = load_study(self.study, _as_overrides({"models": [entry]} | own))
-        model = study.models[0].completed(study.kinds)
+        model = study.models[0].completed(study.inputs)
         return model.model_copy(update={"select_by": self.tune.metric}) if isinstance(model, NetworkSettings) else model
 
     def _keys_of(self, name: str) -> list[str]:

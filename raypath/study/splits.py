@@ -11,6 +11,7 @@ from raypath.errors import InputError
 from raypath.study.cohort import Cohort
 from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.study.site_splits import divide_sites
+from raypath.study.tables import folded
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -43,6 +44,8 @@ def make_folds(cohort: Cohort, split: Split, seed: int) -> list[Fold]:
     count = split.folds or DEFAULT_FOLDS
     if split.column is not None:
         tests, given_val = _from_column(cohort, split.column)
+        if split.val_fold is not None:
+            tests, given_val = _set_aside(cohort, tests, split)
         if split.by == "site":
             _refuse_shared_sites(cohort, tests, split.column)
     elif (share := split.test_share) is not None and split.by == "site":
@@ -132,6 +135,18 @@ def _from_column(cohort: Cohort, column: str) -> tuple[dict[str, list[str]], lis
         f"{cohort.table.uri}: column '{column}' holds {', '.join(map(repr, sorted(groups)))}. "
         "It must hold train, test and optionally val, or else the names of two or more folds."
     )
+
+
+def _set_aside(cohort: Cohort, tests: dict[str, list[str]], split: Split) -> tuple[dict[str, list[str]], list[str]]:
+    """The folds that are left to test, and the patients of the one that validates."""
+    val = [patient for patient, cell in cohort.assigned.items() if folded(cell) == folded(split.val_fold or "")]
+    left = {name: test for name, test in tests.items() if test != val}
+    if len(left) < 2 or len(left) == len(tests):
+        raise InputError(
+            f"{cohort.table.uri}: column '{split.column}' holds {', '.join(sorted(set(cohort.assigned.values())))}. "
+            f"split.val_fold ({split.val_fold}) must name one of three or more folds."
+        )
+    return left, val
 
 
 def _refuse_shared_sites(cohort: Cohort, tests: dict[str, list[str]], column: str) -> None:

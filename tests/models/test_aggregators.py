@@ -13,6 +13,7 @@ from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.fusions import FUSIONS, Branch, Shape
+from raypath.study.input_settings import ReportInput, SlideInput
 from raypath.study.model_settings import Aggregator, NetworkSettings
 
 LABEL = torch.tensor([1])
@@ -155,7 +156,12 @@ def test_transmil():
 
 
 def test_mpath_net_has_the_published_layers():
-    settings = NetworkSettings(model="mpath_net").completed({"slide": "slide", "report": "report"})
+    settings = NetworkSettings(model="mpath_net").completed(
+        {
+            "slide": SlideInput(kind="slide", column="s", encoder="resnet18"),
+            "report": ReportInput(kind="report", column="r", encoder="minilm"),
+        }
+    )
     network = FusionNetwork(settings, {"slide": 512, "report": 768}, 5)
     layers = [*network.aggregators[1].layers, *network.head]
     assert [tuple(layer.weight.shape[::-1]) for layer in layers if isinstance(layer, torch.nn.Linear)] == [

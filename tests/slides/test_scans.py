@@ -79,7 +79,7 @@ def test_any_axis_order_is_followed_and_time_must_be_chosen(tmp_path, axes):
     stored = pixels.transpose(["TZCYX".index(axis) for axis in axes])
     tifffile.imwrite(path, stored, photometric="minisblack", metadata={"axes": axes})
     assert np.array_equal(whole(path, 2, time=1), pixels[1, 2].transpose(1, 2, 0))
-    with pytest.raises(SourceError, match=r"2 time points. Set time"):
+    with pytest.raises(SourceError, match=r"2 time points. Export one"):
         open_scan(path)
 
 

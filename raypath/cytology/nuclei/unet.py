@@ -13,20 +13,12 @@ from raypath.cytology.nuclei.fields import REACH_PX, green
 from raypath.cytology.nuclei.peaks import local_maxima, refined
 from raypath.cytology.nuclei.saved import read_card, read_weights
 from raypath.errors import InputError
+from raypath.hardware import mixed_precision
 
 _WIDTH = 64
 _MIN_HEIGHT = 0.5
 # Small tiles let a CPU skip more glass and stay in its cache.
 _TILE_PX = {"cpu": 208, "cuda": 1280}
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """Computes in bfloat16 where the hardware does. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16)
 
 
 def with_channels(plane: np.ndarray, channels: int) -> np.ndarray:

@@ -1,0 +1,79 @@
+"""Nuclei to aligned, focused pairs of patches, a region at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from raypath.cytology.focus import best_focus
+from raypath.cytology.views import View, moved
+from raypath.storage.cells import CELLS_PER_FILE
+from raypath.storage.files import Arrays
+
+# Part of stored cells' key: raise it when the same settings would cut other pixels.
+CUTTING_VERSION = 1
+_PATCHES_PER_REGION_SIDE = 8
+_MAX_CELLS_PER_REGION = 128
+_MAX_REGIONS_PER_FILE = 64
+
+
+def corners_of(nuclei: np.ndarray, brightfield: View, side_px: int) -> np.ndarray:
+    """The patch on the grid that has each level-0 point at its centre."""
+    on_grid = (nuclei - brightfield.matrix[:, 2]) / brightfield.matrix[0, 0]
+    return np.rint(on_grid - (side_px - 1) / 2)
+
+
+def plan_files(nuclei: np.ndarray, patch_px: float) -> list[list[np.ndarray]]:
+    """Groups nuclei into regions that are read at once, and neighbouring regions into files."""
+    columns, rows = (nuclei // (_PATCHES_PER_REGION_SIDE * patch_px)).astype(int).T
+    winding = np.where(rows % 2, -columns, columns)  # so that each region adjoins the last
+    order = np.lexsort((*nuclei.T, winding, rows))
+    starts = np.flatnonzero(np.diff(rows[order]) | np.diff(columns[order])) + 1
+    planned: list[list[np.ndarray]] = []
+    for square in np.split(nuclei[order], starts) if len(nuclei) else ():
+        for region in np.array_split(square, -(-len(square) // _MAX_CELLS_PER_REGION)):
+            last = planned[-1] if planned else []
+            if 0 < len(last) < _MAX_REGIONS_PER_FILE and sum(map(len, last)) + len(region) <= CELLS_PER_FILE:
+                last.append(region)
+            else:
+                planned.append([region])
+    return planned
+
+
+def cut_cells(
+    brightfield: View, fluorescence: View, regions: Sequence[np.ndarray], side_px: int, device: str = "cpu"
+) -> Iterator[tuple[np.ndarray, Arrays]]:
+    """Yields each region's pixels (cells, side, side, channels), brightfield first, and their records."""
+    from raypath.cytology.refinement import Refiner, Region  # imports torch, which planning can do without
+
+    refine = Refiner()
+    for nuclei in regions:
+        corners = corners_of(nuclei, brightfield, side_px)
+        middle = brightfield.load(brightfield.middle, corners, side_px).cut(corners, side_px)
+        # A guess may be a patch's side off, and the search looks around that.
+        sheet = fluorescence.load(fluorescence.middle, corners - 1.25 * side_px, int(3.5 * side_px))
+        found, matched = refine(region := Region(corners, middle, sheet, device))
+        shifted = corners + found.shifts
+        bright = best_focus(_in_each_plane(brightfield, corners, middle))
+        glowing = best_focus(_in_each_plane(fluorescence, shifted, sheet.cut(shifted, side_px)))
+        centres = (side_px - 1) / 2
+        yield (
+            np.concatenate([bright.pixels, glowing.pixels], axis=3),
+            {
+                "position": moved(brightfield.matrix, corners + centres),
+                "fluorescence_position": moved(fluorescence.matrix, shifted + centres),
+                "shift": found.shifts.astype(np.float32),
+                "planes": np.column_stack([bright.planes, glowing.planes]),
+                "focus": np.column_stack([bright.scores, glowing.scores]),
+                "information": found.scores,
+                "sharpness": found.sharpness,
+                "tear": region.tears(bright.pixels, glowing.pixels),
+                "matched": matched,
+                "inside": brightfield.holds(corners, side_px) & fluorescence.holds(shifted, side_px),
+            },
+        )
+
+
+def _in_each_plane(view: View, corners: np.ndarray, middle: np.ndarray) -> Iterator[np.ndarray]:
+    side_px = middle.shape[1]
+    for plane in range(view.scan.planes):
+        yield middle if plane == view.middle else view.load(plane, corners, side_px).cut(corners, side_px)

@@ -1,0 +1,79 @@
+"""Evens out a fluorescence scan's lighting, and brings each channel to eight bits."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from raypath.slides.scans import Scan
+
+_MAX_SHRINK, _OVERVIEW_PX, _MAX_OVERVIEW_PX = 64, 1024, 2048
+_BACKGROUND_PX = 64
+_SIGMA_SHARE = 0.1  # of the slide's side
+
+
+@dataclass(frozen=True)
+class Illumination:
+    """What is taken from, and then multiplies, each channel. All focal planes share it.
+
+    Attributes:
+        floor: The background plus the lowest value above it, over the whole scan (64, 64, channels).
+        gain: (channels,).
+        size_px: The scan's.
+    """
+
+    floor: np.ndarray
+    gain: np.ndarray
+    size_px: tuple[int, int]
+
+    @classmethod
+    def of(cls, scan: Scan) -> "Illumination":
+        """Estimates it from the middle plane at low resolution."""
+        side_px = max(scan.size_px)
+        shrink = 1 << (max(1, min(side_px // _OVERVIEW_PX, _MAX_SHRINK), side_px // _MAX_OVERVIEW_PX).bit_length() - 1)
+        return cls.from_overview(scan.overview(scan.planes // 2, shrink), scan.size_px)
+
+    @classmethod
+    def from_overview(cls, overview: np.ndarray, size_px: tuple[int, int]) -> "Illumination":
+        scanned = overview.any(2)
+        if not scanned.any():
+            scanned = ~scanned
+        weights = _smoothed(scanned.astype(np.float32)) + 1e-9
+        floors, gains = [], []
+        for channel in np.moveaxis(overview, 2, 0).astype(np.float32):
+            background = _smoothed(channel) / weights
+            detail = (channel - cv2.resize(background, channel.shape[::-1]))[scanned]
+            low, high = np.percentile(detail, [0.1, _bright_percentile(detail)])
+            floors.append(background + low)
+            gains.append(255 / max(4 * high - low, 1))
+        return cls(np.dstack(floors).astype(np.float32), np.array(gains, np.float32), size_px)
+
+    def correct(self, pixels: np.ndarray, shrink: int = 1, origin: tuple[int, int] = (0, 0)) -> np.ndarray:
+        """Pixels (height, width, channels) that were read from `origin` in level 0, as uint8."""
+        scale = _BACKGROUND_PX / np.array(self.size_px)
+        to_floor = np.column_stack([np.diag(shrink * scale), (np.add(origin, shrink / 2)) * scale - 0.5])
+        corrected = np.empty(pixels.shape, np.uint8)
+        for channel, gain in enumerate(self.gain.tolist()):
+            floor = cv2.warpAffine(
+                np.ascontiguousarray(self.floor[..., channel]),
+                to_floor,
+                pixels.shape[1::-1],
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )
+            corrected[..., channel] = cv2.addWeighted(pixels[..., channel], gain, floor, -gain, 0, dtype=cv2.CV_8U)
+        return corrected
+
+
+def _smoothed(image: np.ndarray) -> np.ndarray:
+    small = cv2.resize(image, (_BACKGROUND_PX, _BACKGROUND_PX), interpolation=cv2.INTER_AREA)
+    sigma_y, sigma_x = _SIGMA_SHARE * _BACKGROUND_PX * max(image.shape) / np.array(image.shape)
+    return cv2.GaussianBlur(small, (0, 0), sigma_x, sigmaY=sigma_y, borderType=cv2.BORDER_CONSTANT)
+
+
+def _bright_percentile(detail: np.ndarray) -> float:
+    """The 99th, as published, unless cells cover so little that it would be glass and they would all saturate."""
+    low, high = np.percentile(detail, [0.1, 99.99])
+    levels = (np.clip((detail - low) / max(high - low, 1e-9), 0, 1) * 255).astype(np.uint8)
+    covered = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1].mean()
+    return 100 - min(1, 10 * float(covered))

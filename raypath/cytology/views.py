@@ -1,0 +1,80 @@
+"""Both scans of a pair, seen on the one grid that cells are cut on.
+
+The grid is the brightfield scan at the study's pixel size. A matrix (2, 3) takes x, y with pixel centres at whole
+numbers, and a patch is named by its top left pixel.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from raypath.cytology.illumination import Illumination
+from raypath.slides.scans import Scan
+
+
+def moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Where a matrix takes points (..., 2)."""
+    return points @ matrix[:, :2].T + matrix[:, 2]
+
+
+def then(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The matrix that does one and then the other."""
+    return second @ np.vstack([first, [0, 0, 1]])
+
+
+def enlarging(factor: float) -> np.ndarray:
+    """From an image to the same one with `factor` times the pixels a side."""
+    return np.column_stack([factor * np.eye(2), np.full(2, (factor - 1) / 2)])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Part of one plane, in memory as uint8, and the matrix from the grid to it."""
+
+    pixels: np.ndarray
+    matrix: np.ndarray
+
+    def cut(self, corners: np.ndarray, side_px: int, step: int = 1) -> np.ndarray:
+        """Patches (cells, side, side, channels), bilinear. With a `step`, only every so many pixels of them."""
+        patches = np.empty((len(corners), side_px // step, side_px // step, self.pixels.shape[2]), np.uint8)
+        for patch, start in zip(patches, moved(self.matrix, corners), strict=True):
+            matrix = np.column_stack([step * self.matrix[:, :2], start])
+            cv2.warpAffine(self.pixels, matrix, patch.shape[:2], patch, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        return patches
+
+
+@dataclass(frozen=True)
+class View:
+    """A scan, the matrix from the grid to its level 0 and, for fluorescence, its illumination."""
+
+    scan: Scan
+    matrix: np.ndarray
+    illumination: Illumination | None = None
+
+    @property
+    def middle(self) -> int:
+        return self.scan.planes // 2
+
+    def holds(self, corners: np.ndarray, side_px: int) -> np.ndarray:
+        """Whether each patch lies wholly inside the scan."""
+        points = self._outlines(corners, side_px)
+        return ((points >= -0.5) & (points <= np.subtract(self.scan.size_px, 0.5))).all((1, 2))
+
+    def load(self, plane: int, corners: np.ndarray, side_px: int) -> Sheet:
+        """Reads as much of a plane as these patches need."""
+        shrink = max(1, int(np.sqrt(abs(np.linalg.det(self.matrix[:, :2]))) + 0.05))
+        points = self._outlines(corners, side_px).reshape(-1, 2) / shrink
+        start, stop = np.floor(points.min(0)).astype(int) - 1, np.ceil(points.max(0)).astype(int) + 2
+        x, y, width, height = (np.concatenate([start, stop - start]) * shrink).tolist()
+        pixels = self.scan.read((x, y, width, height), plane, shrink)
+        if self.illumination:
+            pixels = self.illumination.correct(pixels, shrink, (x, y))
+        elif pixels.dtype != np.uint8:
+            pixels = (pixels * np.float32(255 / (2**self.scan.bit_depth - 1)) + 0.5).clip(0, 255).astype(np.uint8)
+        matrix = then(self.matrix, enlarging(1 / shrink))
+        matrix[:, 2] -= start
+        return Sheet(np.ascontiguousarray(pixels), matrix)
+
+    def _outlines(self, corners: np.ndarray, side_px: int) -> np.ndarray:
+        return moved(self.matrix, corners[:, None] + (side_px - 1) * np.array([[0, 0], [0, 1], [1, 0], [1, 1]]))

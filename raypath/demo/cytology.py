@@ -1,0 +1,61 @@
+"""The cytology demo: each modality shows only half of a cancer patient's cells as abnormal."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from raypath.demo.scans import Faults, ScanPair
+from raypath.demo.smears import draw_cell, scatter
+from raypath.storage.sheets import write_csv
+
+PATIENTS = 12
+_CELLS, _SIDE_PX, _MPP = 48, 1408, 0.46
+
+STUDY = """\
+# A synthetic study. In cancer, half the cells have a dark nucleus, which only brightfield shows, and the others a halo,
+# which only fluorescence does. Networks and cells are smaller than published, so that two cores are enough.
+name: demo-cytology
+synthetic: true
+cohort: cohort.csv
+patient: case_id
+label: diagnosis
+positive: cancer
+output: out
+inputs:
+  cells: {kind: scans, brightfield: brightfield, fluorescence: fluorescence, mpp: 0.46, patch: 128}
+models:
+  - {model: early_fusion, backbone: resnet18, side: 64, epochs: 10, batch_size: 32, lr: 1e-3}
+split: {folds: 3, val: 0.17}
+seed: 0
+"""
+
+
+def scan_pair(number: int) -> ScanPair:
+    """The truth about one patient's scans. Odd numbers have cancer."""
+    rng, has_cancer = np.random.default_rng(number), number % 2 == 1
+    cells = [
+        draw_cell(_MPP, rng, dark_nucleus=has_cancer and cell % 2 == 0, halo=has_cancer and cell % 2 == 1)
+        for cell in range(_CELLS)
+    ]
+    faults = Faults(
+        rng.uniform(0, 360), mirrored=number % 3 == 0, drift_px=2, jump_px=1.5, field_px=1000, planes=(3, 3)
+    )
+    return ScanPair(scatter(cells, _SIDE_PX, _MPP, rng, filled=0.8), _MPP, faults, rng)
+
+
+def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
+    """Scans each patient's smear, unless that was done already, and writes `cohort.csv`."""
+    (folder / "scans").mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(4) as scanners:
+        write_csv(str(folder / "cohort.csv"), list(scanners.map(partial(_write_patient, folder), range(patients))))
+
+
+def _write_patient(folder: Path, number: int) -> dict[str, str]:
+    case = f"SYN-{number:03d}"
+    scans = {modality: f"scans/{case}.{modality}.ome.tif" for modality in ("brightfield", "fluorescence")}
+    if not (last := folder / scans["fluorescence"]).exists():
+        scan_pair(number).write(folder / scans["brightfield"], unfinished := last.with_suffix(".part"))
+        unfinished.rename(last)
+    return {"case_id": case, "diagnosis": ("healthy", "cancer")[number % 2], **scans}

@@ -1,0 +1,16 @@
+"""What a device can do."""
+
+import torch
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device computes bfloat16 in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def mixed_precision(device: torch.device, *, wanted: bool = True) -> torch.autocast:
+    """Computes in bfloat16 where the hardware does."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))

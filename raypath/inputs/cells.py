@@ -1,0 +1,193 @@
+"""`kind: cells`. Folders of ready cell images are packed into the same large files as cells cut from scans."""
+
+import math
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import imagecodecs
+import numpy as np
+
+from raypath.errors import SourceError
+from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
+from raypath.inputs.pairs import paired_paths
+from raypath.inputs.spread import Spread
+from raypath.storage import bags, cells, files
+from raypath.storage.bags import Bag, Manifest, StoredBag
+from raypath.study.input_settings import CellsInput
+from raypath.study.tables import Table
+
+PACKING_VERSION = 1
+MAX_SIDE_PX, MAX_CHANNELS, _MAX_FILE_BYTES = 1024, 16, 64 * 2**20
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+_IMAGES_PER_CORE_SECOND = 300
+
+
+@dataclass(frozen=True)
+class _File:
+    """Cells to pack into one file, each as its image in every modality."""
+
+    folder: str
+    number: int
+    layout: cells.Layout
+    images: list[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class _Planned:
+    order: Order
+    files: list[_File]
+
+
+@dataclass(frozen=True)
+class _Part:
+    folder: str
+    cells: Bag
+
+
+class CellsRecipe(FileRecipe, frozen=True):
+    """Folders of images to bags of cells, in the order of their names."""
+
+    settings: CellsInput
+
+    def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
+        columns = self.settings.columns
+        pairs = paired_paths(table, *columns) if len(columns) == 2 else [(uri, "") for uri in table.paths(*columns)]
+        return [
+            Source(patient, uri, fluorescence=other) if uri else None
+            for patient, (uri, other) in zip(patients, pairs, strict=True)
+        ]
+
+    def files_of(self, source: Source) -> list[str]:
+        return [uri for cell in _paired_images(source) for uri in cell] or [source.uri]
+
+    def shaping(self) -> list:
+        return [PACKING_VERSION, self.settings.modalities, self.settings.patch, self.settings.max_value]
+
+    def layout(self, manifest: Manifest) -> str:
+        return str(cells.Layout.of(manifest))
+
+    def inspect(self, source: Source) -> Workload:
+        if not (images := _paired_images(source)):
+            return Workload()
+        layout = self._layout(images[0])
+        seconds = len(images) * len(source.uris) / _IMAGES_PER_CORE_SECOND
+        return Workload(cells=len(images), core_seconds=seconds, disk_bytes=len(images) * math.prod(layout.shape))
+
+    def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
+        plans: dict[str, _Planned] = {}
+        for plan in spread.map(f"{name}: listing cells", orders, self._plan):
+            if isinstance(plan, Failure):
+                yield plan
+            elif plan.files:
+                plans[plan.order.folder] = plan
+            else:
+                reason = "no_cells: the folder has no PNG, JPEG or TIFF file"
+                yield bags.publish(
+                    plan.order.folder, Manifest(source=plan.order.source.uri, status="excluded", reason=reason)
+                )
+        to_pack = [file for plan in plans.values() for file in plan.files]
+        parts = spread.map(f"{name}: packing cells", to_pack, self._pack)
+        for group in whole_groups(parts, Counter(file.folder for file in to_pack)):
+            yield group if isinstance(group, Failure) else _publish(plans[group[0].folder], group)
+
+    @fails_alone
+    def _plan(self, order: Order) -> _Planned:
+        if not (images := _paired_images(order.source)):
+            return _Planned(order, [])
+        layout, size = self._layout(images[0]), cells.CELLS_PER_FILE
+        count = math.ceil(len(images) / size)
+        return _Planned(
+            order, [_File(order.folder, n, layout, images[n * size : (n + 1) * size]) for n in range(count)]
+        )
+
+    @fails_alone
+    def _pack(self, file: _File) -> _Part:
+        folder = cells.pixels_folder(file.folder, posixpath.basename(file.folder))
+        if stored := bags.read_part(folder, file.number):
+            return _Part(file.folder, stored[0])
+        batches = ((self._cell(uris, file.layout)[None], {}) for uris in file.images)
+        return _Part(file.folder, cells.write_cells(folder, file.number, len(file.images), batches))
+
+    def _layout(self, uris: tuple[str, ...]) -> cells.Layout:
+        images = {name: self._image(uri, name) for name, uri in zip(self.settings.modalities, uris, strict=True)}
+        channels = {name: [f"channel {n + 1}" for n in range(image.shape[2])] for name, image in images.items()}
+        return cells.Layout(max(map(len, images.values())), channels)
+
+    def _cell(self, uris: tuple[str, ...], layout: cells.Layout) -> np.ndarray:
+        images = []
+        for uri, (modality, channels) in zip(uris, layout.channels.items(), strict=True):
+            image = self._image(uri, modality)
+            if image.shape != (layout.side_px, layout.side_px, len(channels)):
+                raise SourceError(
+                    f"{uri} is {len(image)} px with {image.shape[2]} channels, among {layout}. "
+                    "Set `patch` to resize all cells, and save all with the same channels."
+                )
+            images.append(image)
+        return np.concatenate(images, axis=2)
+
+    def _image(self, uri: str, modality: str) -> np.ndarray:
+        """One image as uint8 (side, side, channels)."""
+        pixels = _decode(uri)
+        if modality == "brightfield" and pixels.shape[2] in (2, 4):  # in fluorescence, "alpha" is a channel
+            pixels = pixels[..., :-1]
+        if pixels.dtype != np.uint8:
+            if not self.settings.max_value:
+                raise SourceError(
+                    f"{uri} holds {pixels.dtype}. Set `max_value` to the brightest value, such as 4095 for 12 bits."
+                )
+            pixels = np.rint(np.nan_to_num(pixels * (255 / self.settings.max_value)).clip(0, 255)).astype(np.uint8)
+        if (side_px := self.settings.patch or len(pixels)) == len(pixels):
+            return pixels
+        method = cv2.INTER_AREA if side_px < len(pixels) else cv2.INTER_LINEAR
+        return np.dstack(
+            [cv2.resize(own, (side_px, side_px), interpolation=method) for own in np.moveaxis(pixels, 2, 0)]
+        )
+
+
+def _decode(uri: str) -> np.ndarray:
+    if files.size_bytes(uri) > _MAX_FILE_BYTES:
+        raise SourceError(f"{uri} is over {_MAX_FILE_BYTES >> 20} MB, too large for one cell. Move it elsewhere.")
+    try:
+        pixels = np.atleast_3d(imagecodecs.imread(files.read_bytes(uri), ["png", "jpeg8", "tiff"]))
+    except ValueError:
+        raise SourceError(f"{uri} cannot be read as PNG, JPEG or TIFF. Copy it again, or remove it.") from None
+    if pixels.ndim == 3 and len(pixels) <= MAX_CHANNELS < pixels.shape[2]:  # a TIFF with a page for each channel
+        pixels = np.moveaxis(pixels, 0, 2)
+    if pixels.ndim != 3 or not MAX_SIDE_PX >= len(pixels) == pixels.shape[1] or pixels.shape[2] > MAX_CHANNELS:
+        raise SourceError(
+            f"{uri} has the shape {pixels.shape}. A cell must be one square plane of at most {MAX_SIDE_PX} px and "
+            f"{MAX_CHANNELS} channels."
+        )
+    return pixels
+
+
+def _paired_images(source: Source) -> list[tuple[str, ...]]:
+    """Each cell's image in every folder. Names are matched without their suffix and letter case."""
+    folders = [_images_by_name(folder) for folder in source.uris]
+    if lone := sorted(set(folders[0]) ^ set(folders[-1])):
+        raise SourceError(
+            f"{len(lone):,} images have no partner of the same name in {' and '.join(source.uris)}, starting with "
+            f"{(folders[0] | folders[-1])[lone[0]]}. Add their partners, or remove them."
+        )
+    return [tuple(folder[name] for folder in folders) for name in sorted(folders[0])]
+
+
+def _images_by_name(folder: str) -> dict[str, str]:
+    if not files.filesystem(folder).isdir(folder):
+        raise SourceError(f"{folder} is not a folder. Correct the path; a relative one starts at the cohort's folder.")
+    found: dict[str, str] = {}
+    for path in files.names_below(folder):
+        name, suffix = posixpath.splitext(path.lower())
+        is_hidden = "/." in f"/{path}"
+        if suffix in _SUFFIXES and not is_hidden and found.setdefault(name, f"{folder}/{path}") != f"{folder}/{path}":
+            raise SourceError(f"{found[name]} and {folder}/{path} have one name. Remove or rename one.")
+    return found
+
+
+def _publish(plan: _Planned, parts: list[_Part]) -> StoredBag:
+    order, index = plan.order, bags.join(sorted((part.cells for part in parts), key=lambda own: own.records["file"][0]))
+    key = posixpath.basename(order.folder)
+    return cells.publish_cells(order.folder, order.source.uri, index, plan.files[0].layout, key, len(parts), {})

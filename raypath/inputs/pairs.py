@@ -1,0 +1,19 @@
+"""What the inputs that list a brightfield and a fluorescence column share."""
+
+from collections.abc import Sequence
+
+from raypath.errors import InputError
+from raypath.study.tables import Table
+
+
+def paired_paths(table: Table, brightfield: str, fluorescence: str) -> Sequence[tuple[str, str]]:
+    """Each row's two paths, of which it must have both or neither."""
+    pairs = list(zip(table.paths(brightfield), table.paths(fluorescence), strict=True))
+    problems = [
+        f"{table.at(row)}: only one of '{brightfield}' and '{fluorescence}' is filled. Fill both, or neither."
+        for row, pair in enumerate(pairs)
+        if any(pair) and not all(pair)
+    ]
+    if problems:
+        raise InputError(*problems)
+    return pairs

@@ -1,0 +1,95 @@
+"""Opens a listed pair of scans, and caches its survey, so that other cell settings do not align it again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from raypath.cytology.illumination import Illumination
+from raypath.cytology.registration.rigid import Alignment
+from raypath.cytology.survey import Survey, grid_step, survey_pair
+from raypath.errors import SourceError
+from raypath.inputs.base import Order, Source
+from raypath.slides.scans import Scan, open_scan
+from raypath.storage import files
+from raypath.study.input_settings import ScansInput
+
+
+@dataclass(frozen=True)
+class StoredSurvey:
+    """A survey, and what the headers said. The overlay picture stays in storage."""
+
+    order: Order
+    uri: str
+    survey: Survey
+    details: dict[str, Any]
+
+    @property
+    def overlay_uri(self) -> str:
+        return f"{self.uri}/overlay.jpg"
+
+
+@contextmanager
+def open_pair(source: Source, settings: ScansInput) -> Iterator[tuple[Scan, Scan]]:
+    """The brightfield and the fluorescence scan, each with a pixel size."""
+    with (
+        _open(source.uri, source.mpp, settings.brightfield_scene, "brightfield") as brightfield,
+        _open(
+            source.fluorescence, source.fluorescence_mpp, settings.fluorescence_scene, "fluorescence"
+        ) as fluorescence,
+    ):
+        if not brightfield.is_brightfield and len(brightfield.channels) > 1:
+            raise SourceError(
+                f"it has the channels {', '.join(brightfield.channels)}, so it is not brightfield. "
+                "Are the two columns swapped?"
+            )
+        grid_step(brightfield, settings.mpp)
+        yield brightfield, fluorescence
+
+
+def survey_once(order: Order, settings: ScansInput, uri: str) -> StoredSurvey:
+    """The survey cached under `uri`, made first if it is not there whole. Raises SourceError for unrelated scans."""
+    details, arrays = files.read_json(f"{uri}/survey.json"), files.read_arrays(f"{uri}/survey.safetensors")
+    if details is None or arrays is None:
+        with open_pair(order.source, settings) as (brightfield, fluorescence):
+            survey, overlay = survey_pair(brightfield, fluorescence)
+            details = {"brightfield": _header(brightfield), "fluorescence": _header(fluorescence)}
+        details |= {"score": float(survey.alignment.score), "confidence": float(survey.alignment.confidence)}
+        arrays = {
+            "matrix": survey.alignment.matrix,
+            "floor": survey.illumination.floor,
+            "gain": survey.illumination.gain,
+        }
+        files.write_bytes(f"{uri}/overlay.jpg", bytes(imagecodecs.jpeg8_encode(overlay, level=90)))
+        files.write_arrays(f"{uri}/survey.safetensors", arrays)
+        files.write_json(f"{uri}/survey.json", details)
+    illumination = Illumination(arrays["floor"], arrays["gain"], tuple(details["fluorescence"]["size_px"]))
+    alignment = Alignment(np.array(arrays["matrix"]), details["score"], details["confidence"])
+    stored = StoredSurvey(order, uri, Survey(illumination, alignment), details)
+    if not alignment.ok:
+        raise SourceError(
+            f"it cannot be aligned with {order.source.fluorescence} (confidence {alignment.confidence:.1f}). Check "
+            f"that both show the same slide and have the right pixel sizes. The best try is {stored.overlay_uri}."
+        )
+    return stored
+
+
+def _header(scan: Scan) -> dict[str, Any]:
+    return {"size_px": scan.size_px, "mpp": scan.mpp, "planes": scan.planes, "channels": scan.channels}
+
+
+def _open(uri: str, mpp: float | None, scene: int | None, modality: str) -> Scan:
+    which = f"its fluorescence scan, {uri}: " if modality == "fluorescence" else ""
+    if files.is_remote(uri):
+        raise SourceError(f"{which}scans are read from a file system. Copy or mount it where every worker reaches it.")
+    try:
+        scan = open_scan(uri, mpp, scene, scene_setting=f"{modality}_scene")
+    except SourceError as error:
+        raise SourceError(f"{which}{error}") from error
+    if scan.mpp is None:
+        scan.close()
+        raise SourceError(f"{which}its header has no plausible pixel size. Add a {modality}_mpp column to the cohort.")
+    return scan

@@ -1,0 +1,105 @@
+"""Networks over cell images, behind the model interface."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from raypath.learning import loop
+from raypath.learning.augmentation import Augmenter
+from raypath.learning.cell_course import CellCourse, CellScorer
+from raypath.learning.cell_sets import CellSet
+from raypath.learning.checkpoints import set_weights, weights_of
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.base import Curves, Task
+from raypath.models.cell_model import CellModel
+from raypath.models.cell_networks.backbones import Backbone, architecture_of, pretrained_backbone, weightless_backbone
+from raypath.models.cell_networks.catalogue import build_network
+from raypath.storage import files
+from raypath.storage.files import Arrays
+from raypath.study.cell_settings import CellSettings
+
+_SAMPLED_CELLS, _SAMPLED_AT_ONCE = 1024, 32
+
+
+class CellNetwork(CellModel[CellSettings]):
+    """A network, with its training patients' mean and deviation in each channel."""
+
+    def __init__(self, settings: CellSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self._backbone = task.backbones[settings.backbone]
+
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        loop.take_threads(context)
+        if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
+            self.restore(aligned)
+            self._scorer.network.to(context.device)
+            return []
+        curves = super()._fit(train, val, context)
+        if self.settings.retrain and val and context.train_on_val:
+            # The threshold stays: it came from patients that the first network had not seen.
+            self._fit_cells(
+                [*train, *val], [], replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
+            )
+        return curves
+
+    def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        cells = self._cells(train).holding(context.cache_bytes)
+        val_cells = self._cells(val).holding(context.cache_bytes - cells.held_bytes)
+        self._architecture, self._statistics = architecture_of(self._backbone), _statistics(cells, context.seed)
+        torch.manual_seed(context.seed)
+        self._build(pretrained_backbone(self._backbone))
+        network = self._scorer.network.to(context.device)
+        return loop.train(network, CellCourse(self._scorer, cells, val_cells, context), self.settings, context)
+
+    def _score_cells(self, patients: Sequence[Patient], context: Context) -> np.ndarray:
+        return self._scorer(self._cells(patients), context)
+
+    def _cells(self, patients: Sequence[Patient]) -> CellSet:
+        return CellSet.of(patients, self._input, self._layout, self.settings.modalities)
+
+    def _build(self, backbone: Backbone) -> None:
+        settings, classes = self.settings, len(self.classes)
+        channels = {str(modality): len(self._layout.channels[modality]) for modality in settings.modalities}
+        network = build_network(
+            settings.model,
+            list(channels.values()),
+            1 if classes == 2 else classes,
+            backbone,
+            co_attention=settings.co_attention,
+            attention_fusion=settings.attention_fusion,
+        )
+        mean, std = torch.tensor(self._statistics)
+        augmenter = Augmenter(
+            channels,
+            mean,
+            std,
+            settings.side,
+            colour_jitter=settings.colour_jitter,
+            misalign_px=settings.displaced_px,
+            max_misalign_px=max(settings.misalign_px, default=0),
+            misalign_training=settings.misalign_training,
+        )
+        self._scorer = CellScorer(network.to(memory_format=torch.channels_last), augmenter, settings, classes)  # type: ignore[call-overload]
+
+    def _state(self) -> Arrays:
+        own = {"architecture": files.json_array(self._architecture), "statistics": self._statistics}
+        return own | files.prefixed("network", weights_of(self._scorer.network))
+
+    def _restore(self, state: Arrays) -> None:
+        self._architecture, self._statistics = files.from_json_array(state["architecture"]), state["statistics"]
+        self._build(weightless_backbone(self._architecture))
+        set_weights(self._scorer.network, files.unprefixed("network", state))
+
+
+def _statistics(cells: CellSet, seed: int) -> np.ndarray:
+    """Each channel's mean and deviation (2, channels), from a sample."""
+    sample = np.random.default_rng(seed).permutation(len(cells))[:_SAMPLED_CELLS]
+    moments = []
+    for batch in np.array_split(sample, -(-len(sample) // _SAMPLED_AT_ONCE)):
+        pixels = torch.from_numpy(cells.read(batch)).flatten(0, 2).float()
+        moments.append(len(batch) / len(sample) * torch.stack([pixels.mean(0), pixels.square().mean(0)]).double())
+    mean, square = torch.stack(moments).sum(0).numpy()
+    return np.array([mean, np.sqrt((square - mean**2).clip(0))], np.float32)
