@@ -23,6 +23,7 @@ from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 from raypath.learning.augmentation import Augmenter
+from raypath.storage.cells import pixels_uri, read_cells, write_cells
 
 STORED_PX, SIDE_PX = 256, 224
 MODALITIES = {"brightfield": 3, "fluorescence": 4}
@@ -50,7 +51,7 @@ def augment_one(brightfield: Tensor, fluorescence: Tensor) -> Tensor:
     return SHARED(torch.cat([BRIGHTFIELD(brightfield), fluorescence]))
 
 
-def write_cells(data: Path, folder: Path, count: int, generator: np.random.Generator) -> None:
+def write_both_ways(data: Path, folder: Path, count: int, generator: np.random.Generator) -> None:
     field = np.asarray(Image.open(data / "oralscreen-nuclei/000024.jpg").convert("RGB"))
     panels = np.hsplit(np.asarray(Image.open(data / "ihc-fluorescence/Lung1.png").convert("L")), 6)[1:5]
     cells = np.empty((count, STORED_PX, STORED_PX, 7), np.uint8)
@@ -59,7 +60,7 @@ def write_cells(data: Path, folder: Path, count: int, generator: np.random.Gener
             y, x = generator.integers(np.array(source.shape[:2]) - STORED_PX)
             part[:] = source[y : y + STORED_PX, x : x + STORED_PX]
             Image.fromarray(part).save(folder / f"{name}-{number}.png")
-    np.save(folder / "cells.npy", cells)
+    write_cells(str(folder), 0, count, [(cells, {})])
 
 
 def decode_cells(folder: Path, numbers: np.ndarray) -> list[list[Tensor]]:
@@ -68,8 +69,9 @@ def decode_cells(folder: Path, numbers: np.ndarray) -> list[list[Tensor]]:
     ]
 
 
-def read_cells(folder: Path, numbers: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.load(folder / "cells.npy", mmap_mode="r")[numbers])
+def load_cells(folder: Path, numbers: np.ndarray) -> Tensor:
+    uris = [pixels_uri(str(folder), 0)] * len(numbers)
+    return torch.from_numpy(read_cells(uris, numbers, (STORED_PX, STORED_PX, 7)))
 
 
 def timed(work: Callable, *arguments: object) -> tuple[object, float]:
@@ -90,10 +92,10 @@ def main() -> None:
     generator, augmenter, seconds = np.random.default_rng(0), Augmenter(MODALITIES, MEAN, STD, SIDE_PX), []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_cells(Path(os.environ["RAYPATH_TEST_DATA"]), folder, options.cells, generator)
+        write_both_ways(Path(os.environ["RAYPATH_TEST_DATA"]), folder, options.cells, generator)
         for _ in range(1 + options.batches):  # the first warms up
             numbers = generator.choice(options.cells, options.batch, replace=False)
-            pixels, read_s = timed(read_cells, folder, numbers)
+            pixels, read_s = timed(load_cells, folder, numbers)
             _, batched_s = timed(augmenter.train, pixels, generator)
             pairs, decode_s = timed(decode_cells, folder, numbers)
             _, one_by_one_s = timed(lambda pairs: torch.stack([augment_one(*pair) for pair in pairs]), pairs)

@@ -75,12 +75,10 @@ def _on_glass(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
     return from_photograph(padded, nuclei + _GLASS_PX)
 
 
-def write_pair(smear: Smear, folder: Path, faults: Faults = FAULTS, mpp: float = MPP) -> tuple[ScanPair, Source]:
+def write_pair(smear: Smear, folder: Path, faults: Faults = FAULTS, mpp: float = MPP, seed: int = 1) -> tuple[ScanPair, Source]:
     """Scans a smear into a folder, unless that was done already."""
-    pair, paths = (
-        ScanPair(smear, mpp, faults, np.random.default_rng(1)),
-        [folder / f"{n}.ome.tif" for n in ("bf", "fl")],
-    )
+    pair = ScanPair(smear, mpp, faults, np.random.default_rng(seed))
+    paths = [folder / f"{name}.ome.tif" for name in ("bf", "fl")]
     folder.mkdir(parents=True, exist_ok=True)
     if not paths[1].exists():
         pair.write(*paths)
@@ -109,19 +107,22 @@ def accuracy(pair: ScanPair, bag: StoredBag) -> Accuracy:
     )
 
 
+SMEARS = {
+    "drawn": lambda: drawn(400, 9216),
+    "oral": lambda: oral(real_data()),
+    "cervical": lambda: cervical(real_data()),
+}
+
+
 def main() -> None:
-    smears = {
-        "drawn": lambda: drawn(400, 9216),
-        "oral": lambda: oral(real_data()),
-        "cervical": lambda: cervical(real_data()),
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("smear", choices=smears)
+    parser.add_argument("smear", choices=SMEARS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--detector", help="a trained U-Net's folder")
+    parser.add_argument("--seed", type=int, default=1, help="decides the drift, jumps, focus and noise")
     arguments = parser.parse_args()
-    folder = arguments.folder.resolve() / arguments.smear
-    pair, source = write_pair(smears[arguments.smear](), folder)
+    folder = arguments.folder.resolve() / f"{arguments.smear}-{arguments.seed}"
+    pair, source = write_pair(SMEARS[arguments.smear](), folder, seed=arguments.seed)
     bag = prepare_pair(source, folder / "out", detector=arguments.detector)
     found = accuracy(pair, bag)
     print(bag.manifest.details["counts"], f"of {len(pair.smear.nuclei)} true nuclei")

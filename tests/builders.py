@@ -2,13 +2,17 @@
 
 import csv
 import json
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import yaml
+from PIL import Image
 
 import raypath
 from benchmarks.bags import HeldBag
+from raypath.encoders.catalogue import image_encoder
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
@@ -133,7 +137,43 @@ def planted_patients(count, classes=3, seed=0, signal=3.0):
 
 def new_model(entry, classes=3, inputs=INPUTS):
     study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs, models=[entry])
-    return create_model(study.lineup[0].settings, Task(tuple("abcdefgh"[:classes]), study.inputs))
+    settings = study.lineup[0].settings
+    backbones = {name: image_encoder(name) for name in settings.backbones}
+    return create_model(settings, Task(tuple("abcdefgh"[:classes]), study.inputs, backbones=backbones))
+
+
+PAIRED_CELLS = {"kind": "cells", "brightfield": "bf", "fluorescence": "fl"}
+_SCRATCH = tempfile.TemporaryDirectory()
+
+
+def cell_rows(folder, patients, classes=2, seed=0, side_px=32):
+    """Writes each patient's cells, whose stripes and brightness give away the label, and returns the cohort's rows."""
+    rng, rows = np.random.default_rng(seed), []
+    y, x = np.indices((side_px, side_px)) // 4 % 2
+    for number in range(patients):
+        label, folders = number % classes, {name: Path(folder, name, str(number)) for name in ("bf", "fl")}
+        rows.append({"id": f"p{number:03d}", "label": "abc"[label]} | {name: str(own) for name, own in folders.items()})
+        for own, channels in zip(folders.values(), (3, 4), strict=True):
+            own.mkdir(parents=True)
+            for cell in range(7 + number % 3):
+                pixels = 100 * (y, x, 0 * x)[label][..., None] + 40 * label + rng.integers(40, size=(*x.shape, channels))
+                Image.fromarray(pixels.astype(np.uint8)).save(own / f"{cell}.png")
+    return rows
+
+
+@cache
+def cell_patients(count, classes=2, seed=0, side_px=32):
+    folder = tempfile.mkdtemp(dir=_SCRATCH.name)
+    rows = cell_rows(folder, max(count, 4 * classes), classes, seed, side_px)
+    return prepare_here(write_study(folder, rows, {"cells": PAIRED_CELLS})).patients[:count]
+
+
+def quick_cells(model, backbone, **settings):
+    return {"model": model, "backbone": backbone, "side": 32, "epochs": 8, "batch_size": 12, "lr": 3e-3} | settings
+
+
+def new_cell_model(entry, classes=2):
+    return new_model(entry, classes, {"cells": PAIRED_CELLS})
 
 
 def accuracy(model, patients):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from raypath.cytology.focus import best_focus
-from raypath.cytology.views import View, moved
+from raypath.cytology.views import Sheet, View, moved
 from raypath.storage.cells import CELLS_PER_FILE
 from raypath.storage.files import Arrays
 
@@ -39,6 +39,16 @@ def plan_files(nuclei: np.ndarray, patch_px: float) -> list[list[np.ndarray]]:
     return planned
 
 
+def load_region(
+    brightfield: View, fluorescence: View, nuclei: np.ndarray, side_px: int
+) -> tuple[np.ndarray, np.ndarray, Sheet]:
+    """What aligning a region takes: its cells' corners, and both middle planes there."""
+    corners = corners_of(nuclei, brightfield, side_px)
+    patches = brightfield.load(brightfield.middle, corners, side_px).cut(corners, side_px)
+    # A guess may be a patch's side off, and the search looks around that.
+    return corners, patches, fluorescence.load(fluorescence.middle, corners - 1.25 * side_px, int(3.5 * side_px))
+
+
 def cut_cells(
     brightfield: View, fluorescence: View, regions: Sequence[np.ndarray], side_px: int, device: str = "cpu"
 ) -> Iterator[tuple[np.ndarray, Arrays]]:
@@ -47,10 +57,7 @@ def cut_cells(
 
     refine = Refiner()
     for nuclei in regions:
-        corners = corners_of(nuclei, brightfield, side_px)
-        middle = brightfield.load(brightfield.middle, corners, side_px).cut(corners, side_px)
-        # A guess may be a patch's side off, and the search looks around that.
-        sheet = fluorescence.load(fluorescence.middle, corners - 1.25 * side_px, int(3.5 * side_px))
+        corners, middle, sheet = load_region(brightfield, fluorescence, nuclei, side_px)
         found, matched = refine(region := Region(corners, middle, sheet, device))
         shifted = corners + found.shifts
         bright = best_focus(_in_each_plane(brightfield, corners, middle))

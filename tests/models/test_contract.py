@@ -1,5 +1,6 @@
 """What every model must do. A new one is enrolled by its name in the settings."""
 
+from dataclasses import asdict
 from functools import cache
 from typing import get_args
 
@@ -7,14 +8,17 @@ import numpy as np
 import pytest
 import torch
 
+from raypath.encoders.catalogue import image_encoder
 from raypath.errors import RunError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, load_model, save_model, save_weights
 from raypath.models.fusions import FUSIONS
+from raypath.study.cell_settings import Architecture
 from raypath.study.model_settings import Aggregator, ControlSettings, ModelSettings
-from tests.builders import accuracy, new_model, planted_patients
+from tests.builders import accuracy, cell_patients, new_cell_model, new_model, planted_patients, quick_cells
 
+OF_CELLS = (*get_args(Architecture), "mean_colour")
 QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6}
 ENTRIES = {
     name: {"model": name} | {key: value for key, value in QUICK.items() if key in settings.model_fields}
@@ -27,68 +31,97 @@ ENTRIES |= {f"{name} alone": ENTRIES[name] | {"inputs": ["slide"]} for name in g
 ENTRIES["dsmil alone"]["lr"] = 0.03  # it is linear in the 8 features, so has few weights to move
 ENTRIES["ensemble of networks"] = {"model": "ensemble", "members": [ENTRIES["abmil alone"], "tfidf"], "rule": "mean"}
 del ENTRIES["transmil"], ENTRIES["transmil alone"]  # a step takes a second here; test_aggregators.py covers it
-TRAIN, VAL, TEST = planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2)
 
 pytestmark = pytest.mark.parametrize("name", ENTRIES)
 
 
 @cache
-def fitted(name):
-    model = new_model(ENTRIES[name])
-    model.fit(TRAIN, VAL, Context())
-    return model
+def patients_for(name):
+    """Training, validation and test patients."""
+    if name in OF_CELLS:
+        return cell_patients(12, 3), cell_patients(3, 3, seed=1), cell_patients(9, 3, seed=2)
+    return planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2)
 
 
-def test_it_finds_a_planted_signal(name):
-    assert accuracy(fitted(name), [patient for patient in TEST if fitted(name).reads(patient)]) >= 0.9
+@pytest.fixture(scope="module")
+def unfitted(tiny_encoder):
+    def make(name):
+        if name not in OF_CELLS:
+            return new_model(ENTRIES[name])
+        # In half precision, a cell's score depends a little on the size of its batch.
+        entry = quick_cells(name, tiny_encoder, precision="fp32", epochs=5) if name != "mean_colour" else name
+        return new_cell_model(entry, classes=3)
+
+    return make
 
 
-def test_each_patient_is_scored_alone_and_everybody_gets_probabilities(name):
-    patients = [*TEST[:6], Patient("nothing", {})]
+@pytest.fixture(scope="module")
+def fitted(unfitted):
+    @cache
+    def fit(name):
+        model = unfitted(name)
+        model.fit(*patients_for(name)[:2], Context())
+        return model
+
+    return fit
+
+
+@pytest.fixture
+def tested(name):
+    return patients_for(name)[2]
+
+
+def test_it_finds_a_planted_signal(name, fitted, tested):
+    assert accuracy(fitted(name), [patient for patient in tested if fitted(name).reads(patient)]) >= 0.9
+
+
+def test_each_patient_is_scored_alone_and_everybody_gets_probabilities(name, fitted, tested):
+    patients = [*tested[:6], Patient("nothing", {})]
     together = fitted(name).predict(patients)
     np.testing.assert_allclose(together.sum(1), 1, atol=1e-6)
     np.testing.assert_allclose(together, [fitted(name).predict([patient])[0] for patient in patients], atol=1e-6)
     np.testing.assert_allclose(together[-1], 1 / 3)
 
 
-def test_the_same_seed_gives_the_same_model(name):
-    again = new_model(ENTRIES[name])
-    again.fit(TRAIN, VAL, Context(cache_bytes=0))
-    np.testing.assert_allclose(again.predict(TEST), fitted(name).predict(TEST), atol=1e-6)
+def test_the_same_seed_gives_the_same_model(name, unfitted, fitted, tested):
+    again = unfitted(name)
+    again.fit(*patients_for(name)[:2], Context(cache_bytes=0))
+    np.testing.assert_allclose(again.predict(tested), fitted(name).predict(tested), atol=1e-6)
 
 
-def test_it_is_saved_whole_and_without_ids_or_words(name, tmp_path):
+def test_it_is_saved_whole_and_without_ids_or_words(name, fitted, tested, tmp_path):
     model = fitted(name)
     recipes = {input_name: {"settings": settings.model_dump()} for input_name, settings in model.inputs.items()}
     save_weights(str(tmp_path / "fit"), model, [Patient("secret-id", {})])
-    card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes)
+    backbones = {backbone: asdict(image_encoder(backbone)) for backbone in model.settings.backbones}
+    card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes, backbones=backbones)
     save_model(str(tmp_path / "model"), {"0": (card, str(tmp_path / "fit"))})
     for folder in ("model", "model/fold-0"):
         loaded = load_model(tmp_path / folder)
-        np.testing.assert_allclose(loaded.predict(TEST), model.predict(TEST), atol=1e-7)
+        np.testing.assert_allclose(loaded.predict(tested), model.predict(tested), atol=1e-7)
         assert (loaded.has_seen("secret-id"), loaded.has_seen("other")) == (True, False)
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("model/**/*.*"))
     assert b"secret-id" not in stored
     assert b"finding" not in stored
 
 
-def test_attention_is_a_share_for_each_instance(name):
-    attention = fitted(name).attention(TEST[0])
+def test_attention_is_a_share_for_each_instance(name, fitted, tested):
+    attention = fitted(name).attention(tested[0])
     assert set(attention) == set(fitted(name).inputs)
     for input_name, shares in attention.items():
-        assert shares.shape == (len(TEST[0].read(input_name).features),)
+        assert shares.shape == (len(tested[0].read(input_name).features),)
         assert shares.sum() == pytest.approx(1, abs=1e-5)
 
 
-def test_an_input_that_nobody_has_is_an_error(name):
+def test_an_input_that_nobody_has_is_an_error(name, unfitted):
     with pytest.raises(RunError, match="No training patient has a usable"):
-        new_model(ENTRIES[name]).fit([Patient(str(n), {}, n % 3) for n in range(6)], [], Context())
+        unfitted(name).fit([Patient(str(n), {}, n % 3) for n in range(6)], [], Context())
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_what_it_learns_on_a_gpu_it_predicts_on_a_cpu(name, tmp_path):
-    model, restored = new_model(ENTRIES[name]), new_model(ENTRIES[name])
-    model.fit(TRAIN, VAL, Context(device="cuda", checkpoints=str(tmp_path), checkpoint_every_s=0))
+def test_what_it_learns_on_a_gpu_it_predicts_on_a_cpu(name, unfitted, tested, tmp_path):
+    model, restored = unfitted(name), unfitted(name)
+    model.fit(*patients_for(name)[:2], Context(device="cuda", checkpoints=str(tmp_path), checkpoint_every_s=0))
     restored.restore(model.state())
-    np.testing.assert_allclose(restored.predict(TEST), model.predict(TEST), atol=1e-3)
+    np.testing.assert_allclose(restored.predict(tested), model.predict(tested), atol=1e-3)

@@ -26,6 +26,14 @@ def test_in_the_demo_fusion_beats_each_single_input(tmp_path, capsys):
         assert all(fused.low > trained.results[f"{model}-{name}"].estimates[0].high for name in ("slide", "report"))
 
 
+def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_path, capsys):
+    trained = raypath.run_demo(tmp_path / "demo", "cytology")
+    assert summaries.trained(trained)
+    assert "synthetic" in capsys.readouterr().out
+    accuracies = {name: own.cells.bootstrap.values["accuracy"] for name, own in trained.results.items() if own.cells}
+    assert accuracies.pop("early_fusion") > max(accuracies.values()) + 0.05
+
+
 def test_every_real_slide_and_pdf_is_prepared_and_then_reused(real_data, tmp_path):
     study = real_cohorts.files(real_data, tmp_path)
     prepared = raypath.prepare(study)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from raypath.evaluation.cell_metrics import CellPredictions
+from raypath.evaluation.comparisons import differences
+from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import Predictions
+from raypath.evaluation.shares import cell_shares, choose_threshold, patient_scores
+
+
+def predicted(labels, folds, counts, second):
+    cells = np.column_stack([1 - second, second])
+    return CellPredictions.of(Predictions(labels, cell_shares(cells, counts), folds, 1), counts, cells)
+
+
+@given(st.integers(0, 1000))
+def test_a_resample_of_patients_scores_as_their_repeated_cells_do_in_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    labels, folds, counts, times = np.arange(8) % 2, np.arange(8) // 4, rng.integers(1, 20, 8), rng.integers(1, 4, 8)
+    truth, weights, cell_folds = (own.repeat(counts) for own in (labels, times, folds))
+    second = (rng.integers(8, size=len(truth)) + 2 * truth + 0.5) / 10  # with ties
+    found = predicted(labels, folds, counts, second).scores(times[None].astype(float))
+    for name in ("accuracy", "balanced_accuracy", "f1", "recall"):
+        expected = getattr(metrics, f"{name}_score")(truth, second > 0.5, sample_weight=weights)
+        assert found[name][0] == pytest.approx(expected)
+    within = [cell_folds == fold for fold in (0, 1)]
+    aucs = [metrics.roc_auc_score(truth[own], second[own], sample_weight=weights[own]) for own in within]
+    assert found["auc"][0] == pytest.approx(np.mean(aucs))
+
+
+def test_thousands_of_cells_from_few_patients_neither_narrow_an_interval_nor_prove_a_difference():
+    labels, counts = np.arange(10) % 2, np.full(10, 2000)
+    bootstraps = []
+    for wrong in ([0, 1], [0, 1, 2]):
+        calls = np.where(np.isin(np.arange(10), wrong), 1 - labels, labels)
+        cells = predicted(labels, np.zeros(10), counts, (0.1 + 0.8 * calls).repeat(counts))
+        bootstraps.append(Bootstrap(cells.patients, "ab", 0, cells))
+    accuracy = bootstraps[0].estimates()[0]
+    assert accuracy.value == pytest.approx(0.8)
+    assert accuracy.high - accuracy.low > 0.35
+    assert min(own.p for own in differences(*bootstraps, 0)) > 0.4
+
+
+def test_the_threshold_lies_midway_between_the_classes_and_becomes_one_half():
+    second = np.array([0.02, 0.1, 0.3, 0.45])
+    shares = np.column_stack([1 - second, second])
+    threshold = choose_threshold(shares, np.array([0, 0, 1, 1]))
+    assert threshold == pytest.approx(0.2)
+    assert patient_scores(shares, threshold).argmax(1).tolist() == [0, 0, 1, 1]
+    assert choose_threshold(shares, np.array([1, 1, 0, 0])) == choose_threshold(shares, np.ones(4)) == 0.5

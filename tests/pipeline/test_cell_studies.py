@@ -1,0 +1,182 @@
+"""Studies of cells, from folders to results."""
+
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score
+
+import raypath
+from raypath import summaries
+from raypath.errors import InputError
+from raypath.inputs.spread import InProcess
+from raypath.learning import loop
+from raypath.learning.cell_sets import CellSet, read_ahead
+from raypath.learning.context import Context
+from raypath.models.fits import Fit
+from raypath.pipeline.ray_data import stream_batches
+from raypath.storage.cells import Layout
+from raypath.study.loading import load_study
+from raypath.study.space import Space
+from tests.builders import (
+    PAIRED_CELLS,
+    cell_patients,
+    cell_rows,
+    new_cell_model,
+    quick_cells,
+    read_csv,
+    train_here,
+    tune_here,
+    write_study,
+)
+
+PARTITIONS = {"column": "partition", "val_fold": 0}
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    return [row | {"partition": n // 4} for n, row in enumerate(cell_rows(tmp_path_factory.mktemp("cells"), 12))]
+
+
+@pytest.fixture(scope="module")
+def trained(rows, tiny_encoder, tmp_path_factory):
+    model = quick_cells("early_fusion", tiny_encoder, retrain=True, misalign_px=[0, 4], misalign_training=False)
+    folder = tmp_path_factory.mktemp("study")
+    return train_here(write_study(folder, rows, {"cells": PAIRED_CELLS}, models=[model], split=PARTITIONS, positive="b"))
+
+
+def table(trained, name):
+    path = Path(trained.prepared.plan.study.output, name)
+    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+
+
+def test_a_fused_model_comes_with_both_modalities_alone_and_mean_colour(trained, capsys):
+    singles = ["single_stream-brightfield", "single_stream-fluorescence"]
+    assert list(trained.results) == ["early_fusion", *singles, "early_fusion-4px", "mean_colour", "majority"]
+    assert {own.against for own in trained.cell_comparisons if own.question == "fusion"} == set(singles)
+    assert summaries.trained(trained)
+    assert "test cells" in capsys.readouterr().out
+
+
+def test_the_fixed_partition_is_never_tested_and_every_other_cell_once(trained):
+    cells = table(trained, "cell_predictions.parquet").query("model == 'early_fusion'")
+    expected = {entry.patient: entry.instances for entry in trained.prepared.ledger[4:]}
+    assert Counter(cells.patient) == expected
+    assert not cells.duplicated(["patient", "cell"]).any()
+    assert [fold.val for fold in trained.prepared.plan.folds] == [("p000", "p001", "p002", "p003")] * 2
+
+
+def test_the_tables_follow_from_the_cells_predictions(trained):
+    cells = table(trained, "cell_predictions.parquet").query("model == 'single_stream-brightfield'")
+    shares = table(trained, "cell_shares.csv").query("model == 'single_stream-brightfield'").set_index("patient")
+    scores = table(trained, "cell_results.csv").set_index(["model", "metric"]).value
+    truth = cells.patient.astype(str).map(shares.label) == "b"
+    assert scores["single_stream-brightfield", "f1"] == pytest.approx(f1_score(truth, cells.p_b > 0.5), abs=1e-5)
+    np.testing.assert_allclose((cells.p_b > 0.5).groupby(cells.patient.astype(str)).mean(), shares.share_b.sort_index(), atol=1e-5)
+    calls = table(trained, "predictions.csv").query("model == 'single_stream-brightfield'").predicted == "b"
+    assert calls.tolist() == (shares.share_b > shares.threshold_b).tolist()
+
+
+def test_misalignment_in_testing_alone_takes_over_the_aligned_weights(trained):
+    assert not any(trained.results["early_fusion-4px"].curves.values())
+    aligned, displaced = (trained.results[name].cells.predictions for name in ("early_fusion", "early_fusion-4px"))
+    assert 0 < np.abs(aligned.probabilities - displaced.probabilities).mean() < 0.2
+    assert set(table(trained, "misalignment.csv").px) == {0, 4}
+    assert cv2.imread(f"{trained.prepared.plan.study.output}/misalignment.png").std() > 10
+
+
+def test_the_registered_model_predicts_from_folders_of_images(trained, rows):
+    import mlflow
+
+    mlflow.set_tracking_uri(trained.tracking)
+    found = mlflow.pyfunc.load_model("models:/test-early_fusion/latest").predict(pd.DataFrame(rows[:2]))
+    mlflow.set_tracking_uri(None)
+    assert found.predicted.tolist() == ["a", "b"]
+
+
+def test_nothing_that_is_fitted_depends_on_test_patients(trained):
+    own = trained.results["early_fusion"]
+    fold, patients = trained.prepared.plan.folds[0], {patient.id: patient for patient in trained.prepared.patients}
+    blind = Fit(own.cards[fold.name], fold.among({*fold.train, *fold.val}), 0, 1, f"{own.folder}-blind")
+    blind.run(patients, Context())
+    weights = [Path(folder, "weights.safetensors").read_bytes() for folder in (blind.folder, f"{own.folder}/fold-1")]
+    assert weights[0] == weights[1]
+
+
+def test_retraining_adds_the_validation_patients_but_not_in_a_sweep(tiny_encoder, monkeypatch):
+    patients, steps = cell_patients(6), []
+    monkeypatch.setattr(loop, "train", lambda network, course, *_: steps.append(sum(n for _, n in course.steps(0))))
+    for context in (Context(), Context(train_on_val=False)):
+        new_cell_model(quick_cells("early_fusion", tiny_encoder, retrain=True)).fit(patients[:4], patients[4:], context)
+    counts = [len(patient.read("cells").features) for patient in patients]
+    assert steps == [sum(counts[:4]), sum(counts), sum(counts[:4])]
+
+
+def test_an_interrupted_fit_resumes_and_ends_as_an_unbroken_one(tiny_encoder, tmp_path):
+    patients, epochs = cell_patients(6), []
+    unbroken, broken, resumed = (new_cell_model(quick_cells("late_fusion", tiny_encoder, epochs=3)) for _ in range(3))
+    unbroken.fit(patients, [], Context())
+
+    def interrupt(epoch, share, scores):
+        epochs.append(epoch)
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    context = Context(checkpoints=str(tmp_path), checkpoint_every_s=0, on_epoch=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        broken.fit(patients, [], context)
+    resumed.fit(patients, [], context)
+    assert epochs == [1, 2, 3]
+    for name, array in unbroken.state().items():
+        np.testing.assert_allclose(resumed.state()[name], array, atol=1e-6, err_msg=name)
+
+
+def test_cells_unlike_the_training_ones_are_refused(trained):
+    model = raypath.load_model(trained.results["early_fusion"].folder)
+    with pytest.raises(InputError, match="the model was trained on 32 px cells"):
+        model.predict(cell_patients(2, side_px=48))
+
+
+def test_a_sweep_chooses_among_fusions_by_validation_cells(rows, tiny_encoder, tmp_path):
+    tune = {"search": "grid", "space": {"model": ["early_fusion", "cafnet"], "lr": [1e-9, 3e-3]}}
+    models, split = [quick_cells("early_fusion", tiny_encoder)], {"train": 0.5, "val": 0.25, "test": 0.25}
+    tuned = tune_here(write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, models=models, tune=tune, split=split))
+    assert [trial.status for trial in tuned.trials] == ["finished"] * 4
+    assert [trial.values["lr"] for trial in tuned.winners.values()] == [3e-3]
+    assert read_csv(tmp_path / "out/cell_results.csv")[0]["model"] == "early_fusion-tuned"
+
+
+def test_the_shipped_files_name_every_published_model():
+    names = {own.name for own in load_study(CONFIGS / "cytology.yaml").lineup}
+    assert {"two_stream-fluorescence", "mmtm", "hccnn", "cafnet-no_ca", "cafnet-no_af", "mean_colour"} <= names
+    assert {"cafnet-16px", "late_fusion-4px"} <= {own.name for own in load_study(CONFIGS / "cytology_misalignment.yaml").lineup}
+    assert Space(CONFIGS / "cytology_sweep.yaml").base.model == "early_fusion"
+
+
+@pytest.mark.parametrize("stream", [read_ahead, stream_batches])
+def test_a_stream_gives_each_batch_in_order(stream, cluster):
+    patients = cell_patients(6)
+    cells = CellSet.of(patients, "cells", Layout.of(patients[0].bags["cells"][0].manifest), ["fluorescence"])
+    batches = np.array_split(np.random.default_rng(0).permutation(len(cells)), 12)
+    held = cells.holding(1e9).held
+    assert held.shape[3] == 4
+    for batch, pixels in zip(batches, cells.batches(batches, stream), strict=True):
+        np.testing.assert_array_equal(pixels, held[batch])
+
+
+@pytest.mark.slow
+def test_two_workers_fed_by_ray_data_train_as_well_as_one_and_score_each_cell_once(rows, tiny_encoder, cluster, tmp_path):
+    settings = {"models": [quick_cells("early_fusion", tiny_encoder)], "split": {"train": 0.5, "val": 0.17, "test": 0.33}}
+    study = write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, controls=False, **settings)
+    one = train_here(study).results["early_fusion"].cells
+    together = "compute={workers: 2, data_parallel: true, cache_gb: 0}"
+    two = raypath.train(study, together, spread=InProcess())
+    assert (two.reused_fits, two.failed_models) == (0, {})
+    cells = two.results["early_fusion"].cells
+    assert cells.predictions.counts.tolist() == one.predictions.counts.tolist()
+    np.testing.assert_allclose(cells.predictions.probabilities.sum(1), 1, atol=1e-5)  # 0 if skipped, 2 if scored twice
+    assert min(cells.bootstrap.values["auc"], one.bootstrap.values["auc"]) > 0.95
