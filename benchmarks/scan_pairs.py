@@ -75,7 +75,9 @@ def _on_glass(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
     return from_photograph(padded, nuclei + _GLASS_PX)
 
 
-def write_pair(smear: Smear, folder: Path, faults: Faults = FAULTS, mpp: float = MPP, seed: int = 1) -> tuple[ScanPair, Source]:
+def write_pair(
+    smear: Smear, folder: Path, faults: Faults = FAULTS, mpp: float = MPP, seed: int = 1
+) -> tuple[ScanPair, Source]:
     """Scans a smear into a folder, unless that was done already."""
     pair = ScanPair(smear, mpp, faults, np.random.default_rng(seed))
     paths = [folder / f"{name}.ome.tif" for name in ("bf", "fl")]

@@ -156,7 +156,9 @@ def cell_rows(folder, patients, classes=2, seed=0, side_px=32):
         for own, channels in zip(folders.values(), (3, 4), strict=True):
             own.mkdir(parents=True)
             for cell in range(7 + number % 3):
-                pixels = 100 * (y, x, 0 * x)[label][..., None] + 40 * label + rng.integers(40, size=(*x.shape, channels))
+                pixels = (
+                    100 * (y, x, 0 * x)[label][..., None] + 40 * label + rng.integers(40, size=(*x.shape, channels))
+                )
                 Image.fromarray(pixels.astype(np.uint8)).save(own / f"{cell}.png")
     return rows
 

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from raypath.errors import InputError
 from raypath.storage import files
 from raypath.strict import suggest
-from raypath.study.settings import DEFAULT_MODELS, Study
+from raypath.study.settings import Study
 
 MAX_STUDY_BYTES = 2**20
 
@@ -53,7 +53,11 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
     else:
         origin = files.resolve(os.fspath(study), str(Path.cwd()))
         folder, given = origin.rpartition("/")[0] or "/", _read(origin)
-    given.setdefault("models", list(DEFAULT_MODELS))
+    others = [override for override in overrides if not override.startswith("models.")]
+    if "models" not in given and len(others) < len(overrides):  # which the usual models are depends on the inputs
+        given["models"] = [
+            entry.model_dump(mode="json", exclude_unset=True) for entry in load_study(study, others).entries
+        ]
     for override in overrides:
         _apply(override, given)
     try:

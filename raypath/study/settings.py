@@ -13,7 +13,7 @@ from raypath.study.model_settings import LogisticSettings, ModelSettings, Networ
 from raypath.study.tune_settings import Tune
 
 DEFAULT_FOLDS = 5
-DEFAULT_MODELS = (NetworkSettings(model="mpath_net"), LogisticSettings(model="logistic"))
+_BAG_MODELS = (NetworkSettings(model="mpath_net"), LogisticSettings(model="logistic"))
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -95,7 +95,7 @@ class Study(Strict):
     def entries(self) -> tuple[ModelSettings, ...]:
         """`models`, or else the usual ones for its inputs."""
         cells = {name: own for name, own in self.inputs.items() if own.kind in CELL_KINDS}
-        for_bags = DEFAULT_MODELS if len(cells) < len(self.inputs) else ()
+        for_bags = _BAG_MODELS if len(cells) < len(self.inputs) else ()
         return self.models or (*for_bags, *(plain_model(*named) for named in cells.items()))
 
     @property

@@ -68,7 +68,9 @@ def test_each_cell_gets_its_own_plane_and_a_sharp_neighbour_does_not_decide():
 def test_a_patch_is_cut_through_a_turn_without_being_moved():
     pixels = np.random.default_rng(0).integers(256, size=(40, 40, 4), dtype=np.uint8)
     quarter_turn = np.array([[0.0, -1, 39], [1, 0, 0]])
-    np.testing.assert_array_equal(Sheet(pixels, quarter_turn).cut(np.array([[5, 9]]), 16)[0], np.rot90(pixels)[9:25, 5:21])
+    np.testing.assert_array_equal(
+        Sheet(pixels, quarter_turn).cut(np.array([[5, 9]]), 16)[0], np.rot90(pixels)[9:25, 5:21]
+    )
 
 
 @given(count=st.integers(0, 3000), side_px=st.integers(10, 100_000))

@@ -30,7 +30,10 @@ def patch_at(x, y):
 
 def test_the_information_at_every_shift_is_scikit_learns():
     rng = np.random.default_rng(0)
-    patches, windows = rng.integers(8, size=(2, 9, 9), dtype=np.uint8), rng.integers(8, size=(2, 14, 14), dtype=np.uint8)
+    patches, windows = (
+        rng.integers(8, size=(2, 9, 9), dtype=np.uint8),
+        rng.integers(8, size=(2, 14, 14), dtype=np.uint8),
+    )
     found = information_by_shift(torch.from_numpy(patches), torch.from_numpy(windows))
     assert found.shape == (2, 6, 6)
     for (cell, y, x), bits in np.ndenumerate(found.numpy()):
@@ -66,7 +69,9 @@ def region(shifts_of, unrelated=(), device="cpu"):
     patches = np.stack([glass[y : y + SIDE, x : x + SIDE] for x, y in corners + shifts])
     for cell in unrelated:
         patches[cell] = np.random.default_rng(cell).integers(256, size=(SIDE, SIDE))
-    return Region(corners.astype(float), patches[..., None], Sheet(255 - glass[..., None], np.eye(2, 3)), device), shifts
+    return Region(
+        corners.astype(float), patches[..., None], Sheet(255 - glass[..., None], np.eye(2, 3)), device
+    ), shifts
 
 
 def drift_and_a_jump(corners):

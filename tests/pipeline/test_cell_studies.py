@@ -46,7 +46,9 @@ def rows(tmp_path_factory):
 def trained(rows, tiny_encoder, tmp_path_factory):
     model = quick_cells("early_fusion", tiny_encoder, retrain=True, misalign_px=[0, 4], misalign_training=False)
     folder = tmp_path_factory.mktemp("study")
-    return train_here(write_study(folder, rows, {"cells": PAIRED_CELLS}, models=[model], split=PARTITIONS, positive="b"))
+    return train_here(
+        write_study(folder, rows, {"cells": PAIRED_CELLS}, models=[model], split=PARTITIONS, positive="b")
+    )
 
 
 def table(trained, name):
@@ -76,7 +78,9 @@ def test_the_tables_follow_from_the_cells_predictions(trained):
     scores = table(trained, "cell_results.csv").set_index(["model", "metric"]).value
     truth = cells.patient.astype(str).map(shares.label) == "b"
     assert scores["single_stream-brightfield", "f1"] == pytest.approx(f1_score(truth, cells.p_b > 0.5), abs=1e-5)
-    np.testing.assert_allclose((cells.p_b > 0.5).groupby(cells.patient.astype(str)).mean(), shares.share_b.sort_index(), atol=1e-5)
+    np.testing.assert_allclose(
+        (cells.p_b > 0.5).groupby(cells.patient.astype(str)).mean(), shares.share_b.sort_index(), atol=1e-5
+    )
     calls = table(trained, "predictions.csv").query("model == 'single_stream-brightfield'").predicted == "b"
     assert calls.tolist() == (shares.share_b > shares.threshold_b).tolist()
 
@@ -146,14 +150,16 @@ def test_a_sweep_chooses_among_fusions_by_validation_cells(rows, tiny_encoder, t
     models, split = [quick_cells("early_fusion", tiny_encoder)], {"train": 0.5, "val": 0.25, "test": 0.25}
     tuned = tune_here(write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, models=models, tune=tune, split=split))
     assert [trial.status for trial in tuned.trials] == ["finished"] * 4
-    assert [trial.values["lr"] for trial in tuned.winners.values()] == [3e-3]
+    assert [float(trial.values["lr"]) for trial in tuned.winners.values()] == [3e-3]
     assert read_csv(tmp_path / "out/cell_results.csv")[0]["model"] == "early_fusion-tuned"
 
 
 def test_the_shipped_files_name_every_published_model():
     names = {own.name for own in load_study(CONFIGS / "cytology.yaml").lineup}
     assert {"two_stream-fluorescence", "mmtm", "hccnn", "cafnet-no_ca", "cafnet-no_af", "mean_colour"} <= names
-    assert {"cafnet-16px", "late_fusion-4px"} <= {own.name for own in load_study(CONFIGS / "cytology_misalignment.yaml").lineup}
+    assert {"cafnet-16px", "late_fusion-4px"} <= {
+        own.name for own in load_study(CONFIGS / "cytology_misalignment.yaml").lineup
+    }
     assert Space(CONFIGS / "cytology_sweep.yaml").base.model == "early_fusion"
 
 
@@ -169,8 +175,13 @@ def test_a_stream_gives_each_batch_in_order(stream, cluster):
 
 
 @pytest.mark.slow
-def test_two_workers_fed_by_ray_data_train_as_well_as_one_and_score_each_cell_once(rows, tiny_encoder, cluster, tmp_path):
-    settings = {"models": [quick_cells("early_fusion", tiny_encoder)], "split": {"train": 0.5, "val": 0.17, "test": 0.33}}
+def test_two_workers_fed_by_ray_data_train_as_well_as_one_and_score_each_cell_once(
+    rows, tiny_encoder, cluster, tmp_path
+):
+    settings = {
+        "models": [quick_cells("early_fusion", tiny_encoder)],
+        "split": {"train": 0.5, "val": 0.17, "test": 0.33},
+    }
     study = write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, controls=False, **settings)
     one = train_here(study).results["early_fusion"].cells
     together = "compute={workers: 2, data_parallel: true, cache_gb: 0}"
