@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from PIL import Image
+from pydantic import TypeAdapter
 
 import raypath
 from benchmarks.bags import HeldBag
@@ -19,6 +20,7 @@ from raypath.learning.patients import Patient
 from raypath.models.base import Task
 from raypath.models.registry import create_model
 from raypath.storage.bags import Bag
+from raypath.study.model_settings import ModelSettings
 from raypath.study.settings import Study
 
 FEATURES = {"kind": "features", "column": "file"}
@@ -136,8 +138,8 @@ def planted_patients(count, classes=3, seed=0, signal=3.0):
 
 
 def new_model(entry, classes=3, inputs=INPUTS):
-    study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs, models=[entry])
-    settings = study.lineup[0].settings
+    study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs)
+    settings = TypeAdapter(ModelSettings).validate_python(entry).completed(study.inputs)
     backbones = {name: image_encoder(name) for name in settings.backbones}
     return create_model(settings, Task(tuple("abcdefgh"[:classes]), study.inputs, backbones=backbones))
 

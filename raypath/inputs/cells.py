@@ -1,5 +1,6 @@
 """`kind: cells`. Folders of ready cell images are packed into the same large files as cells cut from scans."""
 
+import io
 import math
 import posixpath
 from collections import Counter
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 import cv2
 import imagecodecs
 import numpy as np
+import tifffile
+from PIL import Image
 
 from raypath.errors import SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
@@ -150,18 +153,29 @@ class CellsRecipe(FileRecipe, frozen=True):
 def _decode(uri: str) -> np.ndarray:
     if files.size_bytes(uri) > _MAX_FILE_BYTES:
         raise SourceError(f"{uri} is over {_MAX_FILE_BYTES >> 20} MB, too large for one cell. Move it elsewhere.")
+    content = files.read_bytes(uri)
     try:
-        pixels = np.atleast_3d(imagecodecs.imread(files.read_bytes(uri), ["png", "jpeg8", "tiff"]))
-    except ValueError:
+        if uri.lower().endswith((".tif", ".tiff")):
+            with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+                _require_one_cell(uri, tiff.pages.first.imagelength, tiff.pages.first.imagewidth, len(tiff.pages))
+                pixels = np.atleast_3d(tiff.asarray(slice(None)))
+        else:
+            _require_one_cell(uri, *Image.open(io.BytesIO(content)).size)
+            pixels = np.atleast_3d(imagecodecs.imread(content, ["png", "jpeg8"]))
+    except (OSError, ValueError, RuntimeError, Image.DecompressionBombError):
         raise SourceError(f"{uri} cannot be read as PNG, JPEG or TIFF. Copy it again, or remove it.") from None
-    if pixels.ndim == 3 and len(pixels) <= MAX_CHANNELS < pixels.shape[2]:  # a TIFF with a page for each channel
+    if pixels.ndim == 3 and len(pixels) <= MAX_CHANNELS < pixels.shape[2]:  # a TIFF that stores its channels apart
         pixels = np.moveaxis(pixels, 0, 2)
-    if pixels.ndim != 3 or not MAX_SIDE_PX >= len(pixels) == pixels.shape[1] or pixels.shape[2] > MAX_CHANNELS:
+    _require_one_cell(uri, *pixels.shape)
+    return pixels
+
+
+def _require_one_cell(uri: str, *shape: int) -> None:
+    if len(shape) > 3 or not MAX_SIDE_PX >= shape[0] == shape[1] or max(shape[2:], default=1) > MAX_CHANNELS:
         raise SourceError(
-            f"{uri} has the shape {pixels.shape}. A cell must be one square plane of at most {MAX_SIDE_PX} px and "
+            f"{uri} has the shape {shape}. A cell must be one square plane of at most {MAX_SIDE_PX} px and "
             f"{MAX_CHANNELS} channels."
         )
-    return pixels
 
 
 def _paired_images(source: Source) -> list[tuple[str, ...]]:

@@ -39,7 +39,7 @@ def scanned(tmp_path_factory):
 def study_of(folder, brightfield, fluorescence, **columns):
     rows = [{"id": f"p{n}", "label": "ab"[n % 2]} for n in range(8)]
     rows[0] |= {"bf": brightfield, "fl": fluorescence, **columns}
-    return write_study(folder, rows, SCANS)
+    return write_study(folder, rows, SCANS, models=[{"model": "early_fusion", "backbone": "resnet18"}])
 
 
 def test_cells_are_found_aligned_and_in_focus(scanned):
