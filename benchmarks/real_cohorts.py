@@ -1,6 +1,6 @@
 """Writes study folders from the public test data, as a user would have them.
 
-python benchmarks/real_cohorts.py lung|reports|files|cells FOLDER
+python benchmarks/real_cohorts.py lung|reports|files|cells|images FOLDER
 """
 
 import argparse
@@ -64,6 +64,15 @@ def cells(data: Path, folder: Path) -> Path:
     )
 
 
+def images(data: Path, folder: Path) -> Path:
+    """1,224 oral H&E images, carcinoma or normal (Rahman et al. 2020). Each counts as a patient, for want of ids."""
+    cohort = pd.read_csv(data / "oscc-rahman/labels.csv", dtype=str)
+    cohort["case_id"], cohort["image"] = cohort.path, f"{data}/oscc-rahman/" + cohort.path
+    cohort[["case_id", "label", "image"]].to_csv(folder / "cohort.csv", index=False)
+    inputs = {"image": {"kind": "image", "column": "image", "encoder": "convnext_tiny"}}
+    return _write_study(folder, "oral-images", inputs, positive="OSCC")
+
+
 def _reports(data: Path) -> pd.DataFrame:
     table = pd.read_parquet(data / "tcga-reports/reports.parquet")
     table = table[table.n_chars >= MIN_REPORT_CHARS].drop_duplicates("case_id")
@@ -94,7 +103,7 @@ def real_data() -> Path:
 
 
 if __name__ == "__main__":
-    cohorts = {write.__name__: write for write in (lung, reports, files, cells)}
+    cohorts = {write.__name__: write for write in (lung, reports, files, cells, images)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohort", choices=cohorts)
     parser.add_argument("folder", type=Path)

@@ -33,6 +33,7 @@ class Demo(StrEnum):
 
     SLIDES = "slides"
     CYTOLOGY = "cytology"
+    CLINICAL = "clinical"
 
 
 @app.command()
@@ -41,7 +42,7 @@ def demo(
     folder: Annotated[
         str | None,
         typer.Option(
-            "--out", metavar="DIR", help="Where to write it.", show_default="raypath-demo, or raypath-demo-cytology"
+            "--out", metavar="DIR", help="Where to write it.", show_default="raypath-demo, or raypath-demo-COHORT"
         ),
     ] = None,
 ) -> None:

@@ -74,6 +74,12 @@ def prepared(outcome: "Prepared") -> bool:
 
         counts = ", ".join(f"{name} {sum(row[name] for row in scans):,}" for name in VERDICTS)
         out.print(f"Cells: {counts}. scans.csv has each patient's, and names their pictures.")
+    if twins := outcome.twins:
+        conflicts = [
+            ", ".join(f"{p} ({label})" for p, label in group.labels.items()) for group in twins if group.conflicts
+        ]
+        out.print(f"{len(twins)} groups of patients share identical content. No split parts them; see duplicates.csv.")
+        listed(out, f"In {len(conflicts)} of them the labels conflict, so at least one is wrong:", conflicts)
     out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
     return not outcome.failures
 
@@ -94,6 +100,13 @@ def trained(outcome: "Trained") -> bool:
     title = f"{study.name}: {len(results[0].patients)} test patients, 95% intervals"
     _print_scores(title + synthetic, [(result, result.estimates) for result in results])
     _print_gains("accuracy", outcome.comparisons)
+    if first := next((result for result in results if result.importance), None):
+        rises = [
+            f"{own.column}: {own.rise:+.3f} ({own.low:+.2f} to {own.high:+.2f})"
+            for own in first.importance
+            if own.measure == "loss"
+        ]
+        listed(out, f"Rise in {first.name}'s loss when a column is shuffled (importance.csv):", rises, most=5)
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
     out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
@@ -118,7 +131,11 @@ def tuned(outcome: "Tuned") -> bool:
     listed(out, f"{outcome.model} is each fold's best on its validation patients:", winners)
     statuses = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in outcome.trials).items())
     out.print(f"Trials: {statuses} ({outcome.reused_trials} reused), in {study.output}/trials.csv")
-    out.print(f"Winner: models:/{study.name}-{outcome.model}@best")
+    if winner := outcome.trained.results.get(outcome.model):
+        out.print(
+            "Winner: "
+            + (f"models:/{study.name}-{winner.name}@best" if winner.is_registered(study) else f"{winner.folder}")
+        )
     return whole and not failed
 
 

@@ -180,5 +180,29 @@ def new_cell_model(entry, classes=2):
     return new_model(entry, classes, {"cells": PAIRED_CELLS})
 
 
+def image_rows(folder, patients, classes=2, seed=0):
+    """Writes an image per patient, whose colour gives away the label, and returns the cohort's rows."""
+    rng = np.random.default_rng(seed)
+    for number in range(patients):
+        pixels = rng.integers(40, 100, size=(40, 48, 3)) + 110 * np.eye(3)[number % classes]
+        Image.fromarray(pixels.astype(np.uint8)).save(f"{folder}/{number}.png")
+    return [{"id": f"p{n:03d}", "label": "abc"[n % classes], "image": f"{folder}/{n}.png"} for n in range(patients)]
+
+
+def image_input(encoder):
+    return {"kind": "image", "column": "image", "encoder": encoder, "size": [32, 48]}
+
+
+@cache
+def image_patients(encoder, count, classes=2, seed=0):
+    folder = tempfile.mkdtemp(dir=_SCRATCH.name)
+    rows = image_rows(folder, count, classes, seed)
+    return prepare_here(write_study(folder, rows, {"image": image_input(encoder)})).patients
+
+
+def new_image_model(entry, encoder, classes=2):
+    return new_model(entry, classes, {"image": image_input(encoder)})
+
+
 def accuracy(model, patients):
     return np.mean(model.predict(patients).argmax(1) == [patient.label for patient in patients])

@@ -12,8 +12,10 @@ ENCODING_VERSION = 1
 
 
 def image_encoder(name: str, weights: str | None = None) -> Encoder:
-    """Finds a preset, a timm model name, a Hugging Face id or a folder. `weights` is a preset's local copy."""
+    """Finds a preset, a timm model name, a Hugging Face id, a folder or a YOLO file. `weights` is a preset's copy."""
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if name.endswith(".pt"):
+        return Encoder(str(Path(name).absolute()), "AGPL-3.0", layout="yolo").pinned()
     if found := _find(name, weights, IMAGE_ENCODERS):
         return found.pinned()
     import timm

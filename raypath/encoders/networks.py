@@ -10,10 +10,10 @@ import torch
 from timm.layers import SwiGLUPacked
 from torch import nn
 
-from raypath.encoders import hub
+from raypath.encoders import hub, yolo
 from raypath.encoders.checkpoints import fill, load_transformer, loading
 from raypath.encoders.dsmil import load_dsmil
-from raypath.encoders.pooling import PooledTimm, PooledTransformer
+from raypath.encoders.pooling import PooledConvNext, PooledTimm, PooledTransformer
 from raypath.encoders.preprocessing import declared_preprocessing, processor_preprocessing
 from raypath.encoders.spec import Encoder
 
@@ -27,6 +27,8 @@ def load_network(encoder: Encoder) -> tuple[nn.Module, dict[str, Any]]:
     with loading(encoder.source):
         if encoder.layout == "dsmil":
             network, own = load_dsmil(path), {}
+        elif encoder.layout == "yolo":
+            network, own = yolo.load_yolo(path), dict(yolo.PREPROCESSING)
         elif "architecture" in json.loads((path / "config.json").read_bytes()):
             network, own = _from_timm(encoder, path)
         else:
@@ -47,6 +49,8 @@ def _from_timm(encoder: Encoder, folder: Path) -> tuple[nn.Module, dict[str, Any
     if rename and not tensors.keys() >= network.state_dict().keys():  # saved by an older timm
         tensors = rename(tensors, network)
     fill(network, _without_classifier(tensors, network), encoder.source)
+    if encoder.pooling == "normed_mean":
+        return PooledConvNext(network), dict(network.pretrained_cfg)
     gives_tokens = encoder.pooling != "own" or getattr(network, "global_pool", None) == ""
     return PooledTimm(network, encoder.pooling) if gives_tokens else network, dict(network.pretrained_cfg)
 

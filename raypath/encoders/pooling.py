@@ -26,6 +26,17 @@ class PooledTimm(nn.Module):
         return pool(self.network.forward_features(images), self.pooling, self.network.num_prefix_tokens)
 
 
+class PooledConvNext(nn.Module):
+    """A timm ConvNeXt with its last normalisation before the pooling, where timm has it after."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network.head.norm(self.network.forward_features(images)).mean((2, 3))
+
+
 class PooledTransformer(nn.Module):
     """A transformers image model. Its own pooling is the class token, or without one its pooled output."""
 

@@ -28,6 +28,8 @@ _H_OPTIMUS = replace(
 
 IMAGE_ENCODERS = {
     "resnet18": Encoder("timm/resnet18.a1_in1k", "Apache-2.0"),
+    "convnext_tiny": Encoder("timm/convnext_tiny.fb_in1k", "Apache-2.0", pooling="normed_mean"),
+    "convnext_small": Encoder("timm/convnext_small.fb_in1k", "Apache-2.0", pooling="normed_mean"),
     "dsmil": Encoder("", layout="dsmil", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0)),
     "uni2-h": replace(
         _VIT, source="MahmoodLab/UNI2-h", licence="CC-BY-NC-ND-4.0", arguments=(*_UNI2_H.items(), *_SWIGLU)

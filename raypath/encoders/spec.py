@@ -7,7 +7,7 @@ from typing import Any, Literal
 from raypath.encoders import hub
 from raypath.errors import InputError
 
-Pooling = Literal["own", "class", "class+mean", "mean"]
+Pooling = Literal["own", "class", "class+mean", "mean", "normed_mean"]
 Colour = tuple[float, float, float]
 
 # The start and end tokens, and slack for a word that splits differently at the edge of a passage.
@@ -22,9 +22,10 @@ class Encoder:
         source: A Hugging Face id, or an absolute folder or checkpoint file.
         licence: As its model card states it.
         revision: The hub's commit, or a digest of the local files.
-        layout: `hub` for the files of a timm or transformers model, `dsmil` for DSMIL's checkpoint.
+        layout: `hub` for the files of a timm or transformers model, `dsmil` or `yolo` for those checkpoints.
         pooling: For tiles, the `class` token, or that followed by the mean of the patch tokens. For text, the `mean`
-            of the tokens without padding. `own` leaves it to the model.
+            of the tokens without padding. `normed_mean` is ConvNeXt's map, normalised at each position and then
+            averaged. `own` leaves it to the model.
         arguments: What timm needs besides config.json to build the network. Layers are given by name.
         side_px: The side that tiles are resized to.
         interpolation: How they are resized.
@@ -36,7 +37,7 @@ class Encoder:
     source: str
     licence: str = ""
     revision: str = ""
-    layout: Literal["hub", "dsmil"] = "hub"
+    layout: Literal["hub", "dsmil", "yolo"] = "hub"
     pooling: Pooling = "own"
     arguments: tuple[tuple[str, bool | int | float | str], ...] = ()
     side_px: int | None = None
@@ -77,6 +78,8 @@ class Encoder:
     def _locate(self) -> Path:
         if self.layout == "hub":
             return hub.fetch(self.source, self.revision or None)
+        if self.layout == "yolo" and not Path(self.source).is_file():
+            raise InputError(f"{self.source} is not a file. Download it from Ultralytics' releases, and put it there.")
         if not (self._is_local() and Path(self.source).is_file()):
             cause = f"{self.source} is not a file" if self.source else "It is not on the Hugging Face hub"
             raise InputError(

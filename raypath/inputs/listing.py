@@ -6,8 +6,9 @@ from pathlib import Path
 
 from raypath.errors import InputError
 from raypath.inputs.base import FileRecipe, Source
-from raypath.inputs.table import Rows, TableRecipe
+from raypath.inputs.table import TableRecipe
 from raypath.storage import files
+from raypath.storage.bags import HeldRows
 from raypath.study.tables import Table
 
 
@@ -25,7 +26,7 @@ class TableListing:
 
     recipe: TableRecipe
     uri: str
-    rows: dict[str, Rows]
+    rows: dict[str, HeldRows]
 
 
 Listing = FileListing | TableListing

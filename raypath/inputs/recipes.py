@@ -7,17 +7,27 @@ from raypath.encoders.catalogue import image_encoder, text_encoder
 from raypath.inputs.base import FileRecipe
 from raypath.inputs.cells import CellsRecipe
 from raypath.inputs.features import FeaturesRecipe
+from raypath.inputs.image import ImageRecipe
 from raypath.inputs.report import ReportRecipe
 from raypath.inputs.scans import ScansRecipe
 from raypath.inputs.slide import SlideRecipe
 from raypath.inputs.table import TableRecipe
 from raypath.reports.masking import mask_list
-from raypath.study.input_settings import CellsInput, FeaturesInput, FileInput, ReportInput, ScansInput, SlideInput
+from raypath.study.input_settings import (
+    CellsInput,
+    FeaturesInput,
+    FileInput,
+    ImageInput,
+    ReportInput,
+    ScansInput,
+    SlideInput,
+)
 
 Recipe = FileRecipe | TableRecipe
 
 _RECIPES: dict[str, type[Recipe]] = {
     "slide": SlideRecipe,
+    "image": ImageRecipe,
     "report": ReportRecipe,
     "features": FeaturesRecipe,
     "scans": ScansRecipe,
@@ -31,6 +41,8 @@ def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
     match settings:
         case SlideInput():
             return SlideRecipe(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
+        case ImageInput():
+            return ImageRecipe(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
         case ReportInput():
             terms = mask_list(classes, settings.mask_terms) if settings.mask else ()
             return ReportRecipe(

@@ -21,6 +21,8 @@ from raypath.study.input_settings import ReportInput
 _REPORTS_PER_JOB = 16
 _CORE_SECONDS_PER_PAGE = 5
 _BYTES_PER_PAGE = 60_000
+# Different patients can have the same stock sentence as their whole report.
+_DISTINCTIVE_BYTES = 200
 
 
 @dataclass(frozen=True)
@@ -113,10 +115,11 @@ def _read_once(order: Order) -> Document:
 
 def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> list[StoredBag | Failure]:
     try:
-        made = encoder([files.read_bytes(bags.text_uri(text.folder)).decode() for text in texts])
+        contents = [files.read_bytes(bags.text_uri(text.folder)) for text in texts]
+        digests = [bags.digest_of(content) if len(content) >= _DISTINCTIVE_BYTES else "" for content in contents]
         return [
-            bags.publish_whole(text.folder, text.source, bag, text.details)
-            for text, bag in zip(texts, made, strict=True)
+            bags.publish_whole(text.folder, text.source, bag, text.details, digest)
+            for text, bag, digest in zip(texts, encoder([own.decode() for own in contents]), digests, strict=True)
         ]
     except Exception as error:  # noqa: BLE001  One report must not take the rest of its batch with it.
         if len(texts) == 1:

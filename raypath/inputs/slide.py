@@ -162,6 +162,7 @@ class SlideRecipe(FileRecipe, frozen=True):
             instances=len(boxes),
             width=max((part.width for part in slide.parts), default=0),
             parts=len(slide.parts),
+            digest=details.pop("digest"),
             details=details | {"thumbnail": thumbnail},
         )
         return bags.publish(slide.folder, manifest)

@@ -13,6 +13,7 @@ from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.thumbnail import draw_thumbnail
 from raypath.storage import files
+from raypath.storage.bags import digest_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def plan_once(order: Order, tiling: Tiling, uri: str) -> StoredPlan:
                 "reader": slide.reader,
                 "ink_fraction": plan.ink_fraction,
                 "removed": plan.removed,
+                "digest": digest_of(plan.overview.tobytes()),
             }
         by_block = np.argsort(plan.block, kind="stable")
         arrays = {"cells": plan.cells[by_block], "ends": np.bincount(plan.block).cumsum()}

@@ -1,39 +1,21 @@
 """`kind: table`. A bag keeps raw numbers and hashed categories; each model encodes them from its training patients."""
 
-import hashlib
+import math
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from pydantic import BaseModel
 
 from raypath.errors import InputError, Problems
-from raypath.storage.bags import Bag
+from raypath.inputs.table_leaks import leak_in, repeated_patients
+from raypath.storage.bags import Bag, HeldRows
 from raypath.storage.files import hashed
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import TableInput
 from raypath.study.tables import Table, folded, is_missing, is_number
 
-_FEW_CATEGORIES = 12
 _MEASURE = re.compile(r"\d+([.,]\d+)*( ?(%|[mcµ]m|[mk]?g|ml)| [a-zµ/]+)?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A patient's rows of a table. They are small, so they travel in memory."""
-
-    bag: Bag
-
-    @property
-    def key(self) -> str:
-        return hashlib.sha256(self.bag.features.tobytes() + self.bag.records["levels"].tobytes()).hexdigest()[:24]
-
-    def read(self) -> Bag:
-        return self.bag
-
-    def read_text(self) -> str:
-        return ""
 
 
 class TableRecipe(BaseModel, frozen=True):
@@ -60,16 +42,36 @@ class TableRecipe(BaseModel, frozen=True):
         columns = [column for column in dict.fromkeys(chosen) if column not in excluded]
         numeric = [column for column in columns if column not in forced and _mostly_numbers(table.cells(column))]
         categorical = [column for column in columns if column not in numeric]
-        for column in categorical:
-            if column not in forced and _mostly_distinct(table.cells(column)):
-                problems.append(
-                    f"{table.uri}: column '{column}' has other text in most rows, like an id, a date or a note, so "
-                    "no model could learn from it. Turn it into numbers, or list it under `exclude`."
-                )
-        problems.raise_any()
         return cls(settings=settings, numeric=tuple(numeric), categorical=tuple(categorical))
 
-    def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, Rows]:
+    def refuse_leaks(self, table: Table, id_column: str, labels: Mapping[str, str]) -> None:
+        """Raises an InputError for columns that give away the label or the patient, and for copied patients."""
+        rows = {patient: own for patient, own in rows_by_patient(table, id_column).items() if patient in labels}
+        allowed, problems, by_column = set(map(folded, self.settings.allow)), [], []
+        for column in (*self.numeric, *self.categorical):
+            is_numeric = column in self.numeric
+            cells: list = table.numbers(column) if is_numeric else table.categories(column)
+            cells = [None if (math.isnan(cell) if is_numeric else not cell) else cell for cell in cells]
+            by_column.append(
+                [next((cells[row] for row in own if cells[row] is not None), None) for own in rows.values()]
+            )
+            leak = leak_in(column, by_column[-1], [labels[patient] for patient in rows], is_numeric=is_numeric)
+            if leak and folded(column) not in allowed:
+                problems.append(
+                    f"{table.uri}: column '{column}' {leak}. Leave it out of `columns`, or list it under `exclude`. "
+                    "If it is a fair predictor, known before the diagnosis, name it under `allow`."
+                )
+        profiles = dict(zip(rows, zip(*by_column, strict=True), strict=False))
+        if not (problems or self.settings.identical_rows) and (count := repeated_patients(profiles, labels)):
+            problems.append(
+                f"{table.uri}: {count} of {len(rows)} patients share an unusual row, and its label, with another, as "
+                "one patient under several ids would. Give each patient one id, or set the input's `identical_rows` "
+                "to same_patient, which keeps them on one side of each split, or to coincidence."
+            )
+        if problems:
+            raise InputError(*problems)
+
+    def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, HeldRows]:
         """The distinct rows of each patient who has any value."""
         rows = rows_by_patient(table, id_column)
         _refuse_mismatched_ids(table, rows, patients)
@@ -94,7 +96,7 @@ class TableRecipe(BaseModel, frozen=True):
                 numbers[row].tobytes() + levels[row].tobytes(): row for row in rows.get(patient, ()) if filled[row]
             }
             if own := [row for _, row in sorted(distinct.items())]:
-                found[patient] = Rows(Bag(numbers[own], {"levels": levels[own]}))
+                found[patient] = HeldRows(Bag(numbers[own], {"levels": levels[own]}))
         return found
 
 
@@ -117,11 +119,6 @@ def _mostly_numbers(cells: list[str]) -> bool:
     """One odd cell among numbers is a mistake to report, not a reason to make every number a category."""
     present = [cell for cell in cells if not is_missing(cell)]
     return 2 * sum(is_number(cell) or bool(_MEASURE.fullmatch(cell)) for cell in present) >= len(present)
-
-
-def _mostly_distinct(cells: list[str]) -> bool:
-    present = [cell for cell in cells if not is_missing(cell)]
-    return len(set(present)) > max(_FEW_CATEGORIES, len(present) / 2)
 
 
 def _refuse_mismatched_ids(table: Table, listed: Collection[str], patients: Collection[str]) -> None:

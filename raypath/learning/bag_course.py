@@ -13,7 +13,7 @@ from raypath.evaluation.selection import merit, validation_scores
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Feed, Patient
 from raypath.storage.bags import Bag
-from raypath.study.model_settings import NetworkSettings
+from raypath.study.model_choice import BagTraining
 
 _INSTANCES_PER_STEP, _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE = 1024, 10, 16
 _MAX_PADDED_INSTANCES = 4096
@@ -37,6 +37,7 @@ class BagNetwork(nn.Module):
     """A network that a `BagCourse` can teach."""
 
     classes: int
+    scored_at_once: float = math.inf
 
     def forward(self, patients: Sequence[dict[str, Bag]], labels: Tensor | None = None) -> Verdict:
         raise NotImplementedError
@@ -55,7 +56,7 @@ class BagCourse:
         patients: Sequence[Patient],
         val: Sequence[Patient],
         feed: Feed,
-        settings: NetworkSettings,
+        settings: BagTraining,
         context: Context,
     ) -> None:
         self.settings = _with_batch_size(settings, patients, feed, context.team)
@@ -90,21 +91,20 @@ def predict(network: BagNetwork, patients: Sequence[Patient], feed: Feed, team: 
     network.eval()
     probabilities = torch.zeros(len(patients), network.classes, device=network.device)
     if own := patients[team.rank :: team.size]:
-        logits = torch.cat([network(group).logits for group in _groups(feed(own))])
+        logits = torch.cat([network(group).logits for group in _groups(feed(own), network.scored_at_once)])
         probabilities[team.rank :: team.size] = logits.float().softmax(1)
     team.add_up(probabilities)
     return probabilities.double().numpy(force=True)
 
 
-def _with_batch_size(settings: NetworkSettings, patients: Sequence[Patient], feed: Feed, team: Team) -> NetworkSettings:
+def _with_batch_size(settings: BagTraining, patients: Sequence[Patient], feed: Feed, team: Team) -> BagTraining:
     """Whole slides go one to a step, as published. Small bags go many to a step, at a rate raised to match."""
     if settings.batch_size is not None:
         return settings
     sample = patients[:: math.ceil(len(patients) / 8)]
     instances = sum(map(_instances, feed(sample))) / len(sample)
     fitting = min(_INSTANCES_PER_STEP // instances, len(patients) // _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE)
-    is_costly = settings.finetune_tiles or "transmil" in map(settings.aggregator_of, settings.inputs)  # in any bag
-    size = max(team.size, 1 if is_costly else int(fitting))
+    size = max(team.size, 1 if settings.is_costly else int(fitting))
     return settings.model_copy(update={"batch_size": size, "lr": settings.lr * math.sqrt(size)})
 
 
@@ -112,12 +112,13 @@ def _instances(bags: dict[str, Bag]) -> int:
     return max(len(bag.features) for bag in bags.values())
 
 
-def _groups(patients: Iterable[dict[str, Bag]]) -> Iterator[list[dict[str, Bag]]]:
+def _groups(patients: Iterable[dict[str, Bag]], most: float = math.inf) -> Iterator[list[dict[str, Bag]]]:
     """Runs of patients that are small enough to pad to one length. A large bag goes alone."""
     group: list[dict[str, Bag]] = []
     longest = 0
     for bags in patients:
-        if group and (len(group) + 1) * max(longest, _instances(bags)) > _MAX_PADDED_INSTANCES:
+        is_full = len(group) >= most or (len(group) + 1) * max(longest, _instances(bags)) > _MAX_PADDED_INSTANCES
+        if group and is_full:
             yield group
             group, longest = [], 0
         group.append(bags)
@@ -127,7 +128,7 @@ def _groups(patients: Iterable[dict[str, Bag]]) -> Iterator[list[dict[str, Bag]]
 
 
 def _batches(
-    patients: Sequence[Patient], feed: Feed, settings: NetworkSettings, context: Context, epoch: int
+    patients: Sequence[Patient], feed: Feed, settings: BagTraining, context: Context, epoch: int
 ) -> Iterator[tuple[list[dict[str, Bag]], Iterator[int], int]]:
     """This member's bags and labels from each batch, and the whole batch's size."""
     team = context.team

@@ -12,12 +12,21 @@ _READ_AHEAD_PATIENTS = 3
 
 @dataclass(frozen=True)
 class Patient:
-    """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1."""
+    """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1.
+
+    Patients who share identical content have one `twin`, who is among them.
+    """
 
     id: str
     bags: Mapping[str, Sequence[LazyBag]]
     label: int = -1
     site: str = ""
+    twin: str = ""
+
+    @property
+    def group(self) -> str:
+        """What must not be on both sides of a split."""
+        return self.twin or self.id
 
     def has_any(self, inputs: Iterable[str]) -> bool:
         return any(name in self.bags for name in inputs)

@@ -9,6 +9,7 @@ from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves
 from raypath.models.bundle import Card, read_state, save_weights
+from raypath.models.importance import columns_of, permutation_importance
 from raypath.models.registry import FITTING_VERSION
 from raypath.storage import files
 from raypath.study.lineup import essence
@@ -79,6 +80,10 @@ class Fit:
         """`Tested.cells` of a finished fit, if it scores cells."""
         return files.read_arrays(f"{self.folder}/cells.safetensors")
 
+    def importance(self) -> np.ndarray | None:
+        """`permutation_importance` of a finished fit, if it reads a table."""
+        return (files.read_arrays(f"{self.folder}/importance.safetensors") or {}).get("rises")
+
     def run(self, patients: Mapping[str, Patient], context: Context) -> None:
         """Fits, resuming from a checkpoint if there is one, and tests. The team's first member then saves."""
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
@@ -90,6 +95,9 @@ class Fit:
         if context.team.rank == 0:
             if not self.is_trial:
                 save_weights(self.folder, model, train + val)
+                if columns_of(self.card) and test:
+                    rises = permutation_importance(model, self.card, test, self.seed)
+                    files.write_arrays(f"{self.folder}/importance.safetensors", {"rises": rises})
             if cells:
                 files.write_arrays(f"{self.folder}/cells.safetensors", cells)
             files.write_json(f"{self.folder}/fit.json", {"curves": curves, "probabilities": probabilities.tolist()})

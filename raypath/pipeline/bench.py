@@ -8,6 +8,7 @@ from raypath.models.bundle import Card
 from raypath.models.fits import Fit
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.prepare import Prepared
+from raypath.pipeline.twins import leaders_of
 from raypath.study.cell_settings import CellSettings
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import EnsembleSettings, ModelSettings
@@ -16,7 +17,10 @@ from raypath.study.splits import Fold, untrainable
 
 @dataclass(frozen=True)
 class Bench:
-    """Folds are the planned ones less the patients with nothing usable, so that mending a file moves nobody else."""
+    """Folds are the planned ones less the patients with nothing usable, so that mending a file moves nobody else.
+
+    Patients who share identical content go where the first of them was planned.
+    """
 
     prepared: Prepared
     patients: dict[str, Patient]
@@ -28,8 +32,11 @@ class Bench:
         plan, failures = prepared.plan, prepared.failures
         patients = {patient.id: patient for patient in prepared.patients if patient.bags}
         lost = {entry.patient for entry in failures} - set(patients)
-        folds = [fold for planned in plan.folds if (fold := planned.among(patients)).test]
+        leaders = leaders_of(prepared.twins)
+        folds = [fold for planned in plan.folds if (fold := planned.among(patients).joining(leaders)).test]
         problems = untrainable(folds, plan.cohort) if folds else ["No test patient has a usable input."]
+        if problems and leaders:
+            problems.append(f"{len(leaders)} patients share content, and were kept together. See duplicates.csv.")
         if len(lost) > plan.study.max_lost * len(prepared.patients):
             problems = [
                 f"{len(lost)} of {len(prepared.patients)} patients were lost to failed files, which is more than "

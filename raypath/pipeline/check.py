@@ -9,7 +9,7 @@ from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
 from raypath.pipeline.output import check_output
-from raypath.pipeline.plan import backbones_of, list_inputs, pinned_backbone
+from raypath.pipeline.plan import check_backbones, list_inputs
 from raypath.study.cohort import read_cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
@@ -54,19 +54,18 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         return Findings(problems=Problems(error.problems))
     with findings.problems.gathered():
         check_output(study)
-    for backbone in backbones_of(study):
-        with findings.problems.gathered():
-            pinned_backbone(backbone)
+    check_backbones(study, findings.problems)
     if study.tune:
         with findings.problems.gathered():
             Space(given, overrides)
+    cohort = None
     with findings.problems.gathered():
         cohort = read_cohort(study, table)
         sizes = Counter(cohort.labels.values())
         findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
         folds = make_folds(cohort, study.split, study.seed)
         findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
-    for name, listing in list_inputs(study, table, tuple(findings.class_sizes), findings.problems).items():
+    for name, listing in list_inputs(study, table, cohort, findings.problems).items():
         findings.inputs[name] = _summary(name, listing, study.store, findings.problems)
     return findings
 

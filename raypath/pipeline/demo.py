@@ -3,14 +3,18 @@
 import os
 from pathlib import Path
 
-from raypath.demo import cohort, cytology
+from raypath.demo import clinical, cohort, cytology
 from raypath.errors import InputError
 from raypath.pipeline.train import Trained, train
 from raypath.storage import files
 from raypath.study.fields import lasting_folder
 from raypath.terminal import progress_bar
 
-_DEMOS = {"slides": (cohort, "raypath-demo"), "cytology": (cytology, "raypath-demo-cytology")}
+_DEMOS = {
+    "slides": (cohort, "raypath-demo"),
+    "cytology": (cytology, "raypath-demo-cytology"),
+    "clinical": (clinical, "raypath-demo-clinical"),
+}
 
 
 def run_demo(out: str | os.PathLike[str] | None = None, name: str = "slides") -> Trained:

@@ -9,7 +9,7 @@ from raypath.study.settings import Study
 _SETTINGS = "raypath-study.json"
 _TABLES = (
     *("ledger", "slides", "scans", "predictions", "results", "comparisons", "classes", "subgroups"),
-    *("confusion", "roc", "calibration", "phrases", "trials"),
+    *("confusion", "roc", "calibration", "phrases", "trials", "importance", "duplicates"),
     *("cell_results", "cell_shares", "cell_comparisons", "misalignment"),
 )
 _WRITTEN = (*(f"{table}.csv" for table in _TABLES), "cell_predictions.parquet", "misalignment.png", "models")

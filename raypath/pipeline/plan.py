@@ -8,6 +8,7 @@ from raypath.errors import InputError, Problems
 from raypath.inputs.listing import Listing, TableListing, list_files
 from raypath.inputs.recipes import file_recipe
 from raypath.inputs.table import TableRecipe
+from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort, read_cohort
 from raypath.study.input_settings import CellsInput, InputSettings, ScansInput, SlideInput, TableInput
 from raypath.study.settings import Study
@@ -28,7 +29,7 @@ class Plan:
     def backbone(self, name: str) -> Encoder:
         """A backbone at the one revision that this run uses."""
         if name not in self.backbones:
-            self.backbones[name] = pinned_backbone(name)
+            self.backbones[name] = image_encoder(name)
         return self.backbones[name]
 
 
@@ -40,35 +41,35 @@ def make_plan(study: Study) -> Plan:
     with problems.gathered():
         cohort = read_cohort(study, table)
         folds = make_folds(cohort, study.split, study.seed)
-    listings = list_inputs(study, table, cohort.classes if cohort else (), problems)
+    listings = list_inputs(study, table, cohort, problems)
     if problems or cohort is None:
         raise InputError(*problems)
     return Plan(study, cohort, folds, listings)
 
 
-def pinned_backbone(name: str) -> Encoder:
-    """Downloads a backbone if need be, and raises an InputError unless cell networks can be built from it."""
-    from raypath.models.cell_networks.backbones import architecture_of
+def check_backbones(study: Study, problems: Problems) -> None:
+    """Downloads the backbones that a study's models name, and adds to `problems` for those that they cannot use."""
+    leaves = [leaf for contender in study.lineup for leaf in contender.settings.leaves]
+    for name, for_cells in sorted(
+        {(name, isinstance(leaf, CellSettings)) for leaf in leaves for name in leaf.backbones}
+    ):
+        from raypath.encoders.networks import load_network
+        from raypath.models.cell_networks.backbones import architecture_of
 
-    architecture_of(encoder := image_encoder(name))
-    return encoder
+        with problems.gathered():
+            (architecture_of if for_cells else load_network)(image_encoder(name))
 
 
-def backbones_of(study: Study) -> list[str]:
-    """The backbones that a study's models name."""
-    return sorted({name for contender in study.lineup for name in contender.settings.backbones})
-
-
-def list_inputs(study: Study, table: Table, classes: tuple[str, ...], problems: Problems) -> dict[str, Listing]:
+def list_inputs(study: Study, table: Table, cohort: Cohort | None, problems: Problems) -> dict[str, Listing]:
     """Lists every input that can be listed, and adds to `problems` for the rest."""
     listings = {}
     for name, settings in study.inputs.items():
         with problems.gathered():
-            listings[name] = _list_input(study, table, classes, settings)
+            listings[name] = _list_input(study, table, cohort, settings)
     return listings
 
 
-def _list_input(study: Study, cohort_table: Table, classes: tuple[str, ...], settings: InputSettings) -> Listing:
+def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settings: InputSettings) -> Listing:
     patients = cohort_table.cells(study.patient)
     sharing_mpp = [name for name, own in study.inputs.items() if isinstance(own, SlideInput) and not own.mpp_column]
     if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
@@ -77,15 +78,23 @@ def _list_input(study: Study, cohort_table: Table, classes: tuple[str, ...], set
             "Rename it, and name it as `mpp_column` of the inputs that it describes."
         )
     if not isinstance(settings, TableInput):
-        listing = list_files(file_recipe(settings, classes), cohort_table, patients)
+        listing = list_files(file_recipe(settings, cohort.classes if cohort else ()), cohort_table, patients)
         if not listing.sources:
             column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
             raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
         return listing
-    table = read_table(settings.file, study.patient) if settings.file else cohort_table
+    id_column = settings.patient or study.patient
+    table = read_table(settings.file, id_column) if settings.file else cohort_table
     roles = ("column", "mpp_column", "mask_column", "brightfield", "fluorescence")
     file_columns = [getattr(other, role, None) for other in study.inputs.values() for role in roles]
     file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
-    reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
+    reserved = [
+        name for name in (study.patient, id_column, study.label, study.site, study.split.column, *file_columns) if name
+    ]
     recipe = TableRecipe.for_table(settings, table, reserved)
-    return TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))
+    listing = TableListing(recipe, table.uri, recipe.bags(table, id_column, set(patients)))
+    if cohort:
+        recipe.refuse_leaks(
+            table, id_column, {patient: cohort.classes[cohort.labels[patient]] for patient in listing.rows}
+        )
+    return listing

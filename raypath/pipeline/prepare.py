@@ -9,6 +9,7 @@ from raypath.learning.patients import Patient
 from raypath.pipeline.output import claim_output
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
+from raypath.pipeline.twins import Twins, find_twins, leaders_of, twin_rows
 from raypath.storage.bags import StoredBag
 from raypath.storage.sheets import write_csv
 from raypath.study.loading import StudyLike, load_study
@@ -18,11 +19,12 @@ _LEDGER_COLUMNS = ("patient", "input", "source", "status", "reason", "instances"
 
 @dataclass(frozen=True)
 class Prepared:
-    """A row of the ledger for every listed file, and every patient with the bags that they have."""
+    """A row of the ledger for every listed file, every patient with their bags, and those who share content."""
 
     plan: Plan
     ledger: list[Entry]
     patients: list[Patient]
+    twins: list[Twins]
 
     @property
     def failures(self) -> list[Entry]:
@@ -81,12 +83,14 @@ def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
     """Prepares a study that has claimed its output."""
     output = plan.study.output
     ledger, bags = gather(plan.listings, plan.cohort.labels, plan.study.store, spread or RayData(plan.study.compute))
+    leaders = leaders_of(twins := find_twins(plan, ledger))
     patients = [
-        Patient(patient, bags[patient], label, plan.cohort.sites.get(patient, ""))
+        Patient(patient, bags[patient], label, plan.cohort.sites.get(patient, ""), leaders.get(patient, ""))
         for patient, label in plan.cohort.labels.items()
     ]
-    prepared = Prepared(plan, ledger, patients)
+    prepared = Prepared(plan, ledger, patients, twins)
     write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
     write_csv(f"{output}/slides.csv", prepared.slides)
     write_csv(f"{output}/scans.csv", prepared.scans)
+    write_csv(f"{output}/duplicates.csv", twin_rows(twins))
     return prepared

@@ -1,6 +1,6 @@
 """The tables of results under a study's output."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -86,7 +86,7 @@ def _calibration(result: Result, bench: Bench) -> Rows:
             yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}
 
 
-_TABLES = {
+_TABLES: dict[str, Callable[[Result, Bench], Rows]] = {
     "predictions": _predictions,
     "results": _results,
     "classes": _classes,
@@ -94,4 +94,5 @@ _TABLES = {
     "confusion": _confusion,
     "roc": _roc,
     "calibration": _calibration,
+    "importance": lambda result, bench: map(asdict, result.importance),
 }

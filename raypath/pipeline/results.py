@@ -1,10 +1,12 @@
 """From finished fits to each model's scores, and the planned comparisons between them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations, compress
 
 import numpy as np
+from scipy import stats
 
 from raypath.evaluation.cell_metrics import CellPredictions
 from raypath.evaluation.comparisons import differences, holm
@@ -13,8 +15,10 @@ from raypath.evaluation.metrics import METRICS, Predictions
 from raypath.models.base import Curves
 from raypath.models.bundle import Card, save_model
 from raypath.models.fits import Fit
+from raypath.models.importance import MEASURES, columns_of
 from raypath.pipeline.bench import Bench
 from raypath.study.lineup import Contender
+from raypath.study.settings import Study
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,19 @@ class CellResult:
 
 
 @dataclass(frozen=True)
+class Importance:
+    """A row of `importance.csv`: how much a measure rises when a column is shuffled, over `n` test patients."""
+
+    input: str
+    column: str
+    measure: str
+    rise: float
+    low: float
+    high: float
+    n: int
+
+
+@dataclass(frozen=True)
 class Result:
     """One model: what it said of each test patient, and how well it did.
 
@@ -36,6 +53,7 @@ class Result:
         folder: Where it is saved. A control or a misaligned form is not.
         blind: How many test patients had none of its inputs.
         cells: What it said of their cells, if it scores cells.
+        importance: What its table columns are worth, the most first.
     """
 
     contender: Contender
@@ -47,6 +65,7 @@ class Result:
     curves: dict[str, Curves]
     blind: int
     cells: CellResult | None
+    importance: list[Importance]
 
     @property
     def name(self) -> str:
@@ -65,6 +84,10 @@ class Result:
         """What must be said beside its scores."""
         lacked = f"{self.blind} of {len(self.patients)} test patients have no {self.inputs.replace('+', ' or ')}"
         return f"{lacked}, and were given the training class shares" if self.blind else ""
+
+    def is_registered(self, study: Study) -> bool:
+        """Whether it is saved, and may go to MLflow."""
+        return bool(self.folder) and all(study.registers(card.settings) for card in self.cards.values())
 
     def score(self, metric: str) -> float:
         """A metric's value."""
@@ -107,7 +130,27 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     bootstrap = Bootstrap(predictions, cohort.classes, study.seed)
     cards, curves = {fit.fold.name: fit.card for fit in fits}, {fold: fitted.curves for fold, fitted in found.items()}
     cells = _collect_cells(bench, fits, patients, predictions)
-    return Result(contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind, cells)
+    return Result(
+        contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind, cells, _importance(fits)
+    )
+
+
+def _importance(fits: Sequence[Fit]) -> list[Importance]:
+    by_column = defaultdict(list)
+    for fit in fits:
+        if (rises := fit.importance()) is not None:
+            for column, own in zip(columns_of(fit.card), rises.swapaxes(0, 1), strict=True):
+                by_column[column] += list(own[~np.isnan(own[:, 0])])
+    rows = []
+    for column, own in sorted(
+        by_column.items(), key=lambda found: -np.sum(found[1], axis=0).flat[0] / max(len(found[1]), 1)
+    ):
+        for measure, rises in zip(MEASURES, np.transpose(own), strict=False):
+            reach = stats.t.ppf(0.975, len(rises) - 1) * stats.sem(rises)
+            rows.append(
+                Importance(*column, measure, rises.mean(), rises.mean() - reach, rises.mean() + reach, len(rises))
+            )
+    return rows
 
 
 def _collect_cells(

@@ -13,6 +13,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from packaging.requirements import Requirement
+
 from raypath.errors import RunError
 from raypath.models.base import Curves
 from raypath.pipeline.prepare import Prepared
@@ -30,7 +32,7 @@ _MAX_PARAMETER_CHARS = 6000
 # None of these has a patient's row or a report's words.
 _SHARED_TABLES = (
     *("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv"),
-    *("cell_results.csv", "cell_comparisons.csv", "misalignment.csv"),
+    *("cell_results.csv", "cell_comparisons.csv", "misalignment.csv", "importance.csv"),
 )
 
 
@@ -58,7 +60,7 @@ class Tracker:
             for done, result in enumerate(results, 1):
                 with self._run(result.name) as run:
                     self._record_result(run, result)
-                    if result.folder:
+                    if result.folder and result.is_registered(self._study):
                         self._register(run, result.name, result.folder)
                 show(done)
         for name in failed:
@@ -232,5 +234,6 @@ def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 def _installed_requirements() -> list[str]:
     """Raypath's own code travels with the model, so only what it depends on is installed."""
-    names = [re.split(r"[\[<>=;]", line)[0] for line in metadata.requires("raypath") or () if "extra ==" not in line]
+    needs = map(Requirement, metadata.requires("raypath") or ())
+    names = [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

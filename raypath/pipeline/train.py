@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from raypath.errors import RunError
+from raypath.errors import Problems, RunError
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
@@ -12,7 +12,7 @@ from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
 from raypath.pipeline.output import claim_output, leftovers
-from raypath.pipeline.plan import Plan, backbones_of, make_plan
+from raypath.pipeline.plan import Plan, check_backbones, make_plan
 from raypath.pipeline.prepare import Prepared, prepare_plan
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
@@ -73,8 +73,8 @@ def train(
 
 def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> Bench:
     """Claims the output and prepares the bags, once it is known that the models' backbones can be had."""
-    for name in backbones_of(as_given or plan.study):
-        plan.backbone(name)
+    check_backbones(as_given or plan.study, problems := Problems())
+    problems.raise_any()
     claim_output(as_given or plan.study)
     return Bench.of(prepare_plan(plan, spread))
 
@@ -106,6 +106,12 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
             f"Fold {own.name} has no validation patient, so networks keep their last epoch."
             for own in bench.folds
             if not own.val
+        ),
+        *(
+            f"{name} holds training patients' rows, so it is saved but not registered. To send it to MLflow, set "
+            "register_training_rows: true."
+            for name, result in results.items()
+            if result.contender.role == "asked" and not result.is_registered(plan.study)
         ),
         *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
         *audit_inputs(bench),

@@ -3,6 +3,7 @@
 A stored bag is a folder of parts with fixed names and a manifest. The manifest is written last and publishes it.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -24,8 +25,9 @@ class Bag:
     Attributes:
         features: (instances, width).
         records: Arrays with a row per instance. `box` is a tile's level-0 x, y, width and height; `span` a passage's
-            first and end character and `tokens` its length; `levels` a table row's hashed categories; `source` the
-            position, among a patient's files, of the one that the instance came from.
+            first and end character and `tokens` its length; `levels` a table row's hashed categories; `copies` the
+            features of an image's augmented copies; `source` the position,
+            among a patient's files, of the one that the instance came from.
     """
 
     features: np.ndarray
@@ -54,6 +56,28 @@ class LazyBag(Protocol):
     def read_text(self) -> str: ...
 
 
+@dataclass(frozen=True)
+class HeldRows:
+    """A patient's rows of a table. They are small, so they travel in memory."""
+
+    bag: Bag
+
+    @property
+    def key(self) -> str:
+        return digest_of(self.bag.features.tobytes() + self.bag.records["levels"].tobytes())
+
+    def read(self) -> Bag:
+        return self.bag
+
+    def read_text(self) -> str:
+        return ""
+
+
+def digest_of(content: bytes | memoryview) -> str:
+    """A short name for some bytes."""
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
 def join(bags: Sequence[Bag]) -> Bag:
     """The bags' instances in turn, with the records that all have."""
     shared = set.intersection(*(set(bag.records) for bag in bags))
@@ -69,7 +93,10 @@ def pool(bags: Sequence[Bag]) -> Bag:
 
 
 class Manifest(BaseModel):
-    """What became of one source file. A failure has no manifest, so it is tried again."""
+    """What became of one source file. A failure has no manifest, so it is tried again.
+
+    Sources of one `digest` have the same content.
+    """
 
     format: int = BAG_FORMAT
     source: str
@@ -78,6 +105,7 @@ class Manifest(BaseModel):
     instances: int = 0
     width: int = 0
     parts: int = 0
+    digest: str = ""
     details: dict[str, Any] = {}
 
 
@@ -101,14 +129,23 @@ class StoredBag:
         """The text that a report's spans point into."""
         return files.read_bytes(text_uri(self.folder)).decode()
 
+    def read_pixels(self) -> np.ndarray:
+        """An ordinary image, at its input's size."""
+        found = files.read_arrays(pixels_uri(self.folder))
+        if found is None:
+            raise self._damaged(pixels_uri(self.folder))
+        return found["pixels"]
+
     def _read_part(self, part: int) -> Bag:
         found = read_part(self.folder, part)
         if found is None:
-            raise RunError(
-                f"{part_uri(self.folder, part)} is missing or damaged. Delete that folder and run again to "
-                f"remake it from {self.manifest.source}."
-            )
+            raise self._damaged(part_uri(self.folder, part))
         return found[0]
+
+    def _damaged(self, uri: str) -> RunError:
+        return RunError(
+            f"{uri} is missing or damaged. Delete that folder and run again to remake it from {self.manifest.source}."
+        )
 
 
 def part_uri(folder: str, part: int) -> str:
@@ -119,6 +156,11 @@ def part_uri(folder: str, part: int) -> str:
 def text_uri(folder: str) -> str:
     """Where a report's masked text lies."""
     return f"{folder}/text.txt"
+
+
+def pixels_uri(folder: str) -> str:
+    """Where an ordinary image's pixels lie."""
+    return f"{folder}/pixels.safetensors"
 
 
 def write_part(folder: str, part: int, bag: Bag, counts: dict[str, int] | None = None) -> None:
@@ -143,11 +185,13 @@ def publish(folder: str, manifest: Manifest) -> StoredBag:
     return StoredBag(folder, manifest)
 
 
-def publish_whole(folder: str, source: str, bag: Bag, details: dict[str, Any]) -> StoredBag:
-    """Writes and publishes a bag of one part."""
+def publish_whole(folder: str, source: str, bag: Bag, details: dict[str, Any], digest: str | None = None) -> StoredBag:
+    """Writes and publishes a bag of one part. Its digest is that of its features, unless one is given."""
     write_part(folder, 0, bag)
     instances, width = bag.features.shape
-    return publish(folder, Manifest(source=source, instances=instances, width=width, parts=1, details=details))
+    digest = digest_of(np.ascontiguousarray(bag.features).data) if digest is None else digest
+    manifest = Manifest(source=source, instances=instances, width=width, parts=1, digest=digest, details=details)
+    return publish(folder, manifest)
 
 
 def open_bag(folder: str) -> StoredBag | None:

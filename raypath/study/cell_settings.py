@@ -22,10 +22,7 @@ class CellChoice(ModelChoice):
     kinds = CELL_KINDS
 
     def _cells(self, inputs: Inputs) -> ScansInput | CellsInput:
-        taken = ModelChoice.completed(self, inputs).inputs
-        if len(taken) > 1:
-            raise ValueError(f"models: {self.model} reads one input. Name one of {', '.join(taken)} as its `inputs`.")
-        cells = inputs[taken[0]]
+        cells = inputs[self.with_one_input(inputs).inputs[0]]
         assert isinstance(cells, ScansInput | CellsInput)
         return cells
 

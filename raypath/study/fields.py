@@ -36,7 +36,8 @@ def _from_lasting_folder(path: str, info: ValidationInfo) -> str:
 
 def _folder_or_id(encoder: str, info: ValidationInfo) -> str:
     local = _from_study_folder(encoder, info)
-    return local if encoder.startswith((".", "/", "~")) or Path(local, "config.json").exists() else encoder
+    is_path = encoder.startswith((".", "/", "~")) or encoder.endswith(".pt")
+    return local if is_path or Path(local, "config.json").exists() else encoder
 
 
 def _local(path: str) -> str:

@@ -9,6 +9,7 @@ from raypath.strict import Strict
 from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
 
 Modality = Literal["brightfield", "fluorescence"]
+_Side = Annotated[int, Field(ge=32, le=4096)]
 
 
 class SlideInput(Tiling):
@@ -21,6 +22,19 @@ class SlideInput(Tiling):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     mpp_column: Text | None = None
     mask_column: Text | None = None
+
+
+class ImageInput(Strict):
+    """Ordinary images, as one feature vector each. `size` is the height and the width that all are resized to."""
+
+    kind: Literal["image"]
+    column: Text
+    encoder: EncoderName
+    weights: LocalPath | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    size: tuple[_Side, _Side] = (384, 512)
+    copies: int = Field(3, ge=0, le=50)
+    max_value: float | None = Field(None, gt=0)
 
 
 class ReportInput(Strict):
@@ -41,7 +55,10 @@ class TableInput(Strict):
     kind: Literal["table"]
     columns: Texts = Field(min_length=1)
     file: StudyPath | None = None
+    patient: Text | None = None
     exclude: Texts = ()
+    allow: Texts = ()
+    identical_rows: Literal["same_patient", "coincidence"] | None = None
     categorical: Texts = ()
     scaling: Literal["standard", "quantile"] = "quantile"
 
@@ -106,5 +123,5 @@ class CellsInput(Strict):
 
 
 CELL_KINDS = ("scans", "cells")
-FileInput = SlideInput | ReportInput | FeaturesInput | ScansInput | CellsInput
+FileInput = SlideInput | ImageInput | ReportInput | FeaturesInput | ScansInput | CellsInput
 InputSettings = Annotated[FileInput | TableInput, Field(discriminator="kind")]

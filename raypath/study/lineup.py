@@ -56,7 +56,9 @@ def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: boo
         is_control = not model.inputs or model.model == "mean_colour"
         lineup += [Contender(model, "control" if is_control else "asked", tuple(singles)), *added]
 
-    cell_inputs = dict.fromkeys(name for model in asked for name in _cell_inputs(model))
+    cell_inputs = dict.fromkeys(
+        leaf.inputs[0] for model in asked for leaf in model.leaves if isinstance(leaf, CellSettings)
+    )
     for name in cell_inputs if controls else ():
         if not any(model.model == "mean_colour" and name in model.inputs for model in asked):
             title = "mean_colour" if len(cell_inputs) == 1 else f"mean_colour-{name}"
@@ -71,9 +73,3 @@ def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: boo
     if count > 1:
         raise ValueError(f"models: two are called '{name}'. Give each its own `name`.")
     return lineup
-
-
-def _cell_inputs(model: ModelSettings) -> list[str]:
-    if model.model == "ensemble":
-        return [name for member in model.members for name in _cell_inputs(member)]
-    return list(model.inputs) if isinstance(model, CellSettings) else []

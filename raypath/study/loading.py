@@ -125,7 +125,7 @@ def _explain(problem: ErrorDetails) -> str:
     where, context = ".".join(path), problem.get("ctx", {})
     match problem["type"]:
         case "missing" if path[-1] == "encoder":
-            return f"{where} is missing. Name one, such as resnet18 for slides or minilm for reports."
+            return f"{where} is missing. Name one, such as resnet18 for slides and images, or minilm for reports."
         case "missing":
             return f"{where} is missing. Add it."
         case "union_tag_not_found":

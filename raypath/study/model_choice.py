@@ -11,12 +11,13 @@ from raypath.study.input_settings import InputSettings
 
 Inputs = Mapping[str, InputSettings]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Selection = Literal["f1", "auc", "accuracy", "balanced_accuracy", "loss"]
 
 
 class ModelChoice(Strict):
     """What every entry of `models` has."""
 
-    kinds: ClassVar[tuple[str, ...]] = ("slide", "report", "table", "features")
+    kinds: ClassVar[tuple[str, ...]] = ("slide", "image", "report", "table", "features")
 
     model: str
     name: Name | Literal[""] = ""
@@ -27,6 +28,21 @@ class ModelChoice(Strict):
         """The pretrained networks that it starts from."""
         return ()
 
+    @property
+    def leaves(self) -> tuple["ModelChoice", ...]:
+        """Itself, or for an ensemble all its members."""
+        return (self,)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether the fitted model contains training patients' own values."""
+        return False
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether scoring a patient runs an image network."""
+        return bool(self.backbones)
+
     def completed(self, inputs: Inputs) -> Self:
         """The entry with everything filled in that depends on the study's inputs."""
         usable = [name for name, own in inputs.items() if own.kind in self.kinds]
@@ -36,6 +52,15 @@ class ModelChoice(Strict):
         taken = tuple(name for name in usable if name in self.inputs or not self.inputs)
         name = self.name or "-".join([self.model, *self._variant(taken), *(taken if len(taken) < len(usable) else ())])
         return self.model_copy(update={"name": name, "inputs": taken})
+
+    def with_one_input(self, inputs: Inputs) -> Self:
+        """`completed`, for a model that cannot read several."""
+        done = ModelChoice.completed(self, inputs)
+        if len(done.inputs) > 1:
+            raise ValueError(
+                f"models: {self.model} reads one input. Name one of {', '.join(done.inputs)} as its `inputs`."
+            )
+        return done
 
     def meanings(self, inputs: Inputs) -> list[Self]:
         """Every completed model that the entry stands for in a comparison."""
@@ -69,6 +94,20 @@ class Training(ModelChoice):
     betas: tuple[Rate, Rate] = (0.9, 0.999)
     weight_decay: float = Field(0, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
+
+
+class BagTraining(Training):
+    """How a network is trained on whole patients, and which of its epochs is kept."""
+
+    input_dropout: Rate = 0.1
+    patience: int = Field(10, ge=1)
+    min_steps: int = Field(600, ge=0)
+    select_by: Selection = "f1"
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a patient takes long however small their bags."""
+        return False
 
 
 def require_inputs(names: tuple[str, ...], inputs: Inputs) -> None:

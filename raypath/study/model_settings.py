@@ -1,33 +1,38 @@
 """The settings of each model."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from raypath.study.cell_settings import CellSettings, MeanColourSettings
-from raypath.study.fields import Texts
+from raypath.study.classical_settings import ClassicalSettings, LogisticSettings
+from raypath.study.fields import EncoderName, Texts
 from raypath.study.input_settings import CELL_KINDS, CellsInput, InputSettings, ScansInput
-from raypath.study.model_choice import Inputs, ModelChoice, Rate, Training, require_inputs
+from raypath.study.model_choice import BagTraining, Inputs, ModelChoice, Rate, require_inputs
 
 Aggregator = Literal["mean_mil", "max_mil", "abmil", "acmil", "transmil", "dsmil", "clam"]
-Selection = Literal["f1", "auc", "accuracy", "balanced_accuracy", "loss"]
 
 
-class NetworkSettings(Training):
+class NetworkSettings(BagTraining):
     """A network over bags, and how it is trained. The defaults here are MPath-Net's."""
 
     model: Literal["mpath_net", Aggregator]
     aggregator: dict[str, Literal[Aggregator, "projection"]] | Literal[Aggregator, "projection"] | None = None
     fusion: Literal["concat", "gated", "tensor", "cross_attention"] = "concat"
     dropout: Rate | None = None
-    input_dropout: Rate = 0.1
     standardize: bool = True
     finetune_tiles: int = Field(0, ge=0)
     _slides: tuple[str, ...] = ()
-    patience: int = Field(10, ge=1)
-    min_steps: int = Field(600, ge=0)
-    select_by: Selection = "f1"
+
+    @property
+    def reads_pixels(self) -> bool:
+        return bool(self.finetune_tiles)
+
+    @property
+    def is_costly(self) -> bool:
+        return self.reads_pixels or "transmil" in map(self.aggregator_of, self.inputs)
 
     def completed(self, inputs: Inputs) -> Self:
         done = super().completed(inputs)
@@ -81,11 +86,29 @@ _TRAINING: dict[str, dict[str, Any]] = {
 }
 
 
-class LogisticSettings(ModelChoice):
-    """Logistic regression on each bag's mean."""
+class FinetunedSettings(BagTraining):
+    """An image classifier whose whole backbone trains. Without `side`, images get the backbone's own size."""
 
-    model: Literal["logistic"]
-    c: float | None = Field(None, gt=0)
+    kinds = ("image",)
+
+    model: Literal["finetuned"]
+    backbone: EncoderName = "inception_resnet_v2.tf_in1k"
+    side: int | None = Field(None, ge=32, le=1024)
+    precision: Literal["auto", "fp32"] = "auto"
+    epochs: int = Field(30, ge=1)
+    batch_size: int = Field(16, ge=1)
+    optimizer: Literal["adam", "adamw", "lookahead_radam"] = "adamw"
+    weight_decay: float = Field(0.01, ge=0)
+
+    @property
+    def backbones(self) -> tuple[str, ...]:
+        return (self.backbone,)
+
+    def completed(self, inputs: Inputs) -> Self:
+        return self.with_one_input(inputs)
+
+    def _variant(self, inputs: tuple[str, ...]) -> list[str]:
+        return [re.sub(r"[^\w-]", "_", self.backbone.rpartition("/")[2].partition(".")[0])]
 
 
 class TfidfSettings(ModelChoice):
@@ -109,6 +132,18 @@ class EnsembleSettings(ModelChoice):
     @property
     def backbones(self) -> tuple[str, ...]:
         return tuple(backbone for member in self.members for backbone in member.backbones)
+
+    @property
+    def leaves(self) -> tuple[ModelChoice, ...]:
+        return tuple(leaf for member in self.members for leaf in member.leaves)
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(leaf.holds_rows for leaf in self.leaves)
+
+    @property
+    def reads_pixels(self) -> bool:
+        return any(leaf.reads_pixels for leaf in self.leaves)
 
     def completed(self, inputs: Inputs) -> Self:
         done = super().completed(inputs)
@@ -152,7 +187,8 @@ ModelSettings = Annotated[
     NetworkSettings
     | CellSettings
     | MeanColourSettings
-    | LogisticSettings
+    | FinetunedSettings
+    | ClassicalSettings
     | TfidfSettings
     | EnsembleSettings
     | ControlSettings,

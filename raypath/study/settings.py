@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from raypath.strict import Strict
+from raypath.study.classical_settings import LogisticSettings
 from raypath.study.fields import Name, OutputPath, StudyPath, Text
 from raypath.study.input_settings import CELL_KINDS, InputSettings
 from raypath.study.lineup import Contender, make_lineup
-from raypath.study.model_settings import LogisticSettings, ModelSettings, NetworkSettings, plain_model
+from raypath.study.model_settings import ModelSettings, NetworkSettings, plain_model
 from raypath.study.tune_settings import Tune
 
 DEFAULT_FOLDS = 5
@@ -84,6 +85,7 @@ class Study(Strict):
     seed: int = Field(0, ge=0, lt=2**32)
     max_lost: float = Field(0.02, ge=0, le=1)
     synthetic: bool = False
+    register_training_rows: bool = False
     compute: Compute = Compute()
 
     @property
@@ -95,7 +97,9 @@ class Study(Strict):
     def entries(self) -> tuple[ModelSettings, ...]:
         """`models`, or else the usual ones for its inputs."""
         cells = {name: own for name, own in self.inputs.items() if own.kind in CELL_KINDS}
-        for_bags = _BAG_MODELS if len(cells) < len(self.inputs) else ()
+        for_bags: tuple[ModelSettings, ...] = _BAG_MODELS if len(cells) < len(self.inputs) else ()
+        if all(own.kind in ("image", "table", *CELL_KINDS) for own in self.inputs.values()):
+            for_bags = for_bags[1:]  # with a vector a patient, a network has nothing to aggregate
         return self.models or (*for_bags, *(plain_model(*named) for named in cells.items()))
 
     @property
@@ -103,6 +107,10 @@ class Study(Strict):
         """Every model that `train` compares."""
         asked = [model for entry in self.entries for model in entry.meanings(self.inputs)]
         return make_lineup(asked, controls=self.controls, has_site=self.site is not None)
+
+    def registers(self, model: ModelSettings) -> bool:
+        """Whether a model may go to MLflow."""
+        return self.register_training_rows or not model.holds_rows
 
     def as_given(self) -> dict[str, Any]:
         """Plain values that load as this study from any folder."""

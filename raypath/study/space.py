@@ -8,7 +8,8 @@ from typing import Any
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
 from raypath.study.loading import StudyLike, load_study
-from raypath.study.model_settings import ModelSettings, NetworkSettings
+from raypath.study.model_choice import BagTraining
+from raypath.study.model_settings import ModelSettings
 from raypath.study.tune_settings import Range
 
 MAX_GRID_TRIALS = 10_000
@@ -94,7 +95,7 @@ class Space:
         own = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
         study = load_study(self.study, _as_overrides({"models": [entry]} | own))
         model = study.models[0].completed(study.inputs)
-        return model.model_copy(update={"select_by": self.tune.metric}) if isinstance(model, NetworkSettings) else model
+        return model.model_copy(update={"select_by": self.tune.metric}) if isinstance(model, BagTraining) else model
 
     def _keys_of(self, name: str) -> list[str]:
         return [key for key in self.tune.space if key.rpartition(".")[0] == f"inputs.{name}"]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,12 @@ class Fold:
         return Fold(
             self.name, *(tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
         )
+
+    def joining(self, leaders: Mapping[str, str]) -> "Fold":
+        """The fold with some patients moved to wherever another is."""
+        groups = [set(group) for group in (self.train, self.val, self.test)]
+        everyone = sorted(set().union(*groups))
+        return Fold(self.name, *(tuple(p for p in everyone if leaders.get(p, p) in group) for group in groups))
 
 
 def make_folds(cohort: Cohort, split: Split, seed: int) -> list[Fold]:

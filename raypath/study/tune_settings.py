@@ -6,7 +6,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from raypath.strict import Strict
 from raypath.study.fields import Text
-from raypath.study.model_settings import Selection
+from raypath.study.model_choice import Selection
 
 
 class Range(Strict):

@@ -74,7 +74,9 @@ def features_of(encoder, pixels):
     return TileEncoder.load(encoder, "cpu", "fp32")(pixels)
 
 
-@pytest.mark.parametrize("name", sorted(IMAGE_ENCODERS.keys() - {"resnet18", "dsmil"}))
+@pytest.mark.parametrize(
+    "name", sorted(IMAGE_ENCODERS.keys() - {"resnet18", "dsmil", "convnext_tiny", "convnext_small"})
+)
 def test_a_preset_from_a_folder_follows_its_card(name, tmp_path):
     tokens_of, pixels = save_tiny(name, tmp_path), smooth_tiles(2, 224)
     encoder = image_encoder(name, str(tmp_path))

@@ -16,10 +16,19 @@ from raypath.models.bundle import Card, load_model, save_model, save_weights
 from raypath.models.fusions import FUSIONS
 from raypath.study.cell_settings import Architecture
 from raypath.study.model_settings import Aggregator, ControlSettings, ModelSettings
-from tests.builders import accuracy, cell_patients, new_cell_model, new_model, planted_patients, quick_cells
+from tests.builders import (
+    accuracy,
+    cell_patients,
+    image_patients,
+    new_cell_model,
+    new_image_model,
+    new_model,
+    planted_patients,
+    quick_cells,
+)
 
 OF_CELLS = (*get_args(Architecture), "mean_colour")
-QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6}
+QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6, "trees": 30}
 ENTRIES = {
     name: {"model": name} | {key: value for key, value in QUICK.items() if key in settings.model_fields}
     for settings in get_args(get_args(ModelSettings)[0])
@@ -36,8 +45,10 @@ pytestmark = pytest.mark.parametrize("name", ENTRIES)
 
 
 @cache
-def patients_for(name):
+def patients_for(name, encoder):
     """Training, validation and test patients."""
+    if name == "finetuned":
+        return [image_patients(encoder, count, 3, seed) for seed, count in enumerate((45, 12, 12))]
     if name in OF_CELLS:
         return cell_patients(12, 3), cell_patients(3, 3, seed=1), cell_patients(9, 3, seed=2)
     return planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2)
@@ -46,6 +57,9 @@ def patients_for(name):
 @pytest.fixture(scope="module")
 def unfitted(tiny_encoder):
     def make(name):
+        if name == "finetuned":
+            entry = ENTRIES[name] | {"backbone": tiny_encoder, "side": 32, "precision": "fp32", "lr": 3e-3}
+            return new_image_model(entry, tiny_encoder, classes=3)
         if name not in OF_CELLS:
             return new_model(ENTRIES[name])
         # In half precision, a cell's score depends a little on the size of its batch.
@@ -56,19 +70,19 @@ def unfitted(tiny_encoder):
 
 
 @pytest.fixture(scope="module")
-def fitted(unfitted):
+def fitted(unfitted, tiny_encoder):
     @cache
     def fit(name):
         model = unfitted(name)
-        model.fit(*patients_for(name)[:2], Context())
+        model.fit(*patients_for(name, tiny_encoder)[:2], Context())
         return model
 
     return fit
 
 
 @pytest.fixture
-def tested(name):
-    return patients_for(name)[2]
+def tested(name, tiny_encoder):
+    return patients_for(name, tiny_encoder)[2]
 
 
 def test_it_finds_a_planted_signal(name, fitted, tested):
@@ -83,9 +97,9 @@ def test_each_patient_is_scored_alone_and_everybody_gets_probabilities(name, fit
     np.testing.assert_allclose(together[-1], 1 / 3)
 
 
-def test_the_same_seed_gives_the_same_model(name, unfitted, fitted, tested):
+def test_the_same_seed_gives_the_same_model(name, unfitted, fitted, tested, tiny_encoder):
     again = unfitted(name)
-    again.fit(*patients_for(name)[:2], Context(cache_bytes=0))
+    again.fit(*patients_for(name, tiny_encoder)[:2], Context(cache_bytes=0))
     np.testing.assert_allclose(again.predict(tested), fitted(name).predict(tested), atol=1e-6)
 
 
@@ -120,8 +134,10 @@ def test_an_input_that_nobody_has_is_an_error(name, unfitted):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_what_it_learns_on_a_gpu_it_predicts_on_a_cpu(name, unfitted, tested, tmp_path):
+def test_what_it_learns_on_a_gpu_it_predicts_on_a_cpu(name, unfitted, tested, tiny_encoder, tmp_path):
     model, restored = unfitted(name), unfitted(name)
-    model.fit(*patients_for(name)[:2], Context(device="cuda", checkpoints=str(tmp_path), checkpoint_every_s=0))
+    model.fit(
+        *patients_for(name, tiny_encoder)[:2], Context(device="cuda", checkpoints=str(tmp_path), checkpoint_every_s=0)
+    )
     restored.restore(model.state())
     np.testing.assert_allclose(restored.predict(tested), model.predict(tested), atol=1e-3)

@@ -34,6 +34,15 @@ def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_
     assert accuracies.pop("early_fusion") > max(accuracies.values()) + 0.05
 
 
+def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
+    trained = raypath.run_demo(tmp_path / "demo", "clinical")
+    assert summaries.trained(trained)
+    gains = [own for own in trained.comparisons if (own.question, own.metric) == ("fusion", "accuracy")]
+    assert len(gains) == 10
+    assert all(own.difference > 0 for own in gains)
+    assert {own.column for own in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
+
+
 def test_every_real_slide_and_pdf_is_prepared_and_then_reused(real_data, tmp_path):
     study = real_cohorts.files(real_data, tmp_path)
     prepared = raypath.prepare(study)

@@ -1,0 +1,64 @@
+"""Ultralytics' YOLO classifiers, less their last layer. That package is AGPL, so it is an optional extra."""
+
+import os
+import re
+import tempfile
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+
+from raypath.encoders.checkpoints import fill
+from raypath.errors import InputError
+
+PREPROCESSING = {"mean": (0, 0, 0), "std": (1, 1, 1), "input_size": (3, 224, 224)}
+# These are read on import. Offline, it neither looks up hosts nor reports use or errors.
+_PRIVATE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+
+
+def load_yolo(path: Path) -> nn.Module:
+    """Builds the architecture that the file's name gives, and fills it with the file's tensors."""
+    named = re.match(r"yolo(v8|11)[nsmlx]-cls", path.name.lower())
+    if named is None:
+        raise InputError(f"{path}: a .pt encoder must be a YOLO classifier, named as released, such as yolo11n-cls.pt.")
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, _PRIVATE, YOLO_CONFIG_DIR=scratch):
+        try:
+            from ultralytics.nn.tasks import ClassificationModel
+        except ImportError:
+            raise InputError(
+                f"{path} needs ultralytics, which is licensed under AGPL-3.0. If that suits you, run "
+                "pip install '.[yolo]' in raypath's folder, on every node."
+            ) from None
+    layers: Any = ClassificationModel(f"{named[0]}.yaml", verbose=False).model
+    head = layers[-1]
+    head.linear = nn.Identity()
+    fill(layers, {name: tensor for name, tensor in _tensors(path) if ".linear." not in name}, str(path))
+    return nn.Sequential(*layers[:-1], head.conv, head.pool, nn.Flatten())
+
+
+class _Inert:
+    """Stands in for every class and function that a checkpoint names, so that none of them runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+
+def _tensors(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """The released files are pickles of whole networks."""
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    return _walk(vars(saved.get("ema") or saved["model"])["_modules"]["model"], "")
+
+
+def _walk(module: object, prefix: str) -> Iterator[tuple[str, torch.Tensor]]:
+    parts: dict[str, OrderedDict] = vars(module)
+    for name, tensor in (parts["_parameters"] | parts["_buffers"]).items():
+        if tensor is not None:
+            yield prefix + name, tensor
+    for name, child in parts["_modules"].items():
+        yield from _walk(child, f"{prefix}{name}.")

@@ -1,0 +1,62 @@
+"""A patient's bags as one row, in which each input has unit total variance, so a wide one cannot outvote others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raypath.learning.patients import Feed, Patient
+from raypath.models.scaling import Scalers
+from raypath.storage.bags import Bag
+from raypath.storage.files import Arrays
+from raypath.study.input_settings import ImageInput, InputSettings
+
+
+@dataclass(frozen=True)
+class Pooler:
+    """Each bag's scaled mean, side by side. A missing input counts as the training mean."""
+
+    scalers: Scalers
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, inputs: dict[str, InputSettings], patients: Sequence[Patient]) -> tuple["Pooler", np.ndarray]:
+        """Also returns the training rows (1 + copies, patients, width). The first are not augmented."""
+        scalers = Scalers.fit(inputs, patients)
+        copies = max((own.copies for own in inputs.values() if isinstance(own, ImageInput)), default=0)
+        blocks = _means(scalers, patients, copies)
+        centre = np.concatenate([np.nanmean(block[0], axis=0) for block in blocks])
+        spreads = [np.full(block.shape[2], np.sqrt(np.nanvar(block[0], axis=0).sum()) or 1) for block in blocks]
+        pooler = cls(scalers, centre, np.concatenate(spreads))
+        return pooler, pooler._rows(blocks)
+
+    @property
+    def widths(self) -> list[int]:
+        return [scaler.width for scaler in self.scalers.values()]
+
+    def __call__(self, patients: Sequence[Patient]) -> np.ndarray:
+        """Rows (patients, width), never augmented."""
+        return self._rows(_means(self.scalers, patients, 0))[0]
+
+    def state(self) -> Arrays:
+        return {"centre": self.centre, "spread": self.spread, **self.scalers.state()}
+
+    @classmethod
+    def restore(cls, inputs: dict[str, InputSettings], state: Arrays) -> "Pooler":
+        return cls(Scalers.restore(inputs, state), state["centre"], state["spread"])
+
+    def _rows(self, blocks: list[np.ndarray]) -> np.ndarray:
+        return np.nan_to_num((np.concatenate(blocks, axis=2) - self.centre) / self.spread)
+
+
+def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[np.ndarray]:
+    means = {name: np.full((1 + copies, len(patients), scaler.width), np.nan) for name, scaler in scalers.items()}
+    for row, bags in enumerate(Feed(scalers.read)(patients)):
+        for name, bag in bags.items():
+            means[name][:, row] = bag.shares @ bag.features
+            for copy, features in enumerate(
+                bag.records["copies"].swapaxes(0, 1)[:copies] if "copies" in bag.records else (), 1
+            ):
+                means[name][copy, row] = bag.shares @ scalers[name](Bag(features)).features
+    return list(means.values())

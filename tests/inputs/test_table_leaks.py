@@ -1,0 +1,77 @@
+"""Columns that give away the label or the patient."""
+
+import re
+
+import numpy as np
+import pytest
+
+import raypath
+from tests.builders import write_study
+
+RNG = np.random.default_rng(0)
+LABELS = np.arange(90) % 3
+FAIR = {
+    "age_at_diagnosis": RNG.choice(30_000, 90, replace=False) + 3000 * LABELS,
+    "sex": RNG.choice(["F", "M"], 90),
+    "number_of_nodes": RNG.integers(20, size=90),
+    "stage": np.where(RNG.random(90) < 0.7, LABELS, RNG.integers(3, size=90)),
+    "lipid": RNG.normal(size=90).round(3),
+}
+LEAKS = {
+    "code": (np.array(["x", "y", "z"])[LABELS], "alone tells"),
+    "coded": (LABELS + 1, "alone tells"),
+    "grade": (np.where(LABELS == 1, RNG.choice(["low", "high"], 90), ""), "alone tells 'lusc'"),
+    "marker": ((LABELS == 2) * 5 + RNG.random(90), "alone tells 'other'"),
+    "stratum": ([f"{['LUAD', 'LUSC', 'Other'][label]}|c{n % 10}" for n, label in enumerate(LABELS)], "spells out"),
+    "TaskIII": (RNG.choice(["a", "b"], 90), "named like a diagnosis"),
+    "path": ([f"images/{n}.png" for n in range(90)], "like an id"),
+    "MRN": (RNG.integers(10**8, size=90), "identifies the patient"),
+    "row": (RNG.permutation(90), "identifies the patient"),
+}
+
+
+def problems_of(folder, columns, labels=LABELS, **settings):
+    rows = [
+        {"id": f"p{n}", "label": ["luad", "lusc", "other"][label]} | {name: own[n] for name, own in columns.items()}
+        for n, label in enumerate(labels)
+    ]
+    return raypath.check(write_study(folder, rows, {"table": {"kind": "table", "columns": ["*"]} | settings})).problems
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_a_leak_is_refused_unless_allowed_by_name(name, tmp_path):
+    values, cause = LEAKS[name]
+    (problem,) = problems_of(tmp_path, FAIR | {name: values})
+    assert f"column '{name}'" in problem
+    assert cause in problem
+    assert problems_of(tmp_path, FAIR | {name: values}, allow="*")
+    assert not problems_of(tmp_path, FAIR | {name: values}, allow=name)
+
+
+@pytest.mark.parametrize("patients", [12, 30, 90])
+def test_chance_makes_no_leak_among_hundreds_of_columns(patients, tmp_path):
+    rng = np.random.default_rng(patients)
+    columns = {
+        f"x{n}": rng.integers(2 + n % 5, size=patients) if n % 2 else rng.normal(size=patients) for n in range(600)
+    }
+    assert not problems_of(tmp_path, columns, LABELS[:patients])
+
+
+def test_one_patients_row_under_several_ids_must_be_explained(tmp_path):
+    copied = {name: own[np.arange(90) % 30] for name, own in FAIR.items() if name != "stage"}
+    (problem,) = problems_of(tmp_path, copied)
+    assert "90 of 90 patients share an unusual row" in problem
+    assert not problems_of(tmp_path, copied, identical_rows="same_patient")
+    assert not problems_of(tmp_path, {name: FAIR[name] for name in ("sex", "stage")})
+
+
+def test_ndb_ufes_columns_that_restate_the_diagnosis_are_refused(real_data, tmp_path):
+    study = write_study(tmp_path, [{}], {"table": {"kind": "table", "columns": ["*"]}})
+    real = [f"cohort={real_data}/ndb-ufes/clinical.csv", "patient=origin_id", "label=origin_diagnosis"]
+    refused = {re.search(r"column '(\w+)'", problem)[1] for problem in raypath.check(study, *real).problems}
+    assert refused == {"patch_diagnoses", "stratification_key"}
+    clinical = (
+        "[gender, skin_color, age_group, tobacco_use, alcohol_consumption, sun_exposure, localization, larger_size]"
+    )
+    (problem,) = raypath.check(study, *real, f"inputs.table.columns={clinical}").problems
+    assert "identical_rows" in problem
