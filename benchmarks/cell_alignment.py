@@ -35,17 +35,18 @@ def main() -> None:
     cv2.setNumThreads(1)
     faults = replace(FAULTS, drift_px=40, planes=(1, 1))
     pair, source = write_pair(SMEARS[arguments.smear](), arguments.folder / f"{arguments.smear}-drifting", faults)
+    clock = time.process_time if arguments.device == "cpu" else time.perf_counter
     seconds, gaps_px, fallbacks = Counter(), [], 0
     with open_scan(source.uri) as brightfield, open_scan(source.fluorescence) as fluorescence:
         views = survey_pair(brightfield, fluorescence)[0].views(brightfield, fluorescence, MPP)
         for regions in plan_files(pair.smear.nuclei, SIDE_PX):
             refine = Refiner()
             for nuclei in regions:
-                pixels, started_s = load_region(*views, nuclei, SIDE_PX), time.perf_counter()
+                pixels, started_s = load_region(*views, nuclei, SIDE_PX), clock()
                 fast = refine(Region(*pixels, arguments.device))[0]
-                between_s = time.perf_counter()
+                between_s = clock()
                 reference = Region(*pixels, arguments.device).exhaustive(np.arange(len(nuclei)))
-                seconds.update(fast=between_s - started_s, exhaustive=time.perf_counter() - between_s)
+                seconds.update(fast=between_s - started_s, exhaustive=clock() - between_s)
                 gaps_px += np.hypot(*(fast.shifts - reference.shifts).T).tolist()
             fallbacks += refine.exhaustive_searches
     fast_ms, exhaustive_ms = (1000 * seconds[name] / len(gaps_px) for name in ("fast", "exhaustive"))

@@ -58,7 +58,8 @@ def cells(data: Path, folder: Path) -> Path:
             for number, cell in enumerate(grid.reshape(-1, 80, 80, 3)):
                 cv2.imwrite(str(folder / own / f"{number:03d}.png"), cell)
     cohort[["case_id", "label", "cells"]].to_csv(folder / "cohort.csv", index=False)
-    model = {"model": "single_stream", "backbone": "resnet18", "side": 80, "epochs": 6, "batch_size": 64, "lr": 1e-3}
+    model = {"model": "single_stream", "backbone": "resnet18", "first_layer": "pretrained", "side": 80}
+    model |= {"epochs": 3, "batch_size": 64, "lr": 1e-3, "mixup": 0}
     return _write_study(
         folder, "oral-cells", {"cells": {"kind": "cells", "column": "cells"}}, positive="Cancer", models=[model]
     )

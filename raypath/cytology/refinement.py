@@ -44,6 +44,10 @@ class Region:
         """The published search, in a window of three times the patch's side."""
         return self._search(search_exhaustively, cells, np.zeros((len(cells), 2)), self.side_px)
 
+    def wide(self, cells: np.ndarray) -> Shifts:
+        """The same window at a sixteenth of the cost."""
+        return self._search(search_coarsely, cells, np.zeros((len(cells), 2)), self.side_px)
+
     def near(self, cells: np.ndarray, guesses: np.ndarray) -> Shifts:
         return self._search(search_coarsely, cells, np.rint(guesses), self.near_px)
 
@@ -92,7 +96,7 @@ class Refiner:
         """Each cell's best shift, and whether it matched."""
         count = len(region.corners)
         found = Shifts(np.zeros((count, 2)), *np.zeros((2, count), np.float32))
-        matched, searched_whole, hopeless = np.zeros((3, count), bool)
+        matched, searched_wide, searched_whole, hopeless = np.zeros((4, count), bool)
         tried = np.zeros((count, 0, 2))
         surrounding = _nearest(region.corners, region.corners, _SURROUNDING)
         while True:
@@ -111,7 +115,9 @@ class Refiner:
                 tried = np.concatenate([tried, np.full((count, 1, 2), np.nan)], axis=1)
                 tried[cells, -1] = guides[cells, untried[cells].argmax(1)]
                 latest = region.near(cells, tried[cells, -1])
-            elif len(cells := np.flatnonzero(adrift)[:1]):
+            elif len(cells := np.flatnonzero(adrift)[:1]) and not searched_wide[cells]:
+                latest, searched_wide[cells] = region.wide(cells), True
+            elif len(cells):
                 latest = region.exhaustive(cells)
                 self.exhaustive_searches += 1
                 searched_whole[cells] = hopeless[cells] = True

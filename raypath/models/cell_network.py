@@ -50,7 +50,7 @@ class CellNetwork(CellModel[CellSettings]):
         val_cells = self._cells(val).holding(context.cache_bytes - cells.held_bytes)
         self._architecture, self._statistics = architecture_of(self._backbone), _statistics(cells, context.seed)
         torch.manual_seed(context.seed)
-        self._build(pretrained_backbone(self._backbone))
+        self._build(pretrained_backbone(self._backbone, keeps_first_layer=self.settings.first_layer == "pretrained"))
         network = self._scorer.network.to(context.device)
         return loop.train(network, CellCourse(self._scorer, cells, val_cells, context), self.settings, context)
 

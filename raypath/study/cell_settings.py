@@ -51,6 +51,7 @@ class CellSettings(CellChoice, Training):
     model: Architecture
     modality: Modality | None = None
     backbone: EncoderName = "resnet50.tv_in1k"
+    first_layer: Literal["fresh", "pretrained"] = "fresh"
     side: int = Field(224, ge=32, le=1024)
     co_attention: Literal["published", "conventional", "off"] = "published"
     attention_fusion: bool = True

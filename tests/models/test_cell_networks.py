@@ -329,3 +329,11 @@ def test_a_resnet_that_its_name_would_not_rebuild_is_refused(tmp_path):
 def test_the_wrong_number_of_modalities_is_refused(name, channels):
     with pytest.raises(InputError, match=f"{name} reads .* but was given {len(channels)}"):
         build_network(name, channels, 1, weightless_backbone("test_resnet"))
+
+
+def test_a_pretrained_first_layer_answers_repeated_channels_as_it_did_three(tiny_encoder):
+    encoder, pixels = image_encoder(tiny_encoder), torch.rand(2, 3, 32, 32)
+    kept, fresh = (Trunk(pretrained_backbone(encoder, keeps_first_layer=keeps), 6).stem[0] for keeps in (True, False))
+    expected = next(pretrained_backbone(encoder)().parameters())
+    torch.testing.assert_close(kept(pixels.repeat(1, 2, 1, 1)), kept._conv_forward(pixels, expected, None))
+    assert not torch.allclose(fresh.weight, kept.weight)

@@ -19,7 +19,7 @@ Backbone = Callable[[], nn.Module]
 
 
 class Trunk(nn.Module):
-    """A ResNet without its classifier, and with a fresh first convolution.
+    """A ResNet without its classifier, and with a first convolution for its own channels.
 
     Attributes:
         widths: The channels after the stem and after each of the four stages.
@@ -33,6 +33,8 @@ class Trunk(nn.Module):
         opening: Any = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
         first, *rest = opening
         fresh = nn.Conv2d(channels, first.out_channels, first.kernel_size, first.stride, first.padding, bias=False)
+        if getattr(resnet, "keeps_first_layer", False):  # its three channels' filters, in turn
+            fresh.weight.data = first.weight.data[:, torch.arange(channels) % 3] * (3 / channels)
         self.stem = nn.Sequential(fresh, *rest, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
         self.widths: list[int] = [feature["num_chs"] for feature in resnet.feature_info]
@@ -41,10 +43,16 @@ class Trunk(nn.Module):
         return self.stages(self.stem(pixels))
 
 
-def pretrained_backbone(encoder: Encoder) -> Backbone:
-    """Makes ResNets with the encoder's weights, for training."""
+def pretrained_backbone(encoder: Encoder, *, keeps_first_layer: bool = False) -> Backbone:
+    """Makes ResNets with the encoder's weights, for training. As published, the first layer's are otherwise redrawn."""
     architecture_of(encoder)
-    return lambda: load_network(encoder)[0].train()
+
+    def make() -> nn.Module:
+        resnet: Any = load_network(encoder)[0].train()
+        resnet.keeps_first_layer = keeps_first_layer
+        return resnet
+
+    return make
 
 
 def weightless_backbone(architecture: str) -> Backbone:
