@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 LABELS = 8
-_SAMPLED_PIXELS = 8192
+_SAMPLED_PIXELS = _PIXELS_IN_CACHE = 8192
 _UNTIL = (cv2.TERM_CRITERIA_MAX_ITER, 20, 0)
 
 
@@ -25,13 +25,16 @@ class Palette:
         return cls(cv2.kmeans(sample, LABELS, np.empty(0), _UNTIL, 1, cv2.KMEANS_PP_CENTERS)[2])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """The nearest centre to each pixel (..., channels), as uint8 (...)."""
-        vectors = pixels.reshape(-1, pixels.shape[-1]).astype(np.float32)
-        nearness = self.centres @ vectors.T
-        nearness -= (self.centres**2).sum(1, keepdims=True) / 2
-        # Whole rows at a time, since argmax along so short an axis takes several times as long.
-        labels, best = np.zeros(len(vectors), np.uint8), nearness[0]
-        for label in range(1, LABELS):
-            np.maximum(labels, (nearness[label] > best) * np.uint8(label), out=labels)
-            np.maximum(best, nearness[label], out=best)
+        """The nearest centre to each 8-bit pixel (..., channels), as uint8 (...)."""
+        vectors = pixels.reshape(-1, pixels.shape[-1])
+        # In whole numbers, which float32 holds exactly, the label rides in the low bits of the nearness. One maximum
+        # then does for an argmax, which along so short an axis takes several times as long.
+        centres = np.rint(self.centres)
+        offsets = LABELS * ((centres**2).sum(1) // 2) - np.arange(LABELS)
+        weights = np.column_stack([LABELS * centres, -offsets]).astype(np.float32)
+        labels, planes = np.empty(len(vectors), np.uint8), np.ones((weights.shape[1], _PIXELS_IN_CACHE), np.float32)
+        for first in range(0, len(vectors), _PIXELS_IN_CACHE):
+            own = vectors[first : first + _PIXELS_IN_CACHE]
+            planes[:-1, : len(own)] = own.T
+            labels[first : first + len(own)] = (weights @ planes).max(0)[: len(own)].astype(np.int32) & (LABELS - 1)
         return labels.reshape(pixels.shape[:-1])

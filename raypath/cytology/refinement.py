@@ -33,12 +33,13 @@ class Region:
 
     def __init__(self, corners: np.ndarray, patches: np.ndarray, fluorescence: Sheet, device: str = "cpu") -> None:
         self.corners, self.side_px = corners, patches.shape[1]
-        self._patches, self._fluorescence, self._device = patches, fluorescence, torch.device(device)
+        self._fluorescence, self._device = fluorescence, torch.device(device)
         sampled = corners[:: -(-len(corners) // _PALETTE_CELLS)]
         self._palettes = (
             Palette.fit(patches),
             Palette.fit(fluorescence.cut(sampled - self.side_px, 3 * self.side_px, 4 * COARSE_STEP)),
         )
+        self._patches = self._labels(patches, modality=0)
 
     def exhaustive(self, cells: np.ndarray) -> Shifts:
         """The published search, in a window of three times the patch's side."""
@@ -53,8 +54,8 @@ class Region:
 
     def tears(self, brightfield: np.ndarray, fluorescence: np.ndarray) -> np.ndarray:
         """`shifts.tears` of the cells' finished patches."""
-        pairs = zip(brightfield[:, None], fluorescence[:, None], strict=True)
-        return torch.cat([tears(*self._labels(*pair)) for pair in pairs]).numpy(force=True)
+        pairs = self._labels(brightfield, modality=0).split(1), self._labels(fluorescence, modality=1).split(1)
+        return torch.cat(list(map(tears, *pairs))).numpy(force=True)
 
     @property
     def near_px(self) -> int:
@@ -71,21 +72,18 @@ class Region:
         for first in range(0, len(cells), step):
             own, starts = cells[first : first + step], guesses[first : first + step]
             windows = self._fluorescence.cut(self.corners[own] + starts - reach_px, window_px)
-            found.append(search(*self._labels(self._patches[own], windows)))
+            found.append(search(self._patches[own], self._labels(windows, modality=1)))
         shifts, *rest = (torch.cat(parts).numpy(force=True) for parts in zip(*found, strict=True))
         return Shifts(shifts + guesses, *rest)
 
-    def _labels(self, brightfield: np.ndarray, fluorescence: np.ndarray) -> list[torch.Tensor]:
-        return [
-            torch.from_numpy(np.stack(list(map(palette, pixels)))).to(self._device)
-            for palette, pixels in zip(self._palettes, (brightfield, fluorescence), strict=True)
-        ]
+    def _labels(self, pixels: np.ndarray, modality: int) -> torch.Tensor:
+        return torch.from_numpy(self._palettes[modality](pixels)).to(self._device)
 
 
 class Refiner:
     """Aligns one region after another, and remembers the cells that matched as guides for the next.
 
-    A cell has matched if its peak is sharp, or lies where a guide's does, or came from the exhaustive search.
+    A cell has matched if its peak is sharp, or lies where a guide's does, or is the best in the whole window.
     """
 
     def __init__(self) -> None:
@@ -117,6 +115,7 @@ class Refiner:
                 latest = region.near(cells, tried[cells, -1])
             elif len(cells := np.flatnonzero(adrift)[:1]) and not searched_wide[cells]:
                 latest, searched_wide[cells] = region.wide(cells), True
+                searched_whole[cells] = np.abs(latest.shifts - found.shifts[cells]).max() < 1 and is_peak[cells]
             elif len(cells):
                 latest = region.exhaustive(cells)
                 self.exhaustive_searches += 1

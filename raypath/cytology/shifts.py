@@ -4,6 +4,7 @@ Everything takes batches of uint8 labels on any device: patches (cells, p, p) an
 x, y of the patch's place, counted from the window's centre.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from raypath.cytology.palette import LABELS
 
 COARSE_STEP = 4
 _MAX_CLIMBS = 6
+_FEW_PLACES = 4
 
 
 class Match(NamedTuple):
@@ -52,13 +54,28 @@ def information_by_shift(patches: Tensor, windows: Tensor) -> Tensor:
     joint = torch.zeros(len(patches), places, places, device=patches.device)
     window_counts = torch.zeros(len(patches), LABELS, places, places, device=patches.device)
     for spectrum, count in zip(torch.fft.rfft2(patch_masks, (side, side)).unbind(1), patch_counts.T, strict=True):
-        rows = torch.fft.ifft(window_spectra * spectrum[:, None].conj(), dim=2)[:, :, :places]
-        counts = torch.fft.irfft(rows, side)[..., :places].round()
+        counts = _first_of_inverse(window_spectra * spectrum[:, None].conj(), places).round()
         counts = torch.cat([counts, count[:, None, None, None] - counts.sum(1, keepdim=True)], 1)
         window_counts += counts
         joint += _n_log_n(counts).sum(1)
     separate = _n_log_n(window_counts).sum(1) + _n_log_n(patch_counts).sum(1)[:, None, None]
     return _information(joint, separate, patches[0].numel())
+
+
+def _first_of_inverse(spectra: Tensor, places: int) -> Tensor:
+    """The top left of each square's inverse real FFT. If that is a small part, two products with waves are faster."""
+    side, half = spectra.shape[-2:]
+    if places * _FEW_PLACES > side:
+        return torch.fft.irfft(torch.fft.ifft(spectra, dim=-2)[..., :places, :], side)[..., :places]
+    down, across = _waves(side, half, places, spectra.device)
+    return torch.view_as_real(down @ spectra).flatten(-2) @ across
+
+
+@lru_cache
+def _waves(side: int, half: int, places: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    down = torch.fft.ifft(torch.eye(side, device=device), dim=0)[:places]
+    each_part = torch.view_as_complex(torch.eye(2 * half, device=device).view(-1, half, 2))
+    return down.contiguous(), torch.fft.irfft(each_part, side)[:, :places].contiguous()
 
 
 def _climb(patches: Tensor, windows: Tensor, places: Tensor) -> Match:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import mutual_info_score
 
+from raypath.cytology.palette import Palette
 from raypath.cytology.refinement import Refiner, Region
 from raypath.cytology.shifts import information_by_shift, search_coarsely, search_exhaustively, tears
 from raypath.cytology.views import Sheet
@@ -28,16 +29,14 @@ def patch_at(x, y):
     return LABELS[None, SIDE + y : 2 * SIDE + y, SIDE + x : 2 * SIDE + x]
 
 
-def test_the_information_at_every_shift_is_scikit_learns():
+@pytest.mark.parametrize(("patch_px", "window_px"), [(9, 14), (20, 24), (21, 25)])
+def test_the_information_at_every_shift_is_scikit_learns(patch_px, window_px):
     rng = np.random.default_rng(0)
-    patches, windows = (
-        rng.integers(8, size=(2, 9, 9), dtype=np.uint8),
-        rng.integers(8, size=(2, 14, 14), dtype=np.uint8),
-    )
+    patches, windows = (rng.integers(8, size=(2, side, side), dtype=np.uint8) for side in (patch_px, window_px))
     found = information_by_shift(torch.from_numpy(patches), torch.from_numpy(windows))
-    assert found.shape == (2, 6, 6)
+    assert found.shape == (2, *[window_px - patch_px + 1] * 2)
     for (cell, y, x), bits in np.ndenumerate(found.numpy()):
-        nats = mutual_info_score(patches[cell].ravel(), windows[cell, y : y + 9, x : x + 9].ravel())
+        nats = mutual_info_score(patches[cell].ravel(), windows[cell, y : y + patch_px, x : x + patch_px].ravel())
         assert bits == pytest.approx(nats / np.log(2), abs=1e-4)
 
 
@@ -47,6 +46,14 @@ def test_a_planted_shift_is_found_whatever_the_labels_are_called(search, x, y):
     match = search(patch_at(x, y), RELABELLED[None])
     np.testing.assert_allclose(match.shifts[0], (x, y), atol=0.1)
     assert match.sharpness[0] > 0.2
+
+
+@given(st.integers(1, 16))
+def test_each_pixel_gets_its_nearest_centre(channels):
+    pixels = np.random.default_rng(channels).integers(256, size=(90, 100, channels), dtype=np.uint8)
+    palette = Palette.fit(pixels)
+    squares = ((pixels[:, :, None] - np.rint(palette.centres)) ** 2).sum(3)
+    assert (np.take_along_axis(squares, palette(pixels)[..., None], 2)[..., 0] - squares.min(2)).max() <= 1
 
 
 def test_a_best_shift_on_the_windows_rim_is_not_trusted():
