@@ -9,7 +9,7 @@ from typing import Any
 
 from raypath.storage import files
 
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![+-]*$|[\d.]+$)")
+_FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![+-]*$|[\d.]+$))")
 
 
 def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -26,6 +26,11 @@ def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
     files.write_bytes(uri, content.getvalue().encode())
+
+
+def as_written(cell: str) -> str:
+    """Takes back the apostrophe that `write_csv` added."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _cell(value: Any) -> Any:

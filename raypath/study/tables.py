@@ -1,22 +1,25 @@
 """Tables as users save them, read with every cell as text."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from raypath.errors import InputError
 from raypath.storage import files
 from raypath.strict import suggest
+from raypath.study.table_formats import Grid, parquet_columns, refuse_oversize, text_grids, workbook_grids
 
-MAX_TABLE_BYTES = 2**30
-_SEPARATORS = ",\t;|"
+_WORKBOOK = re.compile(r"(?P<path>.*\.xls[xm])(#(?P<sheet>[^/]+))?", re.IGNORECASE)
 _LINES_ABOVE_HEADER = 50
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "--", "'--", "[not available]", "[unknown]", "[not evaluated]"}
+_MISSING = {
+    *("", "na", "n/a", "#n/a", "<na>", "nan", "null", "--", "'--", "not reported"),
+    *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "[discrepancy]", "[pending]"),
+}
 _INVISIBLE = re.compile("[\\xad\\u200b-\\u200f\\u2060\\ufeff]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 
@@ -38,11 +41,15 @@ def is_number(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of text, with the line of the file that each row came from."""
+    """Columns of text, with the line of the file that each row came from.
+
+    `row_names` are the cells of a first column that has no name, as pandas and R write it.
+    """
 
     uri: str
     columns: dict[str, list[str]]
     lines: list[int]
+    row_names: list[str] = field(default_factory=list)
 
     def find(self, name: str) -> str | None:
         """The column of that name, whatever its letter case."""
@@ -107,75 +114,112 @@ class Table:
         return f"{self.uri}, line {self.lines[row]}"
 
 
-def read_table(uri: str, id_column: str) -> Table:
-    """Reads a CSV, TSV or Parquet file. The header is the first row that names `id_column`."""
-    if uri.lower().endswith((".xlsx", ".xls", ".ods")):
-        raise InputError(f"{uri}: workbooks are not read. Save the sheet as 'CSV UTF-8'.")
+def read_table(uri: str, *id_columns: str) -> Table:
+    """Reads a CSV, TSV, Excel or Parquet file. `book.xlsx#name` chooses a sheet.
+
+    The header is the widest of the top rows that name one of `id_columns`.
+    """
+    workbook = _WORKBOOK.fullmatch(uri)
+    path = workbook["path"] if workbook else uri
+    if uri.lower().endswith((".xls", ".xlsb", ".ods")):
+        raise InputError(f"{uri}: this kind of workbook is not read. Save it as .xlsx or as 'CSV UTF-8'.")
     try:
-        if files.size_bytes(uri) > MAX_TABLE_BYTES:
-            raise InputError(f"{uri}: a table may hold up to 1 GiB. Keep only the rows and columns of this study.")
-        content = files.read_bytes(uri)
+        refuse_oversize(uri, size_bytes=files.size_bytes(path))
+        content = files.read_bytes(path)
         if uri.lower().endswith((".parquet", ".pq")):
             return parquet_table(uri, content)
-        return _text_table(uri, content.decode("utf-8-sig"), id_column)
+        if workbook:
+            with workbook_grids(uri, content) as sheets:
+                return _sheet_table(uri, sheets, workbook["sheet"], id_columns)
+        best = max((_header(grid, id_columns) for grid in text_grids(uri, content)), key=lambda header: header.rank)
+        return _below(uri, best, id_columns, separator=best.grid.name)
     except FileNotFoundError:
-        raise InputError(f"{uri}: no such file. Correct the path; a relative one starts at the study file.") from None
+        raise InputError(f"{uri}: no such file. Correct the path; in a study, it starts at the study file.") from None
     except UnicodeDecodeError:
         raise InputError(f"{uri}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (OSError, ValueError, NotImplementedError, csv.Error) as error:
-        raise InputError(f"{uri}: cannot be read as a table ({error}). Save it again as CSV or Parquet.") from None
+    except (OSError, ValueError, OverflowError, NotImplementedError, csv.Error) as error:
+        raise InputError(f"{uri}: cannot be read as a table ({error}). Save it again as CSV or .xlsx.") from None
 
 
 def parquet_table(uri: str, content: bytes) -> Table:
     """The table that the bytes of a Parquet file hold."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    stored = pq.ParquetFile(pa.BufferReader(content)).read()
-    columns = {
-        name.strip(): [(cell or "").strip() for cell in column.cast(pa.string()).to_pylist()]
-        for name, column in zip(stored.column_names, stored.columns, strict=True)
-        if not pa.types.is_nested(column.type)
-    }
-    return Table(uri, columns, list(range(1, stored.num_rows + 1)))
+    columns = parquet_columns(uri, content)
+    return Table(uri, columns, list(range(1, max(map(len, columns.values()), default=0) + 1)))
 
 
-def _text_table(uri: str, text: str, id_column: str) -> Table:
-    separator, header_row = _find_header(uri, text, id_column)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
-    header = [name.strip() for name in next(islice(reader, header_row, None))]
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{uri}: the column '{repeated[0]}' appears twice. Rename or remove one.")
-    named = max(position for position, name in enumerate(header) if name) + 1
-    rows, lines = [], []
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells[named:]) or (any(cells) and len(cells) < named):
-            raise InputError(
-                f"{uri}, line {reader.line_num}: it has {len(cells)} cells and the header {named}. Quote a cell "
-                f"that holds {separator!r}, keep the {separator!r} of an empty cell, and remove notes below the table."
-            )
-        if any(cells) and cells != header:
-            rows.append(cells)
-            lines.append(reader.line_num)
-    return Table(uri, {name: [row[position] for row in rows] for position, name in enumerate(header) if name}, lines)
+@dataclass(frozen=True)
+class _Header:
+    grid: Grid
+    line: int
+    names: list[str]
+    has_id: bool
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        return self.has_id, len(self.names)
 
 
-def _find_header(uri: str, text: str, id_column: str) -> tuple[str, int]:
-    """The separator and row number that give the widest header with the id column in it."""
-    top = "".join(islice(io.StringIO(text, newline=""), _LINES_ABOVE_HEADER))
-    candidates = [
-        (separator, number, [cell.strip() for cell in row if cell.strip()])
-        for separator in _SEPARATORS
-        for number, row in enumerate(
-            csv.reader(io.StringIO(top, newline=""), delimiter=separator, skipinitialspace=True)
+def _header(grid: Grid, id_columns: Sequence[str]) -> _Header:
+    wanted = set(map(folded, id_columns))
+    candidates = [_Header(grid, 0, [], has_id=False)]
+    for line, cells in islice(grid.rows(strict=False), _LINES_ABOVE_HEADER):
+        names = _without_empty_end(cells)
+        candidates.append(_Header(grid, line, names, has_id=not wanted.isdisjoint(map(folded, names))))
+    return max(candidates, key=lambda header: header.rank)
+
+
+def _without_empty_end(cells: list[str]) -> list[str]:
+    return cells[: max((position + 1 for position, cell in enumerate(cells) if cell), default=0)]
+
+
+def _sheet_table(uri: str, sheets: list[Grid], chosen: str | None, id_columns: Sequence[str]) -> Table:
+    headers = [_header(sheet, id_columns) for sheet in sheets if not chosen or folded(sheet.name) == folded(chosen)]
+    if not headers:
+        raise InputError(f"{uri}: there is no such sheet. {suggest(chosen or '', [sheet.name for sheet in sheets])}")
+    if len(fitting := [header.grid.name for header in headers if header.has_id]) > 1:
+        raise InputError(
+            f"{uri}: the sheets {', '.join(map(repr, fitting))} each have an id column. "
+            f"Name one, as in '{uri.rpartition('/')[2]}#{fitting[0]}'."
         )
-    ]
-    if not any(names for _, _, names in candidates):
+    return _below(uri, max(headers, key=lambda header: header.rank), id_columns, separator=None)
+
+
+def _below(uri: str, header: _Header, id_columns: Sequence[str], separator: str | None) -> Table:
+    """The rows under a header. In text, a short row may have lost any of its cells; in a sheet, only its last."""
+    names, width = header.names, len(header.names)
+    if not names:
         raise InputError(f"{uri}: the file is empty. It needs a header and a row per patient or slide.")
-    separator, number, names = max(
-        candidates, key=lambda found: (folded(id_column) in map(folded, found[2]), len(found[2]))
+    if not header.has_id:
+        raise no_id_column(uri, id_columns, list(filter(None, names)))
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"{uri}: the column '{repeated[0]}' appears twice. Rename or remove one.")
+    rows, lines = [], []
+    for line, cells in header.grid.rows(strict=True):
+        if line <= header.line or not any(cells):
+            continue
+        if any(cells[width:]) or (separator and len(cells) < width):
+            remedy = (
+                f"Quote a cell that holds {separator!r}, keep the {separator!r} of an empty cell"
+                if separator
+                else "Give every column a name"
+            )
+            raise InputError(
+                f"{uri}, line {line}: it has {len(cells)} cells and the header {width}. "
+                f"{remedy}, and remove notes below the table."
+            )
+        if cells[:width] != names:
+            rows.append(cells[:width] + [""] * (width - len(cells)))
+            lines.append(line)
+            refuse_oversize(uri, cells=len(rows) * width)
+    columns = {name: [row[position] for row in rows] for position, name in enumerate(names) if name}
+    return Table(uri, columns, lines, row_names=[] if names[0] else [row[0] for row in rows])
+
+
+def no_id_column(uri: str, wanted: Sequence[str], found: list[str]) -> InputError:
+    """The error for a table that has none of the wanted columns."""
+    if len(wanted) == 1:
+        return InputError(f"{uri}: there is no column '{wanted[0]}'. {suggest(wanted[0], found)}")
+    return InputError(
+        f"{uri}: there is no id column called {', '.join(map(repr, wanted))}. Name or rename yours. "
+        f"{suggest(wanted[0], found)}"
     )
-    if folded(id_column) not in map(folded, names):
-        raise InputError(f"{uri}: there is no column '{id_column}'. {suggest(id_column, names)}")
-    return separator, number

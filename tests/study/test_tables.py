@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raypath.errors import InputError
-from raypath.study import tables
+from raypath.storage.sheets import write_csv
+from raypath.study import table_formats
 from raypath.study.tables import read_table
 
 CLEAN = "id,label,size\n007,a,1.5\n7,b,\n1e3,a,2\nNA,b,3\n"
@@ -88,7 +89,36 @@ def test_another_encoding_is_named(read):
         read("id,label\n1,é\n", "cp1252")
 
 
-def test_an_oversized_table_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+def test_an_oversized_table_is_refused(read, monkeypatch, limit):
+    monkeypatch.setattr(table_formats, limit, 10)
     with pytest.raises(InputError, match="may hold up to"):
         read(CLEAN)
+
+
+@pytest.mark.parametrize(("suffix", "limit"), [("parquet", 50_000), ("xlsx", 100_000)])
+def test_a_small_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch, suffix, limit):
+    frame, path = pd.DataFrame({"id": [f"{number}{'x' * 10_000}" for number in range(20)]}), tmp_path / f"t.{suffix}"
+    (frame.to_parquet if suffix == "parquet" else frame.to_excel)(path)
+    assert path.stat().st_size < limit
+    monkeypatch.setattr(table_formats, "MAX_BYTES", limit)
+    with pytest.raises(InputError, match="may hold up to"):
+        read_table(str(path), "id")
+
+
+def test_text_that_parquet_stores_once_is_held_once(tmp_path):
+    pd.DataFrame({"id": ["a long text"] * 100}).to_parquet(tmp_path / "t.parquet")
+    assert len(set(map(id, read_table(str(tmp_path / "t.parquet"), "id").cells("id")))) == 1
+
+
+def test_a_cell_that_reads_like_the_id_column_is_no_header(read):
+    table = read(",id,kind\n0,a,ID\n1,b,x\n")
+    assert (table.cells("id"), table.row_names) == (["a", "b"], ["0", "1"])
+
+
+@given(st.lists(st.text("'=+-@07.e,;\"", min_size=1), min_size=1))
+def test_an_id_survives_being_written_and_read_back(tmp_path_factory, ids):
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    write_csv(str(path), [{"id": own, "label": "a"} for own in ids])
+    assert read_table(str(path), "id").cells("id") == ids
+    assert not any(row[0].startswith(("=", "@")) for row in csv.reader(path.read_text().splitlines()))
