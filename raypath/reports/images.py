@@ -25,9 +25,14 @@ def count_pages(data: bytes) -> int:
         pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
         for index in range(pages):
             image.seek(index)
-            if image.width * image.height > MAX_PAGE_PIXELS:
-                raise SourceError(_TOO_LARGE)
+            refuse_oversize(*image.size)
         return pages
+
+
+def refuse_oversize(width_px: int, height_px: int) -> None:
+    """Raise a SourceError for a picture too large to decode."""
+    if width_px * height_px > MAX_PAGE_PIXELS:
+        raise SourceError(_TOO_LARGE)
 
 
 def read_pages(data: bytes) -> Iterator[Page]:

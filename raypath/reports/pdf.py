@@ -13,6 +13,7 @@ import pypdfium2.raw as pdfium_c
 from raypath.errors import SourceError
 from raypath.reports import ocr
 from raypath.reports.document import Box, Line, Page
+from raypath.reports.images import refuse_oversize
 
 _OCR_PX_PER_PT = 200 / 72
 _MAX_PICTURE_SHARE = 0.2  # of the page; more than a logo takes, so the pictures may hold text
@@ -53,6 +54,8 @@ def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
 
 
 def _render(page: pdfium.PdfPage) -> pdfium.PdfBitmap:
+    for picture in page.get_objects([pdfium_c.FPDF_PAGEOBJ_IMAGE]):
+        refuse_oversize(*picture.get_px_size())  # PDFium may unpack all of it, however small it is drawn
     scale = min(_OCR_PX_PER_PT, ocr.MAX_SIDE_PX / max(page.get_size()))
     return page.render(scale=scale, grayscale=True)
 

@@ -122,6 +122,13 @@ def test_each_pdf_page_is_read_its_own_way(tmp_path):
     assert clean(document).text.split() == " ".join(["Typed page.", *LINES]).split()
 
 
+def test_an_oversized_picture_in_a_pdf_is_refused_before_it_is_drawn(monkeypatch, no_ocr):
+    monkeypatch.setattr(images, "MAX_PAGE_PIXELS", 100)
+    monkeypatch.delattr(pdfium.PdfPage, "render")
+    with pytest.raises(SourceError, match="pixels"):
+        read_report("report.pdf", saved(picture(), "PDF"))
+
+
 def test_a_hidden_text_layer_is_ignored():
     data = typed_pdf(typed("Shown on paper.") + typed("Hidden", y=100, mode=3))
     assert " ".join(words("a.pdf", data)) == "Shown on paper."
