@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "build_cohort": "raypath.cohorts.building",
     "check": "raypath.pipeline.check",
     "prepare": "raypath.pipeline.prepare",
     "train": "raypath.pipeline.train",

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -47,6 +47,63 @@ def demo(
 ) -> None:
     """Draw a small synthetic cohort and run its study."""
     raise typer.Exit(0 if summaries.trained(raypath.run_demo(folder, cohort)) else FAILED)
+
+
+def _repeatable(metavar: str, about: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{about} Repeat it for more.")
+
+
+@app.command()
+def cohort(
+    tables: Annotated[
+        list[str],
+        typer.Argument(
+            help="Label tables, slide tables and GDC manifests. CLASS=FILE labels all of a file's patients."
+        ),
+    ],
+    file: Annotated[str, typer.Option("--out", metavar="FILE", help="The CSV file to write. It must not exist.")],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The classes. NEW=COLUMN renames it.")] = "label",
+    patient: Annotated[str | None, typer.Option(metavar="COLUMN", help="The ids, if not under a usual name.")] = None,
+    slides: Annotated[list[str] | None, _repeatable("DIR", "A folder or S3 prefix of slides.")] = None,
+    reports: Annotated[list[str] | None, _repeatable("DIR", "One of reports.")] = None,
+    images: Annotated[list[str] | None, _repeatable("DIR", "One of ordinary images.")] = None,
+    features: Annotated[list[str] | None, _repeatable("DIR", "One of feature files.")] = None,
+    id_pattern: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Finds the id in a file's path below its folder.")
+    ] = None,
+    keep: Annotated[list[str] | None, _repeatable("COLUMN", "A column to carry along, with * as a wildcard.")] = None,
+    only: Annotated[list[str] | None, _repeatable("CLASS", "Keep only this class.")] = None,
+    hospitals: Annotated[str | None, typer.Option(metavar="FILE", help="A table of site codes and hospitals.")] = None,
+    splits: Annotated[list[str] | None, _repeatable("FILE", "A CLAM split file, to become a column.")] = None,
+    *,
+    mend_splits: Annotated[
+        bool, typer.Option("--mend-splits", help="Give a patient who is on several sides to test, or else to val.")
+    ] = False,
+    complete: Annotated[bool, typer.Option("--complete", help="Keep only patients with every kind of file.")] = False,
+    frozen: Annotated[bool, typer.Option("--frozen", help="Keep TCGA's frozen sections too.")] = False,
+    normal: Annotated[bool, typer.Option("--normal", help="Keep TCGA's slides of normal tissue too.")] = False,
+) -> None:
+    """Match folders of files to tables of labels, and write a study's cohort table."""
+    built = raypath.build_cohort(
+        tables,
+        file,
+        label=label,
+        patient=patient,
+        slides=slides or (),
+        reports=reports or (),
+        images=images or (),
+        features=features or (),
+        id_pattern=id_pattern,
+        keep=keep or (),
+        only=only or (),
+        hospitals=hospitals,
+        splits=splits or (),
+        mend_splits=mend_splits,
+        complete=complete,
+        frozen=frozen,
+        normal=normal,
+    )
+    summaries.cohort_built(built)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from raypath.errors import RunError
 from raypath.terminal import out
 
 if TYPE_CHECKING:
+    from raypath.cohorts.building import Built
     from raypath.evaluation.intervals import Estimate
     from raypath.pipeline.check import Findings, InputSummary
     from raypath.pipeline.prepare import Prepared
@@ -34,6 +35,20 @@ def listed(console: Console, heading: str, lines: Sequence[str], most: int = 20)
             console.print(f"  {line}")
         if len(lines) > most:
             console.print(f"  … and {len(lines) - most} more")
+
+
+def cohort_built(built: "Built") -> None:
+    """Prints what a new cohort holds, and a few of each kind of thing that it leaves out."""
+    classes = ", ".join(f"{name} {size}" for name, size in built.class_sizes.items())
+    out.print(f"Wrote {built.uri}. {sum(built.class_sizes.values())} patients: {classes}.")
+    for kind, (count, patients) in built.file_counts.items():
+        out.print(f"{kind}: {count} files of {patients} patients.")
+    for reason, count in Counter(entry.reason for entry in built.left_out).items():
+        lines = [f"{e.source or e.patient}: {e.detail}" for e in built.left_out if e.reason == reason]
+        listed(out, f"Left out as {reason} ({count}):", lines, most=3)
+    if built.left_out:
+        out.print(f"All of these are in {built.left_out_uri}.")
+    listed(out, "Notes:", built.notes)
 
 
 def checked(findings: "Findings") -> None:

@@ -103,6 +103,25 @@ def names_below(folder: str) -> list[str]:
     return [file.removeprefix(f"{root}/") for file in filesystem(folder).find(folder)]
 
 
+@_s3_errors_as_os_errors()
+def sizes_below(folder: str) -> dict[str, int | None]:
+    """The size of every file below a folder, by its path from there. Links are followed; a broken one has None."""
+    if is_remote(folder):
+        root, found = folder.removeprefix("s3://"), filesystem(folder).find(folder, detail=True)
+        return {key.removeprefix(f"{root}/"): info["size"] for key, info in found.items() if not key.endswith("/")}
+    return dict(_local_sizes(Path(folder), "", ()))
+
+
+def _local_sizes(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, int | None]]:
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _local_sizes(entry, f"{prefix}{entry.name}/", (*above, real))
+        else:
+            yield prefix + entry.name, entry.stat().st_size if entry.exists() else None
+
+
 def copy_folder(source: str, target: str) -> None:
     """Copies every file below a folder."""
     for name in names_below(source):

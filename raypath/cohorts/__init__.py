@@ -1,0 +1,1 @@
+"""Tables, manifests, split files and folders to a cohort table."""

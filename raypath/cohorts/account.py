@@ -1,0 +1,40 @@
+"""What was given but is not in the cohort, and why."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Reason = Literal[
+    "orphan",
+    "ambiguous",
+    "duplicate",
+    "missing",
+    "incomplete",
+    "frozen",
+    "normal",
+    "no_label",
+    "other_class",
+    "no_files",
+    "no_split",
+    "other_file",
+]
+
+
+@dataclass(frozen=True, order=True)
+class LeftOut:
+    """A file, or without `source` a patient."""
+
+    reason: Reason
+    patient: str
+    source: str
+    detail: str
+
+
+@dataclass
+class Account:
+    """Collects what is left out, and notes on what was kept with a change."""
+
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def leave(self, reason: Reason, detail: str, *, patient: str = "", source: str = "") -> None:
+        self.left_out.append(LeftOut(reason, patient, source, detail))

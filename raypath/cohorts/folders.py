@@ -1,0 +1,96 @@
+"""The files below the user's folders, sorted by kind."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from raypath.cohorts.account import Account
+from raypath.errors import InputError
+from raypath.reports import reading
+from raypath.slides.names import companion_files, slide_name
+from raypath.storage import files
+
+_SUFFIXES = {
+    "report": reading.SUFFIXES,
+    "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    "features": (".h5", ".hdf5", ".npy", ".pt"),
+}
+KINDS = ("slide", *_SUFFIXES)
+PARTIAL = ".partial"  # how the GDC's client marks a download that has not ended
+_GDC_RECORDS = ("annotations.txt", "manifest.txt")
+
+
+@dataclass(frozen=True)
+class File:
+    """A slide, report, image or feature file. `path` starts at the folder that the user named."""
+
+    kind: str
+    uri: str
+    path: str
+    size_bytes: int | None
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name.removesuffix(PARTIAL)
+
+
+def is_kind(name: str, kind: str) -> bool:
+    """Whether a file's name is usual for that kind of input."""
+    if name.startswith(".") or name.lower() in _GDC_RECORDS:
+        return False
+    return slide_name(name) != name if kind == "slide" else name.lower().endswith(_SUFFIXES[kind])
+
+
+def stem(path: str) -> str:
+    """A file's name less one known extension, so that a slide and its features are called the same."""
+    name = PurePosixPath(path.replace("\\", "/")).name
+    if not is_kind(name, "slide") and any(is_kind(name, kind) for kind in _SUFFIXES):
+        return name.rpartition(".")[0]
+    return slide_name(name)
+
+
+def find_files(folders: Mapping[str, Sequence[str]], account: Account) -> list[File]:
+    """Lists each kind's folders. One folder may hold several kinds, as a GDC download does."""
+    found: dict[str, File] = {}
+    seen: set[str] = set()
+    kinds_in = defaultdict(list)
+    for kind, own in folders.items():
+        for folder in own:
+            kinds_in[folder].append(kind)
+    for folder, kinds in kinds_in.items():
+        sizes = _sizes(folder)
+        seen.update(f"{folder}/{path}" for path in sizes)
+        for kind in kinds:
+            fitting = [
+                file
+                for path, size in sizes.items()
+                if is_kind((file := File(kind, f"{folder}/{path}", path, size)).name, kind)
+            ]
+            if not fitting:
+                raise InputError(f"{folder}: there is no {kind} file in or below it. Name the folder that holds them.")
+            for file in fitting:
+                if (first := found.setdefault(file.uri, file)).kind != kind:
+                    raise InputError(f"{file.uri}: it would be both {first.kind} and {kind}. Give each its own folder.")
+    for uri in seen - set(found):
+        account.leave("other_file", f"it is no {' or '.join(folders)} file", source=uri)
+    return _without_parts(sorted(found.values(), key=lambda file: file.uri), account)
+
+
+def _sizes(folder: str) -> dict[str, int | None]:
+    try:
+        return files.sizes_below(folder)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be listed ({error}). Name a folder that you may read.") from None
+
+
+def _without_parts(found: list[File], account: Account) -> list[File]:
+    """Keeps one file for a slide that is made of several."""
+    whole_of: dict[str, str] = {}
+    for file in found:
+        if file.kind == "slide" and file.uri not in whole_of and not files.is_remote(file.uri):
+            whole_of |= dict.fromkeys(companion_files(file.uri), file.uri)
+    for file in found:
+        if file.uri in whole_of:
+            account.leave("other_file", f"it is read as part of {whole_of[file.uri]}", source=file.uri)
+    return [file for file in found if file.uri not in whole_of]

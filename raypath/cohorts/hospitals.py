@@ -1,0 +1,38 @@
+"""Site codes to hospitals."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from raypath.cohorts import tcga
+from raypath.cohorts.account import Account
+from raypath.errors import InputError
+from raypath.study.tables import folded, read_table
+
+_CODE_COLUMNS = ("site", "tss", "tss code", "code")
+_HOSPITAL_COLUMNS = ("hospital", "medical_center", "source site")
+
+
+def hospitals_of(patients: Collection[str], uri: str, account: Account) -> dict[str, str]:
+    """Each TCGA patient's hospital. A code that the table lacks counts as a hospital of its own."""
+    by_code = _read(uri)
+    codes = {patient: tcga.site_of(patient) or "" for patient in patients}
+    if others := [patient for patient, code in codes.items() if not code]:
+        raise InputError(
+            f"{uri}: --hospitals takes site codes from TCGA barcodes, and '{others[0]}' is none. "
+            "Carry your own column along instead, as in --keep hospital=centre."
+        )
+    for code, count in sorted(Counter(code for code in codes.values() if code not in by_code).items()):
+        account.notes.append(f"{uri} lacks the code {code}, so the hospital of {count} patients is 'site {code}'.")
+    return {patient: by_code.get(code, f"site {code}") for patient, code in codes.items()}
+
+
+def _read(uri: str) -> dict[str, str]:
+    table = read_table(uri, *_CODE_COLUMNS)
+    codes = table.cells(next(filter(table.find, _CODE_COLUMNS), _CODE_COLUMNS[0]))
+    hospitals = table.categories(next(filter(table.find, _HOSPITAL_COLUMNS), _HOSPITAL_COLUMNS[0]))
+    by_code: dict[str, str] = {}
+    for row, (cell, hospital) in enumerate(zip(codes, hospitals, strict=True)):
+        code = cell.upper().removesuffix(".0").zfill(2)  # a code has two characters, so 5 can only be 05
+        if cell and hospital and folded(first := by_code.setdefault(code, hospital)) != folded(hospital):
+            raise InputError(f"{table.at(row)}: the code {code} is both '{first}' and '{hospital}'. Remove one row.")
+    return by_code

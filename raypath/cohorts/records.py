@@ -1,0 +1,197 @@
+"""What label tables, slide tables and GDC manifests say, merged by patient."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from raypath.cohorts import tcga
+from raypath.cohorts.account import Account
+from raypath.cohorts.folders import stem
+from raypath.cohorts.split_files import refuse_descriptor
+from raypath.errors import InputError, Problems
+from raypath.strict import suggest
+from raypath.study.cohort import rows_by_patient
+from raypath.study.patient_tables import ID_COLUMNS, primary_diagnoses
+from raypath.study.tables import Table, folded, is_missing, no_id_column, read_table
+
+_SLIDE_COLUMNS = ("slide_id", "filename")  # CLAM's and STAMP's
+_MANIFEST_COLUMNS = ("id", "filename", "md5", "size")
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A file that a table names, and where it does. Only a manifest knows its size."""
+
+    name: str
+    patient: str
+    place: str
+    size_bytes: float | None = None
+
+
+@dataclass
+class Records:
+    """All that the tables say.
+
+    Attributes:
+        patients: Each id as it was first spelled, by its folded form.
+        labels: The class of each patient who has one.
+        columns: Each patient's value in the columns that are carried along.
+        slides: What slide tables name, by folded stem.
+        downloads: What manifests name, by file name.
+    """
+
+    patients: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    slides: dict[str, Mention] = field(default_factory=dict)
+    downloads: dict[str, Mention] = field(default_factory=dict)
+
+
+def read_records(
+    tables: Sequence[tuple[str, str | None]], patient: str | None, label: str, keep: Sequence[str], account: Account
+) -> Records:
+    """Reads tables, each given with the class of all its patients or else None."""
+    records, problems, read = Records(), Problems(), []
+    for uri, own_class in tables:
+        with problems.gathered():
+            table, ids = _read(uri, patient, records, account)
+            read.append((table, ids, own_class))
+    problems.raise_any()
+
+    labels = _Values(label, "Correct one of them.")
+    kept: dict[str, _Values] = {}
+    for table, ids, own_class in read:
+        label_column = _column(table, label)
+        if own_class:
+            labels.add(table, ids, [own_class] * len(ids))
+        elif label_column:
+            labels.add(table, ids, [tcga.without_programme(cell) for cell in table.categories(label_column)])
+        for pattern in keep:
+            for name, column in _kept_columns(table, pattern, label_column).items():
+                values = _Values(name, "Leave it out of --keep, and name the table as a table input's `file`.")
+                kept.setdefault(folded(name), values).add(table, ids, table.cells(column))
+
+    absent = [("--keep", name) for name in keep if not any(_kept_columns(table, name, None) for table, _, _ in read)]
+    if not any(own_class or _column(table, label) for table, _, own_class in read):
+        absent.append(("--label", label))
+    if patient and not any(table.find(patient) for table, _, _ in read):
+        absent.append(("--patient", patient))
+    known = list(dict.fromkeys(column for table, _, _ in read for column in table.columns))
+    where = ", ".join(uri for uri, _ in tables)
+    problems += [
+        f"{where}: there is no column '{name}' for {option}. {suggest(name, known)}" for option, name in absent
+    ]
+    with problems.gathered():
+        records.labels = labels.agreed()
+    for values in kept.values():
+        with problems.gathered():
+            records.columns[values.name] = values.agreed()
+    problems.raise_any()
+    return records
+
+
+class _Values:
+    """One column's values over all tables, of which a patient may have one."""
+
+    def __init__(self, name: str, remedy: str) -> None:
+        self.name, self._remedy = name, remedy
+        self._places: dict[str, dict[str, str]] = defaultdict(dict)
+        self._spellings: dict[str, str] = {}
+
+    def add(self, table: Table, ids: list[str], cells: list[str]) -> None:
+        for row, (patient, cell) in enumerate(zip(ids, cells, strict=True)):
+            if patient and not is_missing(cell):
+                self._places[patient].setdefault(self._spellings.setdefault(folded(cell), cell), table.at(row))
+
+    def agreed(self) -> dict[str, str]:
+        problems = Problems()
+        for patient, places in self._places.items():
+            if len(places) > 1:
+                (first, first_place), (second, second_place), *_ = places.items()
+                problems.append(
+                    f"{second_place}: patient '{patient}' has '{second}' as {self.name}, but '{first}' in "
+                    f"{first_place}. {self._remedy}"
+                )
+        problems.raise_any()
+        return {patient: next(iter(places)) for patient, places in self._places.items()}
+
+
+def _read(uri: str, patient: str | None, records: Records, account: Account) -> tuple[Table, list[str]]:
+    """A table and each row's patient. Its patients and the files that it names go into the records."""
+    wanted = [*filter(None, [patient]), *ID_COLUMNS, "id"]
+    try:
+        table = read_table(uri, *wanted)
+    except InputError:
+        _refuse_split_file(uri)
+        raise
+    if all(table.find(name) for name in _MANIFEST_COLUMNS):
+        return table, _add_manifest(table, records)
+    id_column = next(filter(table.find, wanted), None)
+    if id_column is None:
+        raise no_id_column(uri, wanted, list(table.columns))
+    if patient and id_column != patient:
+        account.notes.append(f"{uri} has no column '{patient}', so its ids are those of '{table.find(id_column)}'.")
+    rows_by_patient(table, id_column)  # refuses empty and misspelled ids
+    rows, table = len(table.lines), primary_diagnoses(table, id_column)
+    if other_tumours := rows - len(table.lines):
+        account.notes.append(f"{uri}: {other_tumours} rows about earlier or later tumours were passed over.")
+    ids = [records.patients.setdefault(folded(cell), cell) for cell in table.cells(id_column)]
+    if slide_column := next(filter(table.find, _SLIDE_COLUMNS), None):
+        _add_slides(table, slide_column, ids, records)
+    return table, ids
+
+
+def _refuse_split_file(uri: str) -> None:
+    try:
+        table = read_table(uri, "train")
+    except InputError:
+        return
+    if table.find("train") and table.find("test"):
+        refuse_descriptor(table)
+        raise InputError(f"{uri}: this is a split file, which has no labels. Give it as --splits, beside its cohort.")
+
+
+def _add_manifest(table: Table, records: Records) -> list[str]:
+    ids = []
+    for row, (name, size) in enumerate(zip(table.cells("filename"), table.numbers("size"), strict=True)):
+        case = tcga.case_in(name)
+        ids.append(records.patients.setdefault(folded(case), case) if case else "")
+        records.downloads[name] = Mention(name, ids[-1], table.at(row), size)
+    return ids
+
+
+def _add_slides(table: Table, column: str, ids: list[str], records: Records) -> None:
+    problems = Problems()
+    for row, (patient, name) in enumerate(zip(ids, table.cells(column), strict=True)):
+        if name:
+            first = records.slides.setdefault(folded(stem(name)), Mention(name, patient, table.at(row)))
+            if first.patient != patient:
+                problems.append(
+                    f"{table.at(row)}: slide '{name}' is listed for '{patient}', and for '{first.patient}' in "
+                    f"{first.place}. Give each slide its own name and one patient."
+                )
+    problems.raise_any()
+
+
+def _column(table: Table, name: str) -> str | None:
+    """A column by its name in either of the GDC's layouts: `gender` also finds `demographic.gender`."""
+    if column := table.find(name):
+        return column
+    if len(found := table.matching(f"*.{name}")) > 1:
+        raise InputError(f"{table.uri}: the columns {found} could each be '{name}'. Name one in full.")
+    return found[0] if found else None
+
+
+def _kept_columns(table: Table, pattern: str, label_column: str | None) -> dict[str, str]:
+    """The table's columns by their names in the cohort. A wildcard passes over ids, slides and the label."""
+    if "*" in pattern:
+        roles = {*ID_COLUMNS, *_SLIDE_COLUMNS, folded(label_column or "")}
+        return {column: column for column in table.matching(pattern) if folded(column) not in roles}
+    name, source = renaming(pattern)
+    return {name: column} if (column := _column(table, source)) else {}
+
+
+def renaming(given: str) -> tuple[str, str]:
+    """A column's name in the cohort and in the tables, from `NEW=OLD` or from one name."""
+    new, _, old = given.partition("=")
+    return new, old or new

@@ -1,0 +1,95 @@
+"""CLAM's split files, which list slides, to columns that give each patient one side."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from pathlib import PurePosixPath
+
+from raypath.cohorts.account import Account
+from raypath.errors import InputError, Problems
+from raypath.study.tables import Table, folded, is_number, read_table
+
+_SIDES = ("train", "val", "test")  # ever further from training
+_FLAGS = {"true": True, "false": False, "1": True, "0": False}
+
+
+def read_splits(
+    uris: Sequence[str],
+    patients_of: Callable[[str], list[str]],
+    known_names: Collection[str],
+    account: Account,
+    *,
+    mend: bool,
+) -> dict[str, dict[str, str]]:
+    """Each patient's side, in a column for each file's name. Files of one name, such as one a project, share it.
+
+    Args:
+        uris: The split files.
+        patients_of: The patients that a slide's name could belong to.
+        known_names: The tables' names for slides and patients, to tell misspelled ids from absent ones.
+        account: Takes the slides that are nobody's, and the patients who were moved.
+        mend: Whether to give a patient on several sides to the one furthest from training, instead of refusing.
+    """
+    problems = Problems()
+    places: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    unpadded = {_unpadded(name): name for name in known_names}
+    for uri in uris:
+        column = PurePosixPath(uri).stem.removesuffix("_bool")
+        entries = [(*entry, patients_of(entry[0].removesuffix(".0"))) for entry in _entries(read_table(uri, "train"))]
+        if not any(patients for *_, patients in entries):
+            raise InputError(f"{uri}: none of its slides is in the tables. Give the cohort that it was drawn from.")
+        for name, side, place, patients in entries:
+            if len(patients) == 1:
+                places[column][patients[0]].setdefault(side, place)
+            elif near := patients or list(filter(None, [unpadded.get(_unpadded(name))])):
+                problems.append(
+                    f"{place}: '{name}' could be {' or '.join(map(repr, near))}. Ids are text, so write it as the "
+                    "tables do."
+                )
+            else:
+                account.leave("orphan", f"{place} names it, but no table has its patient", source=name)
+
+    columns: dict[str, dict[str, str]] = {}
+    for column, by_patient in places.items():
+        columns[column] = {patient: max(sides, key=_SIDES.index) for patient, sides in by_patient.items()}
+        for patient, sides in by_patient.items():
+            if len(sides) > 1:
+                side = columns[column][patient]
+                leak = f"{sides[side]}: patient '{patient}' has slides in {' and '.join(sides)}"
+                if mend:
+                    account.notes.append(f"{leak}, and is now in {side} alone.")
+                else:
+                    problems.append(f"{leak}, which flatters scores. Add --mend-splits to keep them in {side} alone.")
+    problems.raise_any()
+    return columns
+
+
+def refuse_descriptor(table: Table) -> None:
+    """Raises an InputError for the file in which CLAM counts each side's classes."""
+    counts = [cell for cells in table.columns.values() for cell in cells]
+    if all(map(is_number, counts)) and not all(map(is_number, table.row_names)) and not _is_flags(counts):
+        raise InputError(
+            f"{table.uri}: this is a split descriptor, which counts classes and names no patient. "
+            "Give the splits_<k>.csv beside it as --splits, with its cohort."
+        )
+
+
+def _entries(table: Table) -> list[tuple[str, str, str]]:
+    """Each slide with its side and place, from three independent lists or from a row of flags a slide."""
+    refuse_descriptor(table)
+    sides = {side: table.cells(side) for side in _SIDES if side != "val" or table.find(side)}
+    cells = [(row, side, cell) for side, own in sides.items() for row, cell in enumerate(own) if cell]
+    if not _is_flags([cell for _, _, cell in cells]):
+        return [(cell, side, table.at(row)) for row, side, cell in cells]
+    names = table.row_names or next((own for name, own in table.columns.items() if folded(name) not in _SIDES), None)
+    if names is None:
+        raise InputError(f"{table.uri}: it marks sides, but names no slides. Put them in the first column.")
+    return [(names[row], side, table.at(row)) for row, side, cell in cells if _FLAGS[folded(cell)]]
+
+
+def _is_flags(cells: list[str]) -> bool:
+    return all(folded(cell) in _FLAGS for cell in cells)
+
+
+def _unpadded(name: str) -> str:
+    return re.sub(r"^0+|\.0$", "", folded(name))
