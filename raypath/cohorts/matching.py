@@ -84,7 +84,7 @@ def _unfinished(file: File, records: Records) -> tuple[Reason, str] | None:
         return "missing", "it is a link to nothing"
     if file.path.endswith(PARTIAL):
         return "incomplete", "its download has not ended"
-    if (listed := records.downloads.get(file.name)) and listed.size_bytes != file.size_bytes:
+    if (listed := records.downloads.get(file.name)) and listed.size_bytes not in (None, file.size_bytes):
         return "incomplete", f"it has {file.size_bytes:,} bytes, not the {listed.size_bytes:,.0f} of {listed.place}"
     return None
 

@@ -1,5 +1,6 @@
 """What label tables, slide tables and GDC manifests say, merged by patient."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from raypath.study.patient_tables import ID_COLUMNS, primary_diagnoses
 from raypath.study.tables import Table, folded, is_missing, no_id_column, read_table
 
 _SLIDE_COLUMNS = ("slide_id", "filename")  # CLAM's and STAMP's
-_MANIFEST_COLUMNS = ("id", "filename", "md5", "size")
+_MANIFEST_COLUMNS = ("id", "filename", "md5")
 
 
 @dataclass(frozen=True)
@@ -153,10 +154,11 @@ def _refuse_split_file(uri: str) -> None:
 
 def _add_manifest(table: Table, records: Records) -> list[str]:
     ids = []
-    for row, (name, size) in enumerate(zip(table.cells("filename"), table.numbers("size"), strict=True)):
+    sizes = table.numbers("size") if table.find("size") else [math.nan] * len(table.lines)
+    for row, (name, size) in enumerate(zip(table.cells("filename"), sizes, strict=True)):
         case = tcga.case_in(name)
         ids.append(records.patients.setdefault(folded(case), case) if case else "")
-        records.downloads[name] = Mention(name, ids[-1], table.at(row), size)
+        records.downloads[name] = Mention(name, ids[-1], table.at(row), None if math.isnan(size) else size)
     return ids
 
 

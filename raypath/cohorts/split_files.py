@@ -79,10 +79,12 @@ def _entries(table: Table) -> list[tuple[str, str, str]]:
     refuse_descriptor(table)
     sides = {side: table.cells(side) for side in _SIDES if side != "val" or table.find(side)}
     cells = [(row, side, cell) for side, own in sides.items() for row, cell in enumerate(own) if cell]
+    if empty := [side for side in ("train", "test") if not any(sides[side])]:
+        raise InputError(f"{table.uri}: column '{empty[0]}' is empty. A split needs slides to train on and to test.")
     if not _is_flags([cell for _, _, cell in cells]):
         return [(cell, side, table.at(row)) for row, side, cell in cells]
-    names = table.row_names or next((own for name, own in table.columns.items() if folded(name) not in _SIDES), None)
-    if names is None:
+    names = table.row_names or next((own for name, own in table.columns.items() if folded(name) not in _SIDES), [])
+    if not names:
         raise InputError(f"{table.uri}: it marks sides, but names no slides. Put them in the first column.")
     return [(names[row], side, table.at(row)) for row, side, cell in cells if _FLAGS[folded(cell)]]
 

@@ -17,10 +17,12 @@ from raypath.study.table_formats import Grid, parquet_columns, refuse_oversize, 
 _WORKBOOK = re.compile(r"(?P<path>.*\.xls[xm])(#(?P<sheet>[^/]+))?", re.IGNORECASE)
 _LINES_ABOVE_HEADER = 50
 _MISSING = {
-    *("", "na", "n/a", "#n/a", "<na>", "nan", "null", "--", "'--", "not reported"),
+    *("", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "--", "'--", "not reported"),
     *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "[discrepancy]", "[pending]"),
 }
-_INVISIBLE = re.compile("[\\xad\\u200b-\\u200f\\u2060\\ufeff]")
+_SHEET_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
+_TOTALS = {"total", "totals", "grand total"}
+_INVISIBLE = re.compile("[\\x00\\xad\\u200b-\\u200f\\u2060\\ufeff]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 
 
@@ -99,10 +101,14 @@ class Table:
     def categories(self, name: str) -> list[str]:
         """A column of names, each in its commonest spelling, with "" where one is missing."""
         cells = ["" if is_missing(cell) else re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell) for cell in self.cells(name)]
+        if broken := [row for row, cell in enumerate(cells) if cell in _SHEET_ERRORS]:
+            raise InputError(
+                f"{self.at(broken[0])}: '{cells[broken[0]]}' in column '{name}' is a formula's error. Mend or empty it."
+            )
         spelling: dict[str, str] = {}
         for cell, _ in Counter(cells).most_common():
-            spelling.setdefault(folded(cell), cell)
-        return [spelling[folded(cell)] for cell in cells]
+            spelling.setdefault(folded(cell).removesuffix("."), cell)
+        return [spelling[folded(cell).removesuffix(".")] for cell in cells]
 
     def paths(self, name: str) -> list[str]:
         """A column of files, made absolute from the table's folder, with "" where there is none."""
@@ -198,19 +204,17 @@ def _below(uri: str, header: _Header, id_columns: Sequence[str], separator: str 
         if line <= header.line or not any(cells):
             continue
         if any(cells[width:]) or (separator and len(cells) < width):
-            remedy = (
-                f"Quote a cell that holds {separator!r}, keep the {separator!r} of an empty cell"
-                if separator
-                else "Give every column a name"
-            )
+            quoting = f"quote a cell that holds {separator!r}, keep the {separator!r} of an empty cell, "
             raise InputError(
                 f"{uri}, line {line}: it has {len(cells)} cells and the header {width}. "
-                f"{remedy}, and remove notes below the table."
+                f"Name every column, {quoting if separator else ''}and remove notes below the table."
             )
         if cells[:width] != names:
             rows.append(cells[:width] + [""] * (width - len(cells)))
             lines.append(line)
             refuse_oversize(uri, cells=len(rows) * width)
+    if rows and folded(rows[-1][0]) in _TOTALS and rows[-1][0] not in (row[0] for row in rows[:-1]):
+        raise InputError(f"{uri}, line {lines[-1]}: this row holds totals, not a patient. Remove it.")
     columns = {name: [row[position] for row in rows] for position, name in enumerate(names) if name}
     return Table(uri, columns, lines, row_names=[] if names[0] else [row[0] for row in rows])
 

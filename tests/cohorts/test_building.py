@@ -176,9 +176,18 @@ def test_a_patient_on_two_sides_is_refused_or_moved_to_test():
     assert rows()[1:] == [["A", "0", "test"], ["B", "1", "train"]]
 
 
-def test_a_split_whose_ids_lost_their_zeros_is_refused():
-    with pytest.raises(InputError, match="'8' could be '008'"):
-        build(CLAM + "F,008,1\n", splits=put("s.csv", content=",train,test\n0,8,5\n"))
+@pytest.mark.parametrize(
+    ("row", "message"), [("0,8,5", "'8' could be '008'"), ("0,5,", "'test' is empty"), ("0,x,y", "none of its slides")]
+)
+def test_a_split_that_does_not_fit_is_refused(row, message):
+    with pytest.raises(InputError, match=message):
+        build(CLAM + "F,008,1\n", splits=put("s.csv", content=f",train,test\n{row}\n"))
+
+
+def test_a_manifest_without_a_size_passes_the_file():
+    put("gdc/u/P1.svs", content="pixels")
+    tables = [put("m.txt", content="id\tfilename\tmd5\tsize\nu\tP1.svs\tm\t\n"), put("l.csv", content=LABELS)]
+    assert raypath.build_cohort(tables, "cohort.csv", slides="gdc").file_counts == {"slide": (1, 1)}
 
 
 @given(

@@ -36,6 +36,7 @@ def read(tmp_path):
         CLEAN.replace("id,label", " ID , Label").replace(",a,2", ", A ,2"),
         CLEAN.replace("7,b,\n", "7,b,[Not Available]\n"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace(",a,2", ",a.,2").replace("b,3", "b\0,3"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
@@ -77,11 +78,17 @@ def test_any_quoted_cell_comes_back(tmp_path_factory, rows, separator):
         ("id;size\n1;1,5\n2;1.234\n", "both '1,5' and '1.234'"),
         ('id,size\n1,"2\n2,3\n', "cannot be read as a table"),
         ("\n\n", "empty"),
+        ("id,size\n1,2\nTotal,2\n", "line 3: this row holds totals"),
     ],
 )
 def test_an_ambiguous_table_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text).numbers("size")
+
+
+def test_a_formulas_error_is_no_category(read):
+    with pytest.raises(InputError, match="line 3: '#REF!'"):
+        read("id,label\n1,a\n2,#REF!\n").categories("label")
 
 
 def test_another_encoding_is_named(read):
