@@ -59,7 +59,8 @@ class Level:
     @cached_property
     def labels(self) -> np.ndarray:
         """The pixels in a palette's labels."""
-        pixels = np.dstack(self.channels)
+        values = np.dstack(self.channels)
+        pixels = np.rint((values - values.min()) * (255 / (np.ptp(values) + _TINY))).astype(np.uint8)
         return Palette.fit(pixels)(pixels)
 
     @cached_property
