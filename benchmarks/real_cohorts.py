@@ -1,6 +1,6 @@
 """Writes study folders from the public test data, as a user would have them.
 
-python benchmarks/real_cohorts.py lung|reports|files|cells|images FOLDER
+python benchmarks/real_cohorts.py lung|three_inputs|reports|files|cells|images FOLDER
 """
 
 import argparse
@@ -22,6 +22,21 @@ def lung(data: Path, folder: Path) -> Path:
     image = {"kind": "table", "file": str(features), "columns": ["* *"]}  # only the features' names have spaces
     inputs = {"image": image, "report": {"kind": "report", "column": "report", "encoder": "minilm"}}
     return _write_study(folder, "tcga-lung", inputs, site="hospital", models=["mpath_net", "logistic", "tfidf"])
+
+
+def three_inputs(data: Path, folder: Path) -> Path:
+    """The lung cases with the GDC's clinical table as a third input."""
+    study = yaml.safe_load(lung(data, folder).read_text())
+    clinical = {"kind": "table", "file": f"{data}/cohort-files/gdc-clinical/clinical.old-layout.tsv"}
+    study["inputs"]["clinical"] = clinical | {"columns": ["age_at_index", "gender", "race", "ajcc_pathologic_stage"]}
+    study |= {
+        "name": "tcga-lung-clinical",
+        "output": "out-clinical",
+        "bag_store": "out",
+        "models": ["logistic", "ensemble"],
+    }
+    (folder / "three_inputs.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    return folder / "three_inputs.yaml"
 
 
 def reports(data: Path, folder: Path) -> Path:
@@ -104,7 +119,7 @@ def real_data() -> Path:
 
 
 if __name__ == "__main__":
-    cohorts = {write.__name__: write for write in (lung, reports, files, cells, images)}
+    cohorts = {write.__name__: write for write in (lung, three_inputs, reports, files, cells, images)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohort", choices=cohorts)
     parser.add_argument("folder", type=Path)

@@ -27,7 +27,7 @@ TEXT_MODELS = "models=[tfidf, logistic, abmil]"
 CASES = {
     "unmasked": (real_cohorts.reports, [TEXT_MODELS, "inputs.report.mask=false"]),
     "masked": (real_cohorts.reports, [TEXT_MODELS]),
-    "by-hospital": (real_cohorts.reports, [TEXT_MODELS, "split.by=site"]),
+    "by-hospital": (real_cohorts.reports, ["models=[tfidf, logistic]", "split.by=site"]),
     "lung": (real_cohorts.lung, ["models=[mpath_net, logistic, ensemble]"]),
 }
 SEEDS = (0, 1, 2)

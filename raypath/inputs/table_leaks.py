@@ -33,9 +33,10 @@ def leak_in(column: str, values: Sequence, labels: Sequence[str], *, is_numeric:
         return "has other text in most rows, like an id, a path, a date or a note"
     if is_varied and (_IDENTIFIER.search(name) or _counts_rows(present)):
         return "looks like a number that identifies the patient"
+    has_levels = len(set(present)) <= max(_FEW_CATEGORIES, len(present) / _LEAST_FOR_LOOKUP)
     for label in sorted(set(labels)):
         is_own = np.equal(labels, label)
-        if (not is_varied and _looks_up(values, is_own)) or (is_numeric and _separates(values, is_own)):
+        if (has_levels and _looks_up(values, is_own)) or (is_numeric and _separates(values, is_own)):
             return f"alone tells '{label}' from the other labels almost without error"
     return ""
 

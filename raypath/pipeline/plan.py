@@ -11,6 +11,7 @@ from raypath.inputs.table import TableRecipe
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort, read_cohort
 from raypath.study.input_settings import CellsInput, InputSettings, ScansInput, SlideInput, TableInput
+from raypath.study.patient_tables import read_joined
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds
 from raypath.study.tables import Table, read_table
@@ -83,18 +84,17 @@ def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settin
             column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
             raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
         return listing
-    id_column = settings.patient or study.patient
-    table = read_table(settings.file, id_column) if settings.file else cohort_table
+    table = (
+        read_joined(settings.file, study.patient, set(patients), settings.patient) if settings.file else cohort_table
+    )
     roles = ("column", "mpp_column", "mask_column", "brightfield", "fluorescence")
     file_columns = [getattr(other, role, None) for other in study.inputs.values() for role in roles]
     file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
-    reserved = [
-        name for name in (study.patient, id_column, study.label, study.site, study.split.column, *file_columns) if name
-    ]
+    reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
-    listing = TableListing(recipe, table.uri, recipe.bags(table, id_column, set(patients)))
+    listing = TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))
     if cohort:
         recipe.refuse_leaks(
-            table, id_column, {patient: cohort.classes[cohort.labels[patient]] for patient in listing.rows}
+            table, study.patient, {patient: cohort.classes[cohort.labels[patient]] for patient in listing.rows}
         )
     return listing

@@ -48,9 +48,11 @@ def test_another_file_is_joined_on_ids_as_text(prepare, tmp_path):
 
 
 def test_numbers_with_units_and_free_text_are_refused_rather_than_dropped(prepare):
-    rows = [{"id": n, "label": "ab"[n % 2], "ki67": f"{n}%", "note": f"seen {n} times", "age": n} for n in range(20)]
+    rows = [
+        {"id": n, "label": "ab"[n % 2], "ki67": f"{n}%", "note": f"seen {n} times", "age": n // 2} for n in range(20)
+    ]
     with pytest.raises(InputError, match="'0%' in column 'ki67' is not a number"):
         prepare(rows, columns=["ki67"])
     with pytest.raises(InputError, match="'note' has other text in most rows"):
-        prepare(rows, columns="*")
+        prepare(rows, columns="*", exclude="ki67")
     assert prepare(rows, columns="*", exclude=["note", "ki*"]).plan.listings["t"].recipe.numeric == ("age",)

@@ -58,7 +58,7 @@ def test_chance_makes_no_leak_among_hundreds_of_columns(patients, tmp_path):
 
 
 def test_one_patients_row_under_several_ids_must_be_explained(tmp_path):
-    copied = {name: own[np.arange(90) % 30] for name, own in FAIR.items() if name != "stage"}
+    copied = {name: own[np.arange(90) % 45] for name, own in FAIR.items() if name != "stage"}
     (problem,) = problems_of(tmp_path, copied)
     assert "90 of 90 patients share an unusual row" in problem
     assert not problems_of(tmp_path, copied, identical_rows="same_patient")

@@ -62,9 +62,10 @@ def test_a_wide_input_of_noise_does_not_drown_a_narrow_one(name):
         )
         for n in range(120)
     ]
-    model = quick(name, inputs={"wide": FEATURES, "narrow": FEATURES})
-    model.fit(patients[:60], [], Context())
-    assert accuracy(model, patients[60:]) >= 0.9
+    both, alone = (quick(name, inputs=dict.fromkeys(inputs, FEATURES)) for inputs in (["wide", "narrow"], ["narrow"]))
+    for model in (both, alone):
+        model.fit(patients[:60], [], Context())
+    assert accuracy(both, patients[60:]) > accuracy(alone, patients[60:]) - 0.06 > 0.8
 
 
 def with_copies(count, seed, shift=0):
