@@ -10,7 +10,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "raypath needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -c 'from raypath.encoders.catalogue import *; image_encoder("resnet18"); text_encoder("minilm")'
+	$(BIN)/python -c 'from raypath.encoders.catalogue import *; image_encoder("resnet18"); image_encoder("test_resnet.r160_in1k"); text_encoder("minilm")'
 	touch $@
 
 demo: $(READY)  ## Run a synthetic study into raypath-demo/

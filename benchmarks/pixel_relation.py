@@ -18,7 +18,7 @@ from raypath.storage.sheets import write_csv
 
 PATIENTS, CELLS, STORED_PX = 20, 100, 80
 _GRANULES, _GRANULE_PX = 12, 4
-TRAINING = {"backbone": "resnet18", "side": 64, "epochs": 10, "batch_size": 32, "lr": 1e-3, "mixup": 0}
+TRAINING = {"backbone": "test_resnet.r160_in1k", "side": 64, "epochs": 12, "batch_size": 32, "lr": 3e-3, "mixup": 0}
 
 
 def granules(rng: np.random.Generator) -> np.ndarray:

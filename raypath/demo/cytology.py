@@ -15,7 +15,7 @@ _CELLS, _SIDE_PX, _MPP = 48, 1408, 0.46
 
 STUDY = """\
 # A synthetic study. In cancer, half the cells have a dark nucleus, which only brightfield shows, and the others a halo,
-# which only fluorescence does. Networks and cells are smaller than published, so that two cores are enough.
+# which only fluorescence does. The network is timm's smallest ResNet, so that two cores are enough.
 name: demo-cytology
 synthetic: true
 cohort: cohort.csv
@@ -26,7 +26,7 @@ output: out
 inputs:
   cells: {kind: scans, brightfield: brightfield, fluorescence: fluorescence, mpp: 0.46, patch: 128}
 models:
-  - {model: early_fusion, backbone: resnet18, side: 64, epochs: 10, batch_size: 32, lr: 1e-3}
+  - {model: early_fusion, backbone: test_resnet.r160_in1k, side: 64, epochs: 30, batch_size: 32, lr: 3e-3}
 split: {folds: 3, val: 0.17}
 seed: 0
 """
