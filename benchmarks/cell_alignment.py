@@ -2,7 +2,7 @@
 
     python -m benchmarks.cell_alignment drawn|oral|cervical FOLDER
 
-The scans drift by up to 40 px, which is beyond a search near the global alignment. Both sides start from pixels in
+By default the scans drift by up to 40 px, which is beyond a search near the global alignment. Both sides start from pixels in
 memory, and the fast side pays for the exhaustive searches that it falls back on.
 """
 
@@ -30,11 +30,14 @@ def main() -> None:
     parser.add_argument("smear", choices=SMEARS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--drift", type=int, default=40, help="the most, in pixels")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    faults = replace(FAULTS, drift_px=40, planes=(1, 1))
-    pair, source = write_pair(SMEARS[arguments.smear](), arguments.folder / f"{arguments.smear}-drifting", faults)
+    faults = replace(FAULTS, drift_px=arguments.drift, planes=(1, 1))
+    pair, source = write_pair(
+        SMEARS[arguments.smear](), arguments.folder / f"{arguments.smear}-drift-{arguments.drift}", faults
+    )
     clock = time.process_time if arguments.device == "cpu" else time.perf_counter
     seconds, gaps_px, fallbacks = Counter(), [], 0
     with open_scan(source.uri) as brightfield, open_scan(source.fluorescence) as fluorescence:

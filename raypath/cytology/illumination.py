@@ -38,7 +38,7 @@ class Illumination:
         scanned = overview.any(2)
         if not scanned.any():
             scanned = ~scanned
-        weights = _smoothed(scanned.astype(np.float32)) + 1e-9
+        weights = _smoothed(np.asarray(scanned, np.float32)) + 1e-9
         floors, gains = [], []
         for channel in np.moveaxis(overview, 2, 0).astype(np.float32):
             background = _smoothed(channel) / weights

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 LABELS = 8
-_SAMPLED_PIXELS = _PIXELS_IN_CACHE = 8192
+_PIXELS_IN_CACHE = 8192
 _UNTIL = (cv2.TERM_CRITERIA_MAX_ITER, 20, 0)
 
 
@@ -17,10 +17,10 @@ class Palette:
     centres: np.ndarray
 
     @classmethod
-    def fit(cls, pixels: np.ndarray, seed: int = 0) -> "Palette":
+    def fit(cls, pixels: np.ndarray, samples: int = 8192, seed: int = 0) -> "Palette":
         """Clusters a sample of pixels (..., channels)."""
         vectors = pixels.reshape(-1, 1, pixels.shape[-1])
-        sample = vectors[np.random.default_rng(seed).integers(len(vectors), size=_SAMPLED_PIXELS)].astype(np.float32)
+        sample = vectors[np.random.default_rng(seed).integers(len(vectors), size=samples)].astype(np.float32)
         cv2.setRNGSeed(seed + 1)
         return cls(cv2.kmeans(sample, LABELS, np.empty(0), _UNTIL, 1, cv2.KMEANS_PP_CENTERS)[2])
 

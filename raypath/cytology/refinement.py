@@ -11,10 +11,10 @@ from raypath.cytology.palette import Palette
 from raypath.cytology.shifts import COARSE_STEP, Match, search_coarsely, search_exhaustively, tears
 from raypath.cytology.views import Sheet
 
-_SHARP = 0.015
+_SHARP, _SAME_BITS = 0.015, 1e-4
 _NEAR_SHARE, _AGREEING_SHARE = 8, 64  # of the patch's side: ±32 and ±4 px for 256
 _GUIDES, _SURROUNDING = 3, 8
-_PALETTE_CELLS = 16
+_PALETTE_CELLS, _PALETTE_PIXELS = 16, 2048
 _WINDOW_PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**25}
 
 Search = Callable[[torch.Tensor, torch.Tensor], Match]
@@ -36,8 +36,8 @@ class Region:
         self._fluorescence, self._device = fluorescence, torch.device(device)
         sampled = corners[:: -(-len(corners) // _PALETTE_CELLS)]
         self._palettes = (
-            Palette.fit(patches),
-            Palette.fit(fluorescence.cut(sampled - self.side_px, 3 * self.side_px, 4 * COARSE_STEP)),
+            Palette.fit(patches, _PALETTE_PIXELS),
+            Palette.fit(fluorescence.cut(sampled - self.side_px, 3 * self.side_px, 4 * COARSE_STEP), _PALETTE_PIXELS),
         )
         self._patches = self._labels(patches, modality=0)
 
@@ -56,6 +56,9 @@ class Region:
         """`shifts.tears` of the cells' finished patches."""
         pairs = self._labels(brightfield, modality=0).split(1), self._labels(fluorescence, modality=1).split(1)
         return torch.cat(list(map(tears, *pairs))).numpy(force=True)
+
+    def has_peak(self, found: Shifts) -> np.ndarray:
+        return (found.sharpness > 0) & (found.scores > self.chance_bits)
 
     @property
     def near_px(self) -> int:
@@ -99,9 +102,10 @@ class Refiner:
         surrounding = _nearest(region.corners, region.corners, _SURROUNDING)
         while True:
             guides = self._guides(region.corners)
-            is_peak = (found.sharpness > 0) & (found.scores > region.chance_bits)
             agrees = _is_among(found.shifts[:, None], guides, region.side_px / _AGREEING_SHARE)[:, 0]
-            if (newly := ~matched & is_peak & (agrees | searched_whole | (found.sharpness >= _SHARP))).any():
+            if (
+                newly := ~matched & region.has_peak(found) & (agrees | searched_whole | (found.sharpness >= _SHARP))
+            ).any():
                 matched |= newly
                 self._corners = np.vstack([self._corners, region.corners[newly]])
                 self._shifts = np.vstack([self._shifts, found.shifts[newly]])
@@ -115,7 +119,7 @@ class Refiner:
                 latest = region.near(cells, tried[cells, -1])
             elif len(cells := np.flatnonzero(adrift)[:1]) and not searched_wide[cells]:
                 latest, searched_wide[cells] = region.wide(cells), True
-                searched_whole[cells] = np.abs(latest.shifts - found.shifts[cells]).max() < 1 and is_peak[cells]
+                searched_whole[cells] = region.has_peak(latest) & (latest.scores >= found.scores[cells] - _SAME_BITS)
             elif len(cells):
                 latest = region.exhaustive(cells)
                 self.exhaustive_searches += 1

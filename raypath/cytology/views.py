@@ -59,7 +59,7 @@ class View:
     def holds(self, corners: np.ndarray, side_px: int) -> np.ndarray:
         """Whether each patch lies wholly inside the scan."""
         points = self._outlines(corners, side_px)
-        return ((points >= -0.5) & (points <= np.subtract(self.scan.size_px, 0.5))).all((1, 2))
+        return np.all((points >= -0.5) & (points <= np.subtract(self.scan.size_px, 0.5)), axis=(1, 2))
 
     def load(self, plane: int, corners: np.ndarray, side_px: int) -> Sheet:
         """Reads as much of a plane as these patches need."""

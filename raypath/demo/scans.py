@@ -90,7 +90,7 @@ class ScanPair:
             return None
         points = origin + _pixel_grid(side_px, side_px, 1)
         sources = (self.in_brightfield(points) - (x, y)).astype(np.float32)
-        glow = cv2.remap(cv2.GaussianBlur(drawn[..., GLOW], (0, 0), 0.6), sources, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        glow = cv2.remap(cv2.GaussianBlur(drawn[..., GLOW], (0, 0), 0.6), sources, None, cv2.INTER_LINEAR)
         lamp = (150 + 250 * points.mean(2, keepdims=True) / self.fluorescence_px).astype(np.float32)
         planes = self._defocused(lamp + 2000 * glow, lambda points: self.in_brightfield(points + origin), modality=1)
         rng = np.random.default_rng(box[:2])

@@ -29,7 +29,7 @@ class Smear:
         reach = max(self.stamps[0].shape[:2]) if len(self.stamps) else 0
         near = ((self.corners > np.subtract(box[:2], reach)) & (self.corners < np.add(box[:2], box[2:]))).all(1)
         canvas = None
-        for number in np.flatnonzero(near):
+        for number in np.flatnonzero(near).tolist():
             stamp, (x, y) = self.stamps[number], self.corners[number].tolist()
             own = (x, y, stamp.shape[1], stamp.shape[0])
             if x + own[2] > box[0] and y + own[3] > box[1]:

@@ -111,12 +111,14 @@ class CellsRecipe(FileRecipe, frozen=True):
         folder = cells.pixels_folder(file.folder, posixpath.basename(file.folder))
         if stored := bags.read_part(folder, file.number):
             return _Part(file.folder, stored[0])
-        batches = ((self._cell(uris, file.layout)[None], {}) for uris in file.images)
+        batches: Iterator[tuple[np.ndarray, files.Arrays]] = (
+            (self._cell(uris, file.layout)[None], {}) for uris in file.images
+        )
         return _Part(file.folder, cells.write_cells(folder, file.number, len(file.images), batches))
 
     def _layout(self, uris: tuple[str, ...]) -> cells.Layout:
         images = {name: self._image(uri, name) for name, uri in zip(self.settings.modalities, uris, strict=True)}
-        channels = {name: [f"channel {n + 1}" for n in range(image.shape[2])] for name, image in images.items()}
+        channels = {str(name): [f"channel {n + 1}" for n in range(image.shape[2])] for name, image in images.items()}
         return cells.Layout(max(map(len, images.values())), channels)
 
     def _cell(self, uris: tuple[str, ...], layout: cells.Layout) -> np.ndarray:

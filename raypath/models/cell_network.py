@@ -82,7 +82,7 @@ class CellNetwork(CellModel[CellSettings]):
             max_misalign_px=max(settings.misalign_px, default=0),
             misalign_training=settings.misalign_training,
         )
-        self._scorer = CellScorer(network.to(memory_format=torch.channels_last), augmenter, settings, classes)  # type: ignore[call-overload]
+        self._scorer = CellScorer(network.to(memory_format=torch.channels_last), augmenter, settings, classes)
 
     def _state(self) -> Arrays:
         own = {"architecture": files.json_array(self._architecture), "statistics": self._statistics}

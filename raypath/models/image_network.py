@@ -84,7 +84,7 @@ class ImageNetwork(Model[FinetunedSettings]):
 
     def _build(self) -> _Classifier:
         classifier = _Classifier(self._backbone, self.settings, len(self.classes))
-        return classifier.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return classifier.to(memory_format=torch.channels_last)
 
     def _state(self) -> Arrays:
         return files.prefixed("network", weights_of(self._network))

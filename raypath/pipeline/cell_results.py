@@ -14,6 +14,7 @@ from raypath.pipeline.bench import Bench
 from raypath.pipeline.result_files import write_tables
 from raypath.pipeline.results import CellResult, Comparison, Result
 from raypath.storage import files
+from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort
 
 Rows = list[dict[str, Any]]
@@ -25,9 +26,10 @@ def write_cell_results(bench: Bench, results: Sequence[Result], comparisons: Seq
     study, cohort = bench.prepared.plan.study, bench.prepared.plan.cohort
     scored = [(result, result.cells) for result in results if result.cells]
     misalignment = [
-        {"model": result.contender.aligned or result.name, "px": getattr(settings, "displaced_px", 0), **asdict(own)}
+        {"model": result.contender.aligned or result.name, "px": settings.displaced_px, **asdict(own)}
         for result, cells in scored
-        if result.contender.role != "single" and getattr(settings := result.contender.settings, "misalign_px", ())
+        if isinstance(settings := result.contender.settings, CellSettings)
+        if settings.misalign_px and result.contender.role != "single"
         for own in cells.bootstrap.estimates()
     ]
     tables = {

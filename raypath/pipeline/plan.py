@@ -92,9 +92,7 @@ def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settin
     file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
     reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
-    listing = TableListing(recipe, table.uri, recipe.bags(table, study.patient, set(patients)))
+    rows = recipe.bags(table, study.patient, set(patients))
     if cohort:
-        recipe.refuse_leaks(
-            table, study.patient, {patient: cohort.classes[cohort.labels[patient]] for patient in listing.rows}
-        )
-    return listing
+        recipe.refuse_leaks(table, study.patient, {patient: cohort.classes[cohort.labels[patient]] for patient in rows})
+    return TableListing(recipe, table.uri, rows)

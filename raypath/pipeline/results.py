@@ -136,7 +136,7 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
 
 
 def _importance(fits: Sequence[Fit]) -> list[Importance]:
-    by_column = defaultdict(list)
+    by_column: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
     for fit in fits:
         if (rises := fit.importance()) is not None:
             for column, own in zip(columns_of(fit.card), rises.swapaxes(0, 1), strict=True):
@@ -157,7 +157,7 @@ def _collect_cells(
     bench: Bench, fits: Sequence[Fit], patients: list[str], predictions: Predictions
 ) -> CellResult | None:
     found = [cells for fit in fits if (cells := fit.cells())]
-    counts = np.concatenate([cells["counts"] for cells in found] or [[]])
+    counts = np.concatenate([cells["counts"] for cells in found] or [np.zeros(0)])
     if len(found) < len(fits) or not (has_cells := counts > 0).any():
         return None
     plan = bench.prepared.plan
@@ -188,7 +188,7 @@ def compare_results(results: Mapping[str, Result], seed: int, *, of_cells: bool 
             Comparison(
                 model,
                 against,
-                **asdict(own) | {"note": joined(own.note, *_caveats(results[model], results[against]))},
+                **asdict(replace(own, note=joined(own.note, *_caveats(results[model], results[against])))),
                 p_uncorrected=own.p,
                 question=question,
             )

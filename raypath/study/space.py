@@ -50,9 +50,9 @@ class Space:
             elif key in ("inputs", "name", "select_by"):
                 problems.append(f"'{key}' cannot vary. List models with different {key} under `models`.")
             elif not key.startswith("inputs."):
-                values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+                listed = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
                 for value, model in itertools.product(
-                    values, self._combinations(["model"] * ("model" in self.tune.space))
+                    listed, self._combinations(["model"] * ("model" in self.tune.space))
                 ):
                     with problems.gathered():
                         self._model({**model, key: value})
