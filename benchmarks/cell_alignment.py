@@ -2,8 +2,8 @@
 
     python -m benchmarks.cell_alignment drawn|oral|cervical FOLDER
 
-By default the scans drift by up to 40 px, which is beyond a search near the global alignment. Both sides start from pixels in
-memory, and the fast side pays for the exhaustive searches that it falls back on.
+By default the scans drift by up to 40 px, which is beyond a search near the global alignment. Both sides start from
+pixels in memory, and the fast side pays for the wider searches that it falls back on.
 """
 
 import argparse

@@ -5,7 +5,7 @@
 name: ndb-ufes
 cohort: cohort.csv
 patient: patient_id
-label: diagnosis  # OSCC or leukoplakia
+label: diagnosis  # OSCC or leukoplakia: give the two kinds of leukoplakia one label first
 positive: OSCC
 inputs:
   image: {kind: image, column: path, encoder: convnext_small}

@@ -13,7 +13,7 @@ from raypath.storage import files
 
 _SUFFIXES = {
     "report": reading.SUFFIXES,
-    "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"),
     "features": (".h5", ".hdf5", ".npy", ".pt"),
 }
 KINDS = ("slide", *_SUFFIXES)

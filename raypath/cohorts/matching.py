@@ -9,6 +9,7 @@ from raypath.cohorts.account import Account, Reason
 from raypath.cohorts.folders import PARTIAL, File, is_kind, stem
 from raypath.cohorts.records import Mention, Records
 from raypath.errors import InputError, Problems
+from raypath.storage import files
 from raypath.study.tables import folded
 
 _MADE_FROM_SLIDES = ("slide", "features")
@@ -30,10 +31,17 @@ class Matcher:
         by_barcode = self.records.slides.get(folded(slide.barcode)) if slide else None
         return self.records.slides.get(folded(stem(path)), by_barcode)
 
-    def patients(self, path: str) -> list[str]:
-        """The tables' patients that a path could belong to."""
-        if mention := self.mention(path):
+    def patients(self, path: str, kind: str = "slide") -> list[str]:
+        """The tables' patients that a path could belong to.
+
+        A report or an image may be named after its slide or its patient, and one's id may be the other's.
+        """
+        mention, by_id = self.mention(path), self._by_id(path)
+        if mention and kind in _MADE_FROM_SLIDES:
             return [mention.patient]
+        return by_id if not mention or (by_id and self._pattern) else sorted({mention.patient, *by_id})
+
+    def _by_id(self, path: str) -> list[str]:
         known = self.records.patients
         if self._pattern:
             found = self._pattern.search(path)
@@ -54,7 +62,7 @@ def match_files(
     with_named_slides = {mention.patient for mention in matcher.records.slides.values()}
     owned: dict[str, list[File]] = {}
     for file in found:
-        patients = matcher.patients(file.path.removesuffix(PARTIAL))
+        patients = matcher.patients(file.path.removesuffix(PARTIAL), file.kind)
         objection = _unwanted(file.name, unwanted) or _unfinished(file, matcher.records) or _unowned(patients)
         listed_slides_only = file.kind in _MADE_FROM_SLIDES and with_named_slides.intersection(patients)
         if not objection and listed_slides_only and not matcher.mention(file.path):
@@ -106,9 +114,14 @@ def _list_missing(found: Sequence[File], matcher: Matcher, unwanted: Collection[
         for kind in kinds
         if is_kind(name, kind) and name not in names
     ]
-    for kind in kinds.intersection(_MADE_FROM_SLIDES):
+    for kind in kinds:
         present = {matcher.mention(file.name) for file in found if file.kind == kind}
-        absent += [(mention, kind) for mention in matcher.records.slides.values() if mention not in present]
+        absent += [
+            (mention, kind)
+            for mention in matcher.records.slides.values()
+            if mention not in present
+            and (kind in _MADE_FROM_SLIDES or (is_kind(mention.name, kind) and not is_kind(mention.name, "slide")))
+        ]
     for mention, kind in absent:
         lacking: tuple[Reason, str] = "missing", f"{mention.place} names it, but no {kind} folder holds it"
         account.leave(*_unwanted(mention.name, unwanted) or lacking, patient=mention.patient, source=mention.name)
@@ -123,7 +136,9 @@ def _distinct(patient: str, own: list[File], matcher: Matcher, account: Account,
         first = kept.setdefault((file.kind, name, "" if tells_whose else file.uri.rpartition("/")[0]), file)
         if first is file:
             continue
-        if (first.name, first.size_bytes) == (file.name, file.size_bytes):
+        if file.kind not in _MADE_FROM_SLIDES and first.name == file.name and not _same_bytes(first, file):
+            kept[file.kind, name, file.uri] = file
+        elif (first.name, first.size_bytes) == (file.name, file.size_bytes):
             account.leave("duplicate", f"it has the name and size of {first.uri}", patient=patient, source=file.uri)
         else:
             problems.append(
@@ -131,3 +146,8 @@ def _distinct(patient: str, own: list[File], matcher: Matcher, account: Account,
                 "Move or rename one, or name a folder that holds only one."
             )
     return list(kept.values())
+
+
+def _same_bytes(one: File, other: File) -> bool:
+    """One camera's uncompressed images all have one size."""
+    return one.size_bytes == other.size_bytes and files.read_bytes(one.uri) == files.read_bytes(other.uri)

@@ -75,7 +75,9 @@ def cut_cells(
                 "sharpness": found.sharpness,
                 "tear": region.tears(bright.pixels, glowing.pixels),
                 "matched": matched,
-                "inside": brightfield.holds(corners, side_px) & fluorescence.holds(shifted, side_px),
+                "inside": brightfield.holds(corners, side_px)
+                & fluorescence.holds(shifted, side_px)
+                & sheet.covers(shifted, side_px),
             },
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from raypath.slides.scans import Scan
 
 _MAX_SHRINK, _OVERVIEW_PX, _MAX_OVERVIEW_PX = 64, 1024, 2048
-_BACKGROUND_PX = 64
+_BACKGROUND_PX, _LEAST_GLOW = 64, 4
 _SIGMA_SHARE = 0.1  # of the slide's side
 
 
@@ -47,6 +47,11 @@ class Illumination:
             floors.append(background + low)
             gains.append(255 / max(4 * high - low, 1))
         return cls(np.dstack(floors).astype(np.float32), np.array(gains, np.float32), size_px)
+
+    @property
+    def glass_glows(self) -> bool:
+        """Whether the background is above zero, so that black can only mean unscanned."""
+        return bool(np.median(self.floor, axis=(0, 1)).max() > _LEAST_GLOW)
 
     def correct(self, pixels: np.ndarray, shrink: int = 1, origin: tuple[int, int] = (0, 0)) -> np.ndarray:
         """Pixels (height, width, channels) that were read from `origin` in level 0, as uint8."""

@@ -12,6 +12,8 @@ import numpy as np
 from raypath.cytology.illumination import Illumination
 from raypath.slides.scans import Scan
 
+_MASK_STEP, _MAX_UNSCANNED_SHARE = 4, 0.01
+
 
 def moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Where a matrix takes points (..., 2)."""
@@ -30,10 +32,17 @@ def enlarging(factor: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Part of one plane, in memory as uint8, and the matrix from the grid to it."""
+    """Part of one plane, in memory as uint8, the matrix from the grid to it, and a coarse mask of unscanned parts."""
 
     pixels: np.ndarray
     matrix: np.ndarray
+    unscanned: "Sheet | None" = None
+
+    def covers(self, corners: np.ndarray, side_px: int) -> np.ndarray:
+        """Whether each patch was scanned, but for a few dead pixels."""
+        if self.unscanned is None:
+            return np.ones(len(corners), bool)
+        return self.unscanned.cut(corners, side_px, _MASK_STEP).mean(axis=(1, 2, 3)) < _MAX_UNSCANNED_SHARE
 
     def cut(self, corners: np.ndarray, side_px: int, step: int = 1) -> np.ndarray:
         """Patches (cells, side, side, channels), bilinear. With a `step`, only every so many pixels of them."""
@@ -68,13 +77,17 @@ class View:
         start, stop = np.floor(points.min(0)).astype(int) - 1, np.ceil(points.max(0)).astype(int) + 2
         x, y, width, height = (np.concatenate([start, stop - start]) * shrink).tolist()
         pixels = self.scan.read((x, y, width, height), plane, shrink)
+        matrix, unscanned = then(self.matrix, enlarging(1 / shrink)), None
+        matrix[:, 2] -= start
         if self.illumination:
+            if self.illumination.glass_glows:
+                blank = ~np.any(pixels[::_MASK_STEP, ::_MASK_STEP], axis=2, keepdims=True)
+                unscanned = Sheet(np.asarray(blank, np.uint8), matrix / _MASK_STEP)
             pixels = self.illumination.correct(pixels, shrink, (x, y))
         elif pixels.dtype != np.uint8:
-            pixels = (pixels * np.float32(255 / (2**self.scan.bit_depth - 1)) + 0.5).clip(0, 255).astype(np.uint8)
-        matrix = then(self.matrix, enlarging(1 / shrink))
-        matrix[:, 2] -= start
-        return Sheet(np.ascontiguousarray(pixels), matrix)
+            white = 1 if pixels.dtype.kind == "f" else 2**self.scan.bit_depth - 1
+            pixels = (pixels * np.float32(255 / white) + 0.5).clip(0, 255).astype(np.uint8)
+        return Sheet(np.ascontiguousarray(pixels), matrix, unscanned)
 
     def _outlines(self, corners: np.ndarray, side_px: int) -> np.ndarray:
         return moved(self.matrix, corners[:, None] + (side_px - 1) * np.array([[0, 0], [0, 1], [1, 0], [1, 1]]))

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from raypath.errors import reason_for
 from raypath.inputs.spread import Spread
+from raypath.storage import files
 from raypath.storage.bags import Manifest, StoredBag
 from raypath.study.tables import Table
 
@@ -80,6 +81,9 @@ class FileRecipe(BaseModel, frozen=True):
     def files_of(self, source: Source) -> list[str]:
         """Every file whose change must remake the source's bag."""
         return [source.uri]
+
+    def identities(self, source: Source) -> list[tuple[str, int, str]]:
+        return list(map(files.identity, self.files_of(source)))
 
     def accepts(self, manifest: Manifest) -> bool:
         """Whether a stored bag meets the limits that are not part of its key."""

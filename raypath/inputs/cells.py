@@ -3,7 +3,7 @@
 import io
 import math
 import posixpath
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +26,7 @@ PACKING_VERSION = 1
 MAX_SIDE_PX, MAX_CHANNELS, _MAX_FILE_BYTES = 1024, 16, 64 * 2**20
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 _IMAGES_PER_CORE_SECOND = 300
+_MAX_CLIPPED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ class CellsRecipe(FileRecipe, frozen=True):
 
     def files_of(self, source: Source) -> list[str]:
         return [uri for cell in _paired_images(source) for uri in cell] or [source.uri]
+
+    def identities(self, source: Source) -> list[tuple[str, int, str]]:
+        listed = ChainMap(*map(files.identities_below, filter(files.is_remote, source.uris)))
+        return [listed.get(uri) or files.identity(uri) for uri in self.files_of(source)]
 
     def shaping(self) -> list:
         return [PACKING_VERSION, self.settings.modalities, self.settings.patch, self.settings.max_value]
@@ -137,11 +142,17 @@ class CellsRecipe(FileRecipe, frozen=True):
         """One image as uint8 (side, side, channels)."""
         pixels = _decode(uri)
         if modality == "brightfield" and pixels.shape[2] in (2, 4):  # in fluorescence, "alpha" is a channel
-            pixels = pixels[..., :-1]
+            pixels = pixels[..., :-1] if np.ptp(pixels[..., -1]) == 0 else pixels
+        if modality == "brightfield" and pixels.shape[2] not in (1, 3):
+            raise SourceError(
+                f"{uri} has {pixels.shape[2]} channels that vary, so it is not brightfield. Name its column as "
+                "`fluorescence`, or save it without transparency."
+            )
         if pixels.dtype != np.uint8:
-            if not self.settings.max_value:
+            if not self.settings.max_value or np.mean(pixels > self.settings.max_value) > _MAX_CLIPPED_SHARE:
                 raise SourceError(
-                    f"{uri} holds {pixels.dtype}. Set `max_value` to the brightest value, such as 4095 for 12 bits."
+                    f"{uri} holds {pixels.dtype} up to {np.nanmax(pixels):g}. Set `max_value` to the brightest "
+                    "value of any cell, such as 4095 for 12 bits."
                 )
             pixels = np.rint(np.nan_to_num(pixels * (255 / self.settings.max_value)).clip(0, 255)).astype(np.uint8)
         if (side_px := self.settings.patch or len(pixels)) == len(pixels):
@@ -153,13 +164,13 @@ class CellsRecipe(FileRecipe, frozen=True):
 
 
 def _decode(uri: str) -> np.ndarray:
-    if files.size_bytes(uri) > _MAX_FILE_BYTES:
-        raise SourceError(f"{uri} is over {_MAX_FILE_BYTES >> 20} MB, too large for one cell. Move it elsewhere.")
     content = files.read_bytes(uri)
     try:
         if uri.lower().endswith((".tif", ".tiff")):
             with tifffile.TiffFile(io.BytesIO(content)) as tiff:
                 _require_one_cell(uri, tiff.pages.first.imagelength, tiff.pages.first.imagewidth, len(tiff.pages))
+                if set(tiff.series[0].axes) & set("ZT") or tiff.pages.first.photometric == tifffile.PHOTOMETRIC.PALETTE:
+                    raise SourceError(f"{uri} is a stack, or has a palette. Save one plane with its own values.")
                 pixels = np.atleast_3d(tiff.asarray(slice(None)))
         else:
             _require_one_cell(uri, *Image.open(io.BytesIO(content)).size)
@@ -195,15 +206,20 @@ def _images_by_name(folder: str) -> dict[str, str]:
     if not files.filesystem(folder).isdir(folder):
         raise SourceError(f"{folder} is not a folder. Correct the path; a relative one starts at the cohort's folder.")
     found: dict[str, str] = {}
-    for path in files.names_below(folder):
-        name, suffix = posixpath.splitext(path.lower())
-        is_hidden = "/." in f"/{path}"
-        if suffix in _SUFFIXES and not is_hidden and found.setdefault(name, f"{folder}/{path}") != f"{folder}/{path}":
-            raise SourceError(f"{found[name]} and {folder}/{path} have one name. Remove or rename one.")
+    for path, size_bytes in files.sizes_below(folder).items():
+        (name, suffix), uri = posixpath.splitext(path.lower()), f"{folder}/{path}"
+        if suffix not in _SUFFIXES or "/." in f"/{path}":
+            continue
+        if (size_bytes or 0) > _MAX_FILE_BYTES:
+            raise SourceError(f"{uri} is over {_MAX_FILE_BYTES >> 20} MB, too large for one cell. Move it elsewhere.")
+        if found.setdefault(name, uri) != uri:
+            raise SourceError(f"{found[name]} and {uri} have one name. Remove or rename one.")
     return found
 
 
 def _publish(plan: _Planned, parts: list[_Part]) -> StoredBag:
     order, index = plan.order, bags.join(sorted((part.cells for part in parts), key=lambda own: own.records["file"][0]))
     key = posixpath.basename(order.folder)
+    names = (cell[0].removeprefix(f"{order.source.uri}/") for file in plan.files for cell in file.images)
+    files.write_bytes(bags.text_uri(order.folder), "\n".join(names).encode())
     return cells.publish_cells(order.folder, order.source.uri, index, plan.files[0].layout, key, len(parts), {})

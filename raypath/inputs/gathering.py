@@ -53,8 +53,7 @@ def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failur
 
     def find(source: Source) -> StoredBag | Order | Failure:
         try:
-            identities = [files.identity(uri) for uri in recipe.files_of(source)]
-            identity = files.key_of(identities, source.mpp, source.fluorescence_mpp)
+            identity = files.key_of(recipe.identities(source), source.mpp, source.fluorescence_mpp)
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
             stored = bags.open_bag(folder)
             return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)

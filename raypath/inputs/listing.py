@@ -1,7 +1,7 @@
 """What a cohort lists for each input, found from tables alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raypath.errors import InputError
@@ -22,11 +22,12 @@ class FileListing:
 
 @dataclass(frozen=True)
 class TableListing:
-    """One input's rows by patient, and the table that they came from."""
+    """One input's rows by patient, the table that they came from, and digests of those that identify a patient."""
 
     recipe: TableRecipe
     uri: str
     rows: dict[str, HeldRows]
+    digests: dict[str, str] = field(default_factory=dict)
 
 
 Listing = FileListing | TableListing

@@ -51,7 +51,10 @@ def nuclei_of(
         boxes = np.hstack([corners, np.minimum(_REGION_PX, size_px - corners)]).tolist()
         regions += [_Region(folder, own.order.source, tuple(box)) for box in boxes]
 
-    parts = spread.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))
+    if settings.detector:
+        parts = spread.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))
+    else:  # it has no weights to keep loaded, and no use for a GPU
+        parts = spread.map(f"{name}: finding nuclei", regions, partial(_read_and_detect, settings))
     for group in whole_groups(parts, Counter(region.folder for region in regions)):
         if isinstance(group, Failure):
             yield group
@@ -65,6 +68,10 @@ def nuclei_of(
 def _read(settings: ScansInput, region: _Region) -> _Region:
     with open_scan(region.source.uri, region.source.mpp, settings.brightfield_scene) as scan:
         return replace(region, field=read_field(scan, region.box, working_mpp(settings.detector, settings.nucleus_um)))
+
+
+def _read_and_detect(settings: ScansInput, region: _Region) -> Nuclei | Failure:
+    return _start(settings, "cpu")(_read(settings, region))
 
 
 def _start(settings: ScansInput, device: str) -> "partial[Nuclei | Failure]":

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from raypath.errors import InputError, Problems
-from raypath.inputs.table_leaks import leak_in, repeated_patients
+from raypath.inputs.table_leaks import copied_rows, leak_in
 from raypath.storage.bags import Bag, HeldRows
-from raypath.storage.files import hashed
+from raypath.storage.files import hashed, key_of
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import TableInput
 from raypath.study.tables import Table, folded, is_missing, is_number
@@ -41,15 +41,19 @@ class TableRecipe(BaseModel, frozen=True):
         excluded = {column for pattern in settings.exclude for column in table.matching(pattern)}
         columns = [column for column in dict.fromkeys(chosen) if column not in excluded]
         numeric = [column for column in columns if column not in forced and _mostly_numbers(table.cells(column))]
-        categorical = [column for column in columns if column not in numeric]
+        categorical = sorted(set(columns) - set(numeric), key={name: n for n, name in enumerate(columns)}.__getitem__)
         return cls(settings=settings, numeric=tuple(numeric), categorical=tuple(categorical))
 
-    def refuse_leaks(self, table: Table, id_column: str, labels: Mapping[str, str]) -> None:
-        """Raises an InputError for columns that give away the label or the patient, and for copied patients."""
+    def refuse_leaks(self, table: Table, id_column: str, labels: Mapping[str, str]) -> dict[str, str]:
+        """Raises an InputError for columns that give away the label or the patient, and for copied patients.
+
+        Returns:
+            With `identical_rows: same_patient`, a digest that the copies of one patient share.
+        """
         rows = {patient: own for patient, own in rows_by_patient(table, id_column).items() if patient in labels}
         allowed, problems, by_column = set(map(folded, self.settings.allow)), [], []
-        for column in (*self.numeric, *self.categorical):
-            is_numeric = column in self.numeric
+        for position, column in enumerate((*self.numeric, *self.categorical)):
+            is_numeric = position < len(self.numeric)
             cells: list = table.numbers(column) if is_numeric else table.categories(column)
             cells = [None if (math.isnan(cell) if is_numeric else not cell) else cell for cell in cells]
             by_column.append(
@@ -61,15 +65,18 @@ class TableRecipe(BaseModel, frozen=True):
                     f"{table.uri}: column '{column}' {leak}. Leave it out of `columns`, or list it under `exclude`. "
                     "If it is a fair predictor, known before the diagnosis, name it under `allow`."
                 )
-        profiles = dict(zip(rows, zip(*by_column, strict=True), strict=False))
-        if not (problems or self.settings.identical_rows) and (count := repeated_patients(profiles, labels)):
-            problems.append(
-                f"{table.uri}: {count} of {len(rows)} patients share an unusual row, and its label, with another, as "
-                "one patient under several ids would. Give each patient one id, or set the input's `identical_rows` "
-                "to same_patient, which keeps them on one side of each split, or to coincidence."
-            )
         if problems:
             raise InputError(*problems)
+        profiles = dict(zip(rows, zip(*by_column, strict=True), strict=False))
+        copied = copied_rows(profiles, labels)
+        if copied and not self.settings.identical_rows:
+            raise InputError(
+                f"{table.uri}: {len(rows)} patients have only {len(set(copied.values()))} distinct rows, give or take "
+                "a column, as if each had several ids. Give each patient one id, or set the input's `identical_rows` "
+                "to same_patient, which keeps them on one side of each split, or to coincidence."
+            )
+        is_declared = self.settings.identical_rows == "same_patient"
+        return {patient: key_of(row) for patient, row in (copied or profiles).items() if is_declared}
 
     def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, HeldRows]:
         """The distinct rows of each patient who has any value."""
@@ -85,7 +92,7 @@ class TableRecipe(BaseModel, frozen=True):
         for position, column in enumerate(self.categorical):
             with problems.gathered():
                 cells = table.categories(column)
-                levels[:, position] = [hashed(folded(f"{column}\0{cell}")) for cell in cells]
+                levels[:, position] = [hashed(f"{folded(column)}\0{folded(cell)}") for cell in cells]
                 filled |= np.array(cells) != ""
         problems.raise_any()
         filled |= ~np.isnan(numbers).all(1)

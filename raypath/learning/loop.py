@@ -69,6 +69,8 @@ def train(network: nn.Module, course: Course, settings: Training, context: Conte
         scores = {"train_loss": total.item() / examples} | course.validate()
         progress.curves.append(scores)
         if not all(map(math.isfinite, scores.values())):
+            if progress.best_epoch == epoch - 1:  # otherwise validation had chosen an earlier epoch already
+                raise FitError(f"The loss became NaN or infinite in epoch {epoch + 1}. Lower `lr`.")
             break
         if course.merit(scores) >= course.merit(progress.curves[progress.best_epoch]):
             progress.best_epoch, progress.best_weights = epoch, weights_of(network)
@@ -77,8 +79,6 @@ def train(network: nn.Module, course: Course, settings: Training, context: Conte
             saved_at_s = time.monotonic()
         context.on_epoch(epoch + 1, (epoch + 1) / settings.epochs, scores)
 
-    if progress.best_epoch < 0:
-        raise FitError("The loss became NaN or infinite in the first epoch. Lower `lr`.")
     set_weights(network, progress.best_weights)
     network.zero_grad()
     return progress.curves

@@ -35,7 +35,6 @@ class CellNetwork(CellModel[CellSettings]):
         loop.take_threads(context)
         if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
             self.restore(aligned)
-            self._scorer.network.to(context.device)
             return []
         curves = super()._fit(train, val, context)
         if self.settings.retrain and val and context.train_on_val:
@@ -55,6 +54,7 @@ class CellNetwork(CellModel[CellSettings]):
         return loop.train(network, CellCourse(self._scorer, cells, val_cells, context), self.settings, context)
 
     def _score_cells(self, patients: Sequence[Patient], context: Context) -> np.ndarray:
+        self._scorer.network.to(context.device)
         return self._scorer(self._cells(patients), context)
 
     def _cells(self, patients: Sequence[Patient]) -> CellSet:

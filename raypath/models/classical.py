@@ -30,11 +30,6 @@ class Classical(Model[ClassicalChoice]):
     def _learner(self) -> Learner:
         return LEARNERS[self.settings.model]
 
-    @property
-    def chosen(self) -> dict[str, Any]:
-        """The settings that were given or that the inner folds chose."""
-        return files.from_json_array(self._own["chosen"])
-
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         patients = [*train, *val] if context.train_on_val else train
         self._pooler, rows = Pooler.fit(self.inputs, patients)
@@ -42,8 +37,8 @@ class Classical(Model[ClassicalChoice]):
         examples = Examples(rows, labels, len(present), self._pooler.widths, context.seed, context.threads or 1)
         chosen, scale = self._choose(examples, [patient.group for patient in patients])
         self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
-        self._own = {"present": present, "scale": np.array(scale), "chosen": files.json_array(chosen)}
-        return []
+        self._own = {"present": present, "scale": np.array(scale)}
+        return [{f"chosen_{name}": float(value) for name, value in chosen.items()}]
 
     def _choose(self, examples: Examples, groups: list[str]) -> tuple[dict[str, Any], float]:
         """The candidate with the least loss on held-out patients, whose copies were held out with them."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import softmax
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Curves, Model, Task
+from raypath.models.base import Curves, Model, Task, Tested
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.files import Arrays
@@ -39,10 +40,20 @@ class Ensemble(Model[EnsembleSettings]):
                 member.fit(train, val, replace(context, checkpoints=checkpoints, fitted_members={}))
         return []
 
+    def test(self, patients: Sequence[Patient], context: Context) -> Tested:
+        """Members score with the context's device."""
+        probabilities, known = np.tile(self._prior, (len(patients), 1)), list(map(self.reads, patients))
+        if any(known):
+            probabilities[known] = self._averaged(list(compress(patients, known)), context)
+        return Tested(probabilities, {})
+
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        return self._averaged(patients, Context())
+
+    def _averaged(self, patients: Sequence[Patient], context: Context) -> np.ndarray:
         votes = np.array([[member.reads(patient) for patient in patients] for member in self._members], float)
         weights = (votes / votes.sum(0))[..., None]
-        probabilities = np.array([member.predict(patients) for member in self._members])
+        probabilities = np.array([member.test(patients, context).probabilities for member in self._members])
         if self.settings.rule == "mean":
             return (weights * probabilities).sum(0)
         return softmax((weights * np.log(np.maximum(probabilities, _LEAST_PROBABILITY))).sum(0), axis=1)

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from raypath.learning.patients import Patient
 from raypath.models.base import Model
 from raypath.models.bundle import Card
-from raypath.storage.bags import Bag, HeldRows
+from raypath.storage.bags import Bag, HeldRows, LazyBag
 
 MAX_COLUMNS = 100
 MEASURES = ("loss", "error_rate")
-_VARIANTS_PER_PATIENT, _MAX_REPEATS = 100, 10
+_INSTANCES_PER_PATIENT, _MAX_REPEATS = 200, 10
 
 
 def columns_of(card: Card) -> list[tuple[str, str]]:
@@ -26,21 +27,45 @@ def columns_of(card: Card) -> list[tuple[str, str]]:
 def permutation_importance(model: Model, card: Card, patients: Sequence[Patient], seed: int) -> np.ndarray:
     """Each patient's rise in each of `MEASURES` (patients, columns, measures). NaN where there is nothing to swap."""
     columns, rng = columns_of(card), np.random.default_rng(seed)
-    repeats = min(_MAX_REPEATS, _VARIANTS_PER_PATIENT // len(columns) + 1)
-    rises, before = np.full((len(patients), len(columns), len(MEASURES)), np.nan), _measures(model, patients)
-    for place, (name, column) in enumerate(columns):
-        having = [row for row, patient in enumerate(patients) if name in patient.bags]
-        if len(having) < 2:
+    positions = [[own for table, own in columns if table == name].index(column) for name, column in columns]
+    having = {name: [patient for patient in patients if name in patient.bags] for name in dict(columns)}
+    rises = np.full((len(patients), len(columns), len(MEASURES)), np.nan)
+    for own_rises, stored in zip(rises, patients, strict=True):
+        places = [place for place, (name, _) in enumerate(columns) if name in stored.bags and len(having[name]) > 1]
+        if not places:
             continue
-        position = [own for table, own in columns if table == name].index(column)
-        donors = (np.arange(len(having)) + rng.integers(1, len(having), (repeats, len(having)))) % len(having)
+        patient = replace(
+            stored,
+            bags={name: list(map(_Remembered, stored.bags[name])) for name in model.inputs if name in stored.bags},
+        )
+        instances = sum(len(bag.read().features) for own in patient.bags.values() for bag in own)
+        repeats = min(_MAX_REPEATS, _INSTANCES_PER_PATIENT // (len(places) * instances) + 1)
         variants = [
-            _given(patients[row], patients[having[donor]], name, position)
-            for drawn in donors
-            for row, donor in zip(having, drawn, strict=True)
+            _given(patient, _other(having[name], patient, rng), name, positions[place])
+            for place in places
+            for name in [columns[place][0]] * repeats
         ]
-        rises[having, place] = _measures(model, variants).reshape(repeats, len(having), -1).mean(0) - before[having]
+        measures = _measures(model, [patient, *variants])
+        own_rises[places] = measures[1:].reshape(len(places), repeats, -1).mean(1) - measures[0]
     return rises
+
+
+class _Remembered:
+    """A bag that is fetched once for all of a patient's variants."""
+
+    def __init__(self, bag: LazyBag) -> None:
+        self.key, self._read, self._read_text = bag.key, cache(bag.read), cache(bag.read_text)
+
+    def read(self) -> Bag:
+        return self._read()
+
+    def read_text(self) -> str:
+        return self._read_text()
+
+
+def _other(patients: Sequence[Patient], patient: Patient, rng: np.random.Generator) -> Patient:
+    drawn = patients[rng.integers(len(patients) - 1)]
+    return patients[-1] if drawn.id == patient.id else drawn
 
 
 def _given(patient: Patient, donor: Patient, name: str, position: int) -> Patient:

@@ -28,7 +28,8 @@ class Tfidf(Model[TfidfSettings]):
         common = users >= _MIN_PATIENTS_PER_TERM
         self._terms, self._idf = terms[common], np.log((1 + len(patients)) / (1 + users[common])) + 1
         rows = self._rows(counts)
-        self._linear = Linear.fit(rows, labels_of(patients), len(self.classes), self.settings.c, context.seed)
+        groups = [patient.group for patient in patients]
+        self._linear = Linear.fit(rows, labels_of(patients), len(self.classes), self.settings.c, context.seed, groups)
         return []
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

@@ -93,6 +93,5 @@ def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settin
     reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
     rows = recipe.bags(table, study.patient, set(patients))
-    if cohort:
-        recipe.refuse_leaks(table, study.patient, {patient: cohort.classes[cohort.labels[patient]] for patient in rows})
-    return TableListing(recipe, table.uri, rows)
+    labels = {patient: cohort.classes[cohort.labels[patient]] for patient in rows} if cohort else {}
+    return TableListing(recipe, table.uri, rows, recipe.refuse_leaks(table, study.patient, labels))

@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,11 +17,11 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from raypath.errors import FitError, reason_for
+from raypath.errors import FitError, InputError, reason_for
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
-from raypath.pipeline.board import Board
+from raypath.pipeline.board import WAIT, Board
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.ray_data import stream_batches
 from raypath.storage import files
@@ -40,7 +41,9 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     with progress_bar(f"training: {len(fits)} fits", len(fits)) as show:
         scaling = _scaling(fits, compute)
         together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
-        board = ray.remote(num_cpus=0)(Board).remote(together, apart)
+        numbers = {fit.folder: n for n, fit in enumerate(fits)}
+        needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
+        board = ray.remote(num_cpus=0)(Board).remote(together, apart, needs)
         storage = f"{output}/cache/ray-{uuid.uuid4().hex[:8]}"  # a name that was used before would be resumed
         threads = int(scaling.resources_per_worker["CPU"])
         trainer = DataParallelTrainer(
@@ -116,7 +119,7 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
     team = Team(group.get_world_rank(), group.get_world_size())
     alone = Context(device=_take_device(), threads=threads, cache_bytes=cache_bytes, stream=stream_batches)
 
-    def run(number: int, context: Context, survivable: type[Exception]) -> None:
+    def run(number: int, context: Context, *survivable: type[Exception]) -> None:
         def advance(epoch: int, share: float, scores: dict[str, float]) -> None:
             board.advance.remote(number, 0.99 * share)
 
@@ -125,6 +128,9 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
             fits[number].run(patients, replace(context, on_epoch=advance))
         except survivable as failure:  # one model's failure must not end the others
             error = reason_for(failure)
+        except Exception as failure:
+            ray.get(board.blame.remote(number, reason_for(failure)))
+            raise
         if context.team.rank == 0:
             ray.get(board.finish.remote(number, error))
 
@@ -135,9 +141,12 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
         _join(team, alone.device)
         while (claimed := claim_together()) is not None:
             # Any other error may have met one member only, so it must restart them all.
-            run(claimed, replace(alone, team=team), FitError)
+            run(claimed, replace(alone, team=team), FitError, InputError)
     while (claimed := ray.get(board.claim.remote(team.rank))) is not None:
-        run(claimed, alone, Exception)
+        if claimed == WAIT:
+            time.sleep(0.5)
+        else:
+            run(claimed, alone, Exception)
 
 
 def _take_device() -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from scipy.cluster.hierarchy import DisjointSet
 
 from raypath.inputs.gathering import Entry
+from raypath.inputs.listing import TableListing
 from raypath.pipeline.plan import Plan
 from raypath.storage.bags import StoredBag
-from raypath.study.input_settings import TableInput
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,5 @@ def twin_rows(twins: Sequence[Twins]) -> list[Mapping[str, object]]:
 def _digest(plan: Plan, entry: Entry) -> str:
     if isinstance(entry.bag, StoredBag):
         return entry.bag.manifest.digest
-    settings = plan.study.inputs[entry.input]
-    is_declared = isinstance(settings, TableInput) and settings.identical_rows == "same_patient"
-    return entry.bag.key if is_declared and entry.bag else ""
+    listing = plan.listings[entry.input]
+    return listing.digests.get(entry.patient, "") if isinstance(listing, TableListing) else ""

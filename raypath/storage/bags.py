@@ -126,7 +126,7 @@ class StoredBag:
         return bag.among(np.lexsort(bag.records["box"][:, :2].T)) if "box" in bag.records else bag
 
     def read_text(self) -> str:
-        """The text that a report's spans point into."""
+        """The text that a report's spans point into, or the names of ready cell images."""
         return files.read_bytes(text_uri(self.folder)).decode()
 
     def read_pixels(self) -> np.ndarray:

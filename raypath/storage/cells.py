@@ -85,7 +85,8 @@ def read_cells(uris: Sequence[str], rows: Sequence[int], shape: tuple[int, ...])
         if isinstance(content, Exception) or len(content) != cell.nbytes:
             cause = content if isinstance(content, Exception) else "it is cut short"
             raise RunError(
-                f"{uri} cannot be read ({cause}). Put it back, or delete {uri.rsplit('/', 2)[0]} and run again."
+                f"{uri} cannot be read ({cause}). Run again. If it is lost, first delete its folder and the bag "
+                f"beside it whose manifest.json holds {uri.rsplit('/', 2)[1].removeprefix('pixels-')}."
             )
         cell[:] = np.frombuffer(content, np.uint8).reshape(shape)
     return pixels

@@ -189,6 +189,13 @@ def identity(uri: str) -> tuple[str, int, str]:
     return uri, status.st_size, str(status.st_mtime_ns)
 
 
+@_s3_errors_as_os_errors()
+def identities_below(folder: str) -> dict[str, tuple[str, int, str]]:
+    """`identity` of every object below an S3 prefix, from one listing instead of a request each."""
+    found = filesystem(folder).find(folder, detail=True)
+    return {f"s3://{key}": (f"s3://{key}", info["size"], info.get("ETag", "")) for key, info in found.items()}
+
+
 def key_of(*parts: Any) -> str:
     """A short name for whatever the given plain values determine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

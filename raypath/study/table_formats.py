@@ -50,6 +50,7 @@ def text_grids(uri: str, content: bytes) -> list[Grid]:
     """The text as each usual separator would split it."""
     refuse_oversize(uri, cells=content.count(b"\n") + max(content.count(mark.encode()) for mark in _SEPARATORS))
     text = content.decode("utf-8-sig")
+    csv.field_size_limit(MAX_BYTES)  # with the wrong separator, a whole line is one field
     return [Grid(separator, partial(_text_rows, text, separator)) for separator in _SEPARATORS]
 
 

@@ -245,3 +245,20 @@ def test_the_manuals_walk_from_a_manifest_to_the_published_comparison(capsys):
         for case, path in zip(cohort.table.cells("case_id"), cohort.table.paths(column), strict=True):
             assert Path(path).is_file()
             assert Path(path).name.startswith(case)
+
+
+def test_a_report_named_like_another_patients_slide_is_never_given_to_them():
+    put("r/1.pdf", "r/2.pdf", "r/3.pdf")
+    labels = "case_id,slide_id,label\n1,1,a\n1,2,a\n2,3,b\n3,4,a\n"
+    build(labels, reports="r")
+    assert left_out() >= {("ambiguous", "2.pdf"), ("ambiguous", "3.pdf")}
+    raypath.build_cohort("labels.csv", "again.csv", reports="r", id_pattern=r"^(\d+)")
+    assert [(row[0], row[-1]) for row in rows("again.csv")[1:]] == [(n, f"r/{n}.pdf") for n in "123"]
+
+
+def test_images_of_one_name_and_size_are_compared_and_absent_ones_listed():
+    put("i/10x/P1.png", "i/copy/P1.png", content="one")
+    put("i/40x/P1.png", content="two")
+    build("patient,filename,label\nP1,P1.png,a\nP1,gone.png,a\n", images="i")
+    assert [row[-1] for row in rows()[1:]] == ["i/10x/P1.png", "i/40x/P1.png"]
+    assert left_out() == {("duplicate", "P1.png"), ("missing", "gone.png")}

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -11,7 +12,8 @@ from raypath.cytology.cutting import plan_files
 from raypath.cytology.filters import VERDICTS, judge
 from raypath.cytology.focus import best_focus, focus_scores
 from raypath.cytology.illumination import Illumination
-from raypath.cytology.views import Sheet
+from raypath.cytology.views import Sheet, View
+from raypath.slides.scans import open_scan
 from raypath.storage.cells import CELLS_PER_FILE
 from raypath.study.input_settings import ScansInput
 
@@ -92,3 +94,14 @@ def test_each_dropped_cell_has_its_reason():
     verdicts = judge(cells, ScansInput(kind="scans", brightfield="a", fluorescence="b"))
     dropped = {cell: VERDICTS[verdict] for cell, verdict in enumerate(verdicts) if verdict}
     assert dropped == {1: "edge", 2: "no_match", 4: "torn", 5: "low_contrast", 13: "disagrees"}
+
+
+@pytest.mark.parametrize(("glass", "expected"), [(200, [True, False]), (0, [True, True])])
+def test_a_patch_over_an_unscanned_gap_is_told_from_one_on_black_glass(glass, expected, tmp_path):
+    pixels = np.full((512, 512), glass, np.uint16)
+    pixels[::16, ::16], pixels[:, 400:] = 3000, 0
+    tifffile.imwrite(tmp_path / "scan.tif", cv2.GaussianBlur(pixels, (9, 9), 1) if glass == 0 else pixels)
+    corners = np.array([[300.0, 100], [350, 200]])
+    with open_scan(tmp_path / "scan.tif") as scan:
+        sheet = View(scan, np.eye(2, 3), Illumination.of(scan)).load(0, corners, 64)
+    assert sheet.covers(corners, 64).tolist() == expected

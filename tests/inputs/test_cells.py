@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 from raypath.errors import RunError
-from raypath.storage import cells
+from raypath.storage import cells, files
 from tests.builders import PAIRED_CELLS, prepare_here, write_study
 
 RNG = np.random.default_rng(0)
@@ -50,6 +50,22 @@ def test_folders_as_users_have_them_give_the_same_cells(study, tmp_path):
     np.testing.assert_array_equal(pixels_of(study, "inputs.cells.max_value=4080"), np.concatenate([BRIGHT, GLOW], 3))
 
 
+def test_a_focal_stack_is_not_taken_for_channels(study, tmp_path):
+    (tmp_path / "fl/cell.2.png").unlink()
+    tifffile.imwrite(tmp_path / "fl/cell.2.tif", GLOW[:4, ..., 0], imagej=True, metadata={"axes": "ZYX"})
+    assert "cell.2.tif is a stack" in prepare_here(study).ledger[0].reason
+
+
+def test_folders_on_s3_and_behind_links_give_the_same_cells(study, tmp_path, s3):
+    files.copy_folder(str(tmp_path), f"{s3}/cells")
+    (tmp_path / "bf").rename(tmp_path / "elsewhere")
+    (tmp_path / "bf").mkdir()
+    (tmp_path / "bf/linked").symlink_to(tmp_path / "elsewhere")
+    for overrides in (["inputs.cells={kind: cells, column: bf}"], [f"cohort={s3}/cells/cohort.csv"]):
+        np.testing.assert_array_equal(pixels_of(study, *overrides)[..., :3], BRIGHT)
+    assert prepare_here(study, *overrides).ledger[0].bag.read_text().split() == [f"cell.{n}.png" for n in range(5)]
+
+
 def test_a_changed_image_is_packed_again(study, tmp_path):
     pixels_of(study)
     Image.new("RGB", (32, 32), "red").save(tmp_path / "bf/cell.4.png")
@@ -69,6 +85,7 @@ def test_patch_brings_all_sizes_to_one(study, tmp_path):
         ("bf/cell.2.png", Image.new("RGB", (48, 48)).save, "Set `patch`"),
         ("bf/cell.2.png", Image.new("RGB", (32, 48)).save, "square"),
         ("bf/cell.2.jpg", Image.new("RGB", (32, 32)).save, "have one name"),
+        ("bf/cell.2.png", Image.fromarray(GLOW[0]).save, "not brightfield"),
         ("fl/cell.2.png", Image.new("I;16", (32, 32)).save, "Set `max_value`"),
     ],
 )

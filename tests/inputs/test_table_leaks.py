@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import raypath
+from raypath.inputs.table_leaks import leak_in
 from tests.builders import write_study
 
 RNG = np.random.default_rng(0)
@@ -15,10 +16,14 @@ FAIR = {
     "sex": RNG.choice(["F", "M"], 90),
     "number_of_nodes": RNG.integers(20, size=90),
     "stage": np.where(RNG.random(90) < 0.7, LABELS, RNG.integers(3, size=90)),
+    "Age.at.diagnosis": RNG.integers(30, 90, 90),
+    "body_mass_index": RNG.normal(25, 4, 90).round(2),
     "lipid": RNG.normal(size=90).round(3),
 }
 LEAKS = {
     "code": (np.array(["x", "y", "z"])[LABELS], "alone tells"),
+    "blurred": (np.where(RNG.random(90) < 0.3, "", np.array(["x", "y", "z"])[LABELS]), "alone tells"),
+    "PatientID": (RNG.integers(30, size=90), "identifies the patient"),
     "coded": (LABELS + 1, "alone tells"),
     "grade": (np.where(LABELS == 1, RNG.choice(["low", "high"], 90), ""), "alone tells 'lusc'"),
     "marker": ((LABELS == 2) * 5 + RNG.random(90), "alone tells 'other'"),
@@ -60,7 +65,8 @@ def test_chance_makes_no_leak_among_hundreds_of_columns(patients, tmp_path):
 def test_one_patients_row_under_several_ids_must_be_explained(tmp_path):
     copied = {name: own[np.arange(90) % 45] for name, own in FAIR.items() if name != "stage"}
     (problem,) = problems_of(tmp_path, copied)
-    assert "90 of 90 patients share an unusual row" in problem
+    assert "90 patients have only 45 distinct rows" in problem
+    assert problems_of(tmp_path, copied | {"blur": RNG.random(90)}) == [problem]
     assert not problems_of(tmp_path, copied, identical_rows="same_patient")
     assert not problems_of(tmp_path, {name: FAIR[name] for name in ("sex", "stage")})
 
@@ -73,5 +79,12 @@ def test_ndb_ufes_columns_that_restate_the_diagnosis_are_refused(real_data, tmp_
     clinical = (
         "[gender, skin_color, age_group, tobacco_use, alcohol_consumption, sun_exposure, localization, larger_size]"
     )
-    (problem,) = raypath.check(study, *real, f"inputs.table.columns={clinical}").problems
-    assert "identical_rows" in problem
+    for columns in (clinical, clinical.replace("]", ", patch_count]")):
+        (problem,) = raypath.check(study, *real, f"inputs.table.columns={columns}").problems
+        assert "identical_rows" in problem
+
+
+def test_a_rare_yes_among_many_a_no_does_not_spell_out_a_label():
+    labels, values = (np.where(RNG.random(500) < 0.05, "yes", "no").tolist() for _ in range(2))
+    assert not leak_in("diabetes", values, labels, is_numeric=False)
+    assert leak_in("relapsed", labels, labels, is_numeric=False)

@@ -94,8 +94,7 @@ def test_inner_folds_choose_what_the_data_needs_unless_it_is_given():
     crossed = [Patient(str(n), {"x": held(own)}, int(own.prod() > 0)) for n, own in enumerate(points)]
     for settings, depth in (({}, 3), ({"depth": 1}, 1)):
         model = new_model({"model": "xgboost", "trees": 100, "rate": 0.3} | settings, 2, {"x": FEATURES})
-        model.fit(crossed, [], Context())
-        assert model.chosen["depth"] == depth
+        assert model.fit(crossed, [], Context())[0]["chosen_depth"] == depth
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 25)), min_size=1, max_size=40))

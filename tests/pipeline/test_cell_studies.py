@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 import raypath
 from raypath import summaries
-from raypath.errors import InputError
+from raypath.errors import InputError, RunError
 from raypath.inputs.spread import InProcess
 from raypath.learning import loop
 from raypath.learning.cell_sets import CellSet, read_ahead
@@ -137,6 +137,16 @@ def test_an_interrupted_fit_resumes_and_ends_as_an_unbroken_one(tiny_encoder, tm
     assert epochs == [1, 2, 3]
     for name, array in unbroken.state().items():
         np.testing.assert_allclose(resumed.state()[name], array, atol=1e-6, err_msg=name)
+
+
+def test_a_network_that_diverges_late_fails_instead_of_keeping_an_early_epoch(tiny_encoder):
+    model = new_cell_model(quick_cells("early_fusion", tiny_encoder))
+
+    def spoil(epoch, share, scores):
+        model._scorer.network.head.bias.data += np.nan if epoch == 2 else 0
+
+    with pytest.raises(RunError, match="NaN or infinite in epoch 3"):
+        model.fit(cell_patients(6), [], Context(on_epoch=spoil))
 
 
 def test_cells_unlike_the_training_ones_are_refused(trained):

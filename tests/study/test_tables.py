@@ -129,3 +129,10 @@ def test_an_id_survives_being_written_and_read_back(tmp_path_factory, ids):
     write_csv(str(path), [{"id": own, "label": "a"} for own in ids])
     assert read_table(str(path), "id").cells("id") == ids
     assert not any(row[0].startswith(("=", "@")) for row in csv.reader(path.read_text().splitlines()))
+
+
+def test_a_table_of_thousands_of_columns_is_read(tmp_path):
+    (tmp_path / "wide.csv").write_text(
+        "id," + ",".join(f"expression_of_gene_{n}" for n in range(9000)) + "\na" + ",1" * 9000
+    )
+    assert len(read_table(str(tmp_path / "wide.csv"), "id").columns) == 9001
