@@ -1,6 +1,6 @@
 """Frozen ConvNeXt-Tiny on 1,224 oral H&E images (Rahman et al. 2020): five folds, as the mean of seeds 0-2.
 
-    python -m benchmarks.oral_images FOLDER
+    python -m benchmarks.oral_images FOLDER [KEY=VALUE]...
 
 The set has no patient ids, so scores are per image. All images are kept, also identical ones with opposite labels.
 """
@@ -16,9 +16,11 @@ from benchmarks import real_cohorts
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    (folder := parser.parse_args().folder).mkdir(parents=True, exist_ok=True)
+    parser.add_argument("overrides", nargs="*", help="settings, such as inputs.image.copies=0")
+    arguments = parser.parse_args()
+    (folder := arguments.folder).mkdir(parents=True, exist_ok=True)
     study = real_cohorts.images(real_cohorts.real_data(), folder)
-    runs = [raypath.train(study, f"seed={seed}") for seed in range(3)]
+    runs = [raypath.train(study, *arguments.overrides, f"seed={seed}") for seed in range(3)]
     twins = runs[0].prepared.twins
     print(f"{len(twins)} groups of identical images, {sum(group.conflicts for group in twins)} with opposite labels")
     for name in runs[0].results:
