@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 LABELS = 8
-_PIXELS_IN_CACHE = 8192
+_PIXELS_IN_CACHE = 16384
 _UNTIL = (cv2.TERM_CRITERIA_MAX_ITER, 20, 0)
 
 

@@ -1,6 +1,6 @@
 """Each cell's own shift, on top of the global alignment. Most start from their neighbours' and need little search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +8,14 @@ import torch
 from scipy.spatial import KDTree
 
 from raypath.cytology.palette import Palette
-from raypath.cytology.shifts import COARSE_STEP, Match, search_coarsely, search_exhaustively, tears
+from raypath.cytology.shifts import COARSE_STEP, Match, climb_from_centre, coarse_shifts, search_exhaustively, tears
 from raypath.cytology.views import Sheet
 
 _SHARP, _SAME_BITS = 0.015, 1e-4
 _NEAR_SHARE, _AGREEING_SHARE = 8, 64  # of the patch's side: ±32 and ±4 px for 256
+_CLIMB_PX = 5
 _GUIDES, _SURROUNDING = 3, 8
-_PALETTE_CELLS, _PALETTE_PIXELS = 16, 2048
+_PALETTE_CELLS, _PALETTE_PIXELS = 16, 4096
 _WINDOW_PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**25}
 
 Search = Callable[[torch.Tensor, torch.Tensor], Match]
@@ -47,10 +48,10 @@ class Region:
 
     def wide(self, cells: np.ndarray) -> Shifts:
         """The same window at a sixteenth of the cost."""
-        return self._search(search_coarsely, cells, np.zeros((len(cells), 2)), self.side_px)
+        return self._coarse_to_fine(cells, np.zeros((len(cells), 2)), self.side_px)
 
     def near(self, cells: np.ndarray, guesses: np.ndarray) -> Shifts:
-        return self._search(search_coarsely, cells, np.rint(guesses), self.near_px)
+        return self._coarse_to_fine(cells, np.rint(guesses), self.near_px)
 
     def tears(self, brightfield: np.ndarray, fluorescence: np.ndarray) -> np.ndarray:
         """`shifts.tears` of the cells' finished patches."""
@@ -69,15 +70,25 @@ class Region:
         """More information than noise shows at its best shift."""
         return 0.02 + 1000 / self.side_px**2
 
+    def _coarse_to_fine(self, cells: np.ndarray, guesses: np.ndarray, reach_px: int) -> Shifts:
+        coarse = torch.cat([coarse_shifts(*batch) for batch in self._batches(cells, guesses, reach_px, COARSE_STEP)])
+        return self._search(climb_from_centre, cells, guesses + coarse.numpy(force=True), _CLIMB_PX)
+
     def _search(self, search: Search, cells: np.ndarray, guesses: np.ndarray, reach_px: int) -> Shifts:
-        window_px, found = self.side_px + 2 * reach_px, []
-        step = max(1, _WINDOW_PIXELS_AT_ONCE[self._device.type] // window_px**2)
-        for first in range(0, len(cells), step):
-            own, starts = cells[first : first + step], guesses[first : first + step]
-            windows = self._fluorescence.cut(self.corners[own] + starts - reach_px, window_px)
-            found.append(search(self._patches[own], self._labels(windows, modality=1)))
+        found = [search(*batch) for batch in self._batches(cells, guesses, reach_px)]
         shifts, *rest = (torch.cat(parts).numpy(force=True) for parts in zip(*found, strict=True))
         return Shifts(shifts + guesses, *rest)
+
+    def _batches(
+        self, cells: np.ndarray, guesses: np.ndarray, reach_px: int, step: int = 1
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The labels of some patches, and of the windows about their guesses."""
+        window_px = self.side_px + 2 * reach_px
+        size = max(1, _WINDOW_PIXELS_AT_ONCE[self._device.type] // window_px**2)
+        for first in range(0, len(cells), size):
+            own, starts = cells[first : first + size], guesses[first : first + size]
+            windows = self._fluorescence.cut(self.corners[own] + starts - reach_px, window_px, step)
+            yield self._patches[own], self._labels(windows, modality=1)
 
     def _labels(self, pixels: np.ndarray, modality: int) -> torch.Tensor:
         return torch.from_numpy(self._palettes[modality](pixels)).to(self._device)

@@ -14,7 +14,7 @@ from raypath.cytology.palette import LABELS
 
 COARSE_STEP = 4
 _MAX_CLIMBS = 6
-_FEW_PLACES = 4
+_FEW_PLACES = _CELLS_IN_CACHE = 4
 
 
 class Match(NamedTuple):
@@ -37,10 +37,16 @@ def search_exhaustively(patches: Tensor, windows: Tensor) -> Match:
     return _climb(patches, windows, _peaks(information_by_shift(patches, windows)).round().long())
 
 
-def search_coarsely(patches: Tensor, windows: Tensor) -> Match:
-    """Tries every fourth shift on every fourth pixel, then climbs from the best at full size."""
-    coarse = information_by_shift(*(labels[:, ::COARSE_STEP, ::COARSE_STEP] for labels in (patches, windows)))
-    return _climb(patches, windows, (COARSE_STEP * _peaks(coarse)).round().long())
+def coarse_shifts(patches: Tensor, coarse_windows: Tensor) -> Tensor:
+    """The best of every fourth shift, to a whole pixel. The windows hold only every fourth pixel."""
+    information = information_by_shift(patches[:, ::COARSE_STEP, ::COARSE_STEP], coarse_windows)
+    return (COARSE_STEP * (_peaks(information) - (information.shape[1] - 1) / 2)).round()
+
+
+def climb_from_centre(patches: Tensor, windows: Tensor) -> Match:
+    """The nearest peak to no shift."""
+    reach = (windows.shape[1] - patches.shape[1]) // 2
+    return _climb(patches, windows, torch.full((len(patches), 2), reach, device=patches.device))
 
 
 def information_by_shift(patches: Tensor, windows: Tensor) -> Tensor:
@@ -129,10 +135,13 @@ def _information_around(patches: Tensor, windows: Tensor, cells: Tensor, places:
 def _pair_counts(patches: Tensor, crops: Tensor) -> Tensor:
     """How often each two labels meet, with a patch at the first 3 × 3 places of its crop (cells, 3, 3, 8, 8)."""
     cells, side, bins = len(patches), patches.shape[1], LABELS**4
+    if patches.is_cpu and cells > _CELLS_IN_CACHE:
+        return torch.cat(list(map(_pair_counts, patches.split(_CELLS_IN_CACHE), crops.split(_CELLS_IN_CACHE))))
+    codes_type = torch.int16 if cells <= _CELLS_IN_CACHE else torch.int32
     # One count covers a patch's label with three of the crop's in a row, so three passes serve nine shifts.
-    crops = crops[:, : side + 2, : side + 2].int()
+    crops = crops[:, : side + 2, : side + 2].to(codes_type)
     triples = (crops[..., :-2] * LABELS + crops[..., 1:-1]) * LABELS + crops[..., 2:]
-    codes = patches.int() * LABELS**3 + bins * torch.arange(cells, device=patches.device).int()[:, None, None]
+    codes = patches.to(codes_type) * LABELS**3 + bins * torch.arange(cells).to(crops)[:, None, None]
     rows = [torch.bincount((codes + triples[:, y : y + side]).flatten(), minlength=cells * bins) for y in range(3)]
     counts = torch.stack(rows).view(3, cells, *(LABELS,) * 4).float()
     return torch.stack([counts.sum((4, 5)), counts.sum((3, 5)), counts.sum((3, 4))], 2).transpose(0, 1)

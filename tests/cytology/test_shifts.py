@@ -10,7 +10,7 @@ from sklearn.metrics import mutual_info_score
 
 from raypath.cytology.palette import Palette
 from raypath.cytology.refinement import Refiner, Region
-from raypath.cytology.shifts import information_by_shift, search_coarsely, search_exhaustively, tears
+from raypath.cytology.shifts import coarse_shifts, information_by_shift, search_exhaustively, tears
 from raypath.cytology.views import Sheet
 
 SIDE = 64
@@ -40,10 +40,10 @@ def test_the_information_at_every_shift_is_scikit_learns(patch_px, window_px):
         assert bits == pytest.approx(nats / np.log(2), abs=1e-4)
 
 
-@pytest.mark.parametrize("search", [search_exhaustively, search_coarsely])
 @given(x=st.integers(2 - SIDE, SIDE - 2), y=st.integers(2 - SIDE, SIDE - 2))
-def test_a_planted_shift_is_found_whatever_the_labels_are_called(search, x, y):
-    match = search(patch_at(x, y), RELABELLED[None])
+def test_a_planted_shift_is_found_whatever_the_labels_are_called(x, y):
+    np.testing.assert_allclose(coarse_shifts(patch_at(x, y), RELABELLED[None, ::4, ::4])[0], (x, y), atol=2)
+    match = search_exhaustively(patch_at(x, y), RELABELLED[None])
     np.testing.assert_allclose(match.shifts[0], (x, y), atol=0.1)
     assert match.sharpness[0] > 0.2
 
