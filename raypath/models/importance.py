@@ -64,7 +64,7 @@ class _Remembered:
 
 
 def _other(patients: Sequence[Patient], patient: Patient, rng: np.random.Generator) -> Patient:
-    drawn = patients[rng.integers(len(patients) - 1)]
+    drawn = patients[int(rng.integers(len(patients) - 1))]
     return patients[-1] if drawn.id == patient.id else drawn
 
 
