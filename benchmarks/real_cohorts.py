@@ -74,7 +74,7 @@ def cells(data: Path, folder: Path) -> Path:
                 cv2.imwrite(str(folder / own / f"{number:03d}.png"), cell)
     cohort[["case_id", "label", "cells"]].to_csv(folder / "cohort.csv", index=False)
     model = {"model": "single_stream", "backbone": "resnet18", "first_layer": "pretrained", "side": 80}
-    model |= {"epochs": 3, "batch_size": 64, "lr": 1e-3, "mixup": 0}
+    model |= {"epochs": 2, "batch_size": 32, "lr": 5e-4, "mixup": 0, "augmentation": "flips"}
     return _write_study(
         folder, "oral-cells", {"cells": {"kind": "cells", "column": "cells"}}, positive="Cancer", models=[model]
     )

@@ -82,6 +82,12 @@ class Augmenter:
         """Changes colours, flips and crops."""
         return self.render(pixels, *self.draw(pixels, generator))
 
+    def flip(self, pixels: Tensor, generator: np.random.Generator) -> Tensor:
+        """Only flips, which a short training can learn through."""
+        sizes_px = np.tile(self._field_px(pixels), (len(pixels), 1))
+        corners_px = self._displace(np.zeros_like(sizes_px), self.misalign_px * self.misalign_training, generator)
+        return self.render(pixels, Views(corners_px, sizes_px, generator.random(len(pixels)) < 0.5))
+
     def evaluate(self, pixels: Tensor, generator: np.random.Generator) -> Tensor:
         """Only resizes and standardises. The generator matters only to misalignment."""
         sizes_px = np.tile(self._field_px(pixels), (len(pixels), 1))

@@ -82,11 +82,10 @@ class CellCourse:
         shares = [batch[team.rank :: team.size] for batch in batches]
         rng = np.random.default_rng([context.seed, epoch, 1 + team.rank])
         torch.manual_seed(int(rng.integers(2**62)))
+        augment = scorer.augmenter.flip if scorer.settings.augmentation == "flips" else scorer.augmenter.train
         for batch, own, pixels in zip(batches, shares, self._cells.batches(shares, context.stream), strict=True):
             labels = torch.as_tensor(self._cells.labels[own], device=scorer.device).long()
-            images, partners, weight = mixup(
-                scorer.augmenter.train(scorer.to_device(pixels), rng), rng, scorer.settings.mixup
-            )
+            images, partners, weight = mixup(augment(scorer.to_device(pixels), rng), rng, scorer.settings.mixup)
             logits = scorer.logits(images, self._network)
             yield (
                 [weight * self._loss(logits, labels) + (1 - weight) * self._loss(logits, labels[partners])],

@@ -52,6 +52,7 @@ class CellSettings(CellChoice, Training):
     side: int = Field(224, ge=32, le=1024)
     co_attention: Literal["published", "conventional", "off"] = "published"
     attention_fusion: bool = True
+    augmentation: Literal["published", "flips"] = "published"
     colour_jitter: bool = True
     mixup: float = Field(0.8, ge=0)
     retrain: bool = False

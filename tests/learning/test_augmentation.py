@@ -219,3 +219,11 @@ def test_mixup_weights_have_the_published_spread():
     generator = rng()
     weights = [mixup(torch.zeros(1), generator)[2] for _ in range(4000)]
     assert np.var(weights) == pytest.approx(1 / (4 * (2 * 0.8 + 1)), rel=0.05)
+
+
+def test_flips_alone_give_each_cell_or_its_mirror_image():
+    pixels = torch.randint(256, (16, 32, 32, 3), dtype=torch.uint8)
+    found = Augmenter({"brightfield": 3}, torch.zeros(3), torch.ones(3), 32).flip(pixels, np.random.default_rng(0))
+    same, mirrored = ((own - pixels.permute(0, 3, 1, 2)).abs().amax((1, 2, 3)) < 1e-3 for own in (found, found.flip(3)))
+    assert (same ^ mirrored).all()
+    assert 0 < same.sum() < 16
