@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import cv2
 import torch
+from PIL import Image
 from torch import nn
 
 from raypath.encoders.checkpoints import fill
@@ -25,19 +27,31 @@ def load_yolo(path: Path) -> nn.Module:
     named = re.match(r"yolo(v8|11)[nsmlx]-cls", path.name.lower())
     if named is None:
         raise InputError(f"{path}: a .pt encoder must be a YOLO classifier, named as released, such as yolo11n-cls.pt.")
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, _PRIVATE, YOLO_CONFIG_DIR=scratch):
-        try:
-            from ultralytics.nn.tasks import ClassificationModel
-        except ImportError:
-            raise InputError(
-                f"{path} needs ultralytics, which is licensed under AGPL-3.0. If that suits you, run "
-                "pip install '.[yolo]' in raypath's folder, on every node."
-            ) from None
-    layers: Any = ClassificationModel(f"{named[0]}.yaml", verbose=False).model
+    layers: Any = classification_model()(f"{named[0]}.yaml", verbose=False).model
     head = layers[-1]
     head.linear = nn.Identity()
     fill(layers, {name: tensor for name, tensor in _tensors(path) if ".linear." not in name}, str(path))
     return nn.Sequential(*layers[:-1], head.conv, head.pool, nn.Flatten())
+
+
+def classification_model() -> type:
+    """Imports Ultralytics' class. Its import replaces functions of other libraries, which are put back."""
+    threads = cv2.getNumThreads()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, _PRIVATE, YOLO_CONFIG_DIR=scratch),
+        mock.patch.object(Image, "open", Image.open),
+        mock.patch.object(torch, "save", torch.save),
+    ):
+        try:
+            from ultralytics.nn.tasks import ClassificationModel
+        except ImportError:
+            raise InputError(
+                "YOLO needs ultralytics, which is licensed under AGPL-3.0. If that suits you, run "
+                "pip install '.[yolo]' in raypath's folder, on every node."
+            ) from None
+    cv2.setNumThreads(threads)
+    return ClassificationModel
 
 
 class _Inert:

@@ -111,6 +111,12 @@ class _HasFolder(Protocol):
     def folder(self) -> str: ...
 
 
+class _Numbered(_HasFolder, Protocol):
+    @property
+    def number(self) -> int: ...
+
+
+_Part = TypeVar("_Part", bound=_Numbered)
 _Owner = TypeVar("_Owner")
 _Job = TypeVar("_Job", bound=_HasFolder)
 _Result = TypeVar("_Result")
@@ -131,9 +137,9 @@ def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _J
     return guarded
 
 
-def whole_groups(parts: Iterable[_Job | Failure], expected: Mapping[str, int]) -> Iterator[list[_Job] | Failure]:
-    """Yields each folder's parts as soon as as many as expected have come, or else its first failure."""
-    waiting: dict[str, list[_Job]] = {folder: [] for folder in expected}
+def whole_groups(parts: Iterable[_Part | Failure], expected: Mapping[str, int]) -> Iterator[list[_Part] | Failure]:
+    """Yields each folder's parts in order as soon as all have come, or else its first failure. One may come twice."""
+    waiting: dict[str, dict[int, _Part]] = {folder: {} for folder in expected}
     for part in parts:
         if part.folder not in waiting:
             continue
@@ -141,6 +147,6 @@ def whole_groups(parts: Iterable[_Job | Failure], expected: Mapping[str, int]) -
             del waiting[part.folder]
             yield part
             continue
-        waiting[part.folder].append(part)
+        waiting[part.folder][part.number] = part
         if len(waiting[part.folder]) == expected[part.folder]:
-            yield waiting.pop(part.folder)
+            yield [own for _, own in sorted(waiting.pop(part.folder).items())]

@@ -48,6 +48,7 @@ class _Planned:
 @dataclass(frozen=True)
 class _Part:
     folder: str
+    number: int
     cells: Bag
 
 
@@ -115,11 +116,11 @@ class CellsRecipe(FileRecipe, frozen=True):
     def _pack(self, file: _File) -> _Part:
         folder = cells.pixels_folder(file.folder, posixpath.basename(file.folder))
         if stored := bags.read_part(folder, file.number):
-            return _Part(file.folder, stored[0])
+            return _Part(file.folder, file.number, stored[0])
         batches: Iterator[tuple[np.ndarray, files.Arrays]] = (
             (self._cell(uris, file.layout)[None], {}) for uris in file.images
         )
-        return _Part(file.folder, cells.write_cells(folder, file.number, len(file.images), batches))
+        return _Part(file.folder, file.number, cells.write_cells(folder, file.number, len(file.images), batches))
 
     def _layout(self, uris: tuple[str, ...]) -> cells.Layout:
         images = {name: self._image(uri, name) for name, uri in zip(self.settings.modalities, uris, strict=True)}
@@ -218,7 +219,7 @@ def _images_by_name(folder: str) -> dict[str, str]:
 
 
 def _publish(plan: _Planned, parts: list[_Part]) -> StoredBag:
-    order, index = plan.order, bags.join(sorted((part.cells for part in parts), key=lambda own: own.records["file"][0]))
+    order, index = plan.order, bags.join([part.cells for part in parts])
     key = posixpath.basename(order.folder)
     names = (cell[0].removeprefix(f"{order.source.uri}/") for file in plan.files for cell in file.images)
     files.write_bytes(bags.text_uri(order.folder), "\n".join(names).encode())

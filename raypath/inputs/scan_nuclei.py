@@ -21,16 +21,18 @@ _REGION_PX = 4096
 
 @dataclass(frozen=True)
 class Nuclei:
-    """Level-0 points (n, 2) of the scan whose bag goes in `folder`."""
+    """Level-0 points (n, 2) of the scan whose bag goes in `folder`, or of one region of it."""
 
     folder: str
     points: np.ndarray
+    number: int = 0
 
 
 @dataclass(frozen=True)
 class _Region:
     folder: str
     source: Source
+    number: int
     box: Box
     field: Field | None = None
 
@@ -49,7 +51,7 @@ def nuclei_of(
         size_px = np.array(own.details["brightfield"]["size_px"])
         corners = cells_between((0, 0), -(-size_px // _REGION_PX)) * _REGION_PX
         boxes = np.hstack([corners, np.minimum(_REGION_PX, size_px - corners)]).tolist()
-        regions += [_Region(folder, own.order.source, tuple(box)) for box in boxes]
+        regions += [_Region(folder, own.order.source, number, tuple(box)) for number, box in enumerate(boxes)]
 
     if settings.detector:
         parts = spread.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))
@@ -59,7 +61,7 @@ def nuclei_of(
         if isinstance(group, Failure):
             yield group
         else:
-            points = np.unique(np.vstack([part.points for part in group]), axis=0)  # sorted, whoever finished first
+            points = np.unique(np.vstack([part.points for part in group]), axis=0)
             files.write_arrays(uris[group[0].folder], {"points": points})
             yield Nuclei(group[0].folder, points)
 
@@ -81,4 +83,4 @@ def _start(settings: ScansInput, device: str) -> "partial[Nuclei | Failure]":
 @fails_alone
 def _detect(detector: Detector, region: _Region) -> Nuclei:
     assert region.field
-    return Nuclei(region.folder, find_nuclei(region.field, detector)[0])
+    return Nuclei(region.folder, find_nuclei(region.field, detector)[0], region.number)

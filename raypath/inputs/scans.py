@@ -47,6 +47,7 @@ class _Part:
     """The index of a file that is stored."""
 
     folder: str
+    number: int
     cells: Bag
 
 
@@ -146,16 +147,16 @@ class ScansRecipe(FileRecipe, frozen=True):
     @fails_alone
     def _cut(self, file: _File) -> _Part:
         if stored := bags.read_part(file.pixels_folder, file.number):
-            return _Part(file.folder, stored[0])
+            return _Part(file.folder, file.number, stored[0])
         with open_pair(file.source, self.settings) as pair:
             batches = cut_cells(*file.survey.views(*pair, self.settings.mpp), file.regions, self.settings.patch)
             count = sum(map(len, file.regions))
-            return _Part(file.folder, cells.write_cells(file.pixels_folder, file.number, count, batches))
+            return _Part(file.folder, file.number, cells.write_cells(file.pixels_folder, file.number, count, batches))
 
     @fails_alone
     def _publish(self, pair: _Pair) -> StoredBag:
         order, headers = pair.survey.order, pair.survey.details
-        found = bags.join(sorted(pair.parts, key=lambda part: part.records["file"][0]))
+        found = bags.join(pair.parts)
         verdicts = judge(found.records, self.settings)
         layout = cells.Layout(self.settings.patch, {own: headers[own]["channels"] for own in self.settings.modalities})
         picture = f"quality/{slide_name(order.source.uri)}.{order.folder[-8:]}.jpg"

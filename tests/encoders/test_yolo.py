@@ -8,9 +8,12 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from torchvision import transforms
 
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.networks import load_network
+from raypath.encoders.yolo import classification_model
 from raypath.errors import InputError
 from raypath.learning.context import Context
 from tests.builders import image_patients, new_image_model
@@ -19,14 +22,9 @@ needs_extra = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
-    monkeypatch.setenv("YOLO_OFFLINE", "true")
-    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
-    from torchvision import transforms
-    from ultralytics.nn.tasks import ClassificationModel
-
+def released(tmp_path):
     def save(name, **extra):
-        model = ClassificationModel(f"{name}.yaml", verbose=False)
+        model = classification_model()(f"{name}.yaml", verbose=False)
         model(torch.rand(4, 3, 64, 64))  # gives batch normalisation statistics of its own
         model.transforms = transforms.Compose([transforms.Resize(224), transforms.ToTensor()])
         torch.save({"model": model.half(), "ema": None, "train_args": {"imgsz": 224}, **extra}, tmp_path / f"{name}.pt")
@@ -70,6 +68,7 @@ def test_loading_looks_up_no_host_and_leaves_no_settings(released, tmp_path):
         [sys.executable, "-c", script, released("yolov8n-cls")[1]], check=True, env=environment | {"HOME": str(home)}
     )
     assert not list(home.rglob("settings.json"))
+    assert Image.open.__module__ == "PIL.Image"  # Ultralytics' own would install a package on meeting a bad file
 
 
 def test_without_the_extra_the_message_names_it_and_its_licence(tmp_path, monkeypatch):

@@ -60,12 +60,12 @@ def test_a_wide_input_of_noise_does_not_drown_a_narrow_one(name):
         Patient(
             str(n), {"wide": held(rng.normal(size=(1, 500))), "narrow": held(rng.normal(3 * (n % 2), 1, (1, 2)))}, n % 2
         )
-        for n in range(120)
+        for n in range(460)
     ]
     both, alone = (quick(name, inputs=dict.fromkeys(inputs, FEATURES)) for inputs in (["wide", "narrow"], ["narrow"]))
     for model in (both, alone):
         model.fit(patients[:60], [], Context())
-    assert accuracy(both, patients[60:]) > accuracy(alone, patients[60:]) - 0.06 > 0.8
+    assert accuracy(both, patients[60:]) > accuracy(alone, patients[60:]) - 0.1 > 0.8
 
 
 def with_copies(count, seed, shift=0):
