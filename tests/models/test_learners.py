@@ -65,7 +65,7 @@ def test_a_wide_input_of_noise_does_not_drown_a_narrow_one(name):
     both, alone = (quick(name, inputs=dict.fromkeys(inputs, FEATURES)) for inputs in (["wide", "narrow"], ["narrow"]))
     for model in (both, alone):
         model.fit(patients[:60], [], Context())
-    assert accuracy(both, patients[60:]) > accuracy(alone, patients[60:]) - 0.1 > 0.8
+    assert accuracy(both, patients[60:]) > max(accuracy(alone, patients[60:]) - 0.1, 0.85)
 
 
 def with_copies(count, seed, shift=0):
