@@ -4,7 +4,6 @@ python -m benchmarks.aggregators planted|memory [AGGREGATOR...]
 """
 
 import argparse
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -14,6 +13,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.bags import fit, patient
+from benchmarks.memory import own_peak_gb
 from raypath.learning.patients import Patient
 from raypath.study.model_settings import Aggregator
 
@@ -54,7 +54,7 @@ def memory(name: str) -> tuple[float, float]:
     bags = [small[0], patient("huge", rng.standard_normal((100_000, 512), np.float32), 0), small[1]]
     started_s = time.process_time()
     assert np.isfinite(model.predict(bags)).all()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, time.process_time() - started_s
+    return own_peak_gb(), time.process_time() - started_s
 
 
 def in_a_new_process(name: str) -> tuple[float, float]:

@@ -7,7 +7,6 @@ One new process on one thread does every step for a pair, so its peak bounds tha
 
 import argparse
 import multiprocessing
-import resource
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +16,7 @@ from pathlib import Path
 import cv2
 import torch
 
+from benchmarks.memory import own_peak_gb
 from benchmarks.scan_pairs import FAULTS, drawn, prepare_pair, write_pair
 from raypath.inputs.base import Source
 
@@ -33,7 +33,7 @@ def measure(source: Source, store: Path) -> tuple[int, float, float]:
     shutil.rmtree(store, ignore_errors=True)
     started_s = time.process_time()
     kept = prepare_pair(source, store).manifest.instances
-    return kept, time.process_time() - started_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return kept, time.process_time() - started_s, own_peak_gb()
 
 
 def main() -> None:
