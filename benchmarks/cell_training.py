@@ -35,7 +35,9 @@ def write_study(folder: Path, cells: int) -> Path:
     write_csv(str(folder / "cohort.csv"), rows)
     study = {"name": "memory", "cohort": "cohort.csv", "patient": "id", "label": "label", "controls": False}
     study["inputs"] = {"cells": {"kind": "cells"} | {name: name for name in CHANNELS}}
-    study["models"] = [{"model": "early_fusion", "backbone": "resnet18", "side": 32, "epochs": 1, "batch_size": 64}]
+    study["models"] = [
+        {"model": "early_fusion", "backbone": "test_resnet.r160_in1k", "side": 32, "epochs": 1, "batch_size": 64}
+    ]
     study |= {"split": {"train": 0.6, "val": 0.2, "test": 0.2}, "compute": {"cache_gb": 0}}
     (folder / "study.yaml").write_text(yaml.safe_dump(study))
     return folder / "study.yaml"
