@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,12 @@ PATIENTS, SIDE_PX, CHANNELS = 10, 128, {"brightfield": 3, "fluorescence": 4}
 
 
 def write_study(folder: Path, cells: int) -> Path:
-    folder.mkdir(parents=True)
-    for name, channels in CHANNELS.items():
-        noise = np.random.default_rng(0).integers(256, size=(SIDE_PX, SIDE_PX, channels), dtype=np.uint8)
-        tifffile.imwrite(folder / f"{name}.tif", noise)
-        for cell in range(cells):
-            (own := folder / name / str(cell % PATIENTS)).mkdir(parents=True, exist_ok=True)
-            (own / f"{cell}.tif").hardlink_to(folder / f"{name}.tif")
+    for (name, channels), patient in product(CHANNELS.items(), range(PATIENTS)):
+        (own := folder / name / str(patient)).mkdir(parents=True)
+        noise = np.random.default_rng(patient).integers(256, size=(SIDE_PX, SIDE_PX, channels), dtype=np.uint8)
+        tifffile.imwrite(own / "0.tif", noise)
+        for cell in range(1, cells // PATIENTS):
+            (own / f"{cell}.tif").hardlink_to(own / "0.tif")
     rows = [{"id": n, "label": "ab"[n % 2]} | {name: f"{name}/{n}" for name in CHANNELS} for n in range(PATIENTS)]
     write_csv(str(folder / "cohort.csv"), rows)
     study = {"name": "memory", "cohort": "cohort.csv", "patient": "id", "label": "label", "controls": False}
