@@ -1,0 +1,1 @@
+"""What a person looks at: pages, heatmaps, and files for other tools."""
