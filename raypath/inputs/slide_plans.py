@@ -11,6 +11,7 @@ from raypath.inputs.base import Order, Source
 from raypath.slides.opening import Slide, open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
+from raypath.slides.scanner import read_scanner
 from raypath.slides.thumbnail import draw_thumbnail
 from raypath.storage import files
 from raypath.storage.bags import digest_of
@@ -55,6 +56,7 @@ def plan_once(order: Order, tiling: Tiling, uri: str) -> StoredPlan:
                     slide.grid(tiling).boxes(np.zeros((1, 2), int))[0, 2] * slide.mpp_xy[0] / tiling.tile
                 ),
                 "reader": slide.reader,
+                "scanner": read_scanner(order.source.uri),
                 "ink_fraction": plan.ink_fraction,
                 "removed": plan.removed,
                 "digest": digest_of(plan.overview.tobytes()),

@@ -28,7 +28,7 @@ from raypath.slides.tiff_segments import has_plain_tiles
 # From a 100× oil objective to a 1× overview. Beyond lie unit errors and print resolutions such as 72 dpi.
 _MIN_MPP, _MAX_MPP = 0.07, 16.0
 _EXPECTED = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
-_MAX_SIDE_PX = 2_000_000
+MAX_SIDE_PX = 2_000_000
 _CZI_SIGNATURE = b"ZISR"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Other vendors' TIFFs overlap or offset their tiles in ways that only OpenSlide knows.
@@ -125,7 +125,7 @@ def opened(path: str, open_backend: Callable[[str], Reader]) -> Iterator[Reader]
     with ExitStack() as on_failure:
         on_failure.callback(backend.close)
         width_px, height_px = backend.levels[0].size_px
-        if max(width_px, height_px) > _MAX_SIDE_PX:
+        if max(width_px, height_px) > MAX_SIDE_PX:
             raise SourceError(f"it claims {width_px:,} × {height_px:,} px, more than any slide. Export it again.")
         yield backend
         on_failure.pop_all()

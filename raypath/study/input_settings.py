@@ -64,10 +64,20 @@ class TableInput(Strict):
 
 
 class FeaturesInput(Strict):
-    """Bags made elsewhere."""
+    """Bags made elsewhere. The other keys place the tiles of files that do not say enough themselves."""
 
     kind: Literal["features"]
     column: Text
+    patches: StudyPath | None = None
+    tile_level0_px: int | None = Field(None, ge=1, le=100_000)
+    tile_um: float | None = Field(None, gt=0, le=100_000)
+    mpp_column: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if self.tile_level0_px and self.tile_um:
+            raise ValueError("give `tile_level0_px` if the files' coords are in pixels, or `tile_um` if in µm")
+        return self
 
 
 class ScansInput(Strict):
