@@ -49,11 +49,17 @@ def fetch(source: str, revision: str | None = None) -> Path:
         ) from None
 
 
+def model_files(path: Path) -> list[Path]:
+    """A checkpoint itself, or those files of a folder that make up its model."""
+    if path.is_file():
+        return [path]
+    return sorted(file for pattern in _DESCRIPTIONS + _WEIGHTS for file in path.rglob(pattern))
+
+
 def digest(path: Path) -> str:
     """What tells a local folder's or checkpoint's weights from any others under the same name."""
-    found = [path] if path.is_file() else [file for pattern in _DESCRIPTIONS + _WEIGHTS for file in path.rglob(pattern)]
     digests = []
-    for name in sorted(found):
+    for name in model_files(path):
         with name.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return key_of(digests)

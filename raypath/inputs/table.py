@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from raypath.errors import InputError, Problems
 from raypath.inputs.table_leaks import copied_rows, leak_in
 from raypath.storage.bags import Bag, HeldRows
-from raypath.storage.files import hashed, key_of
+from raypath.storage.files import key_of
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import TableInput
-from raypath.study.tables import Table, folded, is_missing, is_number
+from raypath.study.tables import Table, folded, is_missing, is_number, level_of
 
 _MEASURE = re.compile(r"\d+([.,]\d+)*( ?(%|[mcµ]m|[mk]?g|ml)| [a-zµ/]+)?", re.IGNORECASE)
 
@@ -92,7 +92,7 @@ class TableRecipe(BaseModel, frozen=True):
         for position, column in enumerate(self.categorical):
             with problems.gathered():
                 cells = table.categories(column)
-                levels[:, position] = [hashed(f"{folded(column)}\0{folded(cell)}") for cell in cells]
+                levels[:, position] = [level_of(column, cell) for cell in cells]
                 filled |= np.array(cells) != ""
         problems.raise_any()
         filled |= ~np.isnan(numbers).all(1)

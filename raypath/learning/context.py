@@ -41,6 +41,7 @@ class Context:
         on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
         train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
         fitted_members: The states of those members of an ensemble that are fitted already, by position.
+            Each has `held_out`, its probabilities for the validation patients that it reads.
         stream: Reads batches of cells that do not fit in `cache_bytes`.
     """
 

@@ -6,21 +6,27 @@ a whole study's model lists its `fold-<k>` folders and averages them.
 
 import os
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from raypath.errors import InputError
+from raypath.learning.context import Context
 from raypath.learning.patients import Patient
+from raypath.models import luggage
 from raypath.models.base import Model, Task
+from raypath.models.familiar import Familiar
 from raypath.models.registry import create_model
 from raypath.storage import files
+from raypath.storage.bags import StoredBag
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import ModelSettings
+from raypath.study.tables import folded
 
 MODEL_FORMAT = 1
 _WEIGHTS = "weights.safetensors"
@@ -33,6 +39,9 @@ class Card(BaseModel, frozen=True):
         settings: The study's entry for this model. Each fold has its own, and after a sweep they may differ.
         classes: In the order of the probabilities.
         patient: The cohort's id column.
+        label: Its column of classes.
+        positive: The position of the class that precision, recall and F1 describe, if the study names one.
+        layouts: What each input's bags had in common, such as their width and encoder.
         recipes: How each input's files become bags.
         backbones: The pretrained networks that it started from, by their names in the settings.
         synthetic: Whether it was trained on synthetic data.
@@ -43,6 +52,9 @@ class Card(BaseModel, frozen=True):
     settings: ModelSettings
     classes: tuple[str, ...]
     patient: str
+    label: str = "label"
+    positive: int | None = None
+    layouts: dict[str, str] = {}
     recipes: dict[str, dict[str, Any]]
     backbones: dict[str, dict[str, Any]] = {}
     synthetic: bool = False
@@ -58,14 +70,15 @@ class Card(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class SavedModel:
-    """One fold's model, or the average of several."""
+    """One fold's model, or the average of several, with what each one's training patients were like."""
 
     card: Card
     members: list[Model]
     seen: frozenset[int]
+    familiar: Sequence[Familiar] = ()
 
-    def predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        """Class probabilities (patients, classes), in the order of `card.classes`."""
+    def predict(self, patients: Sequence[Patient], device: str = "cpu") -> np.ndarray:
+        """Class probabilities (patients, classes), in the order of `card.classes`. Cells are scored on `device`."""
         given = {name for patient in patients for name in patient.bags}
         for name in set(self.card.recipes) - given:
             if (variant := re.fullmatch(r"(.+)\.\d+", name)) and variant[1] in given:
@@ -73,25 +86,64 @@ class SavedModel:
                     f"A sweep chose other settings for '{variant[1]}' than these patients were prepared with. Predict "
                     "from raw files with the registered model, or use `raypath.tune(study).trained.prepared.patients`."
                 )
-        return np.mean([member.predict(patients) for member in self.members], axis=0)
+        context = Context(device=device)
+        return np.mean([own.calibrated(patients, own.test(patients, context).probabilities) for own in self.members], 0)
+
+    def flags(self, patient: Patient) -> list[str]:
+        """The ways in which a patient is unlike the training patients of every fold that reads that input."""
+        bags = {name: patient.read(name) for name in self.card.recipes if name in patient.bags}
+        by_fold = [
+            own.flags({name: self.card.recipes[name] for name in member.inputs}, patient, bags)
+            for member, own in zip(self.members, self.familiar, strict=True)
+        ]
+        return [
+            f"{name}: {text}"
+            for (name, way), text in sorted(ChainMap(*by_fold).items())
+            if all(
+                (name, way) in own for own, member in zip(by_fold, self.members, strict=True) if name in member.inputs
+            )
+        ]
 
     def has_seen(self, patient_id: str) -> bool:
         """Whether a patient of this id was used to train or validate it."""
-        return files.hashed(patient_id) in self.seen
+        return _hashed_id(patient_id) in self.seen
+
+    def has_seen_content(self, patient: Patient) -> bool:
+        """Whether one of the patient's files was, under whichever name."""
+        return not self.seen.isdisjoint(_hashed_content(patient))
 
 
-def save_weights(folder: str, model: Model, seen: Sequence[Patient]) -> None:
-    """Saves what a model fitted, with hashes of the ids of the patients that shaped it."""
-    hashes = np.array(sorted(files.hashed(patient.id) for patient in seen), np.int64)
-    files.write_arrays(f"{folder}/{_WEIGHTS}", {"seen": hashes, **files.prefixed("model", model.state())})
+class Weights(NamedTuple):
+    """A fold's `weights.safetensors`."""
+
+    state: Arrays
+    seen: list[int]
+    familiar: Familiar
 
 
-def read_state(folder: str) -> tuple[Arrays, list[int]]:
-    """What `save_weights` saved: the model's state, and the hashed ids."""
+def _hashed_id(patient_id: str) -> int:
+    return files.hashed(folded(patient_id))
+
+
+def _hashed_content(patient: Patient) -> list[int]:
+    digests = (bag.manifest.digest for own in patient.bags.values() for bag in own if isinstance(bag, StoredBag))
+    return [files.hashed(digest) for digest in digests if digest]
+
+
+def save_weights(folder: str, model: Model, seen: Sequence[Patient], familiar: Familiar) -> None:
+    """Saves what a model fitted, with hashes of the ids and files of the patients that shaped it."""
+    hashes = np.array(sorted(h for own in seen for h in (_hashed_id(own.id), *_hashed_content(own))), np.int64)
+    groups = files.prefixed("model", model.state()) | files.prefixed("familiar", familiar.arrays)
+    files.write_arrays(f"{folder}/{_WEIGHTS}", {"seen": hashes, **groups})
+
+
+def read_weights(folder: str) -> Weights:
+    """What `save_weights` saved."""
     arrays = files.read_arrays(f"{folder}/{_WEIGHTS}")
     if arrays is None:
         raise InputError(f"{folder}/{_WEIGHTS} is missing or damaged. Copy the model again, or train it again.")
-    return files.unprefixed("model", arrays), arrays["seen"].tolist()
+    familiar = Familiar(files.unprefixed("familiar", arrays))
+    return Weights(files.unprefixed("model", arrays), arrays["seen"].tolist(), familiar)
 
 
 def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
@@ -100,24 +152,31 @@ def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
     for name, (card, source) in folds.items():
         files.write_bytes(f"{folder}/fold-{name}/{_WEIGHTS}", files.read_bytes(f"{source}/{_WEIGHTS}"))
         files.write_json(f"{folder}/fold-{name}/model.json", card.model_dump(mode="json"))
-    cards = [card for card, _ in folds.values()]
-    recipes = {name: recipe for card in cards for name, recipe in card.recipes.items()}
-    whole = {"recipes": recipes, "folds": [f"fold-{name}" for name in folds]}
-    files.write_json(f"{folder}/model.json", cards[0].model_dump(mode="json") | whole)
+    cards = [card.model_dump(mode="json") for card, _ in folds.values()]
+    whole = cards[0] | {"folds": [f"fold-{name}" for name in folds]}
+    whole |= {
+        key: {n: own for card in cards for n, own in card[key].items()} for key in ("recipes", "layouts", "backbones")
+    }
+    luggage.pack(whole, folder)
+    files.write_json(f"{folder}/model.json", whole)
 
 
 def load_model(folder: str | os.PathLike[str]) -> SavedModel:
     """Loads `models/<name>` or one of its folds, from a folder or S3."""
     uri = files.resolve(os.fspath(folder), str(Path.cwd()))
-    saved = files.read_json(f"{uri}/model.json")
-    if saved is None:
-        raise InputError(f"{uri} has no whole model.json. Give a folder under a study's models/.")
+    try:
+        saved = files.read_json(f"{uri}/model.json")
+    except OSError as error:
+        raise InputError(f"{uri} cannot be read as a folder ({error}). Give one under a study's models/.") from None
+    if not (isinstance(saved, dict) and {"format", "recipes"} <= saved.keys()):
+        raise InputError(f"{uri} has no whole model.json of raypath's. Give a folder under a study's models/.")
     if saved["format"] > MODEL_FORMAT:
         raise InputError(f"{uri} was saved by a newer raypath (model format {saved['format']}). Upgrade raypath.")
-    card = Card(**saved)
+    card = Card(**luggage.unpacked(saved, uri))
     if card.folds:
         folds = [load_model(f"{uri}/{name}") for name in card.folds]
-        return SavedModel(card, [fold.members[0] for fold in folds], frozenset().union(*(fold.seen for fold in folds)))
-    model, (state, seen) = card.unfitted(), read_state(uri)
-    model.restore(state)
-    return SavedModel(card, [model], frozenset(seen))
+        seen = frozenset().union(*(fold.seen for fold in folds))
+        return SavedModel(card, [fold.members[0] for fold in folds], seen, [fold.familiar[0] for fold in folds])
+    model, weights = card.unfitted(), read_weights(uri)
+    model.restore(weights.state)
+    return SavedModel(card, [model], frozenset(weights.seen), [weights.familiar])

@@ -61,6 +61,7 @@ class CellModel(Model[Settings]):
         curves = self._fit_cells(train, val, context)
         shares = cell_shares(self._checked_cells(val, context), self._counts(val))
         self.threshold = choose_threshold(shares, labels_of(val))
+        self._held_out = patient_scores(shares, self.threshold)
         return curves
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

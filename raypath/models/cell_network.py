@@ -34,7 +34,7 @@ class CellNetwork(CellModel[CellSettings]):
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         loop.take_threads(context)
         if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
-            self.restore(aligned)
+            self.take_over(aligned)
             return []
         curves = super()._fit(train, val, context)
         if self.settings.retrain and val and context.train_on_val:

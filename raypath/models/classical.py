@@ -36,8 +36,12 @@ class Classical(Model[ClassicalChoice]):
         present, labels = np.unique(labels_of(patients), return_inverse=True)
         examples = Examples(rows, labels, len(present), self._pooler.widths, context.seed, context.threads or 1)
         chosen, scale = self._choose(examples, [patient.group for patient in patients])
-        self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
         self._own = {"present": present, "scale": np.array(scale)}
+        if len(patients) > len(train):
+            can_learn = len(set(labels[: len(train)])) == len(present) > 1
+            self._fitted = self._learner.fit(examples.among(np.arange(len(train))), **chosen) if can_learn else {}
+            self._held_out = self._probabilities(rows[0, len(train) :])
+        self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
         return [{f"chosen_{name}": float(value) for name, value in chosen.items()}]
 
     def _choose(self, examples: Examples, groups: list[str]) -> tuple[dict[str, Any], float]:
@@ -68,10 +72,11 @@ class Classical(Model[ClassicalChoice]):
         return best, scale
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        scores = np.full((len(patients), len(self.classes)), -np.inf)
-        scores[:, self._own["present"]] = (
-            self._learner.scores(self._fitted, self._pooler(patients)) if self._fitted else 0
-        )
+        return self._probabilities(self._pooler(patients))
+
+    def _probabilities(self, rows: np.ndarray) -> np.ndarray:
+        scores = np.full((len(rows), len(self.classes)), -np.inf)
+        scores[:, self._own["present"]] = self._learner.scores(self._fitted, rows) if self._fitted else 0
         return softmax(self._own["scale"] * scores, axis=1)
 
     def _state(self) -> Arrays:

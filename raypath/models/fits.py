@@ -8,7 +8,8 @@ import numpy as np
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves
-from raypath.models.bundle import Card, read_state, save_weights
+from raypath.models.bundle import Card, read_weights, save_weights
+from raypath.models.familiar import Familiar
 from raypath.models.importance import columns_of, permutation_importance
 from raypath.models.registry import FITTING_VERSION
 from raypath.storage import files
@@ -88,17 +89,25 @@ class Fit:
         """Fits, resuming from a checkpoint if there is one, and tests. The team's first member then saves."""
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
         checkpoints = f"{self.folder}/checkpoints"
-        fitted = {n: read_state(member.folder)[0] for n, member in enumerate(self.members) if member.result()}
+        fitted = {n: member._state() for n, member in enumerate(self.members) if member.result()}
         model, context = self.card.unfitted(), replace(context, train_on_val=not self.is_trial)
         curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints, fitted_members=fitted))
-        probabilities, cells = model.test(test, replace(context, seed=self.seed))
+        probabilities, cells = model.test(test, context := replace(context, seed=self.seed))
+        val_read = [patient for patient in val if model.reads(patient) and not self.is_trial]
+        held_out = model.held_out(val_read, context) if val_read else np.zeros((0, len(model.classes)))
+        model.calibrate(val_read, held_out)
         if context.team.rank == 0:
             if not self.is_trial:
-                save_weights(self.folder, model, train + val)
+                save_weights(self.folder, model, train + val, Familiar.of(self.card.recipes, train + val))
+                files.write_arrays(f"{self.folder}/val.safetensors", {"held_out": held_out})
                 if columns_of(self.card) and test:
                     rises = permutation_importance(model, self.card, test, self.seed)
                     files.write_arrays(f"{self.folder}/importance.safetensors", {"rises": rises})
             if cells:
                 files.write_arrays(f"{self.folder}/cells.safetensors", cells)
-            files.write_json(f"{self.folder}/fit.json", {"curves": curves, "probabilities": probabilities.tolist()})
+            found = {"curves": curves, "probabilities": model.calibrated(test, probabilities).tolist()}
+            files.write_json(f"{self.folder}/fit.json", found)
             files.remove_folder(checkpoints)
+
+    def _state(self) -> files.Arrays:
+        return read_weights(self.folder).state | (files.read_arrays(f"{self.folder}/val.safetensors") or {})

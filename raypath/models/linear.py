@@ -25,14 +25,11 @@ class Linear:
     bias: np.ndarray
 
     @classmethod
-    def fit(
-        cls, rows: Any, labels: np.ndarray, classes: int, c: float | None, seed: int, groups: Sequence[str] = ()
-    ) -> "Linear":
-        """Fits dense or sparse rows with balanced classes. Without `c`, inner cross-validation chooses it."""
+    def fit(cls, rows: Any, labels: np.ndarray, classes: int, c: float) -> "Linear":
+        """Fits dense or sparse rows with balanced classes."""
         counts = np.bincount(labels, minlength=classes)
         weights, bias = np.zeros((classes, rows.shape[1])), np.where(counts > 0, 0, -np.inf)
         if np.count_nonzero(counts) > 1 and rows.shape[1]:
-            c = c or _choose_c(rows, labels, classes, seed, groups)
             solved = LogisticRegression(C=c, class_weight="balanced", max_iter=2000).fit(rows, labels)
             scored = solved.classes_[-len(solved.coef_) :]  # with two classes, only the second has weights
             weights[scored], bias[scored] = solved.coef_, solved.intercept_
@@ -65,13 +62,13 @@ def inner_folds(labels: np.ndarray, seed: int, groups: Sequence[str] = ()) -> li
     return [(kept, held) for kept, held in folds if len(held) and set(labels[kept]) == set(labels)]
 
 
-def _choose_c(rows: Any, labels: np.ndarray, classes: int, seed: int, groups: Sequence[str]) -> float:
+def choose_c(rows: Any, labels: np.ndarray, classes: int, seed: int, groups: Sequence[str]) -> float:
+    """The strength of regularisation with the least loss in inner cross-validation."""
     folds = inner_folds(labels, seed, groups)
 
     def loss(c: float) -> float:
         return sum(
-            log_loss(labels[held], Linear.fit(rows[kept], labels[kept], classes, c, seed)(rows[held]))
-            for kept, held in folds
+            log_loss(labels[held], Linear.fit(rows[kept], labels[kept], classes, c)(rows[held])) for kept, held in folds
         )
 
     return min(CHOICES_OF_C, key=loss) if folds else CHOICES_OF_C[len(CHOICES_OF_C) // 2]

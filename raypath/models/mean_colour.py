@@ -19,7 +19,7 @@ class MeanColour(CellModel[MeanColourSettings]):
     def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         colours, labels = self._colours(train), labels_of(train).repeat(self._counts(train))
         self._centre, self._spread = colours.mean(0), np.where(colours.std(0) > 0, colours.std(0), 1)
-        self._linear = Linear.fit((colours - self._centre) / self._spread, labels, len(self.classes), 1, context.seed)
+        self._linear = Linear.fit((colours - self._centre) / self._spread, labels, len(self.classes), 1)
         return []
 
     def _score_cells(self, patients: Sequence[Patient], context: Context) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves, Model, labels_of
-from raypath.models.linear import Linear
+from raypath.models.linear import Linear, choose_c
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import TfidfSettings
 
@@ -29,7 +29,11 @@ class Tfidf(Model[TfidfSettings]):
         self._terms, self._idf = terms[common], np.log((1 + len(patients)) / (1 + users[common])) + 1
         rows = self._rows(counts)
         groups = [patient.group for patient in patients]
-        self._linear = Linear.fit(rows, labels_of(patients), len(self.classes), self.settings.c, context.seed, groups)
+        labels, classes, kept = labels_of(patients), len(self.classes), len(train)
+        c = self.settings.c or choose_c(rows, labels, classes, context.seed, groups)
+        if kept < len(patients):
+            self._held_out = Linear.fit(rows[:kept], labels[:kept], classes, c)(rows[kept:])
+        self._linear = Linear.fit(rows, labels, classes, c)
         return []
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

@@ -1,9 +1,11 @@
 """`raypath prepare`: files to bags."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.listing import FileListing
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
 from raypath.pipeline.output import claim_output
@@ -29,6 +31,16 @@ class Prepared:
     @property
     def failures(self) -> list[Entry]:
         return [entry for entry in self.ledger if entry.status == "failed"]
+
+    @cached_property
+    def layouts(self) -> dict[str, str]:
+        """What the bags of each input of files have in common."""
+        stored = {own.input: own.bag for own in self.ledger if own.status == "done" and isinstance(own.bag, StoredBag)}
+        return {
+            name: listing.recipe.layout(stored[name].manifest)
+            for name, listing in self.plan.listings.items()
+            if name in stored and isinstance(listing, FileListing)
+        }
 
     @property
     def slides(self) -> list[dict[str, Any]]:

@@ -79,6 +79,12 @@ def write_bytes(uri: str, content: bytes) -> None:
     filesystem(uri).pipe_file(uri, content)
 
 
+@_s3_errors_as_os_errors()
+def upload(path: Path, uri: str) -> None:
+    """Copies a local file without holding it in memory."""
+    filesystem(uri).put_file(str(path), uri)
+
+
 def remove_file(uri: str) -> None:
     """Removes a file of raypath's own making, if it exists."""
     if exists(uri):

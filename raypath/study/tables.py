@@ -31,6 +31,11 @@ def folded(text: str) -> str:
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).casefold().split())
 
 
+def level_of(column: str, category: str) -> int:
+    """The number that stands for one category of a column."""
+    return files.hashed(f"{folded(column)}\0{folded(category)}")
+
+
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty or holds a usual word for that. Never asked of an id."""
     return cell.casefold() in _MISSING

@@ -13,6 +13,7 @@ from raypath.errors import RunError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, load_model, save_model, save_weights
+from raypath.models.familiar import Familiar
 from raypath.models.fusions import FUSIONS
 from raypath.study.cell_settings import Architecture
 from raypath.study.model_settings import Aggregator, ControlSettings, ModelSettings
@@ -106,7 +107,7 @@ def test_the_same_seed_gives_the_same_model(name, unfitted, fitted, tested, tiny
 def test_it_is_saved_whole_and_without_ids_or_words(name, fitted, tested, tmp_path):
     model = fitted(name)
     recipes = {input_name: {"settings": settings.model_dump()} for input_name, settings in model.inputs.items()}
-    save_weights(str(tmp_path / "fit"), model, [Patient("secret-id", {})])
+    save_weights(str(tmp_path / "fit"), model, [Patient("secret-id", {})], Familiar({}))
     backbones = {backbone: asdict(image_encoder(backbone)) for backbone in model.settings.backbones}
     card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes, backbones=backbones)
     save_model(str(tmp_path / "model"), {"0": (card, str(tmp_path / "fit"))})

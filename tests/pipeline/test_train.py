@@ -95,13 +95,17 @@ def test_patients_who_lack_an_input_are_scored_apart_and_named_beside_the_score(
     assert notes["logistic"] == ""
 
 
+def uncalibrated(result):
+    temperatures = {fold: raypath.load_model(f"{result.folder}/fold-{fold}").members[0].temperature for fold in "01"}
+    powers = result.predictions.probabilities ** np.array([[temperatures[fold]] for fold in result.predictions.folds])
+    return powers / powers.sum(1, keepdims=True)
+
+
 def test_an_ensemble_is_the_geometric_mean_of_its_members(study):
     fused, *members = (study.trained.results[name] for name in ("ensemble", "logistic-slide", "logistic-clinical"))
-    product = np.sqrt(np.prod([member.predictions.probabilities for member in members], axis=0))
+    product = np.sqrt(np.prod([uncalibrated(member) for member in members], axis=0))
     complete = np.array(fused.patients) > "p002"
-    np.testing.assert_allclose(
-        fused.predictions.probabilities[complete], (product / product.sum(1)[:, None])[complete], atol=1e-3
-    )
+    np.testing.assert_allclose(uncalibrated(fused)[complete], (product / product.sum(1)[:, None])[complete], atol=1e-3)
     lacking = fused.patients.index("p000")
     np.testing.assert_allclose(fused.predictions.probabilities[lacking], members[1].predictions.probabilities[lacking])
 

@@ -1,6 +1,7 @@
 """A trained detector's folder: JSON and safetensors, so that loading one cannot run code."""
 
 import hashlib
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, PositiveFloat, ValidationError
@@ -46,6 +47,11 @@ def read_weights(folder: str) -> Arrays:
     if not weights:
         raise InputError(f"{folder}/{_WEIGHTS} is missing or damaged. Copy the detector again, or train it again.")
     return weights
+
+
+def detector_files(folder: Path) -> list[Path]:
+    """All that a detector consists of."""
+    return [folder / _CARD, folder / _WEIGHTS]
 
 
 def content_key(folder: str) -> str:

@@ -10,7 +10,7 @@ from raypath.storage.files import Arrays
 def fit(examples: Examples, c: float) -> Arrays:
     """Copies add rows but no patients, so they must not weaken the penalty."""
     rows, labels, _ = examples.flat()
-    return Linear.fit(rows, labels, examples.classes, c / len(examples.rows), examples.seed).state()
+    return Linear.fit(rows, labels, examples.classes, c / len(examples.rows)).state()
 
 
 def scores(fitted: Arrays, rows: np.ndarray) -> np.ndarray:
