@@ -51,8 +51,18 @@ def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
         case = f"SYN-{number:03d}"
         slide, report = f"slides/{case}.svs", f"reports/{case}.pdf"
         if not (folder / report).exists():  # it is drawn last
-            draw_slide(folder / slide, crowded=crowded, rng=rng, mpp=float(rng.choice([0.25, 0.5], p=[0.25, 0.75])))
+            _draw_slide(folder / slide, rng, crowded=crowded)
             draw_report(folder / report, invasive=invasive, diagnosis=subtype, rng=rng)
         rows.append({"case_id": case, "subtype": subtype, "slide": slide, "report": report})
     rows[1]["report"] = ""  # real cohorts have gaps
     write_csv(str(folder / "cohort.csv"), rows)
+
+
+def planted_boxes(number: int, scratch: Path) -> np.ndarray:
+    """The level-0 boxes of the crowded fields on a patient's slide, which is drawn again in `scratch` to find them."""
+    crowded, _ = list(_CLASSES.values())[number % len(_CLASSES)]
+    return _draw_slide(scratch / "slide.svs", np.random.default_rng(number), crowded=crowded)
+
+
+def _draw_slide(path: Path, rng: np.random.Generator, *, crowded: bool) -> np.ndarray:
+    return draw_slide(path, crowded=crowded, rng=rng, mpp=float(rng.choice([0.25, 0.5], p=[0.25, 0.75])))

@@ -10,6 +10,8 @@ import tifffile
 
 _SLIDE_UM = (640, 512)
 _FIELD_UM = 128  # one tile at the default settings
+# The column and row of those that the tissue always fills.
+_FILLED_FIELDS = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
 _DRAWING_MPP = 0.5
 _GLASS_RGB = (243, 242, 244)
 _PEN_RGBS = ((30, 125, 85), (35, 70, 170), (35, 35, 40))
@@ -45,14 +47,19 @@ def write_slide(
             tiff.write(level, subfiletype=int(downsample > 1 and not is_svs), **options | tiff_options)
 
 
-def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp: float) -> None:
-    """Writes a piece of tissue on glass, 640 × 512 µm. If `crowded`, part of it is packed with large dark nuclei."""
+def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp: float) -> np.ndarray:
+    """Writes a piece of tissue on glass, 640 × 512 µm. If `crowded`, part of it is packed with large dark nuclei.
+
+    Returns:
+        The level-0 boxes of the packed fields (n, 4).
+    """
     width_px, height_px = (round(side_um / _DRAWING_MPP) for side_um in _SLIDE_UM)
     tissue = _draw_stroma(width_px, height_px, rng)
     haematoxylin = np.array([105, 65, 150]) + rng.uniform(-12, 12, 3)
     _draw_nuclei(tissue, rng.uniform(0, (width_px, height_px), (900, 2)), 3.0, haematoxylin, rng)
+    fields = rng.choice(_FILLED_FIELDS, 4, replace=False) if crowded else _FILLED_FIELDS[:0]
     if crowded:
-        _draw_nuclei(tissue, _crowded_centres(rng), 6.0, haematoxylin * 0.6, rng)
+        _draw_nuclei(tissue, _crowded_centres(fields, rng), 6.0, haematoxylin * 0.6, rng)
     grain = rng.integers(0, 28, (height_px, width_px), np.uint8)
     tissue = cv2.subtract(cv2.blur(tissue, (2, 2)), cv2.cvtColor(grain, cv2.COLOR_GRAY2RGB))
 
@@ -64,6 +71,7 @@ def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp
     scale = _DRAWING_MPP / mpp
     interpolation = cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
     write_slide(path, cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation), mpp=mpp)
+    return np.rint(np.hstack([fields, np.ones_like(fields)]) * _FIELD_UM / mpp).astype(np.int64)
 
 
 def _draw_stroma(width_px: int, height_px: int, rng: np.random.Generator) -> np.ndarray:
@@ -83,12 +91,9 @@ def _draw_outline(width_px: int, height_px: int, rng: np.random.Generator) -> np
     return cv2.fillPoly(outline, [np.rint(points * (width_px, height_px)).astype(np.int32)], [1])
 
 
-def _crowded_centres(rng: np.random.Generator) -> np.ndarray:
-    """Nuclei for four of the eight fields that the blob always fills."""
-    fields = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
-    chosen = rng.choice(fields, 4, replace=False)
-    within_field = rng.uniform(0.04, 0.96, (len(chosen), 110, 2))
-    return (chosen[:, None] + within_field).reshape(-1, 2) * _FIELD_UM / _DRAWING_MPP
+def _crowded_centres(fields: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    within_field = rng.uniform(0.04, 0.96, (len(fields), 110, 2))
+    return (fields[:, None] + within_field).reshape(-1, 2) * _FIELD_UM / _DRAWING_MPP
 
 
 def _draw_nuclei(

@@ -22,9 +22,9 @@ class Overview:
     damaged: np.ndarray  # bool (h, w)
 
 
-def read_overview(slide: Slide) -> Overview:
+def read_overview(slide: Slide, max_side_px: int = _MAX_SIDE_PX, finest_mpp: float = _FINEST_MPP) -> Overview:
     """Reads the smallest level that is detailed enough, shrinking each piece as it comes."""
-    size_px = fit_within(slide.size_px, min(_MAX_SIDE_PX, max(slide.size_px) * slide.mpp / _FINEST_MPP))
+    size_px = fit_within(slide.size_px, min(max_side_px, max(slide.size_px) * slide.mpp / finest_mpp))
     index = coarsest_level(slide.backend.levels, max(slide.size_px) / max(size_px))
     level = slide.backend.levels[index]
     # A power of two, so that a decoder can do most of the shrinking.

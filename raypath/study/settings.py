@@ -84,6 +84,7 @@ class Study(Strict):
     tune: Tune | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     max_lost: float = Field(0.02, ge=0, le=1)
+    case_pages: int = Field(12, ge=0)
     synthetic: bool = False
     register_training_rows: bool = False
     compute: Compute = Compute()

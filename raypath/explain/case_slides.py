@@ -1,0 +1,143 @@
+"""A case page's slides: an overview of bounded size, each model's attention over it, and the top tiles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from raypath.errors import SourceError
+from raypath.explain.findings import Finding, Weighed
+from raypath.explain.heatmaps import Scale, overlay_png
+from raypath.explain.pictures import address, jpeg_address
+from raypath.slides.coordinates import Box, Size, fit_within
+from raypath.slides.opening import Slide, open_slide
+from raypath.slides.options import Tiling
+from raypath.slides.overview import read_overview
+from raypath.slides.tiles import read_tiles
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+
+MAX_SLIDES, TOP_TILES = 6, 6
+_OVERVIEW_PX, _OVERVIEW_OF_MANY_PX, _MANY_SLIDES = 3072, 2048, 3
+_FINEST_MPP, _TILE_PX = 0.5, 256
+# A slide without a pyramid would have to be read whole.
+_MAX_READ_PIXELS = 500_000_000
+
+
+@dataclass(frozen=True)
+class TopTile:
+    """A tile, its attention as a multiple of an even share, and its picture if the slide could be read."""
+
+    box: Box
+    times_even: float
+    colour: str
+    picture: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One model's attention on one slide, which got `share` of that on all the patient's."""
+
+    model: str
+    predicted: str
+    overlay: str
+    reach: float
+    share: float
+    tiles: list[TopTile]
+
+
+@dataclass(frozen=True)
+class SlideView:
+    """One file. Without a size there is nothing to draw."""
+
+    name: str
+    instances: int
+    remark: str = ""
+    size_px: Size | None = None
+    bounds_px: Box | None = None
+    mpp: float | None = None
+    picture: str = ""
+    panels: list[Panel] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    overview: str = ""
+    tiles: dict[Box, str] = field(default_factory=dict)
+    remark: str = ""
+
+
+def slide_views(
+    name: str, settings: Mapping[str, Any], bags: Sequence[StoredBag], findings: Sequence[Finding]
+) -> list[SlideView]:
+    """At most `MAX_SLIDES` of an input's slides or feature files, starting with the one that got most attention."""
+    attending = [(finding, own) for finding in findings if (own := finding.attention.get(name))]
+    scales = [Scale.of(np.concatenate([weighed.weights for weighed in own.values()])) for _, own in attending]
+    if attending:
+        bags = sorted(bags, key=lambda bag: -attending[0][1][bag.key].weights.sum())
+    side_px = _OVERVIEW_PX if len(bags) < _MANY_SLIDES else _OVERVIEW_OF_MANY_PX
+    views = []
+    for bag in bags[:MAX_SLIDES]:
+        each = [(finding, own[bag.key], scale) for (finding, own), scale in zip(attending, scales, strict=True)]
+        views.append(_view(bag, settings, each, side_px))
+    return views
+
+
+def _view(
+    bag: StoredBag, settings: Mapping[str, Any], each: Sequence[tuple[Finding, Weighed, Scale]], side_px: int
+) -> SlideView:
+    details, named = bag.manifest.details, (bag.manifest.source.rpartition("/")[2], bag.manifest.instances)
+    placed = [(finding, own.boxes, own.weights, scale) for finding, own, scale in each if own.boxes is not None]
+    tops = [np.argsort(-weights, kind="stable")[:TOP_TILES] for _, _, weights, _ in placed]
+    if settings["kind"] == "slide":
+        wanted = {tuple(box) for (_, boxes, _, _), top in zip(placed, tops, strict=True) for box in boxes[top].tolist()}
+        pixels = _read_pixels(bag, settings, sorted(wanted), side_px)
+    elif placed:
+        pixels = _Pixels(remark="These features were made elsewhere, so there is no picture under the map.")
+    else:
+        return SlideView(*named, "The file holds no tile positions, so there is no map." if each else "")
+    reached = [(boxes[:, :2] + boxes[:, 2:]).max(0, initial=1) for _, boxes, _, _ in placed]
+    width_px, height_px = map(int, details.get("size_px") or np.max(reached, axis=0))
+    size_px, panels = (width_px, height_px), []
+    for (finding, boxes, weights, scale), top in zip(placed, tops, strict=True):
+        overlay = address(overlay_png(boxes, weights, size_px, fit_within(size_px, side_px), scale), "png")
+        tiles = [
+            TopTile(box, weight / scale.even, f"#{colour.tobytes().hex()}", pixels.tiles.get(box, ""))
+            for box, weight, colour in zip(
+                map(tuple, boxes[top].tolist()), weights[top].tolist(), scale.colours(weights[top]), strict=True
+            )
+        ]
+        panels.append(Panel(finding.name, finding.predicted, overlay, scale.reach, float(weights.sum()), tiles))
+    bounds_px = details.get("bounds_px") or (0, 0, *size_px)
+    return SlideView(*named, pixels.remark, size_px, bounds_px, details.get("mpp"), pixels.overview, panels)
+
+
+def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Box], side_px: int) -> _Pixels:
+    details = bag.manifest.details
+    tiling = Tiling(**{key: settings[key] for key in Tiling.model_fields} | {"edge_threshold": 0})
+    try:
+        with open_slide(
+            bag.manifest.source, mpp=details["mpp"] if details["mpp_source"] == "cohort" else None
+        ) as slide:
+            if list(slide.size_px) != list(details["size_px"]):
+                raise SourceError("it has another size than when it was prepared. Prepare it again.")
+            tiles = {box: _tile(slide, tiling, box) for box in boxes}
+            if np.prod(slide.backend.levels[-1].size_px) > _MAX_READ_PIXELS:
+                return _Pixels(_thumbnail(bag), tiles)
+            return _Pixels(jpeg_address(read_overview(slide, side_px, _FINEST_MPP).pixels, side_px), tiles)
+    except (SourceError, OSError) as error:
+        return _Pixels(_thumbnail(bag), remark=f"No tiles can be shown from {bag.manifest.source}: {error}")
+
+
+def _tile(slide: Slide, tiling: Tiling, box: Box) -> str:
+    pixels = read_tiles(slide, tiling, slide.grid(tiling).cells_at(np.array([box]))).pixels
+    return jpeg_address(pixels[0], _TILE_PX) if pixels else ""
+
+
+def _thumbnail(bag: StoredBag) -> str:
+    """The picture that was stored when the slide was prepared."""
+    try:
+        return address(files.read_bytes(f"{bag.folder.rsplit('/', 2)[0]}/{bag.manifest.details['thumbnail']}"), "jpeg")
+    except OSError:
+        return ""

@@ -1,0 +1,123 @@
+"""Case pages: a file per patient that shows what each model said, and why."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from raypath.errors import RunError
+from raypath.explain import case_texts
+from raypath.explain.case_cells import galleries
+from raypath.explain.case_slides import slide_views
+from raypath.explain.findings import Finding, examine
+from raypath.explain.heatmaps import key_colours
+from raypath.explain.pages import render
+from raypath.explain.pictures import jpeg_address
+from raypath.learning.patients import Patient
+from raypath.models.bundle import SavedModel
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+from raypath.study.tables import Table
+
+_PAGE_NAME = re.compile(r"[\w-]+-[0-9a-f]{12}\.html")
+# A page names its own file at its start, so a copy that somebody keeps under another name is not taken for one.
+_MARK, _MARK_WITHIN_BYTES = 'data-raypath-case="{}"', 32_768
+_MAX_IMAGES, _IMAGE_PX = 12, 768
+
+
+def page_name(patient: str) -> str:
+    """A file name that is safe on any disk. The hash keeps apart ids that differ only in case or punctuation."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", patient).strip("-")[:60] or "case"
+    return f"{readable}-{files.key_of(patient)[:12]}.html"
+
+
+def write_pages(
+    folder: str,
+    patients: Sequence[Patient],
+    models: Mapping[str, SavedModel],
+    notes: Mapping[str, Sequence[str]],
+    *,
+    tables: Sequence[Table] = (),
+    device: str = "cpu",
+) -> dict[str, str]:
+    """Replaces the case pages in a folder by those of these patients, and returns each one's file name.
+
+    Args:
+        folder: Files in it that are not case pages stay.
+        patients: With label -1 where it is unknown.
+        models: By the name to show.
+        notes: By patient, warnings for the top of the page.
+        tables: Those that the patients' rows came from, which give categories their names.
+        device: Where cells are scored.
+    """
+    remove_pages(folder)
+    names = {}
+    for patient in patients:
+        findings = [examine(Finding(name, model.card), model, patient, device) for name, model in models.items()]
+        names[patient.id] = write_page(folder, patient, findings, notes.get(patient.id, ()), tables)
+    return names
+
+
+def write_page(
+    folder: str, patient: Patient, findings: Sequence[Finding], notes: Sequence[str], tables: Sequence[Table]
+) -> str:
+    """Writes one page, and returns its file name."""
+    name, card = page_name(patient.id), findings[0].card
+    recipes = {input_name: recipe for finding in findings for input_name, recipe in finding.card.recipes.items()}
+    page = render(
+        "case.html",
+        file_name=name,
+        patient=patient.id,
+        label=card.classes[patient.label] if patient.label >= 0 else None,
+        classes=card.classes,
+        synthetic=any(finding.card.synthetic for finding in findings),
+        notes=notes,
+        findings=findings,
+        lacking=[own for own in recipes if own not in patient.bags],
+        sections=[
+            _section(own, recipe, patient, findings, tables) for own, recipe in recipes.items() if own in patient.bags
+        ],
+        key_colours=key_colours(),
+    )
+    files.write_bytes(f"{folder}/{name}", page)
+    return name
+
+
+def remove_pages(folder: str) -> None:
+    """Removes the case pages that raypath wrote into a folder, and nothing else."""
+    for name in filter(_PAGE_NAME.fullmatch, files.names_below(folder)):
+        uri = f"{folder}/{name}"
+        if _MARK.format(name).encode() in files.filesystem(uri).cat_file(uri, 0, _MARK_WITHIN_BYTES):
+            files.remove_file(uri)
+
+
+def _section(
+    name: str, recipe: Mapping[str, Any], patient: Patient, findings: Sequence[Finding], tables: Sequence[Table]
+) -> dict[str, Any]:
+    """What the template shows of one input."""
+    kind, stored = recipe["settings"]["kind"], [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
+    readers = [finding for finding in findings if name in finding.card.recipes]
+    section = {"name": name, "kind": kind, "files": len(stored), "readers": readers}
+    try:
+        match kind:
+            case "slide" | "features":
+                return section | {"slides": slide_views(name, recipe["settings"], stored, readers)}
+            case "report":
+                return section | {"readings": case_texts.readings(name, patient.bags[name], readers)}
+            case "image":
+                return section | {"images": [_image(name, bag, readers) for bag in stored[:_MAX_IMAGES]]}
+            case "table":
+                weighing = [finding for finding in readers if finding.columns.get(name)]
+                found = case_texts.columns(recipe, patient.read(name), [own.columns[name] for own in weighing], tables)
+                return section | {"weighing": weighing, "columns": found[: case_texts.MAX_COLUMNS], "total": len(found)}
+            case _:
+                return section | {"galleries": galleries(name, stored, readers)}
+    except (RunError, OSError) as error:
+        return section | {"problem": str(error)}
+
+
+def _image(name: str, bag: StoredBag, findings: Sequence[Finding]) -> dict[str, Any]:
+    return {
+        "name": bag.manifest.source.rpartition("/")[2],
+        "picture": jpeg_address(bag.read_pixels(), _IMAGE_PX),
+        "shares": {own.name: own.attention[name][bag.key].weights.sum() for own in findings if name in own.attention},
+    }

@@ -1,0 +1,108 @@
+"""All that one model has to say of one patient. It is small, so the model can be let go before a page is drawn."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from raypath.errors import RunError
+from raypath.explain import withholding
+from raypath.explain.attention import attention_of, leaves_of
+from raypath.explain.withholding import Effect, Passage
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.bundle import Card, SavedModel
+from raypath.models.cell_model import CellModel
+from raypath.study.cell_settings import CellChoice
+from raypath.study.input_settings import CELL_KINDS
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """One file's attention, with each instance's level-0 box if it has one."""
+
+    weights: np.ndarray
+    boxes: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A model's answer and its grounds.
+
+    Attributes:
+        fold: The fold that tested the patient, if one did.
+        probabilities: None if the patient has none of its inputs.
+        inputs: Each input's effect. `passages` and `columns` hold those of an input's parts.
+        attention: By input and bag key.
+        cells: By input, probabilities (cells, classes).
+        remarks: What is missing or approximate.
+    """
+
+    name: str
+    card: Card
+    fold: str | None = None
+    probabilities: np.ndarray | None = None
+    inputs: dict[str, Effect] = field(default_factory=dict)
+    passages: dict[str, dict[Passage, Effect]] = field(default_factory=dict)
+    columns: dict[str, dict[str, Effect]] = field(default_factory=dict)
+    attention: dict[str, dict[str, Weighed]] = field(default_factory=dict)
+    cells: dict[str, np.ndarray] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def predicted(self) -> str:
+        return "" if self.probabilities is None else self.card.classes[self.probabilities.argmax()]
+
+
+def examine(known: Finding, model: SavedModel, patient: Patient, device: str = "cpu") -> Finding:
+    """Completes a finding. If its probabilities are known already, the patient's cells are not all scored again."""
+    patient = withholding.patient_for(model.card, patient)
+    if not patient.bags:
+        return known
+    try:
+        if known.probabilities is None:
+            known = _predicted(known, model, patient, device)
+        return known if isinstance(model.card.settings, CellChoice) else _with_grounds(known, model, patient)
+    except (RunError, OSError) as error:
+        return replace(known, remarks=(f"{known.name} could not be explained: {error}",))
+
+
+def _predicted(known: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
+    scorers = [leaf for leaf in leaves_of(model) if isinstance(leaf, CellModel) and leaf.reads(patient)]
+    tested = [(own, own.test([patient], Context(device=device))) for own in scorers]
+    cells = {
+        name: np.mean([found.cells["probabilities"] for own, found in tested if name in own.inputs], axis=0)
+        for name in {name for own in scorers for name in own.inputs}
+    }
+    if scorers == model.members:
+        probabilities = np.mean([own.calibrated([patient], found.probabilities) for own, found in tested], axis=0)
+    else:
+        probabilities = model.predict([patient], device)
+    return replace(known, probabilities=probabilities[0], cells=cells)
+
+
+def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Finding:
+    kinds = {name: model.card.recipes[name]["settings"]["kind"] for name in patient.bags}
+    sampled = [name for name, kind in kinds.items() if kind in CELL_KINDS]
+    patient, label = withholding.fetched(patient, sampled), model.card.classes.index(known.predicted)
+    passages, columns = {}, {}
+    for name, kind in kinds.items():
+        if model.card.settings.reads_pixels:  # every part would cost a pass of an image network
+            break
+        if kind == "report":
+            by_sentence = all(leaf.settings.model == "tfidf" for leaf in leaves_of(model) if name in leaf.inputs)
+            passages[name] = withholding.passage_effects(model, patient, name, label, by_sentence=by_sentence)
+        elif kind == "table":
+            columns[name] = withholding.column_effects(model, patient, name, label)
+    attention = {
+        name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box")) for own in attended}
+        for name, attended in attention_of(model, patient).items()
+    }
+    sample = f"The inputs of {known.name} were weighed on at most about {withholding.SAMPLED_CELLS} of the cells."
+    return replace(
+        known,
+        inputs=withholding.input_effects(model, patient, label),
+        passages=passages,
+        columns=columns,
+        attention=attention,
+        remarks=(sample,) * bool(sampled),
+    )

@@ -1,0 +1,217 @@
+"""A study that was trained earlier, read back from its output: who was tested by which saved model."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from pyarrow import compute, parquet
+
+from raypath.errors import InputError
+from raypath.explain.withholding import patient_for
+from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.listing import FileListing
+from raypath.inputs.spread import Spread
+from raypath.learning.patients import Patient
+from raypath.models.bundle import Card, SavedModel, load_model
+from raypath.pipeline.plan import Plan, make_plan
+from raypath.pipeline.ray_data import RayData
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+from raypath.storage.sheets import as_written
+from raypath.strict import suggest
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.settings import Study
+from raypath.study.space import Space
+
+# Above what another device's arithmetic changes.
+_MAX_DRIFT = 0.02
+
+
+class Answer(NamedTuple):
+    """A row of `predictions.csv`."""
+
+    fold: str
+    label: str
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A trained study's patients and saved models.
+
+    Attributes:
+        patients: Those who were asked for, by id.
+        answers: By saved model and test patient, in the order of `predictions.csv`.
+    """
+
+    plan: Plan
+    ledger: list[Entry]
+    patients: dict[str, Patient]
+    answers: dict[str, dict[str, Answer]]
+
+    @property
+    def asked(self) -> list[str]:
+        """The models that the study asks for, without the single-input forms. A sweep's winner comes first."""
+        names = {own.name for own in self.plan.study.lineup if own.role == "asked"}
+        return [name for name in self.answers if {name, name.removesuffix("-tuned")} & names] or list(self.answers)
+
+    def folder(self, name: str, fold: str | None = None) -> str:
+        """Where a model lies, or one of its folds."""
+        if name not in self.answers:
+            output = self.plan.study.output
+            raise InputError(f"{output} has no saved model called '{name}'. {suggest(name, list(self.answers))}")
+        return f"{self.plan.study.output}/models/{name}" + ("" if fold is None else f"/fold-{fold}")
+
+    def card(self, name: str, fold: str | None = None) -> Card:
+        """A model's description, which is cheap to read."""
+        return _read_card(self.folder(name, fold))
+
+    def tested(self, name: str) -> Iterator[tuple[SavedModel, list[Patient]]]:
+        """Each fold's model with those of `patients` whom it tested. One is loaded at a time.
+
+        Raises:
+            InputError: A model no longer says of a patient what `predictions.csv` holds.
+        """
+        for fold, patients in self.by_fold(name).items():
+            model = load_model(self.folder(name, fold))
+            self.verify(name, model, patients)
+            yield model, patients
+
+    def by_fold(self, name: str) -> dict[str, list[Patient]]:
+        """Those of `patients` whom a model was tested on."""
+        self.folder(name)
+        folds: dict[str, list[Patient]] = {}
+        for patient, answer in self.answers[name].items():
+            if patient in self.patients:
+                folds.setdefault(answer.fold, []).append(self.patients[patient])
+        return folds
+
+    def verify(self, name: str, model: SavedModel, patients: Sequence[Patient]) -> None:
+        """Raises an InputError unless a fold's model still gives its answers. One that reads pixels is not rerun."""
+        for patient in patients:
+            if model.has_seen(patient.id):
+                raise self._changed(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
+        if model.card.settings.reads_pixels:
+            return
+        narrowed = [patient_for(model.card, patient) for patient in patients]
+        for patient, found in zip(patients, model.predict(narrowed), strict=True):
+            if np.abs(found - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:
+                raise self._changed(f"{name} no longer predicts '{patient.id}' as it did{self._failures(patient.id)}")
+
+    def probabilities(self, name: str, patient: str) -> np.ndarray:
+        """What a model said of a test patient, in the order of the classes."""
+        return np.array([self.answers[name][patient].probabilities[label] for label in self.plan.cohort.classes])
+
+    def cell_scores(self, name: str, fold: str, patients: Sequence[Patient]) -> dict[str, np.ndarray]:
+        """By test patient, the probabilities (cells, classes) that a model of cells gave, in the order of the bags."""
+        uri = f"{self.plan.study.output}/cell_predictions.parquet"
+        (cell_input,) = self.card(name, fold).settings.inputs
+        counts = {
+            patient.id: sum(bag.manifest.instances for bag in bags if isinstance(bag, StoredBag))
+            for patient in patients
+            if (bags := patient.bags.get(cell_input))
+        }
+        if not counts:
+            return {}
+        if not files.exists(uri):
+            raise self._changed("cell_predictions.parquet is gone")
+        columns = [f"p_{label}" for label in self.plan.cohort.classes]
+        with files.filesystem(uri).open(uri) as file:
+            wanted = [("model", "=", name), ("patient", "in", list(counts))]
+            table = parquet.read_table(file, columns=["patient", *columns], filters=wanted)
+        scores = {}
+        for patient, count in counts.items():
+            own = table.filter(compute.field("patient") == patient)
+            if len(own) != count:
+                raise self._changed(f"'{patient}' has {count:,} cells and had {len(own):,}{self._failures(patient)}")
+            scores[patient] = np.column_stack([own[column].to_numpy() for column in columns])
+        return scores
+
+    def _failures(self, patient: str) -> str:
+        failed = [entry for entry in self.ledger if entry.patient == patient and entry.status == "failed"]
+        return "".join(f" ({entry.source}: {entry.reason})" for entry in failed)
+
+    def _changed(self, how: str) -> InputError:
+        return _changed(self.plan.study, how)
+
+
+def open_finished(
+    study: StudyLike, *overrides: str, patients: Collection[str] | None = None, spread: Spread | None = None
+) -> Finished:
+    """Reads a trained study back, with the bags of some patients or of all. Only bags that are missing are written.
+
+    Raises:
+        InputError: The study was not trained, has changed since, or has no such patient.
+    """
+    loaded = load_study(study, overrides)
+    answers = read_answers(loaded)
+    cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
+    if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
+        loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
+    plan = make_plan(loaded)
+    _refuse_changes(plan, cards, answers)
+    cohort = plan.cohort
+    wanted = dict.fromkeys(cohort.labels if patients is None else patients)
+    if unknown := [patient for patient in wanted if patient not in cohort.labels]:
+        known = list(cohort.labels)
+        raise InputError(
+            *(f"{loaded.cohort} has no labelled patient '{own}'. {suggest(own, known)}" for own in unknown)
+        )
+    listings = {
+        name: replace(own, sources=[source for source in own.sources if source.patient in wanted])
+        if isinstance(own, FileListing)
+        else own
+        for name, own in plan.listings.items()
+    }
+    ledger, bags = gather(listings, wanted, loaded.store, spread or RayData(loaded.compute))
+    found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
+    return Finished(plan, ledger, found, answers)
+
+
+def read_answers(study: Study) -> dict[str, dict[str, Answer]]:
+    """`predictions.csv` by model and patient, for the models that are saved."""
+    uri = f"{study.output}/predictions.csv"
+    if not files.exists(uri):
+        raise InputError(f"There is no {uri}, so the study has not been trained. Run `raypath train` first.")
+    answers: dict[str, dict[str, Answer]] = {}
+    try:
+        for written in csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline="")):
+            row = {column: as_written(cell) for column, cell in written.items()}
+            probabilities = {column[2:]: float(cell) for column, cell in row.items() if column.startswith("p_")}
+            answers.setdefault(row["model"], {})[row["patient"]] = Answer(row["fold"], row["label"], probabilities)
+    except (KeyError, ValueError, AttributeError, csv.Error):
+        raise InputError(f"{uri} is not as raypath wrote it. Run `raypath train` again.") from None
+    saved = {name: own for name, own in answers.items() if files.exists(f"{study.output}/models/{name}/model.json")}
+    if not saved:
+        raise InputError(f"{study.output}/models holds none of the study's models. Run `raypath train` again.")
+    return saved
+
+
+def _read_card(folder: str) -> Card:
+    saved = files.read_json(f"{folder}/model.json")
+    if saved is None:
+        raise InputError(f"{folder}/model.json is missing or damaged. Run `raypath train` again.")
+    return Card(**saved)
+
+
+def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Mapping[str, Answer]]) -> None:
+    cohort = plan.cohort
+    for card in cards:
+        if card.classes != cohort.classes:
+            raise _changed(plan.study, f"its classes were {', '.join(card.classes)}")
+        for name, recipe in card.recipes.items():
+            if name not in plan.listings or plan.listings[name].recipe.model_dump(mode="json") != recipe:
+                raise _changed(plan.study, f"the input '{name}' had other settings")
+    for patient, answer in next(iter(answers.values())).items():
+        if patient in cohort.labels and cohort.classes[cohort.labels[patient]] != answer.label:
+            raise _changed(plan.study, f"'{patient}' had the label '{answer.label}'")
+
+
+def _changed(study: Study, how: str) -> InputError:
+    return InputError(
+        f"The study has changed since {study.output} was written: {how}. Give the settings and files that it was "
+        "trained with, or run `raypath train` again."
+    )
