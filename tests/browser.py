@@ -17,7 +17,7 @@ _QUIET = (
 
 @contextmanager
 def opened(path, width=1200, height=900):
-    """The page at `path`. Leaving fails the test if the page logged an error, opened a dialog or asked for the network."""
+    """The page at `path`. Leaving fails the test if it logged an error, opened a dialog or used the network."""
     browser, loop = _browser()
     with _running(loop), browser.new_context(viewport={"width": width, "height": height}, offline=True) as context:
         page, faults = context.new_page(), []

@@ -12,7 +12,10 @@ _TABLES = (
     *("confusion", "roc", "calibration", "phrases", "trials", "importance", "duplicates"),
     *("cell_results", "cell_shares", "cell_comparisons", "misalignment"),
 )
-_WRITTEN = (*(f"{table}.csv" for table in _TABLES), "cell_predictions.parquet", "misalignment.png", "models")
+_WRITTEN = (
+    *(f"{table}.csv" for table in _TABLES),
+    *("cell_predictions.parquet", "misalignment.png", "models", "report.html", "cases"),
+)
 
 
 def check_output(study: Study) -> None:

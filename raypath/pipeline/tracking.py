@@ -69,6 +69,10 @@ class Tracker:
             if files.exists(uri := f"{self._study.output}/{table}"):
                 self._client.log_text(self._parent, files.read_bytes(uri).decode(), table)
 
+    def log_report(self, html: str) -> None:
+        """Records the report's copy that names no patient, file or phrase."""
+        self._client.log_text(self._parent, html, "report.html")
+
     def log_trial(self, trial: "Trial", model: ModelSettings) -> None:
         """Records a trial that has ended. Every trial has the same flat parameters, so that they can be compared."""
         run = self._start(f"fold {trial.fold} trial {trial.number}")

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from raypath.errors import Problems, RunError
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.cases import write_cases
 from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
 from raypath.pipeline.output import claim_output, leftovers
 from raypath.pipeline.plan import Plan, check_backbones, make_plan
 from raypath.pipeline.prepare import Prepared, prepare_plan
+from raypath.pipeline.report import write_report
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
 from raypath.pipeline.tracking import Tracker, tracked
@@ -21,6 +24,9 @@ from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Compute, Study
 from raypath.study.splits import thin_classes
+
+if TYPE_CHECKING:
+    from raypath.pipeline.sweep import Sweep
 
 FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute, str], dict[str, str]]
 
@@ -35,9 +41,10 @@ class Trained:
         comparisons: The rows of `comparisons.csv`.
         cell_comparisons: Those of `cell_comparisons.csv`.
         failed_models: Why each model that has no result failed.
-        notes: What a reader of the scores should know.
+        notes: What a reader of the scores should know. MLflow gets them, so they name no patient, file or phrase.
         reused_fits: How many fits an earlier run had finished.
         tracking: MLflow's address.
+        report: The URI of `report.html`.
     """
 
     prepared: Prepared
@@ -48,6 +55,7 @@ class Trained:
     notes: list[str]
     reused_fits: int
     tracking: str
+    report: str
 
     @property
     def unscored(self) -> list[str]:
@@ -58,7 +66,7 @@ class Trained:
 def train(
     study: StudyLike, *overrides: str, spread: Spread | None = None, run_fits: FitRunner | None = None
 ) -> Trained:
-    """Runs a study, and writes its predictions, results and models under its output and to MLflow.
+    """Runs a study, and writes its predictions, results, models and report under its output and to MLflow.
 
     `spread` replaces Ray Data, and `run_fits` Ray Train.
 
@@ -79,8 +87,14 @@ def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> 
     return Bench.of(prepare_plan(plan, spread))
 
 
-def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fits: FitRunner | None) -> Trained:
-    """Fits what is not fitted yet, then scores, saves and records every contender."""
+def compare(
+    bench: Bench,
+    lineup: Sequence[Contender],
+    tracker: Tracker,
+    run_fits: FitRunner | None,
+    sweep: "Sweep | None" = None,
+) -> Trained:
+    """Fits what is not fitted yet, then scores, saves, reports and records every contender."""
     plan = bench.prepared.plan
     fits = {
         own.name: [bench.fit(own.by_fold.get(fold.name, own.settings).renamed(own.name), fold) for fold in bench.folds]
@@ -98,8 +112,8 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
     write_results(bench, list(results.values()), comparisons)
     cell_comparisons = compare_results(results, plan.study.seed, of_cells=True)
     write_cell_results(bench, list(results.values()), cell_comparisons)
-    tracker.log(list(results.values()), failed)
     notes = [
+        *audit_inputs(bench),
         *thin_classes(bench.folds, plan.cohort),
         *(f"{name}: {result.caveat}." for name, result in results.items() if result.caveat),
         *(
@@ -114,9 +128,8 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
             if result.contender.role == "asked" and not result.is_registered(plan.study)
         ),
         *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
-        *audit_inputs(bench),
     ]
-    return Trained(
+    trained = Trained(
         bench.prepared,
         results,
         comparisons,
@@ -125,7 +138,11 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
         notes,
         len(distinct) - len(to_do),
         tracker.address,
+        f"{plan.study.output}/report.html",
     )
+    tracker.log_report(write_report(trained, lineup, write_cases(trained), sweep))
+    tracker.log(list(results.values()), failed)
+    return trained
 
 
 def _on_ray_train(

@@ -61,7 +61,7 @@ def tune(
         winners = {fold.name: sweep.winner(fold.name) for fold in bench.folds}
         write_csv(f"{space.study.output}/trials.csv", [_row(trial, winners) for trial in trials])
         tuned = _contenders(space, winners)
-        trained = compare(bench, [*tuned, *space.study.lineup], tracker, run_fits)
+        trained = compare(bench, [*tuned, *space.study.lineup], tracker, run_fits, sweep)
         if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
             tracker.set_alias(tuned[0].name, "best")
     return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)

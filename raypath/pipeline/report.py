@@ -1,0 +1,95 @@
+"""`report.html`: a whole study for a reader."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from raypath.explain import report_words
+from raypath.explain.pages import render
+from raypath.explain.selection import confident_errors
+from raypath.pipeline.cases import leading_result
+from raypath.pipeline.report_concerns import Concern, concerns, input_counts
+from raypath.pipeline.report_controls import leakage, read_phrases
+from raypath.pipeline.report_curves import curves_and_matrices
+from raypath.pipeline.report_methods import methods, sweep_winners
+from raypath.pipeline.report_scores import cell_scores, importance, patient_scores
+from raypath.pipeline.report_verdict import METRIC, fusion_verdict
+from raypath.pipeline.results import Result
+from raypath.storage import files
+from raypath.study.lineup import Contender
+
+if TYPE_CHECKING:
+    from raypath.pipeline.sweep import Sweep
+    from raypath.pipeline.train import Trained
+
+_MOST_ERRORS = 10
+
+
+def write_report(
+    trained: "Trained", lineup: Sequence[Contender], pages: Mapping[str, str], sweep: "Sweep | None" = None
+) -> str:
+    """Writes the report, and returns the copy that may leave the output. `pages` are the case pages, by patient.
+
+    Whatever names a patient, a file or a phrase is under `private`, which that copy's template is never given.
+    """
+    plan, lead, results = trained.prepared.plan, leading_result(trained), list(trained.results.values())
+    found, phrases = concerns(trained, lead, sweep.trials if sweep else ()), read_phrases(plan.study.output)
+    accuracies = {own.name: own.score(METRIC) for own in results}
+    of_cells = {own.name: float(own.cells.bootstrap.values[METRIC]) for own in results if own.cells}
+    has_cell_gains = any(own.question == "fusion" for own in trained.cell_comparisons)
+    cell_lineup = [own for own in lineup if own.name in of_cells]
+    shared = {
+        "words": report_words,
+        "name": plan.study.name,
+        "synthetic": plan.study.synthetic,
+        "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "classes": plan.cohort.classes,
+        "folds": len(lead.cards),
+        "tested": len(lead.patients),
+        "lead": lead.name,
+        "concerns": [Concern(own.tone, own.text) for own in found],
+        "notes": trained.notes,
+        "inputs": input_counts(trained.prepared),
+        "verdict": fusion_verdict(lineup, trained.comparisons, accuracies, "patients"),
+        "cell_verdict": has_cell_gains and fusion_verdict(cell_lineup, trained.cell_comparisons, of_cells, "cells"),
+        "scores": patient_scores(results, trained.comparisons, lead),
+        "cells": cell_scores(results, trained.cell_comparisons),
+        "importance": importance(results, lead),
+        "sweep": sweep and sweep_winners(sweep),
+        "curves": curves_and_matrices(results, lead, plan.cohort.classes),
+        "leakage": leakage(trained, lead),
+        "reads_reports": any(own.kind == "report" for own in plan.study.inputs.values()),
+        "phrase_count": len(phrases),
+        "error_count": int((lead.predictions.predicted != lead.predictions.labels).sum()),
+        "methods": methods(trained, sweep),
+    }
+    private = {
+        "details": [own.details for own in found],
+        "phrases": phrases,
+        "errors": _errors(trained, lead),
+        "pages": pages,
+    }
+    files.write_bytes(trained.report, render("report.html", private=private, **shared))
+    return render("report.html", private=None, **shared).decode()
+
+
+def _errors(trained: "Trained", lead: Result) -> list[dict[str, Any]]:
+    """All results list the same patients in the same order."""
+    cohort, own = trained.prepared.plan.cohort, lead.predictions
+    rows = confident_errors(own, _MOST_ERRORS)
+    others = [
+        other.predictions.among(rows).predicted
+        for other in trained.results.values()
+        if other is not lead and other.contender.role in ("asked", "single")
+    ]
+    return [
+        {
+            "patient": lead.patients[row],
+            "site": cohort.sites.get(lead.patients[row], ""),
+            "label": cohort.classes[own.labels[row]],
+            "predicted": cohort.classes[own.probabilities[row].argmax()],
+            "probability": own.probabilities[row].max(),
+            "also_wrong": (sum(int(other[place] != own.labels[row]) for other in others), len(others)),
+        }
+        for place, row in enumerate(rows)
+    ]

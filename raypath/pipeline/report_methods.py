@@ -1,0 +1,167 @@
+"""The report's account of what was done. It names no folder and no masked word, so MLflow may have all of it."""
+
+import platform
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from raypath.evaluation.comparisons import PERMUTATIONS
+from raypath.evaluation.intervals import RESAMPLES
+from raypath.explain.report_words import counted, series, setting, settings
+from raypath.pipeline.plan import Plan
+from raypath.pipeline.results import Result
+from raypath.study.cell_settings import CellSettings
+from raypath.study.input_settings import CellsInput, ImageInput, ReportInput, ScansInput, SlideInput, TableInput
+
+if TYPE_CHECKING:
+    from raypath.pipeline.sweep import Sweep
+    from raypath.pipeline.train import Trained
+
+_LIBRARIES = (
+    *("raypath", "torch", "timm", "transformers", "scikit-learn", "numpy", "scipy", "ray", "mlflow"),
+    *("openslide-python", "tifffile", "rapidocr"),
+)
+_MOST_DESCRIBED = 8
+_SHORT_REVISION = 12
+
+
+def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
+    """A paragraph, and the settings of each input and of each model that the study lists."""
+    plan = trained.prepared.plan
+    asked = [result for result in trained.results.values() if result.contender.role == "asked"]
+    sentences = [
+        _cohort(trained),
+        *(_input(plan, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
+        _models(list(trained.results.values()), asked),
+        _split(plan),
+        *([_sweep(sweep)] if sweep else []),
+        _calibration(plan),
+        _statistics(plan),
+        f"The software was {_versions()}.",
+    ]
+    entries = [(name, _input_settings(plan, name)) for name in plan.listings]
+    entries += [(own.name, _model_settings(own)) for own in asked]
+    return {"paragraph": " ".join(sentences), "settings": entries, "reused_fits": trained.reused_fits}
+
+
+def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
+    """What each fold chose, and how that did on its validation patients."""
+    tune, winners = sweep.space.tune, [sweep.winner(fold.name) for fold in sweep.bench.folds]
+    return {
+        "metric": tune.metric,
+        "statuses": series(f"{n:,} {status}" for status, n in Counter(own.status for own in sweep.trials).items()),
+        "keys": list(tune.space),
+        "winners": [
+            (own.fold, own.number, [setting(own.values[key]) for key in tune.space], own.scores[f"val_{tune.metric}"])
+            for own in winners
+        ],
+    }
+
+
+def _cohort(trained: "Trained") -> str:
+    study, cohort = trained.prepared.plan.study, trained.prepared.plan.cohort
+    sizes = Counter(cohort.labels.values())
+    classes = series(f"{cohort.classes[label]} ({size:,})" for label, size in sizes.most_common())
+    patients = counted(len(cohort.labels), "synthetic patient" if study.synthetic else "patient")
+    hospitals = f" from {counted(len(set(cohort.sites.values())), 'hospital')}" * bool(cohort.sites)
+    unscored = f", of whom {len(trained.unscored):,} had no usable input" * bool(trained.unscored)
+    return f"The cohort had {patients}{hospitals}{unscored}. The classes of “{study.label}” were {classes}."
+
+
+def _input(plan: Plan, name: str) -> str:
+    recipe: Any = plan.listings[name].recipe
+    match own := recipe.settings:
+        case SlideInput():
+            made = f"slides cut into {own.tile} px tiles at {own.mpp:g} µm/px and embedded with {_encoder(recipe)}"
+        case ImageInput():
+            made = f"images resized to {own.size[0]}×{own.size[1]} px and embedded with {_encoder(recipe)}"
+        case ReportInput():
+            masked = "with diagnoses masked" if own.mask else "without masking"
+            made = f"reports {masked}, cut into passages and embedded with {_encoder(recipe)}"
+        case TableInput():
+            made = (
+                f"{len(recipe.numeric):,} numeric and {len(recipe.categorical):,} categorical columns, "
+                "encoded within each training fold"
+            )
+        case ScansInput():
+            made = f"brightfield and fluorescence scans cut into aligned {own.patch} px cells at {own.mpp:g} µm/px"
+        case CellsInput():
+            made = f"ready {series(own.modalities)} images of cells"
+        case _:
+            made = "features made elsewhere"
+    return f"The input “{name}” was {made}."
+
+
+def _encoder(recipe: Any) -> str:
+    return f"{setting(recipe.encoder.source)} (revision {recipe.encoder.revision[:_SHORT_REVISION]})"
+
+
+def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:
+    roles = Counter[str](result.contender.role for result in results)
+    added = {"single": "single-input form", "misaligned": "misaligned form", "control": "control"}
+    names = [own.name for own in asked] + [counted(roles[role], noun) for role, noun in added.items() if roles[role]]
+    text = f"The models were {series(names, _MOST_DESCRIBED + len(added))}."
+    if any(isinstance(own.contender.settings, CellSettings) for own in asked):
+        text += " Each cell had its patient's label, and a patient was scored by the share of cells called each class."
+    return text
+
+
+def _split(plan: Plan) -> str:
+    study, split, folds = plan.study, plan.study.split, plan.folds
+    how = "by hospital" if split.by == "site" else "at random within each class"
+    how = f"as the column “{split.column}” says" if split.column else how
+    parts = f"into {len(folds)} folds" if len(folds) > 1 else "once"
+    train, val, test = (
+        round(sum(len(getattr(f, side)) for f in folds) / len(folds)) for side in ("train", "val", "test")
+    )
+    return (
+        f"Patients were divided {parts} {how} (seed {study.seed}), with {'on average ' * (len(folds) > 1)}"
+        f"{train:,} for training, {val:,} for validation and {test:,} for testing, the same for all models."
+    )
+
+
+def _sweep(sweep: "Sweep") -> str:
+    tune = sweep.space.tune
+    return (
+        f"Within each fold, {'a grid' if tune.search == 'grid' else 'an Optuna'} search of "
+        f"{counted(len(sweep.trials) // len(sweep.bench.folds), 'trial')} chose {series(tune.space)} for "
+        f"{sweep.space.base.name} by {tune.metric} on that fold's validation patients."
+    )
+
+
+def _calibration(plan: Plan) -> str:
+    if not any(fold.val for fold in plan.folds):
+        return "No patient was held out for validation, so probabilities were not calibrated."
+    return "Probabilities were temperature-calibrated on held-out patients of each fold's training side."
+
+
+def _statistics(plan: Plan) -> str:
+    positive = plan.cohort.positive
+    averages = "are macro averages" if positive is None else f"describe {plan.cohort.classes[positive]}"
+    return (
+        f"Precision, recall and F1 {averages}, and AUC is one class against the rest, averaged within folds. "
+        f"The 95% intervals come from {RESAMPLES:,} resamples of the test patients and are conditional on the fitted "
+        "models. Models were compared on the same patients, by the exact McNemar test for patients' accuracy and "
+        f"otherwise by {PERMUTATIONS:,} swaps of their answers; p-values, but not intervals, are Holm-corrected "
+        "within each metric and question."
+    )
+
+
+@cache
+def _versions() -> str:
+    libraries = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
+    return f"{series(libraries, len(libraries))}, on Python {platform.python_version()}"
+
+
+def _input_settings(plan: Plan, name: str) -> str:
+    values = plan.study.inputs[name].model_dump(mode="json")
+    if terms := values.get("mask_terms"):  # they are often phrases taken from the reports
+        values["mask_terms"] = counted(len(terms), "term")
+    return settings(values)
+
+
+def _model_settings(result: Result) -> str:
+    by_fold = [card.settings.model_dump(mode="json", exclude={"name"}) for card in result.cards.values()]
+    return settings({k: v if all(own.get(k) == v for own in by_fold) else "by fold" for k, v in by_fold[0].items()})
