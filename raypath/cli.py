@@ -134,6 +134,21 @@ def tune(study: StudyFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def predict(
+    model: Annotated[str, typer.Argument(help="A model's folder, or an MLflow address such as models:/NAME@ALIAS.")],
+    cohort: Annotated[str, typer.Argument(help="A table like the study's. It needs no labels.")],
+    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="For predictions.csv and case pages.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as inputs.slide.column=path.")
+    ] = None,
+    patient: Annotated[list[str] | None, _repeatable("ID", "Who gets a case page, in place of the usual few.")] = None,
+) -> None:
+    """Predict new patients from their raw files, and with labels, score the model on them."""
+    outcome = raypath.predict(model, cohort, folder, *overrides or (), patients=patient or ())
+    raise typer.Exit(0 if summaries.predicted(outcome) else FAILED)
+
+
+@app.command()
 def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image or text file.")]) -> None:
     """Print a report's cleaned text."""
     cleaned = raypath.ocr(file)

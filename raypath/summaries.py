@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from raypath.cohorts.building import Built
     from raypath.evaluation.intervals import Estimate
     from raypath.pipeline.check import Findings, InputSummary
+    from raypath.pipeline.predict import Predicted
     from raypath.pipeline.prepare import Prepared
     from raypath.pipeline.results import Comparison, Result
     from raypath.pipeline.train import Trained
@@ -152,6 +153,39 @@ def tuned(outcome: "Tuned") -> bool:
             + (f"models:/{study.name}-{winner.name}@best" if winner.is_registered(study) else f"{winner.folder}")
         )
     return whole and not failed
+
+
+def predicted(outcome: "Predicted") -> bool:
+    """Prints what was lost or looks wrong, then the calls and any scores, and says whether nothing failed."""
+    card, answers = outcome.card, outcome.answers
+    failures = [f"{own.source} ({own.patient}): {own.reason}" for own in outcome.ledger if own.status == "failed"]
+    listed(out, "Failed:", failures)
+    unscored = [f"{own.patient.id}: {'; '.join(own.reasons)}" for own in answers if own.probabilities is None]
+    listed(out, "Not predicted, having no usable input:", unscored)
+    listed(
+        out, "Unlike the training data:", [f"{own.patient.id}: {'; '.join(own.flags)}" for own in answers if own.flags]
+    )
+    seen = [own.patient.id for own in answers if own.trained_on]
+    listed(out, f"The model was trained on these {len(seen)} ids or their files, so no score counts them:", seen, 10)
+    listed(out, "Notes:", outcome.notes)
+    calls = Counter(card.classes[own.probabilities.argmax()] for own in answers if own.probabilities is not None)
+    counts = ", ".join(f"{name} {calls[name]}" for name in card.classes)
+    out.print(f"{card.settings.name} predicted {calls.total()} of {len(answers)} patients: {counts}.")
+    if partial := sum(own.probabilities is not None and bool(own.reasons) for own in answers):
+        out.print(f"{partial} of them lack an input or a file; the column `reason` says which.")
+    if outcome.estimates:
+        scores = [
+            f"{_SHOWN_METRICS[own.metric]} {_interval(own)}"
+            for own in outcome.estimates
+            if own.metric in _SHOWN_METRICS
+        ]
+        out.print(f"On {outcome.estimates[0].n} new patients with labels, with 95% intervals: {', '.join(scores)}.")
+    if card.synthetic:
+        out.print("This model was trained on synthetic data, and says nothing about any disease.")
+    out.print(f"Predictions: {outcome.out}/predictions.csv" + ", with results.csv" * bool(outcome.estimates))
+    if outcome.pages:
+        out.print(f"Case pages: {len(outcome.pages)} in {outcome.out}/cases")
+    return not failures and bool(calls)
 
 
 def registered(folder: str) -> None:

@@ -1,5 +1,8 @@
 """Confusion matrices, ROC curves and calibration."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 from sklearn.metrics import roc_curve
 
@@ -35,3 +38,16 @@ def calibration(predictions: Predictions, label: int) -> list[tuple[float, float
     return [
         (float(probabilities[g].mean()), float(np.mean(predictions.labels[g] == label)), int(g.sum())) for g in groups
     ]
+
+
+def confusion_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The rows of `confusion.csv`."""
+    for (label, predicted), count in np.ndenumerate(confusion(predictions)):
+        yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
+
+
+def calibration_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The rows of `calibration.csv`."""
+    for label, name in enumerate(classes):
+        for predicted, observed, patients in calibration(predictions, label):
+            yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}

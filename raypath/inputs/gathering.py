@@ -87,13 +87,14 @@ def _file_entries(name: str, listing: FileListing, store: str, spread: Spread) -
     outcomes = [made[found.folder] if isinstance(found, Order) else found for found in before]
     layout = listing.recipe.layout
     layouts = Counter(layout(bag.manifest) for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
-    usual = max(layouts, key=layouts.__getitem__, default="")
+    usual = listing.layout or max(layouts, key=layouts.__getitem__, default="")
+    others = "the model's training files had" if listing.layout else "most files have"
     for source, found, outcome in zip(listing.sources, before, outcomes, strict=True):
         where = source.patient, name, source.uri
         if isinstance(outcome, Failure):
             yield Entry(*where, "failed", outcome.reason)
         elif (manifest := outcome.manifest).instances and layout(manifest) != usual:
-            reason = f"it has {layout(manifest)} and most files have {usual}. Make all of them in one way."
+            reason = f"it has {layout(manifest)} and {others} {usual}. Make all of them in one way."
             yield Entry(*where, "failed", reason)
         else:
             yield Entry(*where, manifest.status, manifest.reason, manifest.instances, found is outcome, outcome)

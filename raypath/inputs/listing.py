@@ -14,10 +14,11 @@ from raypath.study.tables import Table
 
 @dataclass(frozen=True)
 class FileListing:
-    """One input's files, each once."""
+    """One input's files, each once. `layout` is what a saved model needs their bags to have."""
 
     recipe: FileRecipe
     sources: list[Source]
+    layout: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class TableListing:
 Listing = FileListing | TableListing
 
 
-def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> FileListing:
+def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str], layout: str = "") -> FileListing:
     """Lists the files that a table's rows name. A patient's report may stand on each of their slides' rows."""
     sources: dict[str, Source] = {}
     problems = []
@@ -50,7 +51,7 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str]) -> Fil
                 problems.append(f"{table.at(row)}: {uri} is listed twice with different details. Remove one row.")
     if problems:
         raise InputError(*problems)
-    return FileListing(recipe, sorted(set(sources.values()), key=lambda source: (source.patient, source.uri)))
+    return FileListing(recipe, sorted(set(sources.values()), key=lambda source: (source.patient, source.uri)), layout)
 
 
 def _behind_links(uri: str) -> str:

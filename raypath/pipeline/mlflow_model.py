@@ -10,7 +10,9 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from raypath.inputs.spread import InProcess
 from raypath.models.bundle import load_model
-from raypath.pipeline.predict import predict_table
+from raypath.pipeline.answers import answer
+from raypath.pipeline.new_cohort import read_new_cohort
+from raypath.study.prediction_settings import PredictionSettings
 from raypath.study.tables import parquet_table
 
 
@@ -22,8 +24,10 @@ class RaypathModel(PythonModel):
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         table = parquet_table(str(Path.cwd() / "model_input"), model_input.astype("string").to_parquet(index=False))
+        cohort = read_new_cohort(self._model.card, table, PredictionSettings(label="none"))
         with tempfile.TemporaryDirectory() as scratch:
-            return pd.DataFrame(predict_table(self._model, table, scratch, InProcess()))
+            _, answers = answer(self._model, cohort, scratch, InProcess())
+        return pd.DataFrame([own.row(self._model.card.classes) for own in answers])
 
 
 set_model(RaypathModel())

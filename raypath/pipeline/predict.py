@@ -1,42 +1,166 @@
-"""Raw files to a saved model's predictions."""
+"""`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
 
-import math
-from collections import defaultdict
-from typing import Any
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from raypath.inputs.gathering import gather
-from raypath.inputs.listing import Listing, TableListing, list_files
-from raypath.inputs.recipes import saved_recipe
+import numpy as np
+
+from raypath.errors import InputError
+from raypath.evaluation import curves
+from raypath.evaluation.intervals import Bootstrap, Estimate
+from raypath.evaluation.metrics import Predictions
+from raypath.explain.cases import write_pages
+from raypath.inputs.gathering import Entry
 from raypath.inputs.spread import Spread
-from raypath.inputs.table import TableRecipe
-from raypath.learning.patients import Patient
-from raypath.models.bundle import SavedModel
-from raypath.study.tables import Table
+from raypath.models.bundle import Card
+from raypath.pipeline.answers import Answer, answer
+from raypath.pipeline.model_address import full_address, opened_model
+from raypath.pipeline.new_cohort import given_name, read_new_cohort
+from raypath.pipeline.prepare import write_ledger
+from raypath.pipeline.ray_data import RayData
+from raypath.pipeline.results import joined
+from raypath.storage import files
+from raypath.storage.sheets import write_csv
+from raypath.strict import suggest
+from raypath.study.fields import output_folder
+from raypath.study.loading import load_prediction_settings
+from raypath.study.tables import read_table
+
+PathLike = str | os.PathLike[str]
+
+_RECORD = "raypath-predict.json"
+_WRITTEN = ("predictions.csv", "ledger.csv", "results.csv", "confusion.csv", "calibration.csv", "cases")
 
 
-def predict_table(model: SavedModel, table: Table, output: str, spread: Spread) -> list[dict[str, Any]]:
-    """Prepares a cohort's files under `output` as the model's own were, and gives a row per patient.
+@dataclass(frozen=True)
+class Predicted:
+    """How a cohort came out.
 
-    A patient with nothing usable has no prediction. `reason` says what became of each file that was not used.
+    Attributes:
+        answers: One for each patient, in the table's order.
+        estimates: The scores of the labelled patients who are new to the model, if there are any.
+        pages: Each case page's URI, by patient.
     """
-    card = model.card
-    ids = table.cells(card.patient)
-    listings: dict[str, Listing] = {}
-    for name, saved in card.recipes.items():
-        recipe = saved_recipe(saved)
-        if isinstance(recipe, TableRecipe):
-            listings[name] = TableListing(recipe, table.uri, recipe.bags(table, card.patient, set(ids)))
-        else:
-            listings[name] = list_files(recipe, table, ids)
-    ledger, bags = gather(listings, dict.fromkeys(ids), output, spread)
-    patients = [Patient(patient, own) for patient, own in bags.items()]
-    reasons = defaultdict(list)
-    for entry in ledger:
-        if entry.status != "done":
-            reasons[entry.patient].append(f"{entry.input}: {entry.reason}")
+
+    card: Card
+    out: str
+    ledger: list[Entry]
+    answers: list[Answer]
+    estimates: list[Estimate]
+    pages: dict[str, str]
+    notes: list[str]
+
+
+def predict(
+    model: PathLike,
+    cohort: PathLike,
+    out: PathLike,
+    *overrides: str,
+    patients: Sequence[str] = (),
+    spread: Spread | None = None,
+) -> Predicted:
+    """Writes `predictions.csv`, `ledger.csv` and case pages into `out`, and with labels `results.csv`.
+
+    Args:
+        model: A folder, or an MLflow address such as `models:/name@alias`.
+        cohort: A table like the study's.
+        out: A folder or S3 prefix.
+        overrides: Settings such as `patient=id` or `inputs.slide.column=path`.
+        patients: Who gets a case page, in place of the usual selection.
+        spread: Replaces Ray Data.
+
+    Raises:
+        InputError: The model, table or settings are wrong, and nothing was started.
+    """
+    settings, address = load_prediction_settings(overrides), full_address(os.fspath(model))
+    uri, folder = files.resolve(os.fspath(cohort), str(Path.cwd())), output_folder(os.fspath(out))
+    with opened_model(address) as saved:
+        card = saved.card
+        listed = read_new_cohort(card, read_table(uri, settings.patient or card.patient), settings)
+        if strangers := [patient for patient in patients if patient not in listed.labels]:
+            raise InputError(
+                *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
+            )
+        _claim(folder, {"model": address, "cohort": uri})
+        ledger, answers = answer(saved, listed, settings.bag_store or folder, spread or RayData(settings.compute))
+        write_ledger(folder, ledger)
+        _write_predictions(folder, card, answers)
+        estimates = _validate(folder, card, answers)
+        shown = _shown(answers, patients, settings.case_pages)
+        notes = {own.patient.id: _warnings(own) for own in shown}
+        pages = write_pages(f"{folder}/cases", [own.patient for own in shown], {card.settings.name: saved}, notes)
+    pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
+    return Predicted(card, folder, ledger, answers, estimates, pages, listed.notes)
+
+
+def _claim(folder: str, record: dict[str, str]) -> None:
+    """Only the same model's earlier answers on the same cohort may be replaced."""
+    try:
+        earlier = files.read_json(f"{folder}/{_RECORD}")
+        if earlier and earlier != record:
+            raise InputError(
+                f"{folder} holds the predictions of {earlier['model']} on {earlier['cohort']}. Name another folder "
+                f"with --out; to reuse the bags, give bag_store={folder}."
+            )
+        if not earlier and (taken := [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]):
+            raise InputError(
+                f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
+            )
+        files.write_json(f"{folder}/{_RECORD}", record)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
+
+
+def _write_predictions(folder: str, card: Card, answers: Sequence[Answer]) -> None:
+    is_labelled, rows = any(own.patient.label >= 0 for own in answers), []
+    for own in answers:
+        label = {"label": (*card.classes, "")[own.patient.label]} if is_labelled else {}
+        rows.append({"model": card.settings.name, "patient": own.patient.id} | label | own.row(card.classes))
+    write_csv(f"{folder}/predictions.csv", rows)
+
+
+def _validate(folder: str, card: Card, answers: Sequence[Answer]) -> list[Estimate]:
+    """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
+    labelled = [own for own in answers if own.patient.label >= 0]
+    new = [own for own in labelled if not own.trained_on]
+    tested = [own for own in new if own.probabilities is not None]
+    estimates, confusion, calibration = [], [], []
+    if tested:
+        labels, probabilities = np.array([own.patient.label for own in tested]), [own.probabilities for own in tested]
+        found = Predictions(labels, np.array(probabilities), np.zeros(len(tested)), card.positive)
+        estimates = Bootstrap(found, card.classes, 0).estimates()
+        confusion, calibration = (
+            list(rows(found, card.classes)) for rows in (curves.confusion_rows, curves.calibration_rows)
+        )
+    left_out = {
+        "that the model was trained on": len(labelled) - len(new),
+        "with nothing usable": len(new) - len(tested),
+    }
+    notes = [f"leaves out {count} patients {why}" for why, count in left_out.items() if count]
+    notes += ["trained on synthetic data"] * card.synthetic
+    inputs = "+".join(dict.fromkeys(map(given_name, card.recipes)))
+    results = [{"inputs": inputs, **asdict(own), "note": joined(own.note, *notes)} for own in estimates]
+    for name, rows in (("results", results), ("confusion", confusion), ("calibration", calibration)):
+        write_csv(f"{folder}/{name}.csv", [{"model": card.settings.name} | row for row in rows])
+    return estimates
+
+
+def _shown(answers: Sequence[Answer], asked_for: Sequence[str], most: int) -> list[Answer]:
+    """Those asked for, or else the confident errors, then the flagged, then the least certain."""
+    ranked = []
+    for position, own in enumerate(answers):
+        if (found := own.probabilities) is not None and (not asked_for or own.patient.id in asked_for):
+            is_wrong = own.patient.label not in (-1, found.argmax())
+            ranked.append((-found.max() * is_wrong, not own.flags, found.max(), position))
+    return [answers[position] for *_, position in sorted(ranked)[: len(asked_for) or most]]
+
+
+def _warnings(own: Answer) -> list[str]:
+    seen = ["The model was trained on this patient, so its answer is no test of it."] * own.trained_on
     return [
-        {"patient": patient.id, "predicted": card.classes[probabilities.argmax()] if patient.bags else None}
-        | {f"p_{name}": p if patient.bags else math.nan for name, p in zip(card.classes, probabilities, strict=True)}
-        | {"reason": "; ".join(reasons[patient.id]) or ("" if patient.bags else "no input is listed")}
-        for patient, probabilities in zip(patients, model.predict(patients), strict=True)
+        *seen,
+        *(f"Unlike the training data. {flag}." for flag in own.flags),
+        *(f"Not used. {r}" for r in own.reasons),
     ]

@@ -101,8 +101,13 @@ def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
         for patient, label in plan.cohort.labels.items()
     ]
     prepared = Prepared(plan, ledger, patients, twins)
-    write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
+    write_ledger(output, ledger)
     write_csv(f"{output}/slides.csv", prepared.slides)
     write_csv(f"{output}/scans.csv", prepared.scans)
     write_csv(f"{output}/duplicates.csv", twin_rows(twins))
     return prepared
+
+
+def write_ledger(output: str, ledger: list[Entry]) -> None:
+    """Writes `ledger.csv`."""
+    write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])

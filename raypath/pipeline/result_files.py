@@ -68,9 +68,7 @@ def _subgroups(result: Result, bench: Bench) -> Rows:
 
 
 def _confusion(result: Result, bench: Bench) -> Rows:
-    classes = bench.prepared.plan.cohort.classes
-    for (label, predicted), count in np.ndenumerate(curves.confusion(result.predictions)):
-        yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
+    return curves.confusion_rows(result.predictions, bench.prepared.plan.cohort.classes)
 
 
 def _roc(result: Result, bench: Bench) -> Rows:
@@ -81,9 +79,7 @@ def _roc(result: Result, bench: Bench) -> Rows:
 
 
 def _calibration(result: Result, bench: Bench) -> Rows:
-    for label, name in enumerate(bench.prepared.plan.cohort.classes):
-        for predicted, observed, patients in curves.calibration(result.predictions, label):
-            yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}
+    return curves.calibration_rows(result.predictions, bench.prepared.plan.cohort.classes)
 
 
 _TABLES: dict[str, Callable[[Result, Bench], Rows]] = {

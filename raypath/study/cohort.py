@@ -40,7 +40,7 @@ def read_cohort(study: Study, table: Table) -> Cohort:
     for role, column in {"label": study.label, "site": study.site, "split": study.split.column}.items():
         if column is not None:
             with problems.gathered():
-                values[role] = _one_per_patient(table, rows, column)
+                values[role] = one_per_patient(table, rows, column)
     problems.raise_any()
 
     classes = tuple(sorted(set(values["label"].values())))
@@ -71,7 +71,8 @@ def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
     return dict(sorted(rows.items()))
 
 
-def _one_per_patient(table: Table, rows: dict[str, list[int]], column: str) -> dict[str, str]:
+def one_per_patient(table: Table, rows: dict[str, list[int]], column: str, *, required: bool = True) -> dict[str, str]:
+    """Each patient's value in a column of categories, on which their rows must agree."""
     cells = table.categories(column)
     values, problems = {}, []
     for patient, own_rows in rows.items():
@@ -83,7 +84,7 @@ def _one_per_patient(table: Table, rows: dict[str, list[int]], column: str) -> d
                 f"{table.at(own_rows[0])}: patient '{patient}' has both {' and '.join(map(repr, found))} in column "
                 f"'{column}'. All of a patient's rows must agree."
             )
-        else:
+        elif required:
             problems.append(
                 f"{table.at(own_rows[0])}: patient '{patient}' has nothing in column '{column}'. "
                 "Fill it or remove the patient."

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from raypath.errors import InputError
 from raypath.storage import files
 
 
@@ -24,6 +25,13 @@ def lasting_folder(folder: str) -> str:
     if "/runtime_resources/working_dir_files/" not in folder:
         return folder
     return files.resolve(os.environ.get("RAYPATH_STORAGE") or "~/raypath-runs", "/")
+
+
+def output_folder(path: str) -> str:
+    """The folder that a command's `--out` names."""
+    if not path or ("://" in path and not files.is_remote(path)):
+        raise InputError(f"'{path}' cannot be written to. Give --out a local folder or an s3:// address.")
+    return files.resolve(path, lasting_folder(str(Path.cwd())))
 
 
 def _study_folder(info: ValidationInfo) -> str:

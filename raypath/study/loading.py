@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import ValidationError
@@ -12,12 +12,14 @@ from pydantic_core import ErrorDetails
 
 from raypath.errors import InputError
 from raypath.storage import files
-from raypath.strict import suggest
+from raypath.strict import Strict, suggest
+from raypath.study.prediction_settings import PredictionSettings, Whereabouts
 from raypath.study.settings import Study
 
 MAX_STUDY_BYTES = 2**20
 
 StudyLike = Study | str | os.PathLike[str]
+Settings = TypeVar("Settings", bound=Strict)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -58,10 +60,21 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
         given["models"] = [
             entry.model_dump(mode="json", exclude_unset=True) for entry in load_study(study, others).entries
         ]
+    return _checked(Study, given, overrides, origin, folder)
+
+
+def load_prediction_settings(overrides: Sequence[str]) -> PredictionSettings:
+    """The settings that `key=value` arguments give. Paths start at the working directory."""
+    return _checked(PredictionSettings, {}, overrides, "the settings", str(Path.cwd()))
+
+
+def _checked(
+    kind: type[Settings], given: dict[str, Any], overrides: Sequence[str], origin: str, folder: str
+) -> Settings:
     for override in overrides:
         _apply(override, given)
     try:
-        return Study.model_validate(given, context={"folder": folder})
+        return kind.model_validate(given, context={"folder": folder})
     except ValidationError as error:
         # A list whose entries are all wrong also counts as too short.
         problems = [problem for problem in error.errors() if problem["type"] != "too_short"] or error.errors()
@@ -119,7 +132,7 @@ def _step(place: dict[str, Any] | list[Any], key: str, override: str) -> Any:
 
 def _explain(problem: ErrorDetails) -> str:
     path = [str(step) for step in problem["loc"]]
-    if len(path) > 2 and path[0] in ("inputs", "models"):
+    if len(path) > 2 and path[0] in ("inputs", "models") and path[2] not in Whereabouts.model_fields:
         del path[2]  # pydantic puts the kind or model there
     path = [step for step in path if "[" not in step]  # and the type that it tried, for a key that takes several
     where, context = ".".join(path), problem.get("ctx", {})

@@ -1,0 +1,82 @@
+"""Raw files to a saved model's answers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.spread import InProcess, Spread
+from raypath.learning.patients import Patient
+from raypath.models.bundle import SavedModel
+from raypath.pipeline.new_cohort import NewCohort, given_name
+
+_PATIENTS_PER_JOB = 4
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a model says of a patient.
+
+    Attributes:
+        probabilities: None if the patient has nothing usable.
+        trained_on: Whether the model was trained or validated on this id, or on one of these files.
+        flags: The ways in which the patient is unlike the training patients.
+        reasons: Why each input or file that was not used was not.
+    """
+
+    patient: Patient
+    probabilities: np.ndarray | None
+    trained_on: bool
+    flags: list[str]
+    reasons: list[str]
+
+    def row(self, classes: Sequence[str]) -> dict[str, Any]:
+        """A row of `predictions.csv`, less the label."""
+        found = self.probabilities
+        values = [math.nan] * len(classes) if found is None else found.tolist()
+        return (
+            {"patient": self.patient.id, "predicted": None if found is None else classes[found.argmax()]}
+            | {f"p_{name}": value for name, value in zip(classes, values, strict=True)}
+            | {"trained_on": self.trained_on, "flags": "; ".join(self.flags), "reason": "; ".join(self.reasons)}
+        )
+
+
+def answer(model: SavedModel, cohort: NewCohort, store: str, spread: Spread) -> tuple[list[Entry], list[Answer]]:
+    """Prepares files under `store` as the model's own were, and gives the ledger and an answer per patient."""
+    ledger, bags = gather(cohort.listings, cohort.labels, store, spread)
+    patients = [Patient(patient, bags[patient], label) for patient, label in cohort.labels.items()]
+    usable = [patient for patient in patients if patient.bags]
+    jobs = [usable[first : first + _PATIENTS_PER_JOB] for first in range(0, len(usable), _PATIENTS_PER_JOB)]
+    # Starting workers costs more than scoring features does, but not more than running an image network.
+    scoring = spread if model.card.settings.reads_pixels else InProcess()
+    scored = dict(own for job in scoring.encode("scoring", jobs, list, partial(_scorer, model)) for own in job)
+    entries = defaultdict(list)
+    for entry in ledger:
+        entries[entry.patient].append(entry)
+    answers = []
+    for patient in patients:
+        probabilities, flags = scored.get(patient.id, (None, []))
+        trained_on = model.has_seen(patient.id) or model.has_seen_content(patient)
+        answers.append(Answer(patient, probabilities, trained_on, flags, _reasons(model, entries[patient.id])))
+    return ledger, answers
+
+
+def _scorer(
+    model: SavedModel, device: str
+) -> Callable[[list[Patient]], list[tuple[str, tuple[np.ndarray, list[str]]]]]:
+    return lambda patients: [
+        (patient.id, (probabilities, model.flags(patient)))
+        for patient, probabilities in zip(patients, model.predict(patients, device), strict=True)
+    ]
+
+
+def _reasons(model: SavedModel, entries: Sequence[Entry]) -> list[str]:
+    listed = {entry.input for entry in entries}
+    reasons = [f"{given_name(name)}: not listed" for name in model.card.recipes if name not in listed]
+    reasons += [f"{given_name(entry.input)}: {entry.reason}" for entry in entries if entry.status != "done"]
+    return list(dict.fromkeys(reasons))

@@ -1,0 +1,110 @@
+"""What a table lists for a saved model: its patients, their files and any labels."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from raypath.errors import InputError, Problems
+from raypath.inputs.listing import Listing, TableListing, list_files
+from raypath.inputs.recipes import saved_recipe
+from raypath.inputs.table import TableRecipe
+from raypath.models.bundle import Card
+from raypath.strict import suggest
+from raypath.study.cohort import one_per_patient, rows_by_patient
+from raypath.study.patient_tables import read_joined
+from raypath.study.prediction_settings import PredictionSettings, Whereabouts
+from raypath.study.tables import Table, folded
+
+
+@dataclass(frozen=True)
+class NewCohort:
+    """Patients in the table's order with their labels, -1 where unknown, and the inputs that the table has."""
+
+    labels: dict[str, int]
+    listings: dict[str, Listing]
+    notes: list[str]
+
+
+def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> NewCohort:
+    """Raises an InputError with all that is wrong in the table. An input of which it has no column is only noted."""
+    id_column, problems = settings.patient or card.patient, Problems()
+    rows = rows_by_patient(table, id_column)
+    names = list(dict.fromkeys(map(given_name, card.recipes)))
+    problems += [
+        f"The model has no input '{name}'. {suggest(name, names)}" for name in settings.inputs if name not in names
+    ]
+    labels: dict[str, int] = {}
+    with problems.gathered():
+        labels = _labels(card, table, rows, settings.label)
+    listings, notes = {}, []
+    for name in card.recipes:
+        with problems.gathered():
+            where = settings.inputs.get(given_name(name), Whereabouts())
+            if listing := _listing(card, name, where, table, id_column, notes):
+                listings[name] = listing
+    problems.raise_any()
+    if not listings:
+        raise InputError(*dict.fromkeys(notes))
+    patients = {patient: labels.get(patient, -1) for patient in table.cells(id_column)}
+    return NewCohort(patients, listings, list(dict.fromkeys(notes)))
+
+
+def given_name(name: str) -> str:
+    """An input's name in the study. A sweep numbers the forms of one whose settings it varies."""
+    return re.sub(r"\.\d+$", "", name)
+
+
+def _listing(
+    card: Card, name: str, where: Whereabouts, table: Table, id_column: str, notes: list[str]
+) -> Listing | None:
+    saved, moved, key = card.recipes[name], where.model_dump(exclude_none=True), f"inputs.{given_name(name)}"
+    if strangers := [own for own in moved if own not in saved["settings"]]:
+        raise InputError(f"{key}.{strangers[0]}: a {saved['settings']['kind']} input has no such key. Remove it.")
+    # The study's own tables and folders are never read: their ids and names may be other people's.
+    own = saved["settings"] | {role: None for role in ("file", "patches") if role in saved["settings"]} | moved
+    for role in ("mpp_column", "mask_column"):
+        if own.get(role) and role not in moved and not table.find(own[role]):
+            notes.append(f"{table.uri} has no column '{own[role]}', which the study had as {key}.{role}.")
+            own[role] = None
+    recipe, ids = saved_recipe(saved | {"settings": own}), table.cells(id_column)
+    if isinstance(recipe, TableRecipe):
+        if where.file:
+            table = read_joined(where.file, id_column, set(ids), where.patient)
+        columns, remedy = [*recipe.numeric, *recipe.categorical], f"If another table has them, give {key}.file=FILE."
+    else:
+        roles = _roles(own)
+        columns, remedy = [own[role] for role in roles], f"If it has another name, give {key}.{roles[0]}=NAME."
+    if not moved and not any(map(table.find, columns)):
+        notes.append(f"{table.uri} has no column {_some(columns)}, so nobody has '{given_name(name)}'. {remedy}")
+        return None
+    if isinstance(recipe, TableRecipe):
+        return TableListing(recipe, table.uri, recipe.bags(table, id_column, set(ids)))
+    return list_files(recipe, table, ids, card.layouts.get(name, ""))
+
+
+def _roles(settings: dict[str, Any]) -> list[str]:
+    return [role for role in ("column", "brightfield", "fluorescence") if settings.get(role)]
+
+
+def _some(names: Collection[str]) -> str:
+    return " or ".join(f"'{name}'" for name in list(names)[:5]) + " or …" * (len(names) > 5)
+
+
+def _labels(card: Card, table: Table, rows: dict[str, list[int]], column: str | None) -> dict[str, int]:
+    if column == "none" or not (column or table.find(card.label)):
+        return {}
+    column = column or card.label
+    named = one_per_patient(table, rows, column, required=False)
+    known = {folded(name).removesuffix("."): label for label, name in enumerate(card.classes)}
+    labels = {patient: known.get(folded(name).removesuffix("."), -1) for patient, name in named.items()}
+    strangers = {named[patient]: rows[patient][0] for patient in reversed(labels) if labels[patient] < 0}
+    if strangers:
+        raise InputError(
+            *(
+                f"{table.at(row)}: '{name}' in column '{column}' is none of the model's classes. "
+                f"{suggest(name, list(card.classes))} Or empty such cells, or give label=none."
+                for name, row in strangers.items()
+            )
+        )
+    return labels

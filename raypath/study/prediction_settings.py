@@ -1,0 +1,31 @@
+"""The settings of `raypath predict`. They say where things are; how files are prepared is the model's to say."""
+
+from pydantic import Field
+
+from raypath.strict import Strict
+from raypath.study.fields import OutputPath, StudyPath, Text
+from raypath.study.settings import Compute
+
+
+class Whereabouts(Strict):
+    """Where a new cohort keeps an input, if not where the study did. The keys are those of the study's input."""
+
+    column: Text | None = None
+    brightfield: Text | None = None
+    fluorescence: Text | None = None
+    mpp_column: Text | None = None
+    mask_column: Text | None = None
+    patches: StudyPath | None = None
+    file: StudyPath | None = None
+    patient: Text | None = None
+
+
+class PredictionSettings(Strict):
+    """`patient` and `label` name the cohort's columns, if they differ from the study's. `label: none` reads none."""
+
+    patient: Text | None = None
+    label: Text | None = None
+    inputs: dict[str, Whereabouts] = Field({})
+    bag_store: OutputPath | None = None
+    case_pages: int = Field(12, ge=0)
+    compute: Compute = Compute()

@@ -1,0 +1,79 @@
+"""Reads case pages back, and holds the slides demo's attention to what was planted."""
+
+import base64
+import io
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from raypath.demo.cohort import planted_boxes
+from raypath.explain.attention import attention_of
+from raypath.inputs.spread import InProcess
+from raypath.pipeline.cases import explain
+from raypath.pipeline.finished import open_finished
+
+
+def decoded(address, mode="RGB"):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert(mode))
+
+
+def overlays(html):
+    """Each panel's overlay, as RGBA."""
+    return [decoded(own, "RGBA") for own in re.findall(r'class="overlay"[^>]*href="([^"]+)"', html)]
+
+
+def top_tiles(html):
+    """Each panel's top tiles: the box, and the picture if there is one."""
+    return [
+        [
+            (tuple(map(int, box.split())), decoded(picture) if picture else None)
+            for box, picture in re.findall(r'data-box="([^"]+)"[^>]*>\s*(?:<img src="([^"]+)")?', panel)
+        ]
+        for panel in html.split('<div class="tiles">')[1:]
+    ]
+
+
+def redness(overlay, size_px, boxes):
+    """Red less blue at the middle of each level-0 box."""
+    x, y = ((boxes[:, :2] + boxes[:, 2:] / 2) * overlay.shape[1::-1] / size_px).astype(int).T
+    return overlay[y, x, 0].astype(int) - overlay[y, x, 2]
+
+
+def is_among(boxes, others):
+    return (np.asarray(boxes)[:, None] == others).all(2).any(1)
+
+
+def planted_tile_scores(demo_folder, *overrides):
+    """How well the leading model's attention finds the crowded tiles of test patients, as means over their slides."""
+    study = Path(demo_folder) / "study.yaml"
+    finished = open_finished(study, *overrides, spread=InProcess())
+    found = {name: [] for name in ("attention", "overlay", "top_tiles", "geojson")}
+    with tempfile.TemporaryDirectory() as scratch:
+        planted = {own: planted_boxes(int(own.removeprefix("SYN-")), Path(scratch)) for own in finished.patients}
+        planted = {patient: boxes for patient, boxes in planted.items() if len(boxes)}
+        for model, patients in finished.tested(finished.asked[0]):
+            for patient in (own for own in patients if own.id in planted):
+                ((_, bag, weights),) = attention_of(model, patient)["slide"]
+                is_planted = is_among(bag.records["box"], planted[patient.id])
+                assert is_planted.sum() == len(planted[patient.id])
+                found["attention"].append(roc_auc_score(is_planted, weights))
+
+        for patient, page in explain(study, *overrides, patients=list(planted), spread=InProcess()).items():
+            html, (stored,) = Path(page).read_text(), finished.patients[patient].bags["slide"]
+            boxes = stored.read().records["box"]
+            colours = redness(overlays(html)[0], stored.manifest.details["size_px"], boxes)
+            found["overlay"].append(roc_auc_score(is_among(boxes, planted[patient]), colours))
+            top = [box for box, _ in top_tiles(html)[0][: len(planted[patient])]]
+            found["top_tiles"].append(is_among(top, planted[patient]).mean())
+    return {name: float(np.mean(own)) for name, own in found.items() if own}
+
+
+def assert_attention_finds_planted_tiles(demo_folder):
+    """Attention, overlay and GeoJSON rank the planted tiles at AUC 0.9, and most of the top tiles are planted."""
+    scores = planted_tile_scores(demo_folder)
+    assert min(scores["attention"], scores["overlay"], scores["geojson"]) >= 0.9, scores
+    assert scores["top_tiles"] >= 0.8, scores  # by chance, a third

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from raypath.learning.patients import Patient
+from raypath.models.familiar import Familiar
+from raypath.storage import bags
+from raypath.storage.bags import Bag
+from tests.builders import held
+
+RECIPES = {"x": {}}
+
+
+def flags(familiar, patient, recipes=RECIPES):
+    return familiar.flags(recipes, patient, {"x": patient.read("x")})
+
+
+def drawn(rng, count, shift=0.0):
+    """Features as a network gives them: never negative, correlated, and some nearly always zero."""
+    mixing = np.random.default_rng(1).normal(size=(6, 128))
+    features = rng.normal(size=(count, 6)) @ mixing + rng.normal(size=(count, 128)) + np.linspace(-9, 3, 128) + shift
+    return [Patient(str(n), {"x": held(row[None].clip(0))}) for n, row in enumerate(features)]
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_ordinary_patients_are_rarely_flagged_and_shifted_ones_are(count):
+    rng = np.random.default_rng(0)
+    familiar = Familiar.of(RECIPES, drawn(rng, count))
+    assert np.mean([bool(flags(familiar, patient)) for patient in drawn(rng, 500)]) < 0.03
+    assert np.mean([bool(flags(familiar, patient)) for patient in drawn(rng, 100, shift=6)]) > 0.95
+
+
+def test_another_scanner_and_pixel_size_are_named(tmp_path):
+    def scanned(name, **details):
+        return Patient(name, {"x": [bags.publish_whole(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]})
+
+    familiar = Familiar.of(RECIPES, [scanned("a", scanner="Aperio 1", mpp=0.25), scanned("b", scanner="", mpp=0.26)])
+    assert not flags(familiar, scanned("c", scanner="Aperio 1", mpp=0.2325))
+    assert not flags(familiar, scanned("d", scanner=""))
+    assert list(flags(familiar, scanned("e", scanner="Hamamatsu", mpp=0.5)).values()) == [
+        "no training file came from the scanner Hamamatsu",
+        "it was scanned at 0.5 µm/px, and the training files at 0.25 to 0.26",
+    ]
+
+
+@pytest.mark.parametrize("numeric", [[], ["constant", "empty", "rare"]])
+def test_columns_that_taught_nothing_flag_nobody_and_keep_no_value(numeric):
+    def row(*numbers):
+        return Patient("", {"x": held([numbers[: len(numeric)]], levels=np.zeros((1, 0), np.int64))})
+
+    recipes = {"x": {"numeric": numeric, "categorical": []}}
+    familiar = Familiar.of(recipes, [row(1, np.nan, 77), *[row(1, np.nan, np.nan)] * 11])
+    assert not flags(familiar, row(2, 5, 3), recipes)
+    assert 77 not in familiar.arrays["x/centre"]
