@@ -55,7 +55,7 @@ def leaves_of(model: SavedModel) -> Iterator[Model]:
     waiting = list(model.members)
     while waiting:
         if isinstance(member := waiting.pop(0), Ensemble):
-            waiting += member._members
+            waiting += member.members
         else:
             yield member
 

@@ -10,6 +10,7 @@ from raypath.learning.patients import Patient
 from raypath.models.base import Model
 from raypath.models.bundle import Card
 from raypath.storage.bags import Bag, HeldRows, LazyBag
+from raypath.study.input_settings import CELL_KINDS
 
 MAX_COLUMNS = 100
 MEASURES = ("loss", "error_rate")
@@ -19,7 +20,8 @@ _INSTANCES_PER_PATIENT, _MAX_REPEATS = 200, 10
 def columns_of(card: Card) -> list[tuple[str, str]]:
     """The input and name of each column that is shuffled. A wider table holds measured features, not findings."""
     tables = {name: own["numeric"] + own["categorical"] for name, own in card.recipes.items() if "numeric" in own}
-    if card.settings.reads_pixels:  # scoring those a hundred times over would cost more than training
+    has_cells = any(own["settings"]["kind"] in CELL_KINDS for own in card.recipes.values())
+    if card.settings.reads_pixels or has_cells:  # scoring those a hundred times over would cost more than training
         return []
     return [(name, column) for name, own in tables.items() if len(own) <= MAX_COLUMNS for column in own]
 
