@@ -98,8 +98,8 @@ def find_origin(
 ) -> tuple[np.ndarray | None, dict[str, Any]]:
     """Each row's level-0 box, if that is determined, and the manifest's details.
 
-    The details always have `encoder`. They have `mpp`, `size_px`, `bounds_px`, `scanner`, `tile_um` and `tile_px` (the
-    side that a tile was cut to) where known, and `unplaced`, a reason, if there are no boxes.
+    The details always have `encoder`, and `unplaced`, a reason, if there are no boxes. Where known they have `mpp`,
+    `size_px`, `bounds_px`, `scanner`, `tile_um`, `tile_px` (the side that a tile was cut to) and `overlap_px`.
     """
     boxes, unplaced = None, None
     mpp = mpp if mpp is not None else header.number("raypath_mpp")
@@ -118,6 +118,7 @@ def find_origin(
         "scanner": header.text("raypath_scanner") or None,
         "tile_um": _stated_tile_um(header) or measured_um,
         "tile_px": tile_px and round(tile_px),
+        "overlap_px": header.number("overlap"),
         "unplaced": unplaced,
     }
     return boxes, {"encoder": _encoder(header)} | {name: value for name, value in known.items() if value is not None}

@@ -15,6 +15,7 @@ from raypath.errors import InputError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
 from raypath.inputs.slide_plans import StoredPlan, open_source, plan_once
 from raypath.inputs.spread import Spread
+from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.names import companion_files, slide_name
 from raypath.slides.options import RESAMPLING_FILTER, TILING_VERSION, Tiling
 from raypath.slides.tiles import Tiles, read_tiles
@@ -96,6 +97,8 @@ class SlideRecipe(FileRecipe, frozen=True):
     def inspect(self, source: Source) -> Workload:
         with open_source(source) as slide:
             tiles = len(slide.grid(self.settings).cells())
+            if source.mask and is_drawing(source.mask):
+                read_regions(source.mask, slide.bounds_px, self.settings.mask_origin)
         return Workload(tiles=tiles, core_seconds=tiles / _TILES_PER_CORE_SECOND, disk_bytes=tiles * _BYTES_PER_TILE)
 
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
@@ -118,7 +121,7 @@ class SlideRecipe(FileRecipe, frozen=True):
                 yield self._publish(_Slide(group[0].folder, plans.pop(group[0].folder), group))
 
     def _tiling_key(self) -> str:
-        tiling = self.settings.model_dump(include=set(Tiling.model_fields) - {"max_corrupt"})
+        tiling = self.settings.model_dump(include={*Tiling.model_fields, "mask_origin"} - {"max_corrupt"})
         return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling)
 
     @fails_alone

@@ -9,12 +9,12 @@ import numpy as np
 from raypath.errors import SourceError
 from raypath.inputs.base import Order, Source
 from raypath.slides.opening import Slide, open_slide
-from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.scanner import read_scanner
 from raypath.slides.thumbnail import draw_thumbnail
 from raypath.storage import files
 from raypath.storage.bags import digest_of
+from raypath.study.input_settings import SlideInput
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,19 @@ def open_source(source: Source) -> Slide:
     return open_slide(source.uri, mpp=source.mpp)
 
 
-def plan_once(order: Order, tiling: Tiling, uri: str) -> StoredPlan:
+def plan_once(order: Order, settings: SlideInput, uri: str) -> StoredPlan:
     """The plan cached under `uri`, made first if it is not there whole."""
     details, arrays = files.read_json(f"{uri}/plan.json"), files.read_arrays(f"{uri}/cells.safetensors")
     if details is None or arrays is None:
         with open_source(order.source) as slide:
-            plan = plan_tiles(slide, tiling, mask_path=order.source.mask)
+            plan = plan_tiles(slide, settings, mask_path=order.source.mask, mask_origin=settings.mask_origin)
             details = {
                 "size_px": slide.size_px,
                 "bounds_px": slide.bounds_px,
                 "mpp": slide.mpp,
                 "mpp_source": slide.mpp_source,
                 "tile_mpp": float(
-                    slide.grid(tiling).boxes(np.zeros((1, 2), int))[0, 2] * slide.mpp_xy[0] / tiling.tile
+                    slide.grid(settings).boxes(np.zeros((1, 2), int))[0, 2] * slide.mpp_xy[0] / settings.tile
                 ),
                 "reader": slide.reader,
                 "scanner": read_scanner(order.source.uri),

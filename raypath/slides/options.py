@@ -10,6 +10,9 @@ from raypath.strict import Strict
 TILING_VERSION = 1
 RESAMPLING_FILTER = "area"
 
+# Where the coordinates of regions start: at the scanned bounds, as in QuPath, or at the corner of the whole image.
+Origin = Literal["auto", "bounds", "image"]
+
 
 class Tiling(Strict):
     """How a slide is cut into tiles. docs/slides.md explains each key."""

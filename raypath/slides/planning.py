@@ -8,8 +8,9 @@ from PIL import Image
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Size, fit_within, picture_corners
+from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.opening import Slide
-from raypath.slides.options import Tiling
+from raypath.slides.options import Origin, Tiling
 from raypath.slides.overview import Overview, read_overview, resize_mask
 from raypath.slides.tissue import fill_holes, find_ink, find_stain
 
@@ -33,17 +34,21 @@ class TilePlan:
     overview: np.ndarray  # uint8 (h, w, 3)
 
 
-def plan_tiles(slide: Slide, tiling: Tiling, *, mask_path: str | None = None, block_side: int = 16) -> TilePlan:
+def plan_tiles(
+    slide: Slide, tiling: Tiling, *, mask_path: str | None = None, mask_origin: Origin = "auto", block_side: int = 16
+) -> TilePlan:
     """Plans a slide, perhaps with no tiles at all.
 
     Args:
         slide: An open slide.
         tiling: The settings.
-        mask_path: An image of the whole slide, non-zero where tiles are wanted. It replaces tissue and pen finding.
+        mask_path: An image of the whole slide, non-zero where tiles are wanted, or regions as GeoJSON. It replaces
+            tissue and pen finding.
+        mask_origin: Where the GeoJSON's coordinates start.
         block_side: A block is a square of this many tiles a side.
     """
     grid = slide.grid(tiling)
-    user_mask = _read_mask(mask_path, slide.size_px) if mask_path else None
+    user_mask = _read_mask(mask_path, slide, mask_origin) if mask_path else None
     overview = read_overview(slide)
     tissue, ink = _survey(overview, max(slide.size_px) * slide.mpp, tiling)
     cells = grid.cells()
@@ -85,12 +90,20 @@ def _survey(overview: Overview, slide_side_um: float, tiling: Tiling) -> tuple[n
     return fill_holes(find_stain(pixels, scanned) & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink
 
 
-def _read_mask(path: str, slide_size_px: Size) -> np.ndarray:
+def _read_mask(path: str, slide: Slide, origin: Origin) -> np.ndarray:
+    if not is_drawing(path):
+        return _read_picture(path, slide.size_px)
+    return read_regions(path, slide.bounds_px, origin).mask(slide.size_px, fit_within(slide.size_px, _MASK_SIDE_PX))
+
+
+def _read_picture(path: str, slide_size_px: Size) -> np.ndarray:
     try:
         with Image.open(path) as image:
             bands, values = image.getbands(), np.atleast_3d(np.asarray(image))
     except (OSError, Image.DecompressionBombError) as error:
-        raise SourceError(f"its mask {path} cannot be read ({error}). Give a small PNG or TIFF.") from error
+        raise SourceError(
+            f"its mask {path} cannot be read ({error}). Give a small PNG or TIFF, or an uncompressed .geojson."
+        ) from error
     colour, alpha = (values[..., :-1], values[..., -1]) if bands[-1] == "A" else (values, 1)
     mask = np.logical_and(colour.any(axis=2), alpha)
     height_px, width_px = mask.shape

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from raypath.slides.options import Tiling
+from raypath.slides.options import Origin, Tiling
 from raypath.strict import Strict
 from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
 
@@ -22,6 +22,8 @@ class SlideInput(Tiling):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     mpp_column: Text | None = None
     mask_column: Text | None = None
+    # Dumped only when set, so that bags and saved models that never had it still match their study.
+    mask_origin: Origin = Field("auto", exclude_if=lambda origin: origin == "auto")
 
 
 class ImageInput(Strict):

@@ -72,6 +72,30 @@ def write_streams(path, streams, shape, tile=256, **options):
     tifffile.imwrite(path, iter(streams), shape=(*shape, 3), dtype=np.uint8, tile=(tile, tile), **options)
 
 
+def write_bounded(path, pixels, corner_px, size_px):
+    """A Leica slide of `size_px` at 0.5 µm/px, of which only these pixels, at `corner_px`, were scanned."""
+
+    def image(name, shape, view_px, offset_px, ifd):
+        return (
+            f'<image name="{name}"><pixels><dimension sizeX="{shape[1]}" sizeY="{shape[0]}" r="0" ifd="{ifd}"/>'
+            f'</pixels><view sizeX="{500 * view_px[0]}" sizeY="{500 * view_px[1]}" offsetX="{500 * offset_px[0]}" '
+            f'offsetY="{500 * offset_px[1]}"/>'
+            "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>"
+            "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings></image>"
+        )
+
+    leica = (
+        '<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+        f'<collection sizeX="{500 * size_px[0]}" sizeY="{500 * size_px[1]}">'
+        f"{image('macro', (256, 256), size_px, (0, 0), 0)}"
+        f"{image('main', pixels.shape, pixels.shape[1::-1], corner_px, 1)}</collection></scn>"
+    )
+    options = {"tile": (256, 256), "compression": "jpeg", "metadata": None}
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        tiff.write(glass(256, 256), description=leica, **options)
+        tiff.write(pixels, resolution=(20_000, 20_000), resolutionunit="centimeter", **options)
+
+
 def zero_stored_tile(path, index, level=0, part=(0, 1)):
     with tifffile.TiffFile(path) as tiff:
         offset, count = tiff.pages[level].dataoffsets[index], tiff.pages[level].databytecounts[index]

@@ -25,6 +25,7 @@ from tests.slides.support import (
     plan_of,
     read_stacked,
     texture,
+    write_bounded,
     write_streams,
     zero_stored_tile,
 )
@@ -100,22 +101,7 @@ def test_transparent_area_is_unscanned_not_tissue(tmp_path, reader):
 
 
 def test_boxes_of_a_bounded_slide_are_openslides_coordinates(tmp_path):
-    def image(name, size_px, view_nm, offset_nm, ifd):
-        return (
-            f'<image name="{name}"><pixels><dimension sizeX="{size_px}" sizeY="{size_px}" r="0" ifd="{ifd}"/></pixels>'
-            f'<view sizeX="{view_nm}" sizeY="{view_nm}" offsetX="{offset_nm[0]}" offsetY="{offset_nm[1]}"/>'
-            "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>"
-            "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings></image>"
-        )
-
-    leica = (
-        '<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01"><collection sizeX="1024000" sizeY="1024000">'
-        f"{image('macro', 256, 1024000, (0, 0), 0)}{image('main', 512, 256000, (640000, 384000), 1)}</collection></scn>"
-    )
-    options = {"tile": (256, 256), "compression": "jpeg", "metadata": None}
-    with tifffile.TiffWriter(tmp_path / "a.scn", bigtiff=True) as tiff:
-        tiff.write(glass(256, 256), description=leica, **options)
-        tiff.write(texture(512, 512), resolution=(20_000, 20_000), resolutionunit="centimeter", **options)
+    write_bounded(tmp_path / "a.scn", texture(512, 512), (1280, 768), (2048, 2048))
     with open_slide(str(tmp_path / "a.scn")) as slide:
         assert (slide.reader, slide.mpp, slide.bounds_px) == ("openslide", 0.5, (1280, 768, 512, 512))
         plan = plan_tiles(slide, Tiling())

@@ -1,0 +1,156 @@
+"""For each format of `raypath export`: which slides it can take, their files' paths, and how they are written."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from raypath.explain import qupath
+from raypath.explain.attention import Attended
+from raypath.explain.feature_files import Extraction, stamp_file, trident_files
+from raypath.explain.heatmaps import Scale, write_pyramid
+from raypath.inputs.base import FileRecipe, Source
+from raypath.pipeline.export_folder import ExportFolder
+from raypath.slides.coordinates import Size
+from raypath.slides.scans import open_scan
+from raypath.storage.bags import StoredBag
+from raypath.study.input_settings import ScansInput
+
+
+@dataclass(frozen=True)
+class Item:
+    """A slide to export, under a `name` that no other of its input has. `prefix` is its input's folder, if any."""
+
+    input: str
+    recipe: FileRecipe
+    source: Source
+    stored: StoredBag
+    name: str
+    prefix: str
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.stored.manifest.details
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a model said of a slide: attention on the scale of its patient, or its cells' probabilities."""
+
+    attention: tuple[Attended, Scale] | None = None
+    cells: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Format(ABC):
+    """A way to write slides."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("slide", "features")
+    # The index's names for a patient and a slide, which are those that the other tools expect.
+    id_columns: ClassVar[tuple[str, str]] = ("case_id", "slide_id")
+
+    folder: ExportFolder
+    classes: tuple[str, ...]
+    is_uncropped: bool
+
+    def obstacle(self, item: Item) -> str:
+        """Why a slide cannot be written, if it cannot."""
+        return item.details.get("unplaced", "")
+
+    def slide_id(self, item: Item) -> str:
+        return item.name
+
+    @abstractmethod
+    def paths(self, item: Item) -> list[str]:
+        """The slide's files in the folder, the main one first."""
+
+    @abstractmethod
+    def write(self, item: Item, scored: Scored) -> None: ...
+
+
+class _Features(Format):
+    def obstacle(self, item: Item) -> str:
+        no_mpp = "its pixel size is not known. Give the slide's µm per pixel in the cohort's mpp column."
+        return super().obstacle(item) or ("" if "mpp" in item.details else no_mpp)
+
+
+class Trident(_Features):
+    """A TRIDENT job's folder."""
+
+    def paths(self, item: Item) -> list[str]:
+        arrays = Extraction.of(item.recipe, item.details).trident_paths(item.name)
+        return [item.prefix + path for path in (*arrays, f"contours_geojson/{item.name}.geojson")]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        bag = item.stored.read()
+        arrays = trident_files(item.name, bag, Extraction.of(item.recipe, item.details))
+        contours = qupath.collection(qupath.contours(bag.records["box"]), is_uncropped=True)
+        for path, content in zip(self.paths(item), (*arrays, contours), strict=True):
+            self.folder.write(path, content)
+
+
+class Stamp(_Features):
+    """STAMP's folder of features."""
+
+    id_columns = ("PATIENT", "FILENAME")
+
+    def slide_id(self, item: Item) -> str:
+        return f"{item.name}.h5"
+
+    def paths(self, item: Item) -> list[str]:
+        return [item.prefix + Extraction.of(item.recipe, item.details).stamp_path(item.name)]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        self.folder.write(self.paths(item)[0], stamp_file(item.stored.read(), Extraction.of(item.recipe, item.details)))
+
+
+class QuPath(Format):
+    """One GeoJSON file a slide."""
+
+    kinds = ("slide", "features", "scans")
+
+    def paths(self, item: Item) -> list[str]:
+        return [f"{item.prefix}{item.name}.geojson"]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        bounds_corner_px = None if self.is_uncropped else _bounds_corner_px(item)
+        origin_px = bounds_corner_px or (0, 0)
+        if isinstance(settings := item.recipe.settings, ScansInput):
+            side_px = settings.nucleus_um / item.details["brightfield"]["mpp"]
+            positions = item.stored.read().records["position"]
+            layers = [qupath.cells(positions, side_px, scored.cells, self.classes, origin_px)]
+        else:
+            layers = [qupath.tissue(item.stored.read().records["box"], origin_px)]
+        if scored.attention:
+            attended, scale = scored.attention
+            layers.append(qupath.attention(attended.bag.records["box"], attended.weights, scale, origin_px))
+        features = (feature for layer in layers for feature in layer)
+        self.folder.write(self.paths(item)[0], qupath.collection(features, is_uncropped=bounds_corner_px is None))
+
+
+class Heatmap(Format):
+    """A pyramidal TIFF of each slide's attention."""
+
+    def paths(self, item: Item) -> list[str]:
+        return [f"{item.prefix}{item.name}_attention.tif"]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        if scored.attention:
+            attended, scale = scored.attention
+            boxes = attended.bag.records["box"]
+            width_px, height_px = item.details.get("size_px") or (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
+            with self.folder.writing(self.paths(item)[0]) as uri:
+                write_pyramid(uri, boxes, attended.weights, (width_px, height_px), item.details.get("mpp"), scale)
+
+
+FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath": QuPath, "heatmap": Heatmap}
+
+
+def _bounds_corner_px(item: Item) -> Size | None:
+    """Where QuPath starts counting. Another tool's features do not say."""
+    if isinstance(settings := item.recipe.settings, ScansInput):
+        with open_scan(item.source.uri, item.source.mpp, settings.brightfield_scene) as scan:
+            return scan.backend.bounds_px[:2]
+    bounds_px = item.details.get("bounds_px")
+    return (bounds_px[0], bounds_px[1]) if bounds_px else None
