@@ -104,7 +104,7 @@ def _of_tested(finished: Finished, name: str, *, verify: bool) -> Iterator[tuple
             for own in patients
         }
         if isinstance(card.settings, CellChoice):
-            for patient, scores in finished.cell_scores(name, fold, patients).items():
+            for patient, scores in finished.cell_scores(name, patients).items():
                 known[patient] = replace(known[patient], cells={card.settings.inputs[0]: scores})
             yield from known.items()
             continue

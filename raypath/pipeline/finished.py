@@ -13,7 +13,9 @@ from raypath.errors import InputError
 from raypath.explain.withholding import patient_for
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
+from raypath.inputs.recipes import Recipe, saved_recipe
 from raypath.inputs.spread import Spread
+from raypath.inputs.table import TableRecipe
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, SavedModel, load_model
 from raypath.pipeline.plan import Plan, make_plan
@@ -105,10 +107,10 @@ class Finished:
         """What a model said of a test patient, in the order of the classes."""
         return np.array([self.answers[name][patient].probabilities[label] for label in self.plan.cohort.classes])
 
-    def cell_scores(self, name: str, fold: str, patients: Sequence[Patient]) -> dict[str, np.ndarray]:
-        """By test patient, the probabilities (cells, classes) that a model of cells gave, in the order of the bags."""
+    def cell_scores(self, name: str, patients: Sequence[Patient]) -> dict[str, np.ndarray]:
+        """For some of one fold's test patients, the probabilities (cells, classes) that a model of cells gave."""
         uri = f"{self.plan.study.output}/cell_predictions.parquet"
-        (cell_input,) = self.card(name, fold).settings.inputs
+        (cell_input,) = self.card(name, self.answers[name][patients[0].id].fold).settings.inputs
         counts = {
             patient.id: sum(bag.manifest.instances for bag in bags if isinstance(bag, StoredBag))
             for patient in patients
@@ -203,11 +205,16 @@ def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Map
         if card.classes != cohort.classes:
             raise _changed(plan.study, f"its classes were {', '.join(card.classes)}")
         for name, recipe in card.recipes.items():
-            if name not in plan.listings or plan.listings[name].recipe.model_dump(mode="json") != recipe:
+            if name not in plan.listings or _shaping(plan.listings[name].recipe) != _shaping(saved_recipe(recipe)):
                 raise _changed(plan.study, f"the input '{name}' had other settings")
     for patient, answer in next(iter(answers.values())).items():
         if patient in cohort.labels and cohort.classes[cohort.labels[patient]] != answer.label:
             raise _changed(plan.study, f"'{patient}' had the label '{answer.label}'")
+
+
+def _shaping(recipe: Recipe) -> str:
+    """What decides an input's bags, which is not where its files lie."""
+    return files.key_of([recipe.numeric, recipe.categorical] if isinstance(recipe, TableRecipe) else recipe.shaping())
 
 
 def _changed(study: Study, how: str) -> InputError:
