@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import re
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from raypath.demo.cohort import planted_boxes
 from raypath.explain.attention import attention_of
 from raypath.inputs.spread import InProcess
 from raypath.pipeline.cases import explain
+from raypath.pipeline.export import export
 from raypath.pipeline.finished import open_finished
 
 
@@ -69,7 +71,16 @@ def planted_tile_scores(demo_folder, *overrides):
             found["overlay"].append(roc_auc_score(is_among(boxes, planted[patient]), colours))
             top = [box for box, _ in top_tiles(html)[0][: len(planted[patient])]]
             found["top_tiles"].append(is_among(top, planted[patient]).mean())
-    return {name: float(np.mean(own)) for name, own in found.items() if own}
+
+        export(study, *overrides, format="qupath", out=f"{scratch}/qupath", spread=InProcess())
+        for patient, boxes in planted.items():
+            features = json.loads(Path(scratch, "qupath", f"{patient}.geojson").read_text())["features"]
+            tiles = [own for own in features if own["properties"]["objectType"] == "tile"]
+            rings = np.array([own["geometry"]["coordinates"][0] for own in tiles])
+            is_planted = is_among(np.hstack([rings.min(1), np.ptp(rings, axis=1)]), boxes)
+            weights = [own["properties"]["measurements"]["attention"] for own in tiles]
+            found["geojson"].append(roc_auc_score(is_planted, weights))
+    return {name: float(np.mean(own)) for name, own in found.items()}
 
 
 def assert_attention_finds_planted_tiles(demo_folder):

@@ -94,7 +94,7 @@ def test_only_models_with_real_attention_have_any(models, tmp_path):
     assert np.array([own.weights for own in found["ensemble"]["slide"]]) == pytest.approx(weights, abs=1e-5)
     html = page_of(tmp_path, patient, {name: models[name] for name in ("mean", "logistic")}).read_text()
     assert not overlays(html)
-    assert html.count("has no attention to show") == 2
+    assert "no attention to show: mean, logistic." in html
 
 
 def test_features_get_a_map_and_of_many_files_those_with_most_attention_are_shown(models, tmp_path):

@@ -43,7 +43,7 @@ def slides(tmp_path_factory, tiny_encoder):
         write_slide(folder / f"{number}.tif", pixels, mpp=0.25)
         rows.append({"id": f"p{number}", "label": "ab"[number % 2], "slide": f"{number}.tif"})
     slide = {"kind": "slide", "column": "slide", "tile": 48, "encoder": tiny_encoder, "remove_pen": False}
-    models = [{"model": "max_mil", "name": name, "epochs": n, "lr": 3e-3} for name, n in (("one", 6), ("other", 3))]
+    models = [{"model": "abmil", "name": name, "epochs": n, "lr": 3e-3} for name, n in (("one", 8), ("other", 2))]
     study = write_study(folder, rows, {"slide": slide}, models=models, controls=False, split={"folds": 2, "val": 0})
     return study, train_here(study)
 
@@ -87,7 +87,8 @@ def test_zoom_and_pan_move_every_models_view_alike(slides):
 
         assert view().tolist() == [0, 0, *SIZE_PX]
         page.click("[aria-label='Zoom in']")
-        assert (zoomed := view()) == pytest.approx(np.tile(SIZE_PX, 2) * [0.25, 0.25, 0.5, 0.5])
+        zoomed = view()
+        assert zoomed == pytest.approx(np.tile(SIZE_PX, 2) * [0.25, 0.25, 0.5, 0.5])
         (second := page.locator(".viewer svg").last).hover()
         frame = second.bounding_box()
         page.mouse.down()
