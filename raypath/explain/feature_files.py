@@ -101,7 +101,7 @@ def stamp_file(bag: Bag, extraction: Extraction) -> bytes:
         "tile_size_um": float(tile_um),
         "tile_size_px": extraction.tile_px,
     }
-    datasets = {"feats": (bag.features, {}), "coords": ((boxes[:, :2] * mpp_xy).astype(np.float32), {})}
+    datasets: dict[str, Any] = {"feats": (bag.features, {}), "coords": ((boxes[:, :2] * mpp_xy).astype(np.float32), {})}
     return _hdf5(attributes | _own_attribute(boxes, details), datasets)
 
 

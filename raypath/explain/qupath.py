@@ -13,7 +13,7 @@ from raypath.slides.geojson import ORIGIN_KEY
 
 Feature = dict[str, Any]
 
-_TOP_TILES = 8
+_TOP_TILES, _LEAST_TOP_SHARES = 8, 1.5
 _TISSUE = {"name": "Tissue", "color": [0, 130, 60]}
 _TOP = {"name": "High attention", "color": [205, 15, 30]}
 _CLASS_COLOURS = ((0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233))
@@ -39,7 +39,7 @@ def contours(boxes: np.ndarray) -> Iterator[Feature]:
 
 
 def attention(boxes: np.ndarray, weights: np.ndarray, scale: Scale, origin_px: Size) -> Iterator[Feature]:
-    """A tile for each box, and annotations for the top few that have more than an even share."""
+    """A tile for each box, and annotations for the top few that have well over an even share."""
     boxes = boxes - (*origin_px, 0, 0)
 
     def measured(row: int) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def attention(boxes: np.ndarray, weights: np.ndarray, scale: Scale, origin_px: S
     for row, colour in enumerate(scale.colours(weights).tolist()):
         yield _feature(_square(*boxes[row].tolist()), {"objectType": "tile", "color": colour} | measured(row))
     for rank, row in enumerate(np.argsort(-weights, kind="stable")[:_TOP_TILES].tolist(), 1):
-        if weights[row] > scale.even:
+        if weights[row] >= _LEAST_TOP_SHARES * scale.even:
             properties = {"objectType": "annotation", "name": f"rank {rank}", "classification": _TOP}
             yield _feature(_square(*boxes[row].tolist()), properties | measured(row))
 

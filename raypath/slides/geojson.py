@@ -15,6 +15,7 @@ SUFFIXES = (".geojson", ".json")
 ORIGIN_KEY = "raypath_origin"
 _MAX_BYTES = 512 << 20
 _MAX_POSITION_PX = 1e9
+_GEOMETRIES = ("Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon")
 _OLDEST_KINDS = {"PathDetectionObject": "detection", "PathTileObject": "tile", "PathCellObject": "cell"}
 
 
@@ -53,7 +54,8 @@ def read_drawing(path: str | Path) -> Drawing:
     except OSError as error:
         raise SourceError(f"cannot be read ({error.strerror}). Correct the path.") from None
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise SourceError(f"is not whole GeoJSON ({error}). Export it again, uncompressed.") from None
+        cause = f"an object lacks {error}" if isinstance(error, KeyError) else error
+        raise SourceError(f"is not whole GeoJSON ({cause}). Export it again, uncompressed.") from None
 
 
 def _is_uncropped(root: Any) -> bool:
@@ -78,6 +80,8 @@ def _shapes(node: Any, kind: str, classes: tuple[str, ...]) -> Iterator[Shape]:
         yield from _shapes(properties.get("childObjects", []), "", ())
     elif node["type"] in ("FeatureCollection", "GeometryCollection"):
         yield from _shapes(node.get("features", node.get("geometries")), kind, classes)
+    elif node["type"] not in _GEOMETRIES:
+        raise ValueError(f"{str(node['type'])[:40]!r} is not one of its types")
     else:
         geometry, coordinates = node["type"], node["coordinates"]
         points = _positions(coordinates) if geometry in ("Point", "MultiPoint") and coordinates else np.empty((0, 2))

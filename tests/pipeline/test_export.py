@@ -273,7 +273,7 @@ def test_cells_lie_on_their_nuclei_and_get_their_scores_once_trained(tmp_path, t
         (folder := tmp_path / str(number)).mkdir()
         pair, source = write_pair(drawn(16 + number, 896, 0.46, number, filled=0.8), folder, faults, 0.46)
         rows.append({"id": f"p{patient}", "label": "ab"[patient % 2], "bf": source.uri, "fl": source.fluorescence})
-        nuclei.append(pair.nuclei + 0.5)
+        nuclei.append(pair.smear.nuclei + 0.5)
     scans = {"cells": {"kind": "scans", "brightfield": "bf", "fluorescence": "fl", "mpp": 0.46, "patch": 64}}
     models = [quick_cells("early_fusion", tiny_encoder, epochs=1)]
     study = write_study(tmp_path, rows, scans, models=models, controls=False, case_pages=0)

@@ -75,6 +75,8 @@ def test_drawn_regions_choose_the_tiles(slide, saved, content, cells):
     ("content", "reason"),
     [
         (json.dumps(collection(feature(WHOLE)))[:-9], "is not whole GeoJSON"),
+        ([feature(WHOLE), feature(APART, kind="polygon")], "'polygon' is not one of its types"),
+        ({"regions": []}, "an object lacks 'type'"),
         ("null", "is not whole GeoJSON"),
         ([feature([[0, 0], [1e300, 0], [0, 9]])], "not a pair of numbers"),
         ([feature([[0, 0], ["NaN", 0], [0, 9]])], "not a pair of numbers"),
