@@ -36,6 +36,15 @@ class Demo(StrEnum):
     CLINICAL = "clinical"
 
 
+class Format(StrEnum):
+    """What `export` can write."""
+
+    TRIDENT = "trident"
+    STAMP = "stamp"
+    QUPATH = "qupath"
+    HEATMAP = "heatmap"
+
+
 @app.command()
 def demo(
     cohort: Annotated[Demo, typer.Argument(help="Which cohort.")] = Demo.SLIDES,
@@ -146,6 +155,34 @@ def predict(
     """Predict new patients from their raw files, and with labels, score the model on them."""
     outcome = raypath.predict(model, cohort, folder, *overrides or (), patients=patient or ())
     raise typer.Exit(0 if summaries.predicted(outcome) else FAILED)
+
+
+@app.command()
+def explain(
+    study: StudyFile,
+    patient: Annotated[list[str], _repeatable("ID", "Whose page to make.")],
+    overrides: Overrides = None,
+) -> None:
+    """Add the case pages of some patients to a trained study's output."""
+    for uri in raypath.explain_cases(study, *overrides or (), patients=patient).values():
+        out.print(uri)
+
+
+@app.command()
+def export(
+    study: StudyFile,
+    layout: Annotated[Format, typer.Option("--format", help="Features, GeoJSON or pyramidal TIFFs.")],
+    folder: Annotated[str, typer.Option("--out", metavar="DIR", help="For a file per slide.")],
+    overrides: Overrides = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Whose attention or cell scores.")] = None,
+    *,
+    uncropped: Annotated[bool, typer.Option("--uncropped", help="For slides opened with QuPath's --no-crop.")] = False,
+) -> None:
+    """Write a study's features, tissue, attention or cells for other tools."""
+    outcome = raypath.export(study, *overrides or (), format=layout.value, out=folder, model=model, uncropped=uncropped)
+    summaries.listed(out, "Left out:", outcome.skipped)
+    out.print(f"Wrote {len(outcome.written)} files under {folder}, listed in raypath-{layout}.csv.")
+    raise typer.Exit(FAILED if outcome.failures else 0)
 
 
 @app.command()

@@ -126,6 +126,7 @@ def trained(outcome: "Trained") -> bool:
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
     out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
+    out.print(f"Report: {outcome.report}")
     out.print(f"MLflow: {outcome.tracking}")
     return whole and not outcome.failed_models
 

@@ -45,7 +45,7 @@ class Familiar:
 
     def flags(self, recipes: Recipes, patient: Patient, bags: Mapping[str, Bag]) -> Flags:
         """A sentence for each way in which the patient is unlike them, by input and way. `bags` are the patient's."""
-        found = {}
+        found: Flags = {}
         for name in recipes.keys() & bags.keys():
             own = files.unprefixed(name, self.arrays)
             ways = _odd_cells(own, recipes[name], bags[name]) if "levels" in own else _odd_features(own, bags[name])

@@ -40,7 +40,7 @@ class Answer:
         found = self.probabilities
         values = [math.nan] * len(classes) if found is None else found.tolist()
         return (
-            {"patient": self.patient.id, "predicted": None if found is None else classes[found.argmax()]}
+            {"patient": self.patient.id, "predicted": None if found is None else classes[int(found.argmax())]}
             | {f"p_{name}": value for name, value in zip(classes, values, strict=True)}
             | {"trained_on": self.trained_on, "flags": "; ".join(self.flags), "reason": "; ".join(self.reasons)}
         )

@@ -37,7 +37,8 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     labels: dict[str, int] = {}
     with problems.gathered():
         labels = _labels(card, table, rows, settings.label)
-    listings, notes = {}, []
+    listings: dict[str, Listing] = {}
+    notes: list[str] = []
     for name in card.recipes:
         with problems.gathered():
             where = settings.inputs.get(given_name(name), Whereabouts())
