@@ -17,6 +17,7 @@ from raypath.explain.selection import confident_errors, worth_a_page
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, SavedModel
+from raypath.storage import files
 from raypath.storage.bags import Bag, publish_whole
 from tests.browser import opened
 from tests.builders import INPUTS, held, new_model
@@ -28,21 +29,21 @@ SENTENCES = ["The specimen is firm.", f"It is labelled {MARKUP}.", "", "The marg
 BOXES = np.array([[100 + 300 * (n % 5), 50 + 300 * (n // 5), 300, 300] for n in range(15)])
 
 
-def patient_of(folder, number, files=1):
+def patient_of(folder, number, slides=1):
     """The third passage gives away the label, and so does the last file's eighth tile. The report tells more."""
     rng, label = np.random.default_rng(number), number % 2
-    tiles, passages = rng.normal(0, 0.3, (files, 15, 4)), rng.normal(0, 0.1, (4, 4))
+    tiles, passages = rng.normal(0, 0.3, (slides, 15, 4)), rng.normal(0, 0.1, (4, 4))
     tiles[-1, 7, label] += 4
     passages[2, label] += 4
     sentences = [own or ("Growth is confined.", "Vessels are invaded.")[label] for own in SENTENCES]
     ends = np.cumsum([len(own) + 1 for own in sentences])
     spans = np.column_stack([np.r_[0, ends[:-1]], ends - 1])
-    slides = [
+    stored = [
         publish_whole(f"{folder}/bags/{number}-{n}", f"/{n}<b>.h5", Bag(own, {"box": BOXES}), {"size_px": [1700, 1000]})
         for n, own in enumerate(tiles)
     ]
     report = held(passages, " ".join(sentences), span=spans, tokens=np.full(4, 5))
-    return Patient(f"p{number}", {"slide": slides, "report": report}, label)
+    return Patient(f"p{number}", {"slide": stored, "report": report}, label)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def test_any_ids_get_safe_names_that_differ_on_any_disk(ids):
 
 
 def test_only_models_with_real_attention_have_any(models, tmp_path):
-    patient = patient_of(tmp_path, 21, files=3)
+    patient = patient_of(tmp_path, 21, slides=3)
     found = {name: attention_of(model, patient) for name, model in models.items()}
     assert {name: list(own) for name, own in found.items() if own} == {"max": ["slide"], "ensemble": ["slide"]}
     weights = np.array([own.weights for own in found["max"]["slide"]])
@@ -98,7 +99,7 @@ def test_only_models_with_real_attention_have_any(models, tmp_path):
 
 
 def test_features_get_a_map_and_of_many_files_those_with_most_attention_are_shown(models, tmp_path):
-    html = page_of(tmp_path, patient_of(tmp_path, 21, files=8), {"max": models["max"]}).read_text()
+    html = page_of(tmp_path, patient_of(tmp_path, 21, slides=8), {"max": models["max"]}).read_text()
     assert len(overlays(html)) == 6
     assert "Only 6 of the patient’s 8 files" in html
     assert re.findall(r"<h3>(\d)&lt;b&gt;.h5", html)[0] == "7"
@@ -158,3 +159,9 @@ def test_earlier_pages_go_and_every_other_file_stays(models, tmp_path):
         (folder / name).write_text(text)
     new = page_of(folder, patient_of(tmp_path, 21), chosen)
     assert {own.name for own in folder.iterdir()} == {new.name, *kept}
+
+
+def test_pages_are_replaced_on_s3_too(models, tmp_path, s3):
+    for number in (20, 21):
+        names = write_pages(f"{s3}/cases", [patient_of(tmp_path, number)], {"max": models["max"]}, {})
+    assert files.names_below(f"{s3}/cases") == [names["p21"]]

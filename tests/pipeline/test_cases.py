@@ -149,17 +149,22 @@ def test_a_tables_numbers_and_categories_are_shown(features):
     ]
 
 
-def test_a_patient_whom_no_fold_tested_gets_a_page_that_says_so(tmp_path):
-    study = write_study(tmp_path, feature_rows(tmp_path), {"bag": FEATURES}, models=["logistic"], split={"test": 0.3})
+def test_after_a_sweep_the_winner_leads_and_a_patient_whom_no_fold_tested_gets_a_warning(tmp_path):
+    inputs = {"bag": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
+    tune = {"search": "grid", "space": {"inputs.clinical.scaling": ["quantile"]}}
+    settings = {"models": [{"model": "logistic", "c": 1}], "split": {"test": 0.3, "val": 0.2}, "tune": tune}
+    study = write_study(tmp_path, feature_rows(tmp_path), inputs, **settings)
     with pytest.raises(raypath.InputError, match="has not been trained"):
         explain(study, "p000")
-    trained = train_here(study, "case_pages=0", "controls=false")
+    trained = builders.tune_here(study, "case_pages=0", "controls=false").trained
     assert cases.write_cases(trained) == {}
     assert not list(tmp_path.glob("out/cases/*"))
     tested = cases.leading_result(trained).patients
     untested = next(own.id for own in trained.prepared.patients if own.id not in tested)
     assert "was trained or validated on this patient" in explain(study, untested).read_text()
-    assert "was trained or validated on this patient" not in explain(study, tested[0]).read_text()
+    html = explain(study, tested[0]).read_text()
+    assert "was trained or validated on this patient" not in html
+    assert "logistic-tuned predicts" in html
 
 
 def test_a_study_that_has_changed_is_refused(features, tmp_path):
