@@ -125,7 +125,7 @@ def _painted(corners: np.ndarray, steps: np.ndarray, width_px: int, top_px: int,
 
 def _encoded_tiles(corners: np.ndarray, steps: np.ndarray, width_px: int, height_px: int) -> Iterator[bytes]:
     def encoded(tile: np.ndarray) -> bytes:
-        return bytes(imagecodecs.deflate_encode(_PALETTE.view(np.uint32).take(tile)))
+        return bytes(imagecodecs.deflate_encode(_PALETTE.view(np.uint32).take(tile).tobytes()))
 
     clear, across = encoded(np.full((_TIFF_TILE_PX,) * 2, _NO_TILE)), math.ceil(width_px / _TIFF_TILE_PX)
     for top_px in range(0, height_px, _TIFF_TILE_PX):

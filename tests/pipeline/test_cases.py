@@ -9,6 +9,7 @@ from PIL import Image
 
 import raypath
 from raypath.demo.slides import write_slide
+from raypath.explain import withholding
 from raypath.explain.cases import page_name, write_pages
 from raypath.inputs.spread import InProcess
 from raypath.pipeline import cases
@@ -183,7 +184,8 @@ def test_a_study_that_has_changed_is_refused(features, tmp_path):
         explain(study, "p001")
 
 
-def test_the_most_suspicious_cell_is_shown_in_both_modalities(tmp_path):
+def test_the_most_suspicious_cell_is_shown_in_both_modalities(tmp_path, monkeypatch):
+    monkeypatch.setattr(withholding, "SAMPLED_CELLS", 4)
     rows = builders.cell_rows(tmp_path, 8)
     for name, colour in (("bf", (230, 230, 230)), ("fl", (240, 240, 240, 240))):
         Image.new("RGB" + "A" * (name == "fl"), (32, 32), colour).save(tmp_path / name / "1/5.png")
@@ -197,6 +199,7 @@ def test_the_most_suspicious_cell_is_shown_in_both_modalities(tmp_path):
     for path in (explain(study, "p001"), tmp_path / "new" / predicted):
         html = path.read_text()
         assert "the most suspicious cells" in html
+        assert "weighed on at most about 4 of the cells" in html
         first, second = re.findall(r"<figure>(.*?)</figure>", html, re.DOTALL)[:2]
         assert "cell 5" in first
         pictures = {name: decoded(own) for own, name in re.findall(r'src="(.*?)" alt="(\w+)"', first)}
