@@ -75,7 +75,7 @@ def read_phrases(output: str) -> list[dict[str, str]]:
     """The rows of `phrases.csv`, the most telling first."""
     if not files.exists(uri := f"{output}/phrases.csv"):
         return []
-    rows = csv.DictReader(io.StringIO(files.read_bytes(uri).decode()))
+    rows = csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline=""))
     return sorted(
         ({column: as_written(cell) for column, cell in row.items()} for row in rows),
         key=lambda row: float(row["share_elsewhere"]) - float(row["share_in_class"]),
@@ -93,11 +93,13 @@ def _guards(prepared: Prepared) -> list[str]:
         guards.append(f"The split ignores the cohort's {hospitals}. Set split.by: site to test on unseen ones.")
     for name, own in study.inputs.items():
         if isinstance(own, ReportInput):
-            masked = "Names of the diagnoses were masked in {}."
-            guards.append((masked if own.mask else "Nothing was masked in {}, which may state the label.").format(name))
+            masked = "Names of the diagnoses were masked in “{}”."
+            guards.append(
+                (masked if own.mask else "Nothing was masked in “{}”, which may state the label.").format(name)
+            )
         if isinstance(own, TableInput):
             waived = f", except for {series(own.allow)}, which the study allows" * bool(own.allow)
-            guards.append(f"No column of {name} was found to give the label away{waived}.")
+            guards.append(f"No column of “{name}” was found to give the label away{waived}.")
     ink = defaultdict(list)
     for slide in prepared.slides:
         ink[slide["label"]].append(slide["ink_fraction"])

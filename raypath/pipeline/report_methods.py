@@ -1,8 +1,9 @@
 """The report's account of what was done. It names no folder and no masked word, so MLflow may have all of it."""
 
+import math
 import platform
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,9 @@ def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
         _statistics(plan),
         f"The software was {_versions()}.",
     ]
-    entries = [(name, _input_settings(plan, name)) for name in plan.listings]
+    entries = [
+        (name, settings(_counting_terms(own.model_dump(mode="json")))) for name, own in plan.study.inputs.items()
+    ]
     entries += [(own.name, _model_settings(own)) for own in asked]
     return {"paragraph": " ".join(sentences), "settings": entries, "reused_fits": trained.reused_fits}
 
@@ -54,7 +57,12 @@ def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
         "statuses": series(f"{n:,} {status}" for status, n in Counter(own.status for own in sweep.trials).items()),
         "keys": list(tune.space),
         "winners": [
-            (own.fold, own.number, [setting(own.values[key]) for key in tune.space], own.scores[f"val_{tune.metric}"])
+            (
+                own.fold,
+                own.number,
+                [setting(_counting_terms(own.values)[key]) for key in tune.space],
+                own.scores.get(f"val_{tune.metric}", math.nan),
+            )
             for own in winners
         ],
     }
@@ -155,11 +163,12 @@ def _versions() -> str:
     return f"{series(libraries, len(libraries))}, on Python {platform.python_version()}"
 
 
-def _input_settings(plan: Plan, name: str) -> str:
-    values = plan.study.inputs[name].model_dump(mode="json")
-    if terms := values.get("mask_terms"):  # they are often phrases taken from the reports
-        values["mask_terms"] = counted(len(terms), "term")
-    return settings(values)
+def _counting_terms(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Mask terms are often phrases taken from the reports, so only their number is given."""
+    return {
+        key: counted(len(value) if isinstance(value, list) else 1, "term") if key.endswith("mask_terms") else value
+        for key, value in values.items()
+    }
 
 
 def _model_settings(result: Result) -> str:

@@ -53,11 +53,11 @@ def fusion_verdict(
 
     name, own = next(iter(gains.items()))
     deciding = next((gain for gain in own if tone_of(gain) == tones[name]), own[0])
-    which = "the best" if deciding is own[0] and not unfitted[name] else "one"
+    which = "its best" if deciding is own[0] and not unfitted[name] else "a"
     difference, low, high = map(points, (deciding.difference, deciding.low, deciding.high))
     evidence = (
         f"{name}{', the first listed,' * (len(gains) > 1)} is right for {accuracies[name]:.1%} of test {unit} "
-        f"and {deciding.against}, {which} of its single-input forms, for {accuracies[deciding.against]:.1%}, "
+        f"against {accuracies[deciding.against]:.1%} for {which} single-input form ({deciding.against}), "
         f"a difference of {difference} points (95% interval {low} to {high})."
     )
     caveats = [f"{deciding.note}."] * bool(deciding.note)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from raypath.errors import Problems, RunError
+from raypath.explain.report_words import series
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
@@ -115,7 +116,10 @@ def compare(
     notes = [
         *audit_inputs(bench),
         *thin_classes(bench.folds, plan.cohort),
-        *(f"{name}: {result.caveat}." for name, result in results.items() if result.caveat),
+        *(
+            f"{series(name for name, own in results.items() if own.caveat == caveat)}: {caveat}."
+            for caveat in dict.fromkeys(own.caveat for own in results.values() if own.caveat)
+        ),
         *(
             f"Fold {own.name} has no validation patient, so networks keep their last epoch."
             for own in bench.folds

@@ -21,6 +21,7 @@ from raypath.pipeline.ray_data import stream_batches
 from raypath.storage.cells import Layout
 from raypath.study.loading import load_study
 from raypath.study.space import Space
+from tests.browser import opened
 from tests.builders import (
     PAIRED_CELLS,
     cell_patients,
@@ -32,6 +33,7 @@ from tests.builders import (
     tune_here,
     write_study,
 )
+from tests.pipeline.test_report import assert_scores_agree, cells_of, shared_copy
 
 PARTITIONS = {"column": "partition", "val_fold": 0}
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -62,6 +64,15 @@ def test_a_fused_model_comes_with_both_modalities_alone_and_mean_colour(trained,
     assert {own.against for own in trained.cell_comparisons if own.question == "fusion"} == set(singles)
     assert summaries.trained(trained)
     assert "test cells" in capsys.readouterr().out
+
+
+def test_the_report_gives_cells_their_own_scores_and_sentence(trained, tiny_encoder):
+    output = Path(trained.report).parent
+    with opened(trained.report) as page:
+        assert_scores_agree(page, "#cell-scores", output / "cell_results.csv")
+        assert "of test cells" in page.locator("#cell-verdict").inner_text()
+        assert cells_of(page, "#misalignment")[0][0].split() == ["early_fusion-4px", "against", "early_fusion"]
+    assert str(Path(tiny_encoder).parent) not in shared_copy(output.parent).read_text()
 
 
 def test_the_fixed_partition_is_never_tested_and_every_other_cell_once(trained):

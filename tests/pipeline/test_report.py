@@ -16,17 +16,14 @@ from raypath.evaluation.metrics import Predictions
 from raypath.inputs.gathering import Entry
 from raypath.inputs.spread import InProcess
 from raypath.pipeline.report import write_report
+from raypath.pipeline.report_concerns import concerns
 from tests.browser import opened
 from tests.builders import (
     FEATURES,
-    PAIRED_CELLS,
-    cell_rows,
     feature_rows,
     fit_here,
     prepare_here,
-    quick_cells,
     read_csv,
-    train_here,
     tune_here,
     write_study,
 )
@@ -228,6 +225,18 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_conflicting_twins_and_a_flawless_score_on_real_data_look_wrong(study):
+    prepared, lead = study.trained.prepared, study.trained.results["logistic"]
+    plan = replace(prepared.plan, study=prepared.plan.study.model_copy(update={"synthetic": False}))
+    twins = [replace(prepared.twins[0], labels={"p1": "a", "p2": "b"})]
+    found = concerns(replace(study.trained, prepared=replace(prepared, plan=plan, twins=twins)), lead, ())
+    assert [(own.tone, own.details) for own in found if "different labels" in own.text] == [
+        ("bad", ["p1 (a) and p2 (b)"])
+    ]
+    assert found[-1].text.startswith("site_only made no error")
+    assert not any("no error" in own.text for own in concerns(study.trained, lead, ()))
+
+
 def test_a_sweeps_winners_are_those_of_its_table(tmp_path):
     tune = {"search": "grid", "metric": "loss", "space": {"c": [1e-6, 0.5]}}
     rows = feature_rows(tmp_path, 36, classes=3)
@@ -240,15 +249,6 @@ def test_a_sweeps_winners_are_those_of_its_table(tmp_path):
     winners = [row for row in read_csv(tmp_path / "out/trials.csv") if row["winner"] == "True"]
     assert shown == [[row["fold"], row["trial"], "0.5", f"{float(row['val_loss']):.3f}"] for row in winners]
     assert verdict.startswith("This study cannot say whether fusion helps: none of its models combines")
-
-
-def test_cells_have_their_own_scores_and_sentence(tmp_path, tiny_encoder):
-    models = [quick_cells("early_fusion", tiny_encoder, epochs=1, augmentation="flips")]
-    path = write_study(tmp_path, cell_rows(tmp_path, 8), {"cells": PAIRED_CELLS}, models=models)
-    with opened(train_here(path).report) as page:
-        assert_scores_agree(page, "#cell-scores", tmp_path / "out/cell_results.csv")
-        assert "of test cells" in page.locator("#cell-verdict").inner_text()
-    assert str(Path(tiny_encoder).parent) not in shared_copy(tmp_path).read_text()
 
 
 @pytest.mark.parametrize("name", ["report.html", "cases/1.svs"])

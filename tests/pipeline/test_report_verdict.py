@@ -31,7 +31,7 @@ def test_a_gain_is_quoted_against_the_best_single_input():
     found = verdict({"svm": [GAIN, SMALL_GAIN]})
     assert (found.tone, found.answer, found.caveats) == ("good", "Fusion helps", [])
     assert found.evidence == (
-        "svm is right for 90.0% of test patients and svm-y, the best of its single-input forms, for 77.5%, "
+        "svm is right for 90.0% of test patients against 77.5% for its best single-input form (svm-y), "
         "a difference of +12.5 points (95% interval +5.0 to +20.0)."
     )
 
@@ -39,9 +39,9 @@ def test_a_gain_is_quoted_against_the_best_single_input():
 @pytest.mark.parametrize(
     ("gains", "quoted", "caveat"),
     [
-        ([GAIN, DOUBT], "svm-y, the best of", "includes zero"),
-        ([SMALL_GAIN, WIDE_DOUBT], "svm-y, one of", "includes zero"),
-        ([UNCONFIRMED, GAIN], "svm-x, the best of", "does not confirm"),
+        ([GAIN, DOUBT], "its best single-input form (svm-y)", "includes zero"),
+        ([SMALL_GAIN, WIDE_DOUBT], "a single-input form (svm-y)", "includes zero"),
+        ([UNCONFIRMED, GAIN], "its best single-input form (svm-x)", "does not confirm"),
     ],
 )
 def test_one_doubtful_gain_makes_it_unclear(gains, quoted, caveat):
