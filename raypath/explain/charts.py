@@ -34,8 +34,9 @@ class Axis:
     def around(cls, values: Iterable[float]) -> "Axis":
         """The tightest axis that holds the defined values."""
         defined = [value for value in values if math.isfinite(value)] or [0, 1]
-        low = min(min(defined), max(defined) - _LEAST_RANGE)
-        high = max(defined)
+        low, high = min(defined), max(defined)
+        if high - low < _LEAST_RANGE:
+            low = high - 1
         unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_STEPS))
         for step in (unit * factor for factor in (1, 2, 2.5, 5, 10, 20)):
             first, last = math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))
