@@ -10,7 +10,7 @@ from raypath.errors import SourceError
 from raypath.explain.findings import Finding, Weighed
 from raypath.explain.heatmaps import Scale, overlay_png
 from raypath.explain.pictures import address, jpeg_address
-from raypath.slides.coordinates import Box, Size, fit_within
+from raypath.slides.coordinates import Box, Size, coarsest_level, fit_within
 from raypath.slides.opening import Slide, open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.overview import read_overview
@@ -123,7 +123,8 @@ def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Bo
             if list(slide.size_px) != list(details["size_px"]):
                 raise SourceError("it has another size than when it was prepared. Prepare it again.")
             tiles = {box: _tile(slide, tiling, box) for box in boxes}
-            if np.prod(slide.backend.levels[-1].size_px) > _MAX_READ_PIXELS:
+            levels = slide.backend.levels
+            if np.prod(levels[coarsest_level(levels, max(slide.size_px) / side_px)].size_px) > _MAX_READ_PIXELS:
                 return _Pixels(_thumbnail(bag), tiles)
             return _Pixels(jpeg_address(read_overview(slide, side_px, _FINEST_MPP).pixels, side_px), tiles)
     except (SourceError, OSError) as error:

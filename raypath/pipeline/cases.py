@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 FOLDER = "cases"
 MAX_MODELS = 6
-_FATES = {"excluded": "left out", "failed": "not usable"}
 
 
 def leading_result(trained: "Trained") -> Result:
@@ -71,7 +70,7 @@ def _write(finished: Finished, *, verify: bool) -> dict[str, str]:
     findings, notes = defaultdict(list), defaultdict(list)
     for entry in finished.ledger:
         if entry.status != "done" and entry.patient in finished.patients:
-            notes[entry.patient].append(f"{entry.input}: {entry.source} was {_FATES[entry.status]} ({entry.reason}).")
+            notes[entry.patient].append(f"{entry.input}: nothing was used from {entry.source}: {entry.reason}")
     for name in _shown(finished):
         for patient, finding in (*_of_tested(finished, name, verify=verify), *_of_untested(finished, name)):
             findings[patient].append(finding)
