@@ -47,19 +47,23 @@ class Control:
 
 
 def controls(results: Iterable[Result]) -> list[Control]:
-    """Those among the results."""
+    """Those among the results. One that scores cells comes a second time, for them."""
     found = []
     for result in results:
         if result.contender.role == "control":
             knows, warning = _MEANINGS[result.contender.settings.model]
-            accuracy, auc = spans(result.estimates, ("accuracy", "auc"))
-            found.append(Control(result.name, knows, accuracy, auc, warning if auc.low > _CHANCE_AUC else ""))
+            levels = {result.name: result.estimates}
+            if result.cells:
+                levels[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
+            for name, estimates in levels.items():
+                accuracy, auc = spans(estimates, ("accuracy", "auc"))
+                found.append(Control(name, knows, accuracy, auc, warning if auc.low > _CHANCE_AUC else ""))
     return found
 
 
 def telling_controls(results: Iterable[Result]) -> list[Control]:
-    """The controls that predict the label."""
-    return [control for control in controls(results) if control.warning]
+    """A control for each warning."""
+    return list({control.warning: control for control in controls(results) if control.warning}.values())
 
 
 def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:

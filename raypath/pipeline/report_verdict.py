@@ -84,11 +84,16 @@ def _answer(tones: Sequence[Tone]) -> tuple[Tone, str]:
 
 
 def _doubt(found: Comparison) -> str:
+    if found.p < _LEVEL:
+        return (
+            f"The test finds a difference (p is {p_value(found.p)}), but the interval, which allows for how few "
+            "patients there are, includes zero."
+        )
     if found.low <= 0 <= found.high:
         return "The interval includes zero, so a gain is neither shown nor ruled out."
     return (
         "The interval leaves out zero, but the test does not confirm the difference once it is corrected for the "
-        f"number of comparisons (p = {p_value(found.p)})."
+        f"number of comparisons (p is {p_value(found.p)})."
     )
 
 

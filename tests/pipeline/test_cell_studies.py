@@ -71,6 +71,7 @@ def test_the_report_gives_cells_their_own_scores_and_sentence(trained, tiny_enco
     with opened(trained.report) as page:
         assert_scores_agree(page, "#cell-scores", output / "cell_results.csv")
         assert "of test cells" in page.locator("#cell-verdict").inner_text()
+        assert "mean_colour on cells has an AUC of" in page.locator("#concerns").inner_text()
         assert cells_of(page, "#misalignment")[0][0].split() == ["early_fusion-4px", "against", "early_fusion"]
     assert str(Path(tiny_encoder).parent) not in shared_copy(output.parent).read_text()
 

@@ -41,6 +41,7 @@ def test_a_gain_is_quoted_against_the_best_single_input():
     [
         ([GAIN, DOUBT], "its best single-input form (svm-y)", "includes zero"),
         ([SMALL_GAIN, WIDE_DOUBT], "a single-input form (svm-y)", "includes zero"),
+        ([GAIN, (*DOUBT[:3], 0.007)], "its best single-input form (svm-y)", "finds a difference (p is 0.007), but"),
         ([UNCONFIRMED, GAIN], "its best single-input form (svm-x)", "does not confirm"),
     ],
 )
