@@ -25,6 +25,7 @@ inputs:
   report: {kind: report, column: report, encoder: minilm}
 models:
   - {model: mpath_net, epochs: 12}
+  - {model: abmil, epochs: 12}
   - logistic
   - tfidf
 split: {folds: 3}

@@ -37,7 +37,7 @@ def write_pages(
     notes: Mapping[str, Sequence[str]],
     *,
     tables: Sequence[Table] = (),
-    device: str = "cpu",
+    known: Mapping[tuple[str, str], Finding] | None = None,
 ) -> dict[str, str]:
     """Replaces the case pages in a folder by those of these patients, and returns each one's file name.
 
@@ -47,12 +47,15 @@ def write_pages(
         models: By the name to show.
         notes: By patient, warnings for the top of the page.
         tables: Those that the patients' rows came from, which give categories their names.
-        device: Where cells are scored.
+        known: By model and patient, answers that need not be worked out again.
     """
     remove_pages(folder)
     names = {}
     for patient in patients:
-        findings = [examine(Finding(name, model.card), model, patient, device) for name, model in models.items()]
+        findings = [
+            examine((known or {}).get((name, patient.id)) or Finding(name, model.card), model, patient)
+            for name, model in models.items()
+        ]
         names[patient.id] = write_page(folder, patient, findings, notes.get(patient.id, ()), tables)
     return names
 

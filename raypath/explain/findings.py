@@ -53,20 +53,21 @@ class Finding:
         return "" if self.probabilities is None else self.card.classes[self.probabilities.argmax()]
 
 
-def examine(known: Finding, model: SavedModel, patient: Patient, device: str = "cpu") -> Finding:
+def examine(known: Finding, model: SavedModel, patient: Patient) -> Finding:
     """Completes a finding. If its probabilities are known already, the patient's cells are not all scored again."""
     patient = withholding.patient_for(model.card, patient)
     if not patient.bags:
         return known
     try:
         if known.probabilities is None:
-            known = _predicted(known, model, patient, device)
+            known = with_answer(known, model, patient, "cpu")
         return known if isinstance(model.card.settings, CellChoice) else _with_grounds(known, model, patient)
     except (RunError, OSError) as error:
         return replace(known, remarks=(f"{known.name} could not be explained: {error}",))
 
 
-def _predicted(known: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
+def with_answer(known: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
+    """Adds the probabilities, and those of any cells, for a patient who has some of the model's inputs."""
     scorers = [leaf for leaf in leaves_of(model) if isinstance(leaf, CellModel) and leaf.reads(patient)]
     tested = [(own, own.test([patient], Context(device=device))) for own in scorers]
     cells = {

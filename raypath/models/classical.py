@@ -36,7 +36,7 @@ class Classical(Model[ClassicalChoice]):
         present, labels = np.unique(labels_of(patients), return_inverse=True)
         examples = Examples(rows, labels, len(present), self._pooler.widths, context.seed, context.threads or 1)
         chosen, scale = self._choose(examples, [patient.group for patient in patients])
-        self._own = {"present": present, "scale": np.array(scale)}
+        self._own, self._is_scaled = {"present": present, "scale": np.array(scale or 1.0)}, scale is not None
         if len(patients) > len(train):
             can_learn = len(set(labels[: len(train)])) == len(present) > 1
             self._fitted = self._learner.fit(examples.among(np.arange(len(train))), **chosen) if can_learn else {}
@@ -44,14 +44,19 @@ class Classical(Model[ClassicalChoice]):
         self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
         return [{f"chosen_{name}": float(value) for name, value in chosen.items()}]
 
-    def _choose(self, examples: Examples, groups: list[str]) -> tuple[dict[str, Any], float]:
-        """The candidate with the least loss on held-out patients, whose copies were held out with them."""
+    def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
+        """Inner cross-validation has calibrated it on far more patients, and these few would only add noise."""
+        if not self._is_scaled:
+            super().calibrate(val, held_out)
+
+    def _choose(self, examples: Examples, groups: list[str]) -> tuple[dict[str, Any], float | None]:
+        """The candidate and scale with the least loss on held-out patients, whose copies were held out with them."""
         learner, given = self._learner, self.settings.given()
         choices = learner.choices | {name: (value,) for name, value in given.items()}
         candidates = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
         folds = inner_folds(examples.labels, examples.seed, groups)
         if not folds or (len(candidates) == 1 and learner.is_calibrated):
-            return {name: values[len(values) // 2] for name, values in choices.items()}, 1
+            return {name: values[len(values) // 2] for name, values in choices.items()}, None
 
         def tried(candidate: dict[str, Any]) -> tuple[float, float]:
             scored = [

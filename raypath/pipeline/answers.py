@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from raypath.explain.findings import Finding, with_answer
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.spread import InProcess, Spread
 from raypath.learning.patients import Patient
 from raypath.models.bundle import SavedModel
 from raypath.pipeline.new_cohort import NewCohort, given_name
-
-_PATIENTS_PER_JOB = 4
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,22 @@ class Answer:
     """What a model says of a patient.
 
     Attributes:
-        probabilities: None if the patient has nothing usable.
+        finding: Its probabilities, and those of any cells.
         trained_on: Whether the model was trained or validated on this id, or on one of these files.
         flags: The ways in which the patient is unlike the training patients.
         reasons: Why each input or file that was not used was not.
     """
 
     patient: Patient
-    probabilities: np.ndarray | None
+    finding: Finding
     trained_on: bool
     flags: list[str]
     reasons: list[str]
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """None if the patient has nothing usable."""
+        return self.finding.probabilities
 
     def row(self, classes: Sequence[str]) -> dict[str, Any]:
         """A row of `predictions.csv`, less the label."""
@@ -51,28 +55,24 @@ def answer(model: SavedModel, cohort: NewCohort, store: str, spread: Spread) -> 
     ledger, bags = gather(cohort.listings, cohort.labels, store, spread)
     patients = [Patient(patient, bags[patient], label) for patient, label in cohort.labels.items()]
     usable = [patient for patient in patients if patient.bags]
-    jobs = [usable[first : first + _PATIENTS_PER_JOB] for first in range(0, len(usable), _PATIENTS_PER_JOB)]
     # Starting workers costs more than scoring features does, but not more than running an image network.
     scoring = spread if model.card.settings.reads_pixels else InProcess()
-    scored = dict(own for job in scoring.encode("scoring", jobs, list, partial(_scorer, model)) for own in job)
+    outcomes = scoring.encode("scoring", usable, lambda patient: patient, partial(_scorer, model))
+    scored = {patient: (finding, flags) for patient, finding, flags in outcomes}
     entries = defaultdict(list)
     for entry in ledger:
         entries[entry.patient].append(entry)
     answers = []
     for patient in patients:
-        probabilities, flags = scored.get(patient.id, (None, []))
+        finding, flags = scored.get(patient.id, (Finding(model.card.settings.name, model.card), []))
         trained_on = model.has_seen(patient.id) or model.has_seen_content(patient)
-        answers.append(Answer(patient, probabilities, trained_on, flags, _reasons(model, entries[patient.id])))
+        answers.append(Answer(patient, finding, trained_on, flags, _reasons(model, entries[patient.id])))
     return ledger, answers
 
 
-def _scorer(
-    model: SavedModel, device: str
-) -> Callable[[list[Patient]], list[tuple[str, tuple[np.ndarray, list[str]]]]]:
-    return lambda patients: [
-        (patient.id, (probabilities, model.flags(patient)))
-        for patient, probabilities in zip(patients, model.predict(patients, device), strict=True)
-    ]
+def _scorer(model: SavedModel, device: str) -> Callable[[Patient], tuple[str, Finding, list[str]]]:
+    blank = Finding(model.card.settings.name, model.card)
+    return lambda patient: (patient.id, with_answer(blank, model, patient, device), model.flags(patient))
 
 
 def _reasons(model: SavedModel, entries: Sequence[Entry]) -> list[str]:

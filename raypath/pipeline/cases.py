@@ -45,7 +45,9 @@ def write_cases(trained: "Trained") -> dict[str, str]:
     return {patient: f"{FOLDER}/{name}" for patient, name in _write(finished, verify=False).items()}
 
 
-def explain(study: StudyLike, *overrides: str, patients: Sequence[str], spread: Spread | None = None) -> dict[str, str]:
+def explain_cases(
+    study: StudyLike, *overrides: str, patients: Sequence[str], spread: Spread | None = None
+) -> dict[str, str]:
     """Adds the case pages of some patients to a trained study's output, and returns where each lies.
 
     A patient is explained by the fold that tested them. One whom none tested gets the whole model, and a warning.

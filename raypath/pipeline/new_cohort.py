@@ -19,10 +19,11 @@ from raypath.study.tables import Table, folded
 
 @dataclass(frozen=True)
 class NewCohort:
-    """Patients in the table's order with their labels, -1 where unknown, and the inputs that the table has."""
+    """Patients in the table's order with their labels, -1 where unknown, the inputs that it has, and their tables."""
 
     labels: dict[str, int]
     listings: dict[str, Listing]
+    tables: list[Table]
     notes: list[str]
 
 
@@ -38,17 +39,19 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     with problems.gathered():
         labels = _labels(card, table, rows, settings.label)
     listings: dict[str, Listing] = {}
+    tables: list[Table] = []
     notes: list[str] = []
     for name in card.recipes:
         with problems.gathered():
             where = settings.inputs.get(given_name(name), Whereabouts())
-            if listing := _listing(card, name, where, table, id_column, notes):
+            tables.append(read_joined(where.file, id_column, set(rows), where.patient) if where.file else table)
+            if listing := _listing(card, name, where, tables[-1], id_column, table.cells(id_column), notes):
                 listings[name] = listing
     problems.raise_any()
     if not listings:
         raise InputError(*dict.fromkeys(notes))
     patients = {patient: labels.get(patient, -1) for patient in table.cells(id_column)}
-    return NewCohort(patients, listings, list(dict.fromkeys(notes)))
+    return NewCohort(patients, listings, tables, list(dict.fromkeys(notes)))
 
 
 def given_name(name: str) -> str:
@@ -57,7 +60,7 @@ def given_name(name: str) -> str:
 
 
 def _listing(
-    card: Card, name: str, where: Whereabouts, table: Table, id_column: str, notes: list[str]
+    card: Card, name: str, where: Whereabouts, table: Table, id_column: str, ids: list[str], notes: list[str]
 ) -> Listing | None:
     saved, moved, key = card.recipes[name], where.model_dump(exclude_none=True), f"inputs.{given_name(name)}"
     if strangers := [own for own in moved if own not in saved["settings"]]:
@@ -68,10 +71,8 @@ def _listing(
         if own.get(role) and role not in moved and not table.find(own[role]):
             notes.append(f"{table.uri} has no column '{own[role]}', which the study had as {key}.{role}.")
             own[role] = None
-    recipe, ids = saved_recipe(saved | {"settings": own}), table.cells(id_column)
+    recipe = saved_recipe(saved | {"settings": own})
     if isinstance(recipe, TableRecipe):
-        if where.file:
-            table = read_joined(where.file, id_column, set(ids), where.patient)
         columns, remedy = [*recipe.numeric, *recipe.categorical], f"If another table has them, give {key}.file=FILE."
     else:
         roles = _roles(own)

@@ -90,7 +90,15 @@ def predict(
         estimates = _validate(folder, card, answers)
         shown = _shown(answers, patients, settings.case_pages)
         notes = {own.patient.id: _warnings(own) for own in shown}
-        pages = write_pages(f"{folder}/cases", [own.patient for own in shown], {card.settings.name: saved}, notes)
+        known = {(card.settings.name, own.patient.id): own.finding for own in shown}
+        pages = write_pages(
+            f"{folder}/cases",
+            [own.patient for own in shown],
+            {card.settings.name: saved},
+            notes,
+            tables=listed.tables,
+            known=known,
+        )
     pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
     return Predicted(card, folder, ledger, answers, estimates, pages, listed.notes)
 

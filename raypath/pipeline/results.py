@@ -212,6 +212,6 @@ def joined(*notes: str) -> str:
 
 def _caveats(model: Result, against: Result) -> list[str]:
     """Reasons for a gap that are not the merit of the inputs or the model."""
-    guessed = [f"{own.name} had to guess for {own.blind} patients" for own in (model, against) if own.blind]
+    guessed = [f"{own.name} had to guess for {own.blind} of the patients" for own in (model, against) if own.blind]
     is_borrowed = against.contender.role == "single" and bool(against.contender.by_fold)
     return guessed + [f"{against.name} has the settings that were tuned for the fused model"] * is_borrowed

@@ -1,9 +1,7 @@
 """MLflow. Only the driver logs, through a client with explicit run ids, and it logs no patient's row or text."""
 
-import logging
 import math
 import os
-import re
 import tempfile
 import time
 from collections import Counter
@@ -17,6 +15,7 @@ from packaging.requirements import Requirement
 
 from raypath.errors import RunError
 from raypath.models.base import Curves
+from raypath.pipeline.mlflow_manners import quiet_mlflow, without_password
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
 from raypath.storage import files
@@ -165,15 +164,12 @@ class Tracker:
 @contextmanager
 def tracked(prepared: Prepared) -> Iterator[Tracker]:
     """Opens a parent run on the server that `MLFLOW_TRACKING_URI` names, or else in `mlflow.db` under the output."""
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    quiet_mlflow()
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
 
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
     study, server = prepared.plan.study, os.environ.get("MLFLOW_TRACKING_URI")
-    address = re.sub(r"//[^/]*@", "//", server) if server else f"sqlite:///{study.output}/mlflow.db"
+    address = without_password(server) if server else f"sqlite:///{study.output}/mlflow.db"
     try:
         with ExitStack() as stack:
             uri = server or f"sqlite:///{stack.enter_context(_plain_path(f'{study.output}/mlflow.db'))}"

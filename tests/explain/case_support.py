@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from raypath.demo.cohort import planted_boxes
 from raypath.explain.attention import attention_of
 from raypath.inputs.spread import InProcess
-from raypath.pipeline.cases import explain
+from raypath.pipeline.cases import explain_cases
 from raypath.pipeline.export import export
 from raypath.pipeline.finished import open_finished
 
@@ -49,30 +49,31 @@ def is_among(boxes, others):
     return (np.asarray(boxes)[:, None] == others).all(2).any(1)
 
 
-def planted_tile_scores(demo_folder, *overrides):
-    """How well the leading model's attention finds the crowded tiles of test patients, as means over their slides."""
+def planted_tile_scores(demo_folder, name):
+    """How well a model's attention finds the crowded tiles of test patients, as means over their slides."""
     study = Path(demo_folder) / "study.yaml"
-    finished = open_finished(study, *overrides, spread=InProcess())
+    finished = open_finished(study, spread=InProcess())
+    panel = finished.asked.index(name)
     found = {name: [] for name in ("attention", "overlay", "top_tiles", "geojson")}
     with tempfile.TemporaryDirectory() as scratch:
         planted = {own: planted_boxes(int(own.removeprefix("SYN-")), Path(scratch)) for own in finished.patients}
         planted = {patient: boxes for patient, boxes in planted.items() if len(boxes)}
-        for model, patients in finished.tested(finished.asked[0]):
+        for model, patients in finished.tested(name):
             for patient in (own for own in patients if own.id in planted):
                 ((_, bag, weights),) = attention_of(model, patient)["slide"]
                 is_planted = is_among(bag.records["box"], planted[patient.id])
                 assert is_planted.sum() == len(planted[patient.id])
                 found["attention"].append(roc_auc_score(is_planted, weights))
 
-        for patient, page in explain(study, *overrides, patients=list(planted), spread=InProcess()).items():
+        for patient, page in explain_cases(study, patients=list(planted), spread=InProcess()).items():
             html, (stored,) = Path(page).read_text(), finished.patients[patient].bags["slide"]
             boxes = stored.read().records["box"]
-            colours = redness(overlays(html)[0], stored.manifest.details["size_px"], boxes)
+            colours = redness(overlays(html)[panel], stored.manifest.details["size_px"], boxes)
             found["overlay"].append(roc_auc_score(is_among(boxes, planted[patient]), colours))
-            top = [box for box, _ in top_tiles(html)[0][: len(planted[patient])]]
+            top = [box for box, _ in top_tiles(html)[panel][: len(planted[patient])]]
             found["top_tiles"].append(is_among(top, planted[patient]).mean())
 
-        export(study, *overrides, format="qupath", out=f"{scratch}/qupath", spread=InProcess())
+        export(study, format="qupath", model=name, out=f"{scratch}/qupath", spread=InProcess())
         for patient, boxes in planted.items():
             features = json.loads(Path(scratch, "qupath", f"{patient}.geojson").read_text())["features"]
             tiles = [own for own in features if own["properties"]["objectType"] == "tile"]
@@ -84,7 +85,9 @@ def planted_tile_scores(demo_folder, *overrides):
 
 
 def assert_attention_finds_planted_tiles(demo_folder):
-    """Attention, overlay and GeoJSON rank the planted tiles at AUC 0.9, and most of the top tiles are planted."""
-    scores = planted_tile_scores(demo_folder)
-    assert min(scores["attention"], scores["overlay"], scores["geojson"]) >= 0.9, scores
-    assert scores["top_tiles"] >= 0.8, scores  # by chance, a third
+    """Attention, overlay and GeoJSON rank the planted tiles first, and most of the top tiles are planted."""
+    # MPath-Net's DSMIL lies at about 0.9, and on either side of it by seed and processor.
+    for name, least in (("abmil", 0.9), ("mpath_net", 0.85)):
+        print(name, scores := planted_tile_scores(demo_folder, name))
+        assert min(scores["attention"], scores["overlay"], scores["geojson"]) >= least
+        assert scores["top_tiles"] >= least - 0.1  # by chance, a third

@@ -12,7 +12,12 @@ MEMORISING = {"model": "knn", "inputs": ["slide"], "neighbours": 1}
 
 
 @pytest.mark.parametrize(
-    "entry", [MEMORISING, {"model": "tfidf", "c": 1000}, {"model": "ensemble", "members": [MEMORISING, "logistic"]}]
+    "entry",
+    [
+        {"model": "logistic", "c": 1e4},
+        {"model": "tfidf", "c": 1000},
+        {"model": "ensemble", "members": [MEMORISING, "logistic"]},
+    ],
 )
 def test_a_model_that_trains_on_validation_patients_is_calibrated_on_what_it_said_before(entry):
     train, val = planted_patients(30, signal=8), planted_patients(12, seed=1, signal=8)
@@ -23,6 +28,14 @@ def test_a_model_that_trains_on_validation_patients_is_calibrated_on_what_it_sai
     assert (held_out.argmax(1) == labels_of(val))[readable].all()
     model.calibrate(mislabelled, held_out)
     assert model.temperature > 2
+
+
+def test_a_learner_that_cross_validation_has_calibrated_is_left_as_it_is():
+    model, val = new_model(MEMORISING), planted_patients(6, seed=1)
+    model.fit(planted_patients(30), val, Context())
+    before = model.predict(val)
+    model.calibrate(val, model.held_out(val, Context()))
+    assert (model.predict(val) == before).all()
 
 
 def test_calibration_lowers_an_overconfident_networks_loss_on_new_patients():

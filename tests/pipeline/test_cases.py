@@ -27,7 +27,7 @@ GREEN = (40, 170, 60)
 
 
 def explain(study, patient, *overrides):
-    return Path(cases.explain(study, *overrides, patients=[patient], spread=InProcess())[patient])
+    return Path(raypath.explain_cases(study, *overrides, patients=[patient], spread=InProcess())[patient])
 
 
 def is_green(pixels):

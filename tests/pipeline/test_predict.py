@@ -255,7 +255,7 @@ def test_models_of_pixels_travel_with_their_local_encoder(tmp_path, tiny_encoder
         for a, b in zip(cells, images, strict=True)
     ]
     models = [
-        {"model": "finetuned", "backbone": encoder, "side": 32, "epochs": 1},
+        {"model": "finetuned", "name": "finetuned", "backbone": encoder, "side": 32, "epochs": 1},
         quick_cells("early_fusion", encoder, epochs=1),
         {"model": "ensemble", "members": ["mean_colour", {"model": "svm", "inputs": ["image"]}]},
     ]

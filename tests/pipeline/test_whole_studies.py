@@ -7,9 +7,12 @@ import raypath
 from benchmarks import aggregators, real_cohorts
 from benchmarks.error_rates import error_rates
 from raypath import summaries
+from raypath.inputs.spread import InProcess
 from raypath.models.fusions import FUSIONS
 from raypath.study.model_settings import Aggregator
 from tests.builders import FEATURES, write_study
+from tests.explain.case_support import assert_attention_finds_planted_tiles
+from tests.reproduction import assert_folds_reproduce_their_predictions
 
 WORDS = ["firm", "tan", "soft", "round", "grey", "cystic", "solid", "lobed", "pale", "yellow", "fatty", "friable"]
 
@@ -24,6 +27,10 @@ def test_in_the_demo_fusion_beats_each_single_input(tmp_path, capsys):
         fused = trained.results[model].estimates[0]
         assert fused.n == 72
         assert all(fused.low > trained.results[f"{model}-{name}"].estimates[0].high for name in ("slide", "report"))
+    assert_attention_finds_planted_tiles(tmp_path / "demo")
+    assert_folds_reproduce_their_predictions(
+        tmp_path / "demo", ["mpath_net", "abmil", "logistic", "tfidf"], InProcess()
+    )
 
 
 def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_path, capsys):
@@ -32,6 +39,7 @@ def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_
     assert "synthetic" in capsys.readouterr().out
     accuracies = {name: own.cells.bootstrap.values["accuracy"] for name, own in trained.results.items() if own.cells}
     assert accuracies.pop("early_fusion") > max(accuracies.values()) + 0.05
+    assert_folds_reproduce_their_predictions(tmp_path / "demo", ["early_fusion"])
 
 
 def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
@@ -41,6 +49,8 @@ def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
     assert len(gains) == 10
     assert all(own.difference > 0 for own in gains)
     assert {own.column for own in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
+    learners = ["logistic", "knn", "svm", "random_forest", "xgboost"]
+    assert_folds_reproduce_their_predictions(tmp_path / "demo", learners, InProcess())
 
 
 def test_every_real_slide_and_pdf_is_prepared_and_then_reused(real_data, tmp_path):
