@@ -6,7 +6,6 @@ a whole study's model lists its `fold-<k>` folders and averages them.
 
 import os
 import re
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +29,7 @@ from raypath.study.tables import folded
 
 MODEL_FORMAT = 1
 _WEIGHTS = "weights.safetensors"
+_VARIANT = re.compile(r"\.\d+$")
 
 
 class Card(BaseModel, frozen=True):
@@ -60,6 +60,11 @@ class Card(BaseModel, frozen=True):
     synthetic: bool = False
     folds: tuple[str, ...] = ()
 
+    def given_name(self, name: str) -> str:
+        """An input's name in the study. A sweep numbers the forms of one whose settings it varies, as `report.1`."""
+        stem = _VARIANT.sub("", name)
+        return name if sum(_VARIANT.sub("", own) == stem for own in self.settings.inputs) > 1 else stem
+
     def unfitted(self) -> Model:
         """A new model of this description."""
         inputs = {name: recipe["settings"] for name, recipe in self.recipes.items()}
@@ -70,38 +75,48 @@ class Card(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class SavedModel:
-    """One fold's model, or the average of several, with what each one's training patients were like."""
+    """One fold's model, or the average of several, with what each one's training patients were like.
+
+    With `prepares_patients`, they come from its own recipes, so one form of an input may fail where another did not.
+    """
 
     card: Card
     members: list[Model]
     seen: frozenset[int]
     familiar: Sequence[Familiar] = ()
+    prepares_patients: bool = False
 
     def predict(self, patients: Sequence[Patient], device: str = "cpu") -> np.ndarray:
         """Class probabilities (patients, classes), in the order of `card.classes`. Cells are scored on `device`."""
         given = {name for patient in patients for name in patient.bags}
         for name in set(self.card.recipes) - given:
-            if (variant := re.fullmatch(r"(.+)\.\d+", name)) and variant[1] in given:
+            if (plain := self.card.given_name(name)) in given and not self.prepares_patients:
                 raise InputError(
-                    f"A sweep chose other settings for '{variant[1]}' than these patients were prepared with. Predict "
+                    f"A sweep chose other settings for '{plain}' than these patients were prepared with. Predict "
                     "from raw files with the registered model, or use `raypath.tune(study).trained.prepared.patients`."
                 )
         context = Context(device=device)
-        return np.mean([own.calibrated(patients, own.test(patients, context).probabilities) for own in self.members], 0)
+        each = [own.calibrated(patients, own.test(patients, context).probabilities) for own in self.members]
+        # A fold that reads nothing of a patient has only its class shares to offer, and must not blur the others.
+        votes = np.array([[own.reads(patient) for patient in patients] for own in self.members], bool)
+        votes |= ~votes.any(0)
+        return (votes[..., None] * np.array(each)).sum(0) / votes.sum(0)[:, None]
 
     def flags(self, patient: Patient) -> list[str]:
         """The ways in which a patient is unlike the training patients of every fold that reads that input."""
         bags = {name: patient.read(name) for name in self.card.recipes if name in patient.bags}
-        by_fold = [
-            own.flags({name: self.card.recipes[name] for name in member.inputs}, patient, bags)
-            for member, own in zip(self.members, self.familiar, strict=True)
-        ]
+        by_input: dict[str, list[dict[str, str]]] = {}
+        for member, familiar in zip(self.members, self.familiar, strict=True):
+            for name in bags.keys() & member.inputs.keys():
+                found = familiar.flags({name: self.card.recipes[name]}, patient, bags)
+                by_input.setdefault(self.card.given_name(name), []).append(
+                    {way: text for (_, way), text in found.items()}
+                )
         return [
             f"{name}: {text}"
-            for (name, way), text in sorted(ChainMap(*by_fold).items())
-            if all(
-                (name, way) in own for own, member in zip(by_fold, self.members, strict=True) if name in member.inputs
-            )
+            for name, (first, *others) in sorted(by_input.items())
+            for way, text in sorted(first.items())
+            if all(way in own for own in others)
         ]
 
     def has_seen(self, patient_id: str) -> bool:

@@ -13,12 +13,13 @@ from raypath.storage.bags import Bag, StoredBag
 from raypath.storage.files import Arrays
 from raypath.study.tables import level_of
 
-_MOST_PATIENTS, _FEWEST_PATIENTS = 200, 8
+_MOST_PATIENTS, _ENOUGH_FOR_SPREAD, _FEWEST_PATIENTS = 200, 30, 8
 # One ordinary patient in a hundred lies beyond this percentile, and the margin spares most of those.
 _USUAL_PERCENTILE, _DISTANCE_MARGIN = 99, 1.25
 # A feature that barely varies must not decide alone, so this share of the mean variance is added to each.
 _VARIANCE_FLOOR = 0.1
 _MPP_TOLERANCE = 0.1
+_PIXEL_SIZES = {"mpp": "it", "brightfield_mpp": "its brightfield", "fluorescence_mpp": "its fluorescence"}
 _USUAL_DEVIATIONS = 5
 
 Recipes = Mapping[str, Mapping[str, Any]]
@@ -60,21 +61,28 @@ def _details(patients: Sequence[Patient], name: str) -> list[dict[str, Any]]:
 def _of_headers(patients: Sequence[Patient], name: str) -> Arrays:
     details = _details(patients, name)
     scanners = sorted({own["scanner"] for own in details if own.get("scanner")})
-    mpps = [own["mpp"] for own in details if own.get("mpp")]
-    return ({"scanners": files.json_array(scanners)} if scanners else {}) | (
-        {"mpp": np.array([min(mpps), max(mpps)])} if mpps else {}
-    )
+    arrays = {"scanners": files.json_array(scanners)} if scanners else {}
+    for key in _PIXEL_SIZES:
+        if mpps := [mpp for own in details if (mpp := _mpp(own, key))]:
+            arrays[key] = np.array([min(mpps), max(mpps)])
+    return arrays
+
+
+def _mpp(details: Mapping[str, Any], key: str) -> float | None:
+    """A pair of scans has a header for each modality."""
+    return (details if key == "mpp" else details.get(key.removesuffix("_mpp"), {})).get("mpp")
 
 
 def _odd_headers(known: Arrays, details: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str]]:
     for own in details:
         if "scanners" in known and own.get("scanner") not in (None, "", *files.from_json_array(known["scanners"])):
             yield "scanner", f"no training file came from the scanner {own['scanner']}"
-        if "mpp" in known and (mpp := own.get("mpp")):
-            least, most = known["mpp"]
-            if not least / (1 + _MPP_TOLERANCE) <= mpp <= most * (1 + _MPP_TOLERANCE):
-                usual = " to ".join(dict.fromkeys((f"{least:.2g}", f"{most:.2g}")))
-                yield "mpp", f"it was scanned at {mpp:.2g} µm/px, and the training files at {usual}"
+        for key, subject in _PIXEL_SIZES.items():
+            if key in known and (mpp := _mpp(own, key)):
+                least, most = known[key]
+                if not least / (1 + _MPP_TOLERANCE) <= mpp <= most * (1 + _MPP_TOLERANCE):
+                    usual = " to ".join(dict.fromkeys((f"{least:.2g}", f"{most:.2g}")))
+                    yield key, f"{subject} was scanned at {mpp:.2g} µm/px, and the training files at {usual}"
 
 
 def _of_features(patients: Sequence[Patient], name: str) -> Arrays:
@@ -86,7 +94,9 @@ def _of_features(patients: Sequence[Patient], name: str) -> Arrays:
     # Each is measured against the others alone, as a new patient will be.
     gaps = (means - centre) * count / (count - 1)
     others_variance = (count * variance - gaps * (means - centre)) / (count - 1)
-    reach = np.percentile(_distance(gaps, others_variance), _USUAL_PERCENTILE) * _DISTANCE_MARGIN
+    median, usual = np.percentile(_distance(gaps, others_variance), (50, _USUAL_PERCENTILE))
+    # Over many independent features, everybody is nearly equally far, and a fixed margin would let anything pass.
+    reach = min(usual * _DISTANCE_MARGIN, 2 * usual - median if count >= _ENOUGH_FOR_SPREAD else math.inf)
     return {"centre": centre, "variance": variance, "reach": np.array(reach)}
 
 

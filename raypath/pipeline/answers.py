@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ from raypath.explain.findings import Finding, with_answer
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.spread import InProcess, Spread
 from raypath.learning.patients import Patient
-from raypath.models.bundle import SavedModel
-from raypath.pipeline.new_cohort import NewCohort, given_name
+from raypath.models.bundle import Card, SavedModel
+from raypath.pipeline.new_cohort import NewCohort
 
 
 @dataclass(frozen=True)
@@ -50,24 +50,36 @@ class Answer:
         )
 
 
-def answer(model: SavedModel, cohort: NewCohort, store: str, spread: Spread) -> tuple[list[Entry], list[Answer]]:
-    """Prepares files under `store` as the model's own were, and gives the ledger and an answer per patient."""
+def answer(
+    model: SavedModel,
+    cohort: NewCohort,
+    store: str,
+    spread: Spread,
+    shown: Callable[[Sequence[Answer]], Sequence[Answer]] = lambda answers: (),
+) -> tuple[list[Entry], list[Answer]]:
+    """Prepares files under `store` as the model's own were, and gives the ledger and an answer per patient.
+
+    Scores of cells take a megabyte a patient, so only the answers that `shown` picks from any others keep theirs.
+    """
     ledger, bags = gather(cohort.listings, cohort.labels, store, spread)
-    patients = [Patient(patient, bags[patient], label) for patient, label in cohort.labels.items()]
-    usable = [patient for patient in patients if patient.bags]
-    # Starting workers costs more than scoring features does, but not more than running an image network.
-    scoring = spread if model.card.settings.reads_pixels else InProcess()
-    outcomes = scoring.encode("scoring", usable, lambda patient: patient, partial(_scorer, model))
-    scored = {patient: (finding, flags) for patient, finding, flags in outcomes}
     entries = defaultdict(list)
     for entry in ledger:
         entries[entry.patient].append(entry)
-    answers = []
-    for patient in patients:
-        finding, flags = scored.get(patient.id, (Finding(model.card.settings.name, model.card), []))
-        trained_on = model.has_seen(patient.id) or model.has_seen_content(patient)
-        answers.append(Answer(patient, finding, trained_on, flags, _reasons(model, entries[patient.id])))
-    return ledger, answers
+    answers, blank = {}, Finding(model.card.settings.name, model.card)
+    for name, label in cohort.labels.items():
+        patient = Patient(name, bags[name], label)
+        trained_on = model.has_seen(name) or model.has_seen_content(patient)
+        answers[name] = Answer(patient, blank, trained_on, [], _reasons(model.card, entries[name]))
+    usable = [own.patient for own in answers.values() if own.patient.bags]
+    # Starting workers costs more than scoring features does, but not more than running an image network.
+    scoring = spread if model.card.settings.reads_pixels else InProcess()
+    with_cells: Sequence[Answer] = ()
+    for name, finding, flags in scoring.encode("scoring", usable, lambda patient: patient, partial(_scorer, model)):
+        whole = replace(answers[name], finding=finding, flags=flags)
+        answers[name] = replace(whole, finding=replace(finding, cells={}))
+        if finding.cells:
+            with_cells = shown([*(own for own in with_cells if own.patient.id != name), whole])
+    return ledger, list((answers | {own.patient.id: own for own in with_cells}).values())
 
 
 def _scorer(model: SavedModel, device: str) -> Callable[[Patient], tuple[str, Finding, list[str]]]:
@@ -75,8 +87,8 @@ def _scorer(model: SavedModel, device: str) -> Callable[[Patient], tuple[str, Fi
     return lambda patient: (patient.id, with_answer(blank, model, patient, device), model.flags(patient))
 
 
-def _reasons(model: SavedModel, entries: Sequence[Entry]) -> list[str]:
+def _reasons(card: Card, entries: Sequence[Entry]) -> list[str]:
     listed = {entry.input for entry in entries}
-    reasons = [f"{given_name(name)}: not listed" for name in model.card.recipes if name not in listed]
-    reasons += [f"{given_name(entry.input)}: {entry.reason}" for entry in entries if entry.status != "done"]
+    reasons = [f"{card.given_name(name)}: not listed" for name in card.recipes if name not in listed]
+    reasons += [f"{card.given_name(entry.input)}: {entry.reason}" for entry in entries if entry.status != "done"]
     return list(dict.fromkeys(reasons))

@@ -1,6 +1,7 @@
 """The code of a registered model. MLflow runs this file on loading it, so nothing is pickled."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ class RaypathModel(PythonModel):
     """Takes rows like a cohort's, naming raw files, and gives a row per patient."""
 
     def load_context(self, context: PythonModelContext) -> None:
-        self._model = load_model(context.artifacts["model"])
+        self._model = replace(load_model(context.artifacts["model"]), prepares_patients=True)
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         table = parquet_table(str(Path.cwd() / "model_input"), model_input.astype("string").to_parquet(index=False))

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from raypath.errors import InputError
@@ -25,7 +26,7 @@ def opened_model(address: str) -> Iterator[SavedModel]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = _download(address, scratch) if _is_in_mlflow(address) else address
         is_packed = _is_in_mlflow(address) or Path(folder, "MLmodel").exists()
-        yield load_model(f"{folder}/{_WITHIN_MLFLOW_MODEL}" if is_packed else folder)
+        yield replace(load_model(f"{folder}/{_WITHIN_MLFLOW_MODEL}" if is_packed else folder), prepares_patients=True)
 
 
 def _is_in_mlflow(model: str) -> bool:

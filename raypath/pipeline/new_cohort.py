@@ -1,6 +1,5 @@
 """What a table lists for a saved model: its patients, their files and any labels."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +30,9 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     """Raises an InputError with all that is wrong in the table. An input of which it has no column is only noted."""
     id_column, problems = settings.patient or card.patient, Problems()
     rows = rows_by_patient(table, id_column)
-    names = list(dict.fromkeys(map(given_name, card.recipes)))
+    if not rows:
+        raise InputError(f"{table.uri}: it lists no patient. Add a row for each under its header.")
+    names = list(dict.fromkeys(map(card.given_name, card.recipes)))
     problems += [
         f"The model has no input '{name}'. {suggest(name, names)}" for name in settings.inputs if name not in names
     ]
@@ -43,7 +44,7 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     notes: list[str] = []
     for name in card.recipes:
         with problems.gathered():
-            where = settings.inputs.get(given_name(name), Whereabouts())
+            where = settings.inputs.get(card.given_name(name), Whereabouts())
             tables.append(read_joined(where.file, id_column, set(rows), where.patient) if where.file else table)
             if listing := _listing(card, name, where, tables[-1], id_column, table.cells(id_column), notes):
                 listings[name] = listing
@@ -54,15 +55,10 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     return NewCohort(patients, listings, tables, list(dict.fromkeys(notes)))
 
 
-def given_name(name: str) -> str:
-    """An input's name in the study. A sweep numbers the forms of one whose settings it varies."""
-    return re.sub(r"\.\d+$", "", name)
-
-
 def _listing(
     card: Card, name: str, where: Whereabouts, table: Table, id_column: str, ids: list[str], notes: list[str]
 ) -> Listing | None:
-    saved, moved, key = card.recipes[name], where.model_dump(exclude_none=True), f"inputs.{given_name(name)}"
+    saved, moved, key = card.recipes[name], where.model_dump(exclude_none=True), f"inputs.{card.given_name(name)}"
     if strangers := [own for own in moved if own not in saved["settings"]]:
         raise InputError(f"{key}.{strangers[0]}: a {saved['settings']['kind']} input has no such key. Remove it.")
     # The study's own tables and folders are never read: their ids and names may be other people's.
@@ -78,7 +74,7 @@ def _listing(
         roles = _roles(own)
         columns, remedy = [own[role] for role in roles], f"If it has another name, give {key}.{roles[0]}=NAME."
     if not moved and not any(map(table.find, columns)):
-        notes.append(f"{table.uri} has no column {_some(columns)}, so nobody has '{given_name(name)}'. {remedy}")
+        notes.append(f"{table.uri} has no column {_some(columns)}, so nobody has '{card.given_name(name)}'. {remedy}")
         return None
     if isinstance(recipe, TableRecipe):
         return TableListing(recipe, table.uri, recipe.bags(table, id_column, set(ids)))

@@ -1,8 +1,9 @@
 """`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from raypath.inputs.spread import Spread
 from raypath.models.bundle import Card
 from raypath.pipeline.answers import Answer, answer
 from raypath.pipeline.model_address import full_address, opened_model
-from raypath.pipeline.new_cohort import given_name, read_new_cohort
+from raypath.pipeline.new_cohort import read_new_cohort
 from raypath.pipeline.prepare import write_ledger
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.results import joined
@@ -84,11 +85,13 @@ def predict(
                 *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
             )
         _claim(folder, {"model": address, "cohort": uri})
-        ledger, answers = answer(saved, listed, settings.bag_store or folder, spread or RayData(settings.compute))
+        choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
+        store = settings.bag_store or folder
+        ledger, answers = answer(saved, listed, store, spread or RayData(settings.compute), choose)
         write_ledger(folder, ledger)
         _write_predictions(folder, card, answers)
         estimates = _validate(folder, card, answers)
-        shown = _shown(answers, patients, settings.case_pages)
+        shown = choose(answers)
         notes = {own.patient.id: _warnings(own) for own in shown}
         known = {(card.settings.name, own.patient.id): own.finding for own in shown}
         pages = write_pages(
@@ -107,12 +110,13 @@ def _claim(folder: str, record: dict[str, str]) -> None:
     """Only the same model's earlier answers on the same cohort may be replaced."""
     try:
         earlier = files.read_json(f"{folder}/{_RECORD}")
-        if earlier and earlier != record:
+        taken = [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]
+        if taken and earlier and earlier != record:
             raise InputError(
                 f"{folder} holds the predictions of {earlier['model']} on {earlier['cohort']}. Name another folder "
                 f"with --out; to reuse the bags, give bag_store={folder}."
             )
-        if not earlier and (taken := [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]):
+        if taken and not earlier:
             raise InputError(
                 f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
             )
@@ -148,20 +152,20 @@ def _validate(folder: str, card: Card, answers: Sequence[Answer]) -> list[Estima
     }
     notes = [f"leaves out {count} patients {why}" for why, count in left_out.items() if count]
     notes += ["trained on synthetic data"] * card.synthetic
-    inputs = "+".join(dict.fromkeys(map(given_name, card.recipes)))
+    inputs = "+".join(dict.fromkeys(map(card.given_name, card.recipes)))
     results = [{"inputs": inputs, **asdict(own), "note": joined(own.note, *notes)} for own in estimates]
     for name, rows in (("results", results), ("confusion", confusion), ("calibration", calibration)):
         write_csv(f"{folder}/{name}.csv", [{"model": card.settings.name} | row for row in rows])
     return estimates
 
 
-def _shown(answers: Sequence[Answer], asked_for: Sequence[str], most: int) -> list[Answer]:
+def _shown(answers: Sequence[Answer], asked_for: Collection[str], most: int) -> list[Answer]:
     """Those asked for, or else the confident errors, then the flagged, then the least certain."""
     ranked = []
     for position, own in enumerate(answers):
         if (found := own.probabilities) is not None and (not asked_for or own.patient.id in asked_for):
             is_wrong = own.patient.label not in (-1, found.argmax())
-            ranked.append((-found.max() * is_wrong, not own.flags, found.max(), position))
+            ranked.append((-found.max() * is_wrong, not own.flags, found.max(), own.patient.id, position))
     return [answers[position] for *_, position in sorted(ranked)[: len(asked_for) or most]]
 
 

@@ -29,6 +29,29 @@ def test_ordinary_patients_are_rarely_flagged_and_shifted_ones_are(count):
     assert np.mean([bool(flags(familiar, patient)) for patient in drawn(rng, 100, shift=6)]) > 0.95
 
 
+def test_among_many_independent_features_a_small_shift_stands_out():
+    rng = np.random.default_rng(0)
+
+    def wide(count, shift=0.0):
+        return [Patient(str(n), {"x": held(rng.normal(shift, size=(1, 384)))}) for n in range(count)]
+
+    familiar = Familiar.of(RECIPES, wide(50))
+    assert np.mean([bool(flags(familiar, patient)) for patient in wide(500)]) < 0.01
+    assert np.mean([bool(flags(familiar, patient)) for patient in wide(100, shift=0.8)]) > 0.95
+
+
+def test_each_modality_of_a_scan_has_its_own_pixel_size(tmp_path):
+    def scanned(name, fluorescence_mpp):
+        details = {"brightfield": {"mpp": 0.23}, "fluorescence": {"mpp": fluorescence_mpp}}
+        return Patient(name, {"x": [bags.publish_whole(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]})
+
+    familiar = Familiar.of(RECIPES, [scanned("a", 0.34)])
+    assert not flags(familiar, scanned("b", 0.35))
+    assert list(flags(familiar, scanned("c", 0.68)).values()) == [
+        "its fluorescence was scanned at 0.68 µm/px, and the training files at 0.34"
+    ]
+
+
 def test_another_scanner_and_pixel_size_are_named(tmp_path):
     def scanned(name, **details):
         return Patient(name, {"x": [bags.publish_whole(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]})

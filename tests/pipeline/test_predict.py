@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 import raypath
 from raypath import InputError, summaries
 from raypath.inputs.spread import InProcess
+from raypath.models.bundle import save_model
 from raypath.storage import files
 from tests.builders import (
     FEATURES,
@@ -201,6 +202,41 @@ def test_nothing_but_its_own_earlier_answers_is_overwritten(predict, rows, study
         predict(rows, model=study.model / "fold-0")
 
 
+def test_an_empty_cohort_is_refused_and_costs_no_earlier_answers(predict, rows, study, tmp_path):
+    before = written(predicted := predict(rows))
+    (tmp_path / "new.csv").write_text("id,file\n")
+    with pytest.raises(InputError, match="lists no patient"):
+        raypath.predict(study.model, tmp_path / "new.csv", predicted.out)
+    assert written(predicted) == before
+
+
+def test_a_run_that_ended_before_any_answer_does_not_hold_its_folder(predict, rows, study, tmp_path):
+    class Interrupted(InProcess):
+        def map(self, title, jobs, work):
+            yield work(jobs[0])
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        raypath.predict(study.model, write_cohort(tmp_path / "first.csv", rows), tmp_path / "new", spread=Interrupted())
+    assert sum(entry.reused for entry in predict(rows).ledger) == 1
+
+
+def test_folds_that_read_other_forms_of_an_input_answer_as_one(predict, rows, tmp_path):
+    forms = {"clinical": ["age"], "clinical.1": ["age", "sex"]}
+    inputs = {name: {"kind": "table", "columns": columns} for name, columns in forms.items()}
+    models = [{"model": "logistic", "name": name, "inputs": [name]} for name in forms]
+    train_here(write_study(tmp_path / "s", people(tmp_path / "s", 40, 0), inputs, models=models, controls=False))
+    folds = [f"{tmp_path}/s/out/models/{name}/fold-{k}" for k, name in enumerate(forms)]
+    save_model(f"{tmp_path}/tuned", {str(k): (raypath.load_model(own).card, own) for k, own in enumerate(folds)})
+    rows[0]["age"], rows[1]["age"], rows[2]["sex"] = "", 20_000, "other"
+    predicted = predict(rows, model=tmp_path / "tuned", patients=[rows[0]["id"]])
+    alone = predict(rows, model=folds[1], out=tmp_path / "alone")
+    np.testing.assert_allclose(predicted.answers[0].probabilities, alone.answers[0].probabilities)
+    assert [flag[:15] for flag in predicted.answers[1].flags] == ["clinical: 'age'"]
+    assert (len(alone.answers[2].flags), predicted.answers[2].flags) == (1, [])
+    assert list(predicted.pages) == [rows[0]["id"]]
+
+
 def test_case_pages_are_for_errors_then_flagged_cases_or_for_whoever_is_asked_for(predict, rows):
     rows[5]["label"], rows[7]["sex"] = "a", "other"
     pages = predict(rows, "case_pages=2").pages
@@ -265,6 +301,9 @@ def test_models_of_pixels_travel_with_their_local_encoder(tmp_path, tiny_encoder
     assert_folds_reproduce_their_predictions(folder, ["finetuned", "early_fusion", "ensemble"], InProcess())
     assert not Path(encoder).exists()
     cohort = tmp_path / "moved/raw/cohort.csv"
+    cells = raypath.predict(tmp_path / "moved/early_fusion", cohort, tmp_path / "c", "case_pages=3", spread=InProcess())
+    assert {own.patient.id for own in cells.answers if own.finding.cells} == set(cells.pages)
+    assert len(cells.pages) == 3
     near, far = (
         raypath.predict(model, cohort, out, "case_pages=0", spread=InProcess()).answers
         for model, out in ((tmp_path / "moved/finetuned", tmp_path / "near"), (f"{s3}/travelled", f"{s3}/far"))
