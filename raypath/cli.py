@@ -181,7 +181,9 @@ def export(
     """Write a study's features, tissue, attention or cells for other tools."""
     outcome = raypath.export(study, *overrides or (), format=layout.value, out=folder, model=model, uncropped=uncropped)
     summaries.listed(out, "Left out:", outcome.skipped)
-    out.print(f"Wrote {len(outcome.written)} files under {folder}, listed in raypath-{layout}.csv.")
+    if not outcome.written:
+        raise RunError("Nothing could be exported.")
+    out.print(f"Wrote {len(outcome.written)} files under {outcome.folder}, listed in raypath-{layout}.csv.")
     raise typer.Exit(FAILED if outcome.failures else 0)
 
 

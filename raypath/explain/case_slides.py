@@ -96,7 +96,8 @@ def _view(
     elif placed:
         pixels = _Pixels(remark="These features were made elsewhere, so there is no picture under the map.")
     else:
-        return SlideView(*named, "The file holds no tile positions, so there is no map." if each else "")
+        why = details.get("unplaced", "it holds no tile positions.")
+        return SlideView(*named, f"This file has no map, because {why}" if each else "")
     reached = [(boxes[:, :2] + boxes[:, 2:]).max(0, initial=1) for _, boxes, _, _ in placed]
     width_px, height_px = map(int, details.get("size_px") or np.max(reached, axis=0))
     size_px, panels = (width_px, height_px), []
@@ -115,7 +116,7 @@ def _view(
 
 def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Box], side_px: int) -> _Pixels:
     details = bag.manifest.details
-    tiling = Tiling(**{key: settings[key] for key in Tiling.model_fields} | {"edge_threshold": 0})
+    tiling = Tiling(**{key: settings[key] for key in Tiling.model_fields if key in settings} | {"edge_threshold": 0})
     try:
         with open_slide(
             bag.manifest.source, mpp=details["mpp"] if details["mpp_source"] == "cohort" else None

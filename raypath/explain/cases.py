@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raypath.errors import RunError
+from raypath.errors import reason_for
 from raypath.explain import case_texts
 from raypath.explain.case_cells import galleries
 from raypath.explain.case_slides import slide_views
@@ -114,8 +114,8 @@ def _section(
                 return section | {"weighing": weighing, "columns": found[: case_texts.MAX_COLUMNS], "total": len(found)}
             case _:
                 return section | {"galleries": galleries(name, stored, readers)}
-    except (RunError, OSError) as error:
-        return section | {"problem": str(error)}
+    except Exception as error:  # noqa: BLE001  One input must not cost the page, nor one page the others.
+        return section | {"problem": reason_for(error)}
 
 
 def _image(name: str, bag: StoredBag, findings: Sequence[Finding]) -> dict[str, Any]:

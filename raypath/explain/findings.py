@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from raypath.errors import RunError
+from raypath.errors import reason_for
 from raypath.explain import withholding
 from raypath.explain.attention import attention_of, leaves_of
 from raypath.explain.withholding import Effect, Passage
@@ -62,8 +62,8 @@ def examine(known: Finding, model: SavedModel, patient: Patient) -> Finding:
         if known.probabilities is None:
             known = with_answer(known, model, patient, "cpu")
         return known if isinstance(model.card.settings, CellChoice) else _with_grounds(known, model, patient)
-    except (RunError, OSError) as error:
-        return replace(known, remarks=(f"{known.name} could not be explained: {error}",))
+    except Exception as error:  # noqa: BLE001  One model must not cost the page, nor one page the others.
+        return replace(known, remarks=(f"{known.name} could not be explained: {reason_for(error)}",))
 
 
 def with_answer(known: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:

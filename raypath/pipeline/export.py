@@ -4,7 +4,6 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -26,6 +25,7 @@ from raypath.storage.bags import StoredBag
 from raypath.storage.sheets import write_csv
 from raypath.strict import suggest
 from raypath.study.cell_settings import CellChoice
+from raypath.study.fields import output_folder
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.model_settings import NetworkSettings
 from raypath.terminal import progress_bar
@@ -33,8 +33,9 @@ from raypath.terminal import progress_bar
 
 @dataclass(frozen=True)
 class Exported:
-    """The files written, why anything was left out, and how many of those slides failed to be prepared."""
+    """The folder, the files written, why anything was left out, and how many of those slides failed to be prepared."""
 
+    folder: str
     written: list[str]
     skipped: list[str]
     failures: int = 0
@@ -63,13 +64,13 @@ def export(
     Raises:
         InputError: The study has nothing for this format, or a file in `out` would be lost.
     """
-    _check_arguments(format, str(out), model, uncropped=uncropped)
+    _check_arguments(format, model, uncropped=uncropped)
     loaded, kinds = load_study(study, overrides), FORMATS[format].kinds
     if not any(settings.kind in kinds for settings in loaded.inputs.values()):
         raise InputError(
             f"The format {format} needs an input of the kind {' or '.join(kinds)}, and the study has none."
         )
-    folder = ExportFolder(files.resolve(str(out), str(Path.cwd())))
+    folder = ExportFolder(output_folder(str(out)))
     is_trained = format == "qupath" and files.exists(f"{loaded.output}/predictions.csv")
     needs_model = format == "heatmap" or model is not None
     finished = open_finished(study, *overrides, spread=spread) if needs_model or is_trained else None
@@ -79,6 +80,10 @@ def export(
         for name, listing in plan.listings.items()
         if isinstance(listing, FileListing) and listing.recipe.settings.kind in kinds
     }
+    if finished:
+        model = model or _default_model(finished, listings)
+        wanted = {*loaded.inputs, *finished.card(model).recipes}  # and not the variants that lost a sweep
+        listings = {name: listing for name, listing in listings.items() if name in wanted}
     ledger = (
         finished.ledger
         if finished
@@ -88,8 +93,7 @@ def export(
 
     writer = FORMATS[format](folder, plan.cohort.classes, uncropped)
     items, skipped = _items(listings, ledger, writer)
-    if finished:
-        model = model or _default_model(finished, listings)
+    if finished and model:
         scored = _scored(finished, model, items, skipped)
     else:
         scored = ((item, Scored()) for item in items)
@@ -101,14 +105,12 @@ def export(
             writer.write(item, own)
             show(done)
         _write_index(index, writer, items, plan)
-    return Exported(folder.written, skipped, sum(entry.status == "failed" for entry in ledger))
+    return Exported(folder.uri, folder.written, skipped, sum(entry.status == "failed" for entry in ledger))
 
 
-def _check_arguments(format_name: str, out: str, model: str | None, *, uncropped: bool) -> None:
+def _check_arguments(format_name: str, model: str | None, *, uncropped: bool) -> None:
     if format_name not in FORMATS:
         raise InputError(f"There is no format '{format_name}'. {suggest(format_name, list(FORMATS))}")
-    if not out or ("://" in out and not files.is_remote(out)):
-        raise InputError(f"'{out}' cannot be exported to. Name a local folder or an s3:// address.")
     if model is not None and format_name in ("trident", "stamp"):
         raise InputError(f"The format {format_name} holds features, which no model changes. Leave the model out.")
     if uncropped and format_name != "qupath":
@@ -161,12 +163,14 @@ def _scored(finished: Finished, model: str, items: Sequence[Item], skipped: list
         by_patient[item.source.patient].append(item)
     silent: Counter[str] = Counter()
     for patient, found in _findings(finished, model):
-        for item in by_patient.pop(patient, []):
-            silent[item.input] += item.stored.folder not in found.get(item.input, {})
-            yield item, found.get(item.input, {}).get(item.stored.folder, Scored())
+        each = [(item, found.get(item.input, {}).get(item.stored.folder)) for item in by_patient.pop(patient, [])]
+        # After a sweep a slide may come in several variants, of which each fold reads one.
+        spoken_of = {item.source.uri for item, scored in each if scored}
+        silent.update(item.input for item, _ in each if item.source.uri not in spoken_of)
+        yield from ((item, scored or Scored()) for item, scored in each)
     untested = [item for own in by_patient.values() for item in own]
     yield from ((item, Scored()) for item in untested)
-    for name, count in (+silent).items():
+    for name, count in silent.items():
         skipped.append(f"Attention or cell scores for {count} files of '{name}': {model} has none. Name another model.")
     if untested:
         skipped.append(f"Attention or cell scores for {len(untested)} files: no fold of {model} tested their patients.")
@@ -174,18 +178,18 @@ def _scored(finished: Finished, model: str, items: Sequence[Item], skipped: list
 
 def _findings(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
     """Each test patient's, by input and bag's folder."""
-    settings = finished.card(name).settings
-    if isinstance(settings, CellChoice):
-        for patients in finished.by_fold(name).values():
+    if isinstance(finished.card(name).settings, CellChoice):
+        for fold, patients in finished.by_fold(name).items():
+            (cell_input,) = finished.card(name, fold).settings.inputs  # a sweep's folds may cut cells differently
             scores = finished.cell_scores(name, patients)
             for patient in patients:
-                stored = [bag for bag in patient.bags.get(settings.inputs[0], ()) if isinstance(bag, StoredBag)]
+                stored = [bag for bag in patient.bags.get(cell_input, ()) if isinstance(bag, StoredBag)]
                 ends = np.cumsum([bag.manifest.instances for bag in stored])
                 own = {
                     bag.folder: Scored(cells=scores[patient.id][end - bag.manifest.instances : end])
                     for bag, end in zip(stored, ends, strict=True)
                 }
-                yield patient.id, {settings.inputs[0]: own}
+                yield patient.id, {cell_input: own}
         return
     for model, patients in finished.tested(name):
         for patient in patients:

@@ -93,6 +93,8 @@ def _guards(prepared: Prepared) -> list[str]:
         guards.append("The study names no site column, so it cannot tell whether a model reads the hospital.")
     elif study.split.by == "site":
         guards.append(f"The split is by hospital, and the cohort has {hospitals}.")
+    elif study.split.column:
+        guards.append(f"The column “{study.split.column}” gives the split, which was not checked against hospitals.")
     else:
         guards.append(f"The split ignores the cohort's {hospitals}. Set split.by: site to test on unseen ones.")
     for name, own in study.inputs.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from raypath.errors import Problems, RunError
+from raypath.errors import Problems, RunError, reason_for
 from raypath.explain.report_words import series
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
@@ -21,6 +21,7 @@ from raypath.pipeline.report import write_report
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
 from raypath.pipeline.tracking import Tracker, tracked
+from raypath.storage import files
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Compute, Study
@@ -73,11 +74,15 @@ def train(
 
     Raises:
         InputError: The settings or tables are wrong, and nothing was started.
-        RunError: Too many patients were lost, or no model could be fitted. Finished bags and fits are kept.
+        RunError: Too many patients were lost, or no model could be fitted. Finished bags and fits are kept. Also if
+            the report or the case pages could not be written, by when the models are registered.
     """
     bench = set_up(make_plan(load_study(study, overrides)), spread)
     with tracked(bench.prepared) as tracker:
-        return compare(bench, bench.prepared.plan.study.lineup, tracker, run_fits)
+        lineup = bench.prepared.plan.study.lineup
+        trained = compare(bench, lineup, tracker, run_fits)
+        present(trained, lineup, tracker)
+    return trained
 
 
 def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> Bench:
@@ -88,14 +93,8 @@ def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> 
     return Bench.of(prepare_plan(plan, spread))
 
 
-def compare(
-    bench: Bench,
-    lineup: Sequence[Contender],
-    tracker: Tracker,
-    run_fits: FitRunner | None,
-    sweep: "Sweep | None" = None,
-) -> Trained:
-    """Fits what is not fitted yet, then scores, saves, reports and records every contender."""
+def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fits: FitRunner | None) -> Trained:
+    """Fits what is not fitted yet, then scores, saves and records every contender."""
     plan = bench.prepared.plan
     fits = {
         own.name: [bench.fit(own.by_fold.get(fold.name, own.settings).renamed(own.name), fold) for fold in bench.folds]
@@ -108,6 +107,7 @@ def compare(
     failed = {name: errors[fit.folder] for name, own in fits.items() for fit in own if fit.folder in errors}
     if all(own.name in failed or own.role == "control" for own in lineup):
         raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
+    files.remove_file(report := f"{plan.study.output}/report.html")  # it must never stand beside newer results
     results = {own.name: collect(bench, own, fits[own.name]) for own in lineup if own.name not in failed}
     comparisons = compare_results(results, plan.study.seed)
     write_results(bench, list(results.values()), comparisons)
@@ -133,7 +133,8 @@ def compare(
         ),
         *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
     ]
-    trained = Trained(
+    tracker.log(list(results.values()), failed)
+    return Trained(
         bench.prepared,
         results,
         comparisons,
@@ -142,11 +143,25 @@ def compare(
         notes,
         len(distinct) - len(to_do),
         tracker.address,
-        f"{plan.study.output}/report.html",
+        report,
     )
-    tracker.log_report(write_report(trained, lineup, write_cases(trained), sweep))
-    tracker.log(list(results.values()), failed)
-    return trained
+
+
+def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, sweep: "Sweep | None" = None) -> None:
+    """Writes the case pages and the report. It comes last, so that no fault in a page can cost a model."""
+    pages: dict[str, str] = {}
+    try:
+        try:
+            pages = write_cases(trained)
+        finally:
+            shared_copy = write_report(trained, lineup, pages, sweep)
+    except Exception as error:
+        lost = "case pages" if files.exists(trained.report) else "report"
+        raise RunError(
+            f"The {lost} could not be written ({reason_for(error)}). The models and tables are saved under "
+            f"{trained.prepared.plan.study.output} and recorded in MLflow, and another run will reuse every fit."
+        ) from error
+    tracker.log_report(shared_copy)
 
 
 def _on_ray_train(

@@ -9,7 +9,7 @@ from raypath.pipeline.cluster import connect
 from raypath.pipeline.plan import make_plan
 from raypath.pipeline.sweep import Sweep, Trial
 from raypath.pipeline.tracking import tracked
-from raypath.pipeline.train import FitRunner, Trained, compare, set_up
+from raypath.pipeline.train import FitRunner, Trained, compare, present, set_up
 from raypath.storage.sheets import write_csv
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike
@@ -61,9 +61,11 @@ def tune(
         winners = {fold.name: sweep.winner(fold.name) for fold in bench.folds}
         write_csv(f"{space.study.output}/trials.csv", [_row(trial, winners) for trial in trials])
         tuned = _contenders(space, winners)
-        trained = compare(bench, [*tuned, *space.study.lineup], tracker, run_fits, sweep)
+        lineup = [*tuned, *space.study.lineup]
+        trained = compare(bench, lineup, tracker, run_fits)
         if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
             tracker.set_alias(tuned[0].name, "best")
+        present(trained, lineup, tracker, sweep)
     return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)
 
 

@@ -1,15 +1,18 @@
 import io
+import json
 import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from mlflow import MlflowClient
 from PIL import Image
 
 import raypath
+from raypath import cli
 from raypath.demo.slides import write_slide
-from raypath.explain import withholding
+from raypath.explain import case_texts, withholding
 from raypath.explain.cases import page_name, write_pages
 from raypath.inputs.spread import InProcess
 from raypath.pipeline import cases
@@ -166,6 +169,45 @@ def test_after_a_sweep_the_winner_leads_and_a_patient_whom_no_fold_tested_gets_a
     html = explain(study, tested[0]).read_text()
     assert "was trained or validated on this patient" not in html
     assert "logistic-tuned predicts" in html
+
+
+def fail(*_, **__):
+    raise ValueError("a fault")
+
+
+def test_a_fault_in_the_pages_costs_neither_the_registered_winner_nor_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(cases, "write_page", fail)
+    tune = {"search": "grid", "space": {"c": [1]}}
+    study = write_study(tmp_path, feature_rows(tmp_path), {"x": FEATURES}, models=["logistic"], tune=tune)
+    with pytest.raises(raypath.RunError, match=r"case pages could not be written \(ValueError: a fault\)"):
+        builders.tune_here(study, "controls=false")
+    registry = MlflowClient(*[f"sqlite:///{tmp_path}/out/mlflow.db"] * 2)
+    assert int(registry.get_model_version_by_alias("test-logistic-tuned", "best").version) == 1
+    assert "logistic-tuned" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_fault_in_one_part_of_a_page_leaves_the_rest(features, monkeypatch):
+    monkeypatch.setattr(withholding, "column_effects", fail)
+    monkeypatch.setattr(case_texts, "columns", fail)
+    html = explain(features[0], "p001").read_text()
+    for expected in ("logistic predicts", "could not be explained: ValueError", "cannot be shown: ValueError"):
+        assert expected in html
+
+
+def test_the_command_prints_each_pages_place(features, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["explain", str(features[0]), "--patient", "p001", "--patient", "p002"])
+    pages = capsys.readouterr().out.split()
+    assert [re.findall("<h1>(.*)</h1>", Path(page).read_text()) for page in pages] == [["p001"], ["p002"]]
+
+
+def test_a_setting_that_came_after_training_counts_as_its_default(slides, tmp_path):
+    out = shutil.copytree(slides[0].with_name("out"), tmp_path / "out")
+    for path in out.glob("models/**/model.json"):
+        card = json.loads(path.read_text())
+        del card["recipes"]["slide"]["settings"]["icc"]
+        path.write_text(json.dumps(card))
+    assert is_green(top_tiles(explain(slides[0], "p1", f"output={out}").read_text())[0][0][1])
 
 
 def test_a_study_that_has_changed_is_refused(features, tmp_path):

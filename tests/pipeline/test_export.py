@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 import raypath
 from benchmarks.scan_pairs import drawn, write_pair
+from raypath import cli
 from raypath.demo.scans import Faults
 from raypath.demo.slides import write_slide
 from raypath.encoders.presets import IMAGE_ENCODERS
@@ -20,10 +21,20 @@ from raypath.errors import InputError
 from raypath.explain.feature_files import encoder_name
 from raypath.inputs.features import FeaturesRecipe
 from raypath.inputs.spread import InProcess
+from raypath.learning.context import Context
 from raypath.models.bundle import load_model
 from raypath.pipeline.export import export
 from raypath.storage import files
-from tests.builders import FEATURES, feature_rows, prepare_here, quick_cells, read_csv, train_here, write_study
+from tests.builders import (
+    FEATURES,
+    feature_rows,
+    fit_here,
+    prepare_here,
+    quick_cells,
+    read_csv,
+    train_here,
+    write_study,
+)
 from tests.slides.support import texture, write_bounded
 
 CORNER_PX, SIDE_PX = (1280, 768), 300
@@ -255,6 +266,47 @@ def test_a_model_without_attention_gives_tissue_and_says_so(planted, tmp_path):
     exported = export_here(planted[0], "qupath", tmp_path, model="logistic")
     assert "32 files of 'x': logistic has none" in exported.skipped[0]
     assert len(json.loads((tmp_path / "s0.geojson").read_text())["features"]) == 1
+
+
+def test_the_command_keeps_a_jobs_files_and_fails_if_there_are_none(planted, tmp_path, monkeypatch, capsys):
+    (job := tmp_path / "runtime_resources/working_dir_files/job").mkdir(parents=True)
+    monkeypatch.chdir(job)
+    monkeypatch.setenv("RAYPATH_STORAGE", str(tmp_path))
+    command = ["export", str(planted[0]), "--format", "heatmap", "--out", "maps"]
+    with pytest.raises(SystemExit, match="1"):
+        cli.main([*command, "--model", "logistic"])
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(command)
+    assert f"33 files under {tmp_path}/maps" in capsys.readouterr().out
+    assert (len(list(tmp_path.glob("maps/*.tif"))), list(job.iterdir())) == (32, [])
+
+
+def one_winner_a_fold(sweep):
+    """Fold 0 is left with its first trial, and fold 1 with its second."""
+    while sweep.waiting:
+        trial, fit = sweep.start_next()
+        if trial.number == int(trial.fold):
+            fit.run(sweep.bench.patients, Context())
+        else:
+            trial.error = "stopped"
+        sweep.end(trial, fit)
+
+
+def test_after_a_sweep_attention_lies_on_the_variant_that_the_patients_fold_chose(tmp_path):
+    rows = feature_rows(tmp_path, 12)
+    for row in rows:
+        features, row["file"] = np.load(tmp_path / row["file"]), f"{row['id']}.h5"
+        with h5py.File(tmp_path / row["file"], "w") as file:
+            file.update(features=features, coords=[(300 * n, 0) for n in range(len(features))])
+    tune = {"search": "grid", "space": {"inputs.x.tile_level0_px": [100, 200, 300]}}
+    inputs, models = {"x": FEATURES | {"tile_level0_px": 100}}, [{"model": "abmil", "epochs": 1}]
+    study = write_study(tmp_path, rows, inputs, models=models, tune=tune, controls=False, case_pages=0)
+    raypath.tune(study, spread=InProcess(), run_trials=one_winner_a_fold, run_fits=fit_here)
+    assert export_here(study, "qupath", tmp_path / "to").skipped == []
+    assert sorted(own.name for own in tmp_path.glob("to/*/")) == ["x", "x.1"]
+    for row in read_csv(tmp_path / "out/predictions.csv"):
+        paths = tmp_path.glob(f"to/*/{row['patient']}.geojson")
+        assert {box_of(tile)[2] for path in paths for tile in objects(path, "tile")} == {100 + 100 * int(row["fold"])}
 
 
 def test_an_export_to_s3_is_repeatable_and_reads_back(slides, bags, s3, tmp_path):
