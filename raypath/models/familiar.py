@@ -96,7 +96,7 @@ def _of_features(patients: Sequence[Patient], name: str) -> Arrays:
     others_variance = (count * variance - gaps * (means - centre)) / (count - 1)
     median, usual = np.percentile(_distance(gaps, others_variance), (50, _USUAL_PERCENTILE))
     # Over many independent features, everybody is nearly equally far, and a fixed margin would let anything pass.
-    reach = min(usual * _DISTANCE_MARGIN, 2 * usual - median if count >= _ENOUGH_FOR_SPREAD else math.inf)
+    reach = min(usual * _DISTANCE_MARGIN, usual + (usual - median) / 2 if count >= _ENOUGH_FOR_SPREAD else math.inf)
     return {"centre": centre, "variance": variance, "reach": np.array(reach)}
 
 
