@@ -41,7 +41,8 @@ def write_cases(trained: "Trained") -> dict[str, str]:
     if not (chosen and answers):
         return {}
     patients = {patient.id: patient for patient in prepared.patients}
-    finished = Finished(prepared.plan, prepared.ledger, {own: patients[own] for own in chosen}, answers)
+    listed = {name for name, own in trained.results.items() if own.contender.role == "asked"}
+    finished = Finished(prepared.plan, prepared.ledger, {own: patients[own] for own in chosen}, answers, listed)
     return {patient: f"{FOLDER}/{name}" for patient, name in _write(finished, verify=False).items()}
 
 

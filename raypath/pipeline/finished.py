@@ -47,18 +47,19 @@ class Finished:
     Attributes:
         patients: Those who were asked for, by id.
         answers: By saved model and test patient, in the order of `predictions.csv`.
+        listed: The study's own models and a sweep's winner. A sweep's plan has more inputs, so its lineup is no guide.
     """
 
     plan: Plan
     ledger: list[Entry]
     patients: dict[str, Patient]
     answers: dict[str, dict[str, Answer]]
+    listed: set[str]
 
     @property
     def asked(self) -> list[str]:
         """The models that the study asks for, without the single-input forms. A sweep's winner comes first."""
-        names = {own.name for own in self.plan.study.lineup if own.role == "asked"}
-        return [name for name in self.answers if {name, name.removesuffix("-tuned")} & names] or list(self.answers)
+        return [name for name in self.answers if name in self.listed] or list(self.answers)
 
     def folder(self, name: str, fold: str | None = None) -> str:
         """Where a model lies, or one of its folds."""
@@ -149,7 +150,8 @@ def open_finished(
         InputError: The study was not trained, has changed since, or has no such patient.
     """
     loaded = load_study(study, overrides)
-    answers = read_answers(loaded)
+    answers, listed = read_answers(loaded), {own.name for own in loaded.lineup if own.role == "asked"}
+    listed |= {name for name in answers if name.endswith("-tuned")}
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
     if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
         loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
@@ -170,7 +172,7 @@ def open_finished(
     }
     ledger, bags = gather(listings, wanted, loaded.store, spread or RayData(loaded.compute))
     found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
-    return Finished(plan, ledger, found, answers)
+    return Finished(plan, ledger, found, answers, listed)
 
 
 def read_answers(study: Study) -> dict[str, dict[str, Answer]]:

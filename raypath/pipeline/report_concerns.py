@@ -1,7 +1,7 @@
 """What was lost or looks wrong, which the report puts before any score."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -82,18 +82,18 @@ def _gaps(prepared: Prepared) -> Iterator[Concern]:
     if lacking:
         text = f"{counted(len(lacking), 'patient')} lacked an input. subgroups.csv scores them apart."
         yield Concern("warn", text, lacking)
-    damaged = [
-        f"{slide['source']} ({slide['patient']}): {counted(slide['removed_corrupt'], 'tile')}"
+    damaged = _once_each(
+        (slide["source"], slide["patient"], counted(slide["removed_corrupt"], "tile"))
         for slide in prepared.slides
         if slide.get("removed_corrupt")
-    ]
+    )
     if damaged:
         yield Concern("warn", f"Damaged tiles were dropped from {counted(len(damaged), 'slide')}.", damaged)
-    thinned = [
-        f"{scan['source']} ({scan['patient']}): {scan['kept']:,} of {scan['nuclei']:,} kept"
+    thinned = _once_each(
+        (scan["source"], scan["patient"], f"{scan['kept']:,} of {scan['nuclei']:,} kept")
         for scan in prepared.scans
         if scan["kept"] < scan["nuclei"] / 2
-    ]
+    )
     if thinned:
         pairs = counted(len(thinned), "pair")
         yield Concern("warn", f"Over half of the cells were dropped from {pairs} of scans. See scans.csv.", thinned)
@@ -128,5 +128,9 @@ def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
 
 
 def _lines(entries: Sequence[Entry]) -> list[str]:
-    """A file comes once, though a sweep may have prepared it in several ways."""
-    return list({entry.source: f"{entry.source} ({entry.patient}): {entry.reason}" for entry in entries}.values())
+    return _once_each((entry.source, entry.patient, entry.reason) for entry in entries)
+
+
+def _once_each(found: Iterable[tuple[str, str, str]]) -> list[str]:
+    """A line for each file, though a sweep may have prepared it in several ways."""
+    return list({source: f"{source} ({patient}): {what}" for source, patient, what in found}.values())

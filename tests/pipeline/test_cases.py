@@ -171,6 +171,16 @@ def test_after_a_sweep_the_winner_leads_and_a_patient_whom_no_fold_tested_gets_a
     assert "logistic-tuned predicts" in html
 
 
+def test_a_sweep_over_an_input_of_a_model_that_reads_only_one_gets_its_pages(tmp_path, tiny_encoder):
+    tune = {"search": "grid", "space": {"inputs.cells.patch": [32, 48]}}
+    models = [builders.quick_cells("early_fusion", tiny_encoder, epochs=1)]
+    inputs = {"cells": builders.PAIRED_CELLS}
+    study = write_study(tmp_path, builders.cell_rows(tmp_path, 12), inputs, models=models, tune=tune, controls=False)
+    winner = builders.tune_here(study).model
+    assert f"{winner} predicts" in next(tmp_path.glob("out/cases/*")).read_text()
+    assert f"{winner}: the cells most like" in explain(study, "p001").read_text()
+
+
 def fail(*_, **__):
     raise ValueError("a fault")
 

@@ -237,6 +237,14 @@ def test_conflicting_twins_and_a_flawless_score_on_real_data_look_wrong(study):
     assert not any("no error" in own.text for own in concerns(study.trained, lead, ()))
 
 
+def test_a_slide_that_was_prepared_in_two_ways_is_counted_once(study):
+    slide = {"source": "/a.svs", "patient": "p", "removed_corrupt": 2}
+    prepared = study.trained.prepared
+    twice = SimpleNamespace(**vars(prepared) | {"failures": [], "slides": [slide, slide], "scans": [], "twins": []})
+    found = concerns(replace(study.trained, prepared=twice), study.trained.results["logistic"], ())
+    assert [own.details for own in found if "Damaged" in own.text] == [["/a.svs (p): 2 tiles"]]
+
+
 def test_a_sweeps_winners_are_those_of_its_table(tmp_path):
     tune = {"search": "grid", "metric": "loss", "space": {"c": [1e-6, 0.5]}}
     rows = feature_rows(tmp_path, 36, classes=3)
