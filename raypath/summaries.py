@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -192,8 +191,9 @@ def predicted(outcome: "Predicted") -> bool:
 def registered(folder: str) -> None:
     """Prints the transform that `register` wrote, or raises a RunError if the images did not match."""
     from raypath.storage import files
+    from raypath.study.fields import output_folder
 
-    found = files.read_json(files.resolve(f"{folder}/transform.json", str(Path.cwd())))
+    found = files.read_json(f"{output_folder(folder)}/transform.json")
     if not found["ok"]:
         raise RunError(f"{found['message']} The best try is {folder}/overlay.png.")
     pose = f"{'mirrored, ' * found['mirrored']}turned by {found['angle_deg']:.1f}°, at a scale of {found['scale']:.4g}"

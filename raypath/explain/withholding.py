@@ -94,7 +94,7 @@ def fetched(patient: Patient, sampled: Sequence[str] = ()) -> Patient:
 
 def input_effects(model: SavedModel, patient: Patient, label: int) -> dict[str, Effect]:
     """Each input's effect. Without its only input, a model gives the class shares of its training patients."""
-    groups = {name: _plain_name(model, name) for name in patient.bags}
+    groups = {name: model.card.given_name(name) for name in patient.bags}
     variants = [
         replace(patient, bags={name: own for name, own in patient.bags.items() if groups[name] != group})
         for group in dict.fromkeys(groups.values())
@@ -151,9 +151,3 @@ def _affordable_parts(patient: Patient) -> int:
     bags = [bag for own in patient.bags.values() for bag in own]
     instances = sum(bag.manifest.instances if isinstance(bag, StoredBag) else 1 for bag in bags)
     return min(_MAX_PARTS, max(_MIN_PARTS, _INSTANCES_PER_INPUT // instances))
-
-
-def _plain_name(model: SavedModel, name: str) -> str:
-    """A sweep's folds may read one input with different settings, as `report` and `report.1`."""
-    is_variant = not all(name in member.inputs for member in model.members)
-    return re.sub(r"\.\d+$", "", name) if is_variant else name

@@ -84,11 +84,12 @@ class RayData:
 
 
 def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-    """Feeds a Ray Train worker its batches of cells in order, read by tasks a few batches ahead.
+    """Feeds a Ray Train worker its batches of cells in order, read by actors a few batches ahead.
 
-    The tasks mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them.
+    They mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them. Tasks would not
+    do: on such a node, Ray ends a process that idles for a second, and starts another for the next batch.
     """
-    from ray.data import ExecutionResources, TaskPoolStrategy
+    from ray.data import ActorPoolStrategy, ExecutionResources
 
     yield (first := read(batches[0]))
     if len(batches) > 1:
@@ -96,9 +97,19 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
         options = dataset.context.execution_options
         options.preserve_order = True
         options.resource_limits = ExecutionResources.for_limits(object_store_memory=_BATCHES_AHEAD * first.nbytes)
-        pool = TaskPoolStrategy(size=_READERS_PER_WORKER)
-        reading = dataset.map(partial(_apply, read), compute=pool, num_cpus=0, max_retries=_RETRIES)
+        pool = ActorPoolStrategy(size=_READERS_PER_WORKER, max_tasks_in_flight_per_actor=2)
+        reading = dataset.map(_Reader, fn_constructor_args=(read,), compute=pool, num_cpus=0, max_task_retries=_RETRIES)
         yield from _results(reading, "reading cells", lambda done: None)
+
+
+class _Reader:
+    """An actor that is sent the cells' addresses once."""
+
+    def __init__(self, read: Callable) -> None:
+        self._read = read
+
+    def __call__(self, row: Row) -> Row:
+        return _apply(self._read, row)
 
 
 class _Encoder:

@@ -12,6 +12,7 @@ from raypath.cytology.registration.rigid import MIN_CONFIDENCE, Alignment, align
 from raypath.errors import InputError, Problems, SourceError
 from raypath.slides.scans import Scan, open_scan
 from raypath.storage import files
+from raypath.study.fields import output_folder
 
 TRANSFORM, OVERLAY = "transform.json", "overlay.png"
 _MAX_SCALE = 1000
@@ -33,7 +34,7 @@ def register(
     if scale is not None and not 1 / _MAX_SCALE <= scale <= _MAX_SCALE:
         raise InputError(f"--scale {scale}: give moving pixels per fixed pixel, from {1 / _MAX_SCALE} to {_MAX_SCALE}.")
     paths = [files.resolve(path, str(Path.cwd())) for path in (fixed, moving)]
-    transform, picture = (files.resolve(f"{out}/{name}", str(Path.cwd())) for name in (TRANSFORM, OVERLAY))
+    transform, picture = (f"{output_folder(str(out))}/{name}" for name in (TRANSFORM, OVERLAY))
     if picture in paths:
         raise InputError(f"{picture}: the overlay would overwrite it. Choose another --out.")
     with ExitStack() as stack:

@@ -19,6 +19,7 @@ from raypath.cytology.nuclei.training import STEPS_PER_EPOCH, fit
 from raypath.errors import InputError, Problems, SourceError
 from raypath.slides.scans import open_scan
 from raypath.storage import files
+from raypath.study.fields import output_folder
 from raypath.terminal import progress_bar
 
 EPOCHS = 200
@@ -72,7 +73,7 @@ def train_detector(
         hold_out: The share of marked blocks that is kept from training, to score on.
         nucleus_um: A typical nucleus's diameter, which decides the pixel size that the network sees.
     """
-    source, folder = (files.resolve(os.fspath(path), str(Path.cwd())) for path in (points, out))
+    source, folder = files.resolve(os.fspath(points), str(Path.cwd())), output_folder(os.fspath(out))
     _check_options(mpp, epochs, seed, hold_out, nucleus_um)
     marks, seen_mpp = read_marks(source), working_mpp(None, nucleus_um)
     examples = _read_images(marks, mpp, seen_mpp)
