@@ -107,7 +107,7 @@ def test_an_ensemble_is_the_geometric_mean_of_its_members(study):
     complete = np.array(fused.patients) > "p002"
     np.testing.assert_allclose(uncalibrated(fused)[complete], (product / product.sum(1)[:, None])[complete], atol=1e-3)
     lacking = fused.patients.index("p000")
-    np.testing.assert_allclose(fused.predictions.probabilities[lacking], members[1].predictions.probabilities[lacking])
+    np.testing.assert_allclose(uncalibrated(fused)[lacking], uncalibrated(members[1])[lacking])
 
 
 def test_no_fold_has_seen_a_patient_that_it_tested(study):
