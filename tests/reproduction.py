@@ -18,7 +18,8 @@ def assert_folds_reproduce_their_predictions(folder, models, spread=None):
     cohort, worst = read_csv(moved / "raw/cohort.csv"), 0
     for model, fold in dict.fromkeys((row["model"], row["fold"]) for row in expected if row["model"] in models):
         tested = {row["patient"]: row for row in expected if (row["model"], row["fold"]) == (model, fold)}
-        id_column = raypath.load_model(saved := moved / model / f"fold-{fold}").card.patient
+        card = raypath.load_model(saved := moved / model / f"fold-{fold}").card
+        id_column = card.patient
         with (table := moved / f"raw/fold-{fold}.csv").open("w", newline="") as file:
             writer = csv.DictWriter(file, list(cohort[0]))
             writer.writeheader()
@@ -28,9 +29,17 @@ def assert_folds_reproduce_their_predictions(folder, models, spread=None):
         found = read_csv(out / "predictions.csv")
         assert sorted(row["patient"] for row in found) == sorted(tested)
         assert {row["trained_on"] for row in found} == {"False"}
+        # Where a study gives the class shares to a patient with none of the model's inputs, `predict` gives a reason.
+        blind = [row["patient"] for row in found if not row["predicted"]]
+        assert blind == [own[id_column] for own in cohort if own[id_column] in tested and _has_no_file(own, card)]
+        found = [row for row in found if row["predicted"]]
         gaps = [float(row[c]) - float(tested[row["patient"]][c]) for row in found for c in row if c.startswith("p_")]
         worst = max(worst, np.abs(gaps).max())
         flagged = sum(bool(row["flags"]) for row in found)
         print(f"{model}, fold {fold}: off by {np.abs(gaps).max():.1e}; {flagged} of {len(found)} flagged")
     assert set(models) <= {row["model"] for row in expected}
     assert worst < 1e-3
+
+
+def _has_no_file(row, card):
+    return all(row.get(recipe["settings"].get("column")) == "" for recipe in card.recipes.values())
