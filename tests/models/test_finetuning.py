@@ -15,8 +15,10 @@ def bench(tmp_path_factory, tiny_encoder):
     rows = [{"id": n // 2, "label": "ab"[n // 2 % 2], "slide": f"{n}.svs", "age": n} for n in range(8)]
     for n, row in enumerate(rows):
         draw_slide(folder / row["slide"], crowded=row["label"] == "b", rng=np.random.default_rng(n), mpp=0.5)
+    # The trainable encoder is called in fp32 below, so the stored features must not follow the hardware.
+    slide = {"kind": "slide", "column": "slide", "encoder": tiny_encoder, "tile": 64, "mpp": 2, "precision": "fp32"}
     inputs = {
-        "slide": {"kind": "slide", "column": "slide", "encoder": tiny_encoder, "tile": 64, "mpp": 2},
+        "slide": slide,
         "clinical": {"kind": "table", "columns": ["age"]},
     }
     models = [{"model": "mpath_net", "finetune_tiles": 2, "epochs": 2, "lr": 1e-3}]
