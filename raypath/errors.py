@@ -26,6 +26,14 @@ class RunError(Exception):
     """Work started but cannot go on. What was finished is kept."""
 
 
+class S3Error(RunError, OSError):
+    """S3 refused one object, or kept failing on it. If that belongs to one source, only that source fails."""
+
+
+class StorageError(RunError, OSError):
+    """A disk is full or S3 is out of reach. Every other file would meet the same, so the run stops."""
+
+
 class FitError(RunError):
     """A model cannot be fitted to these patients with these settings. Every worker of a team finds so alike."""
 

@@ -1,26 +1,30 @@
 """Whole files by URI: an absolute local path or `s3://bucket/key`.
 
-Nothing here renames or locks, so a killed writer can leave half a file. Readers that meet one treat it as absent.
+A file appears whole or not at all. Should a machine lose power and leave half a one, readers treat it as absent.
 """
 
+import errno
 import hashlib
 import json
 import os
 import posixpath
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
 import safetensors.numpy
-from botocore.exceptions import BotoCoreError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError, ProfileNotFound
 from safetensors import SafetensorError
 
-from raypath.errors import SourceError
+from raypath.errors import S3Error, SourceError, StorageError
 
 Arrays = dict[str, np.ndarray]
+
+_DRAFT = ".raypath-draft-"
 
 
 def is_remote(uri: str) -> bool:
@@ -31,8 +35,9 @@ def is_remote(uri: str) -> bool:
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:
     """The file system that holds the URI."""
     if is_remote(uri):
+        public = os.environ.get("RAYPATH_PUBLIC_BUCKETS", "").replace("s3://", "").replace(",", " ").split()
         # Other processes write to the same prefix, so a remembered listing would be stale.
-        return fsspec.filesystem("s3", use_listings_cache=False)
+        return fsspec.filesystem("s3", use_listings_cache=False, anon=uri.split("/")[2] in public)
     return fsspec.filesystem("file", auto_mkdir=True)
 
 
@@ -47,47 +52,83 @@ def resolve(path: str, folder: str) -> str:
 
 
 @contextmanager
-def _s3_errors_as_os_errors() -> Iterator[None]:
-    """s3fs translates what a server answers, but not missing credentials or an address that does not answer."""
+def storage_errors(uri: str) -> Iterator[None]:
+    """Tells trouble with the whole storage, a StorageError, from trouble with one file, which stays an OSError."""
     try:
         yield
+    except (NoCredentialsError, PartialCredentialsError, ProfileNotFound) as error:
+        raise StorageError(
+            f"{uri}: {error}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
+            "name a bucket that needs none in RAYPATH_PUBLIC_BUCKETS."
+        ) from error
     except BotoCoreError as error:
-        raise OSError(f"{error}; check AWS_ACCESS_KEY_ID, AWS_PROFILE and AWS_ENDPOINT_URL") from error
+        raise StorageError(
+            f"{uri}: S3 is out of reach ({type(error).__name__}). Check the network and AWS_ENDPOINT_URL, and run "
+            "again; what was finished is kept."
+        ) from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageError(
+                f"{uri}: the disk is full. Free some space and run again; what was finished is kept."
+            ) from error
+        if isinstance(reply := error.__cause__, ClientError) and not isinstance(error, FileNotFoundError):
+            code = reply.response["Error"].get("Code")
+            remedy = (
+                "Check the credentials and the bucket's policy" if isinstance(error, PermissionError) else "Run again"
+            )
+            raise S3Error(f"S3 answered {code} for {uri}. {remedy}.") from error
+        raise
 
 
-@_s3_errors_as_os_errors()
 def exists(uri: str) -> bool:
     """Whether a file or folder is there."""
-    return filesystem(uri).exists(uri)
+    with storage_errors(uri):
+        return filesystem(uri).exists(uri)
 
 
-@_s3_errors_as_os_errors()
 def size_bytes(uri: str) -> int:
     """A file's size."""
-    return filesystem(uri).size(uri)
+    with storage_errors(uri):
+        return filesystem(uri).size(uri)
 
 
-@_s3_errors_as_os_errors()
 def read_bytes(uri: str) -> bytes:
     """The file's content."""
-    return filesystem(uri).cat_file(uri)
+    with storage_errors(uri):
+        return filesystem(uri).cat_file(uri)
 
 
-@_s3_errors_as_os_errors()
 def write_bytes(uri: str, content: bytes) -> None:
     """Writes a file, and its folders if they are missing."""
-    filesystem(uri).pipe_file(uri, content)
+    with _replacing(uri) as target:
+        filesystem(uri).pipe_file(target, content)
 
 
-@_s3_errors_as_os_errors()
 def upload(path: Path, uri: str) -> None:
     """Copies a local file without holding it in memory."""
-    filesystem(uri).put_file(str(path), uri)
+    with _replacing(uri) as target:
+        filesystem(uri).put_file(str(path), target)
+
+
+@contextmanager
+def _replacing(uri: str) -> Iterator[str]:
+    """Where to write, so that on a disk, as on S3, a write that fails leaves the earlier file whole."""
+    with storage_errors(uri):
+        if is_remote(uri):
+            yield uri
+            return
+        draft = Path(uri).with_name(f"{_DRAFT}{uuid.uuid4().hex}")
+        try:
+            yield str(draft)
+            draft.replace(uri)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
 
 
 def remove_file(uri: str) -> None:
     """Removes a file of raypath's own making, if it exists."""
-    if exists(uri):
+    with storage_errors(uri), suppress(FileNotFoundError):
         filesystem(uri).rm_file(uri)
 
 
@@ -98,22 +139,25 @@ def remove_folder(uri: str) -> None:
         if store.isdir(uri):
             store.rm(uri, recursive=True)
         return
-    for file in store.find(uri):
-        store.rm_file(file)
+    for name in names_below(uri):
+        remove_file(f"{uri}/{name}")
 
 
-@_s3_errors_as_os_errors()
 def names_below(folder: str) -> list[str]:
     """Every file below a folder, by its path from there."""
     root = folder.removeprefix("s3://")
-    return [file.removeprefix(f"{root}/") for file in filesystem(folder).find(folder)]
+    return [file.removeprefix(f"{root}/") for file in _found_below(folder) if f"/{_DRAFT}" not in file]
 
 
-@_s3_errors_as_os_errors()
+def _found_below(folder: str) -> dict[str, dict[str, Any]]:
+    with storage_errors(folder):
+        return filesystem(folder).find(folder, detail=True)
+
+
 def sizes_below(folder: str) -> dict[str, int | None]:
     """The size of every file below a folder, by its path from there. Links are followed; a broken one has None."""
     if is_remote(folder):
-        root, found = folder.removeprefix("s3://"), filesystem(folder).find(folder, detail=True)
+        root, found = folder.removeprefix("s3://"), _found_below(folder)
         return {key.removeprefix(f"{root}/"): info["size"] for key, info in found.items() if not key.endswith("/")}
     return dict(_local_sizes(Path(folder), "", ()))
 
@@ -180,12 +224,12 @@ def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
-@_s3_errors_as_os_errors()
 def identity(uri: str) -> tuple[str, int, str]:
     """A source file's URI, size in bytes and ETag or time: what changes when the file does."""
     try:
         if is_remote(uri):
-            info = filesystem(uri).info(uri)
+            with storage_errors(uri):
+                info = filesystem(uri).info(uri)
             return uri, info["size"], info.get("ETag", "")
         status = Path(uri).stat()
     except FileNotFoundError:
@@ -195,10 +239,9 @@ def identity(uri: str) -> tuple[str, int, str]:
     return uri, status.st_size, str(status.st_mtime_ns)
 
 
-@_s3_errors_as_os_errors()
 def identities_below(folder: str) -> dict[str, tuple[str, int, str]]:
     """`identity` of every object below an S3 prefix, from one listing instead of a request each."""
-    found = filesystem(folder).find(folder, detail=True)
+    found = _found_below(folder)
     return {f"s3://{key}": (f"s3://{key}", info["size"], info.get("ETag", "")) for key, info in found.items()}
 
 
