@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from raypath.cohorts.account import Account
 from raypath.errors import InputError
 from raypath.reports import reading
-from raypath.slides.names import companion_files, slide_name
+from raypath.slides.companions import companion_files
+from raypath.slides.names import slide_name
 from raypath.storage import files
 
 _SUFFIXES = {

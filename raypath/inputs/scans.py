@@ -19,7 +19,8 @@ from raypath.inputs.pairs import paired_paths
 from raypath.inputs.scan_nuclei import nuclei_of
 from raypath.inputs.scan_surveys import StoredSurvey, open_pair, survey_once
 from raypath.inputs.spread import Spread
-from raypath.slides.names import companion_files, slide_name
+from raypath.slides.companions import companion_files
+from raypath.slides.names import slide_name
 from raypath.storage import bags, cells, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import ScansInput

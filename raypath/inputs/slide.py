@@ -15,8 +15,9 @@ from raypath.errors import InputError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
 from raypath.inputs.slide_plans import StoredPlan, open_source, plan_once
 from raypath.inputs.spread import Spread
+from raypath.slides.companions import companion_files
 from raypath.slides.drawn_regions import is_drawing, read_regions
-from raypath.slides.names import companion_files, slide_name
+from raypath.slides.names import slide_name
 from raypath.slides.options import RESAMPLING_FILTER, TILING_VERSION, Tiling
 from raypath.slides.tiles import Tiles, read_tiles
 from raypath.storage import bags, files

@@ -6,7 +6,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from raypath.errors import SourceError
 from raypath.inputs.base import Order, Source
 from raypath.slides.opening import Slide, open_slide
 from raypath.slides.planning import plan_tiles
@@ -36,8 +35,6 @@ class StoredPlan:
 
 def open_source(source: Source) -> Slide:
     """Opens a slide that the cohort lists."""
-    if files.is_remote(source.uri):
-        raise SourceError("slides are read from a file system. Copy or mount it where every worker can reach it.")
     return open_slide(source.uri, mpp=source.mpp)
 
 

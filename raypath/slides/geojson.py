@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from raypath.errors import SourceError
+from raypath.errors import RunError, SourceError
+from raypath.slides.reader import cause_of
+from raypath.storage import files
 
 SUFFIXES = (".geojson", ".json")
 # A member of the collections that raypath exports: `bounds` or `image`.
@@ -47,12 +49,14 @@ class Drawing:
 def read_drawing(path: str | Path) -> Drawing:
     """Reads every shape at any depth. A SourceError's message follows the file's name."""
     try:
-        if Path(path).stat().st_size > _MAX_BYTES:
+        if files.size_bytes(str(path)) > _MAX_BYTES:
             raise SourceError(f"is over {_MAX_BYTES >> 20} MB. Export only the objects that are needed.")
-        root = json.loads(Path(path).read_bytes())
+        root = json.loads(files.read_bytes(str(path)))
         return Drawing(list(_shapes(root, "", ())), _is_uncropped(root))
+    except RunError:
+        raise
     except OSError as error:
-        raise SourceError(f"cannot be read ({error.strerror}). Correct the path.") from None
+        raise SourceError(f"cannot be read ({cause_of(error)}). Correct the path.") from None
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"an object lacks {error}" if isinstance(error, KeyError) else error
         raise SourceError(f"is not whole GeoJSON ({cause}). Export it again, uncompressed.") from None

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from raypath.errors import SourceError
+from raypath.slides.companions import files_named_in
 from raypath.slides.coordinates import Box, Grid, Level, Size
 from raypath.slides.decoding import MAX_REDUCTION
-from raypath.slides.names import files_named_in
 from raypath.slides.ndpi_layers import Layer, read_layers
 from raypath.slides.reader import RGB, Contents, Patch
 from raypath.slides.stored_tiles import MAX_CELL_PX, assemble_cells

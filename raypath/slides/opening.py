@@ -4,22 +4,22 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Literal, Self
 from xml.etree.ElementTree import ParseError
 
-from openslide import OpenSlide, OpenSlideError
+from openslide import OpenSlideError
 from tifffile import TiffFile
 
-from raypath.errors import SourceError
+from raypath.errors import RunError, SourceError
 from raypath.slides.coordinates import Box, Grid, Size, tile_grid
 from raypath.slides.czi_reader import CziReader
 from raypath.slides.image_reader import ImageReader
 from raypath.slides.ndpi_reader import NdpiReader
 from raypath.slides.openslide_reader import OpenSlideReader
 from raypath.slides.options import Tiling
-from raypath.slides.reader import Choice, Reader
+from raypath.slides.places import Place, located
+from raypath.slides.reader import Choice, Reader, cause_of
 from raypath.slides.tiff_header import require_one_colour_plane
 from raypath.slides.tiff_layout import Layout, slide_layout, stack_layout
 from raypath.slides.tiff_reader import TiffReader
@@ -30,7 +30,6 @@ _MIN_MPP, _MAX_MPP = 0.07, 16.0
 _EXPECTED = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
 MAX_SIDE_PX = 2_000_000
 _CZI_SIGNATURE = b"ZISR"
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Other vendors' TIFFs overlap or offset their tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 # tifffile takes a damaged tag's value as it comes, so the error can be of nearly any type. libCZI raises RuntimeError.
@@ -48,9 +47,10 @@ _HEADER_ERRORS = (
 
 @dataclass(frozen=True)
 class OpenFile:
-    """Owns a backend."""
+    """Owns a backend, and any local copy that it reads."""
 
     backend: Reader
+    place: Place | None = field(default=None, kw_only=True)
 
     @property
     def size_px(self) -> Size:
@@ -58,6 +58,8 @@ class OpenFile:
 
     def close(self) -> None:
         self.backend.close()
+        if self.place:
+            self.place.close()
 
     def __enter__(self) -> Self:
         return self
@@ -100,76 +102,87 @@ class Slide(OpenFile):
         return tile_grid(self.backend.levels, self.mpp_xy, tiling)
 
 
-def open_slide(path: str, *, mpp: float | None = None) -> Slide:
-    """Opens a local slide file. `mpp` overrides the pixel size in its header.
+def open_slide(path: str, *, mpp: float | None = None, headers_only: bool = False) -> Slide:
+    """Opens a slide on a disk or S3. `mpp` overrides the pixel size in its header.
 
     Raises:
         SourceError: The file is unreadable, is not one brightfield plane, or has no plausible pixel size.
+        NeedsCopyError: With `headers_only`, in place of a download.
+        RunError: S3 or the local cache failed. Reading pixels may raise it too.
     """
-    with opened(path, _slide_backend) as backend:
-        return Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort")
+    with opened(path, _slide_backend, headers_only=headers_only) as (backend, place):
+        return Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort", place=place)
 
 
 @contextmanager
-def opened(path: str, open_backend: Callable[[str], Reader]) -> Iterator[Reader]:
-    """Gives the file's backend, and closes it only if the block fails. Any fault of the file is a SourceError."""
+def opened(path: str, open_backend: Callable[[Place], Reader], *, headers_only: bool) -> Iterator[tuple[Reader, Place]]:
+    """Gives the file's backend and place, and closes them only if the block fails."""
+    with ExitStack() as on_failure:
+        with _faults_of_the_file(), located(path, headers_only=headers_only) as place:
+            on_failure.callback(place.close)
+            backend = open_backend(place)
+            on_failure.callback(backend.close)
+        width_px, height_px = backend.levels[0].size_px
+        if max(width_px, height_px) > MAX_SIDE_PX:
+            raise SourceError(f"it claims {width_px:,} × {height_px:,} px, more than any slide. Export it again.")
+        yield backend, place
+        on_failure.pop_all()
+
+
+@contextmanager
+def _faults_of_the_file() -> Iterator[None]:
     try:
-        backend = open_backend(path)
+        yield
+    except RunError:
+        raise
     except OSError as error:
-        raise SourceError(f"it cannot be read ({error.strerror or error}). Check its path and permissions.") from error
+        raise SourceError(f"it cannot be read ({cause_of(error)}). Check its path and permissions.") from error
     except _HEADER_ERRORS as error:
         raise SourceError(
             f"it cannot be opened as a slide ({error}). If it is damaged or truncated, copy it again; "
             "otherwise convert it to a tiled pyramidal TIFF."
         ) from error
-    with ExitStack() as on_failure:
-        on_failure.callback(backend.close)
-        width_px, height_px = backend.levels[0].size_px
-        if max(width_px, height_px) > MAX_SIDE_PX:
-            raise SourceError(f"it claims {width_px:,} × {height_px:,} px, more than any slide. Export it again.")
-        yield backend
-        on_failure.pop_all()
 
 
-def scan_backend(path: str, choice: Choice) -> Reader:
+def scan_backend(place: Place, choice: Choice) -> Reader:
     """A backend that knows the file's planes and channels, or else the one that reads it as a slide."""
-    signature, vendor = _identify(path)
-    is_tiff = signature in _TIFF_SIGNATURES
-    is_ndpi = path.lower().endswith((".ndpi", ".ndpis")) or (is_tiff and vendor == "hamamatsu")
-    if signature == _CZI_SIGNATURE:
-        return CziReader(path, choice)
-    is_plain_tiff = is_tiff and not is_ndpi and vendor in (*_PLAIN_TIFF_VENDORS, None)
-    if is_plain_tiff and (reader := _tiff_reader(path, lambda tiff: stack_layout(tiff, choice))):
+    if place.signature == _CZI_SIGNATURE:
+        return CziReader(place.local_path(), choice)
+    is_ndpi = place.path.lower().endswith((".ndpi", ".ndpis")) or (place.is_tiff and place.vendor == "hamamatsu")
+    is_plain_tiff = place.is_tiff and not is_ndpi and place.vendor in (*_PLAIN_TIFF_VENDORS, None)
+    if is_plain_tiff and (reader := _tiff_reader(place, lambda tiff: stack_layout(tiff, choice))):
         return reader
-    choice.scene_among([path])
+    choice.scene_among([place.path])
     choice.time_among(1)
     if is_ndpi:
-        return NdpiReader(path)
-    return _slide_backend(path) if vendor else ImageReader(path)
+        return NdpiReader(place.local_path())
+    return _slide_backend(place) if place.vendor else ImageReader(place.local_path())
 
 
-def _slide_backend(path: str) -> Reader:
-    signature, vendor = _identify(path)
-
+def _slide_backend(place: Place) -> Reader:
     def layout_if_plain(tiff: TiffFile) -> Layout | None:
         require_one_colour_plane(tiff)
-        return slide_layout(tiff) if vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first) else None
+        is_plain = place.vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first)
+        return slide_layout(tiff) if is_plain else None
 
-    is_tiff = signature in _TIFF_SIGNATURES and vendor != "dicom"
-    return (_tiff_reader(path, layout_if_plain) if is_tiff else None) or OpenSlideReader(path)
+    if place.is_tiff and place.vendor != "dicom":
+        if reader := _tiff_reader(place, layout_if_plain):
+            return reader
+        if place.vendor is None:  # so there is no point in downloading it
+            raise ValueError("Unsupported or missing image file")
+    return OpenSlideReader(place.local_path())
 
 
-def _identify(path: str) -> tuple[bytes, str | None]:
-    with Path(path).open("rb") as file:
-        return file.read(4), OpenSlide.detect_format(path)
-
-
-def _tiff_reader(path: str, layout_of: Callable[[TiffFile], Layout | None]) -> TiffReader | None:
+def _tiff_reader(place: Place, layout_of: Callable[[TiffFile], Layout | None]) -> TiffReader | None:
     with ExitStack() as unless_kept:
-        tiff = unless_kept.enter_context(TiffFile(path))
+        tiff = unless_kept.enter_context(place.open_tiff())
         if (layout := layout_of(tiff)) is None:
             return None
-        reader = TiffReader(tiff, layout)
+        reader = TiffReader(tiff, layout, place.ranges)
+        if place.ranges and not reader.suits_ranges:
+            place.prefer_copy()
+            if not place.ranges:
+                return _tiff_reader(place, layout_of)
         unless_kept.pop_all()
         return reader
 

@@ -1,18 +1,20 @@
 """Chooses, at low resolution, the tiles worth reading, and groups them into blocks of neighbours."""
 
+import io
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from raypath.errors import SourceError
+from raypath.errors import RunError, SourceError
 from raypath.slides.coordinates import Size, fit_within, picture_corners
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.opening import Slide
 from raypath.slides.options import Origin, Tiling
 from raypath.slides.overview import Overview, read_overview, resize_mask
 from raypath.slides.tissue import fill_holes, find_ink, find_stain
+from raypath.storage import files
 
 # Any finer, and noise would pass for stain and single nuclei for ink.
 _FINEST_SURVEY_MPP = 8.0
@@ -98,8 +100,10 @@ def _read_mask(path: str, slide: Slide, origin: Origin) -> np.ndarray:
 
 def _read_picture(path: str, slide_size_px: Size) -> np.ndarray:
     try:
-        with Image.open(path) as image:
+        with Image.open(io.BytesIO(files.read_bytes(path)) if files.is_remote(path) else path) as image:
             bands, values = image.getbands(), np.atleast_3d(np.asarray(image))
+    except RunError:
+        raise
     except (OSError, Image.DecompressionBombError) as error:
         raise SourceError(
             f"its mask {path} cannot be read ({error}). Give a small PNG or TIFF, or an uncompressed .geojson."

@@ -15,6 +15,11 @@ TRUNCATED = "it is truncated: part of its data is not in the file. Copy or downl
 _UINT8 = np.dtype(np.uint8)
 
 
+def cause_of(error: OSError) -> str:
+    """Why a file cannot be read. For a missing object, s3fs gives only its key."""
+    return "No such file or directory" if isinstance(error, FileNotFoundError) else error.strerror or str(error)
+
+
 class Patch(NamedTuple):
     """The pixels of one cell."""
 

@@ -1,8 +1,11 @@
 """The scanner that a slide's header names."""
 
 from collections.abc import Mapping
+from contextlib import closing
 
 from openslide import OpenSlide, OpenSlideError
+
+from raypath.slides.places import located
 
 _MAKERS = ("dicom.Manufacturer", "philips.DICOM_MANUFACTURER", "tiff.Make")
 _MODELS = (
@@ -19,7 +22,7 @@ _FORMATS_OF_ANY_VENDOR = ("generic-tiff", "dicom")
 def read_scanner(path: str) -> str:
     """Such as `aperio CPAPERIOCS`, or "" if the header names none."""
     try:
-        with OpenSlide(path) as slide:
+        with located(path) as place, closing(place), place.header_path() as header, OpenSlide(header) as slide:
             return scanner_in(slide.properties)
     except OpenSlideError:  # The fast path reads some files that OpenSlide cannot.
         return ""

@@ -69,17 +69,22 @@ def open_scan(
     scene: int | None = None,
     time: int | None = None,
     scene_setting: str = "scene",
+    *,
+    headers_only: bool = False,
 ) -> Scan:
-    """Opens a local file. `mpp` overrides its header; `scene` and `time` count from 0.
+    """Opens a file on a disk or S3. `mpp` overrides its header; `scene` and `time` count from 0.
 
     `scene_setting` is the name under which an error asks for a scene.
 
     Raises:
         SourceError: The file is unreadable, its pixels are not square, or it has several scenes or time points and
             none was chosen.
+        NeedsCopyError: With `headers_only`, in place of a download.
+        RunError: S3 or the local cache failed. Reading pixels may raise it too.
     """
-    with opened(str(path), lambda path: scan_backend(path, Choice(scene, time, scene_setting))) as backend:
-        return Scan(backend, _square_mpp(backend.mpp_xy) if mpp is None else checked_mpp(mpp))
+    choice = Choice(scene, time, scene_setting)
+    with opened(str(path), lambda place: scan_backend(place, choice), headers_only=headers_only) as (backend, place):
+        return Scan(backend, _square_mpp(backend.mpp_xy) if mpp is None else checked_mpp(mpp), place=place)
 
 
 def _square_mpp(stated: tuple[float, float] | None) -> float | None:

@@ -7,23 +7,24 @@ from functools import partial
 import numpy as np
 from tifffile import EXTRASAMPLE, TiffFile
 
-from raypath.slides.coordinates import Box, Grid, Level, overlapping_cells
+from raypath.slides.coordinates import Box, Grid, Level, Size, overlapping_cells
 from raypath.slides.reader import Patch
 from raypath.slides.stored_tiles import MAX_CELL_PX, assemble_cells
 from raypath.slides.tiff_layout import Layout
 from raypath.slides.tiff_segments import Segments
 from raypath.slides.transparency import flatten
+from raypath.storage.ranges import RangeFile, Span
 
 _MAX_BAND_PX = (65_536, 128)  # Every strip under a row of cells stays decoded until the row ends.
 
 
 class TiffReader:
-    """Reads the pyramids of an open TIFF, which it then owns."""
+    """Reads the pyramids of an open TIFF, which it then owns. `ranges` is the file under it, if that is on S3."""
 
     name = "tiff"
 
-    def __init__(self, tiff: TiffFile, layout: Layout) -> None:
-        self._tiff = tiff
+    def __init__(self, tiff: TiffFile, layout: Layout, ranges: RangeFile | None = None) -> None:
+        self._tiff, self._ranges = tiff, ranges
         self._segments = [[[Segments(page) for page in plane] for plane in level] for level in layout.pages]
         firsts = [level[0][0] for level in self._segments]
         sizes_px = [(first.tags.imagewidth, first.tags.imagelength) for first in firsts]
@@ -32,6 +33,12 @@ class TiffReader:
         self.mpp_xy = layout.mpp_xy
         self.contents = layout.contents
         self.max_cell_px = _MAX_BAND_PX if firsts[0].columns == 1 else MAX_CELL_PX
+
+    @property
+    def suits_ranges(self) -> bool:
+        """Strips would be fetched again for every box across them, and raw pixels are mapped into memory."""
+        is_raw = any(page.is_raw for level in self._segments for plane in level for page in plane)
+        return self._segments[0][0][0].tags.is_tiled and not is_raw
 
     def icc_profile(self) -> bytes | None:
         return self._segments[0][0][0].tags.iccprofile
@@ -45,7 +52,17 @@ class TiffReader:
         first = self._segments[grid.level_index][plane][0]
         stored = Grid(grid.level_index, grid.level, first.tile_px)
         reduction = math.gcd(shrink, *stored.cell_px, first.max_reduction(draft=draft))
+        if self._ranges:
+            self._ranges.expect(self._spans(grid, cells, stored.cell_px, plane))
         return assemble_cells(grid, cells, stored.cell_px, reduction, partial(self._tile, stored, plane, reduction))
+
+    def _spans(self, grid: Grid, cells: np.ndarray, stored_px: Size, plane: int) -> Iterator[Span]:
+        """Where the stored tiles under the cells lie, in the order in which they will be decoded."""
+        tiles = (tile for cell in cells.tolist() for tile in overlapping_cells(grid.level_box(*cell), stored_px))
+        for tile in dict.fromkeys(tiles):
+            for page in self._segments[grid.level_index][plane]:
+                if page.holds(*tile):
+                    yield from page.spans(*tile)
 
     def _tile(self, stored: Grid, plane: int, reduction: int, column: int, row: int) -> Patch | None:
         pages = self._segments[stored.level_index][plane]

@@ -9,6 +9,7 @@ from raypath.errors import SourceError
 from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg, decode_jpeg2000, jpeg2000_max_reduction
 from raypath.slides.reader import TRUNCATED
 from raypath.slides.stored_tiles import MAX_STORED_TILE_PX
+from raypath.storage.ranges import Span
 
 _JPEG_2000 = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
 _RAW_TILE_PX = 512
@@ -33,9 +34,9 @@ class Segments:
         self._parts = tags.samplesperpixel if tags.planarconfig == PLANARCONFIG.SEPARATE else 1
         self.samples = tags.samplesperpixel
         self._interleaved = self.samples // self._parts
-        self._is_raw = not tags.is_tiled and len(page.dataoffsets) == self._parts and tags.is_final
+        self.is_raw = not tags.is_tiled and len(page.dataoffsets) == self._parts and tags.is_final
         self._is_jpeg = tags.compression == COMPRESSION.JPEG and tags.bitspersample == 8 and self._interleaved in (1, 3)
-        if self._is_raw:
+        if self.is_raw:
             self.tile_px = (_RAW_TILE_PX, _RAW_TILE_PX)
         else:
             self.tile_px = (tags.tilewidth, tags.tilelength) if tags.is_tiled else (tags.imagewidth, tags.rowsperstrip)
@@ -48,7 +49,7 @@ class Segments:
         if math.prod(self.tile_px) > MAX_STORED_TILE_PX**2:
             raise SourceError("it is stored in strips too large to decode at once. Save it as a tiled TIFF.")
         offsets, counts = self._page.dataoffsets, self._page.databytecounts
-        is_listed = len(offsets) == len(counts) >= self._parts * (1 if self._is_raw else self.columns * self.rows)
+        is_listed = len(offsets) == len(counts) >= self._parts * (1 if self.is_raw else self.columns * self.rows)
         if not is_listed or (last := max(offsets)) + counts[offsets.index(last)] > self._page.parent.filehandle.size:
             raise SourceError(TRUNCATED)
 
@@ -61,15 +62,14 @@ class Segments:
 
     def holds(self, column: int, row: int) -> bool:
         is_inside = column < self.columns and row < self.rows
-        return is_inside and (self._is_raw or self._page.databytecounts[row * self.columns + column] > 0)
+        return is_inside and (self.is_raw or self._page.databytecounts[row * self.columns + column] > 0)
 
     def tile(self, column: int, row: int, reduction: int) -> np.ndarray:
         """Gives (h, w, samples). Damaged data raises ValueError or, from a codec, RuntimeError."""
-        if self._is_raw:
+        if self.is_raw:
             parts = [self._cut(part, column, row) for part in range(self._parts)]
         else:
-            indices = [(part * self.rows + row) * self.columns + column for part in range(self._parts)]
-            parts = [np.atleast_3d(self._decode(index, reduction)) for index in indices]
+            parts = [np.atleast_3d(self._decode(index, reduction)) for index in self._indices(column, row)]
         pixels = np.dstack(parts) if self._parts > 1 else parts[0]
         width_px, height_px = self.tile_px
         if pixels.shape == (height_px // reduction, width_px // reduction, self.samples):
@@ -77,6 +77,14 @@ class Segments:
         if self.tags.is_tiled or len(pixels) != min(height_px, self.tags.imagelength - row * height_px):
             raise ValueError("a tile has the wrong size")
         return np.pad(pixels, [(0, height_px - pixels.shape[0]), (0, width_px - pixels.shape[1]), (0, 0)])
+
+    def spans(self, column: int, row: int) -> list[Span]:
+        """The bytes that `tile` will read."""
+        offsets, counts = self._page.dataoffsets, self._page.databytecounts
+        return [(offsets[index], offsets[index] + counts[index]) for index in self._indices(column, row)]
+
+    def _indices(self, column: int, row: int) -> list[int]:
+        return [(part * self.rows + row) * self.columns + column for part in range(self._parts)]
 
     def _fetch(self, index: int) -> bytes:
         file = self._page.parent.filehandle

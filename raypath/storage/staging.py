@@ -1,0 +1,185 @@
+"""Local copies of S3 objects, for libraries that can only open a path. One bounded cache serves a machine's processes.
+
+An entry is a folder named for its objects' identities and their size. Its users hold a shared lock on it, and the
+one that downloads also locks a file inside. The system drops the locks of a process that is killed.
+"""
+
+import fcntl
+import math
+import os
+import posixpath
+import re
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from raypath.errors import RunError, SourceError, StorageError
+from raypath.storage import files
+from raypath.storage.ranges import MAX_REQUEST_BYTES, Identity, S3Object, replaced
+
+_DEFAULT_LIMIT_GB = 50
+_MAX_WAIT_S, _POLL_S = 1800, 0.5
+_ENTRY_NAME = re.compile(r"[0-9a-f]{24}-\d+")
+_REMEDY = "Raise RAYPATH_CACHE_GB, and set RAYPATH_CACHE_DIR to a local disk with that much room."
+
+_in_use_here: list[tuple[int, str]] = []  # each thread's entries
+
+
+@contextmanager
+def staged(parts: Sequence[Identity]) -> Iterator[Path]:
+    """The path of a copy of the first object. The others, which lie in or below its folder, keep their places."""
+    folder = posixpath.dirname(parts[0][0])
+    names = {part: part[0].removeprefix(f"{folder}/") for part in parts}
+    with room_for([parts]) as (entry,):
+        whole, partial = entry / "whole", entry / "partial"
+        with _cache_errors(), _locked(entry / "download.lock"):
+            if not all(_has_size(whole / name, part[1]) for part, name in names.items()):
+                for leftover in whole, partial:
+                    shutil.rmtree(leftover, ignore_errors=True)
+                for part, name in names.items():
+                    _download(part, partial / name)
+                partial.rename(whole)
+        yield whole / names[parts[0]]
+
+
+@contextmanager
+def room_for(slides: Sequence[Sequence[Identity]]) -> Iterator[list[Path]]:
+    """Holds an entry for each group of objects, waiting while other processes use the room.
+
+    It takes all or none, so that two workers cannot each hold half a pair and wait for the other.
+    """
+    names, thread = [_entry_name(parts) for parts in slides], threading.get_ident()
+    require_fit(slides, [name for user, name in _in_use_here.copy() if user == thread])
+    deadline = time.monotonic() + _MAX_WAIT_S
+    with ExitStack() as held:
+        with _cache_errors():
+            root = _root()
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            root.chmod(0o700)
+            while not _admit(root, names, held):
+                if time.monotonic() > deadline:
+                    raise SourceError(f"the local cache stayed full of files that are in use. {_REMEDY}")
+                time.sleep(_POLL_S)
+        for name in names:
+            _in_use_here.append((thread, name))
+            held.callback(_in_use_here.remove, (thread, name))
+        yield [root / name for name in names]
+
+
+def require_fit(slides: Sequence[Sequence[Identity]], open_entries: Sequence[str] = ()) -> None:
+    """Raises SourceError if the cache could never hold these groups of objects at once."""
+    names = {*map(_entry_name, slides), *open_entries}
+    if (size_bytes := sum(map(_size_bytes, names))) > (limit_bytes := _limit_bytes()):
+        others = ", with the files that are open beside it," if len(names) > 1 else ""
+        raise SourceError(
+            f"its format is read from a local copy, which{others} takes {size_bytes / 1e9:.3g} GB, but the cache "
+            f"holds {limit_bytes / 1e9:.3g} GB. {_REMEDY}"
+        )
+
+
+def _root() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    # A folder of its own, since the one that the user names may be shared, and hold other things.
+    return Path(os.environ.get("RAYPATH_CACHE_DIR") or f"{caches}/raypath", f"staged-{os.getuid()}").expanduser()
+
+
+def _limit_bytes() -> float:
+    given = os.environ.get("RAYPATH_CACHE_GB") or _DEFAULT_LIMIT_GB
+    try:
+        limit_gb = float(given)
+    except ValueError:
+        limit_gb = math.nan
+    if not limit_gb >= 0:
+        raise StorageError(f"RAYPATH_CACHE_GB is '{given}'. Give a number of gigabytes, such as {_DEFAULT_LIMIT_GB}.")
+    return limit_gb * 1e9
+
+
+def _entry_name(parts: Sequence[Identity]) -> str:
+    return f"{files.key_of(sorted(parts))}-{sum(size_bytes for _, size_bytes, _ in parts)}"
+
+
+def _size_bytes(entry_name: str) -> int:
+    return int(entry_name.rpartition("-")[2])
+
+
+def _admit(root: Path, names: Sequence[str], held: ExitStack) -> bool:
+    """Evicts the least recently used entries until these fit, and then locks them. False if too many are in use."""
+    with _locked(root / "entries.lock"):
+        present = {entry.name for entry in root.iterdir() if _ENTRY_NAME.fullmatch(entry.name)}
+        if new_bytes := sum(map(_size_bytes, set(names) - present)):
+            excess_bytes = sum(map(_size_bytes, present)) + new_bytes - _limit_bytes()
+            idle = [root / name for name in present - set(names) if _is_idle(root / name)]
+            if excess_bytes > sum(_size_bytes(entry.name) for entry in idle):
+                return False
+            for entry in sorted(idle, key=lambda entry: entry.stat().st_mtime_ns):
+                if excess_bytes > 0 or shutil.disk_usage(root).free < 2 * new_bytes:
+                    shutil.rmtree(entry)
+                    excess_bytes -= _size_bytes(entry.name)
+        for name in names:
+            (root / name).mkdir(exist_ok=True)
+            held.enter_context(_locked(root / name, fcntl.LOCK_SH))
+            os.utime(root / name, ns=(time.time_ns(),) * 2)
+        return True
+
+
+def _is_idle(entry: Path) -> bool:
+    try:
+        with _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return True
+    except BlockingIOError:
+        return False
+
+
+@contextmanager
+def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _has_size(path: Path, size_bytes: int) -> bool:
+    """Catches an eviction that was killed, or a tool that clears caches."""
+    return path.is_file() and path.stat().st_size == size_bytes
+
+
+def _download(part: Identity, path: Path) -> None:
+    uri, size_bytes, _ = part
+    try:
+        source = S3Object(uri)
+    except FileNotFoundError:
+        raise replaced(uri) from None
+    if source.identity != part:
+        raise replaced(uri)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writing = threading.Lock()
+
+    def copy(start: int) -> None:
+        content = source.fetch((start, min(start + MAX_REQUEST_BYTES, size_bytes)))
+        with writing:
+            file.seek(start)
+            file.write(content)
+
+    with path.open("wb") as file, source.requests() as requests:
+        list(requests.map(copy, range(0, size_bytes, MAX_REQUEST_BYTES)))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _cache_errors() -> Iterator[None]:
+    """A cache that cannot be written to is no fault of the slide."""
+    try:
+        yield
+    except RunError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"{_root()}: files from S3 cannot be copied here ({error.strerror}). Set RAYPATH_CACHE_DIR to a local "
+            "disk with room, or lower RAYPATH_CACHE_GB, and run again; what was finished is kept."
+        ) from error
