@@ -1,0 +1,43 @@
+# docker build -t raypath .                              for NVIDIA GPUs, and it runs without one too
+# docker build -t raypath:cpu --build-arg DEVICE=cpu .   several GB smaller
+ARG DEVICE=cuda
+
+FROM python:3.11-slim-bookworm AS base
+# Ray's launcher needs ssh and rsync, KubeRay's probes wget, and torch.compile g++.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /usr/src/raypath
+COPY constraints.txt ./
+
+# PyPI's torch brings CUDA with it, so a host needs only the driver.
+FROM base AS cuda
+RUN pip install --no-cache-dir --constraint constraints.txt torch torchvision
+
+FROM base AS cpu
+RUN pip install --no-cache-dir --constraint constraints.txt --no-deps \
+    --index-url https://download.pytorch.org/whl/cpu torch torchvision
+
+FROM ${DEVICE}
+ARG EXTRAS=gcp
+COPY pyproject.toml README.md LICENSE ./
+COPY raypath raypath
+# No virtual environment: Ray starts login shells, which reset PATH.
+RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" && rm -rf build
+
+# Ray's launcher mounts the token as a file that only the host's user 1000 can read, under the HOME set here.
+RUN useradd --create-home --uid 1000 --shell /bin/bash ray
+USER 1000
+ENV HOME=/home/ray \
+    RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    HF_HUB_DISABLE_TELEMETRY=1 \
+    RAYPATH_CACHE_DIR=/home/ray/.cache/raypath
+# Docker would create these as root when it mounts a file into them.
+RUN mkdir -p /home/ray/.ray /home/ray/.aws /home/ray/.cache/huggingface /home/ray/project
+# A job without --working-dir runs where the head started.
+WORKDIR /home/ray/project
+COPY jobs jobs
+COPY configs configs
+CMD ["raypath", "--help"]

@@ -1,0 +1,60 @@
+import shlex
+
+import kubernetes_validate
+import pytest
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+from raypath.study.settings import Compute
+from tests.deployment.support import PINS, ROOT, assert_only_the_head_stays_and_a100s_are_declared, documents
+
+ACCOUNT, SETTINGS, CLUSTER = documents("kubernetes/raycluster.yaml")
+[JOB] = documents("kubernetes/rayjob.yaml")
+SPEC = CLUSTER["spec"]
+TEMPLATES = [group["template"] for group in (SPEC["headGroupSpec"], *SPEC["workerGroupSpecs"])]
+
+
+@pytest.fixture
+def autoscaling():
+    return _derive_autoscaling_config_from_ray_cr(CLUSTER | {"metadata": CLUSTER["metadata"] | {"namespace": "any"}})
+
+
+def test_kubernetes_accepts_every_pod_and_object():
+    pods = [{"apiVersion": "v1", "kind": "Pod"} | template for template in TEMPLATES]
+    for resource in (ACCOUNT, SETTINGS, *pods):
+        kubernetes_validate.validate(resource, "1.35", strict=True)
+
+
+def test_rays_autoscaler_reads_the_node_types(autoscaling):
+    assert SPEC["enableInTreeAutoscaling"]
+    assert SPEC["autoscalerOptions"]["version"] == "v2"
+    assert SPEC["rayVersion"] == PINS["ray"]
+    assert all(group["replicas"] == 0 for group in SPEC["workerGroupSpecs"])
+    assert_only_the_head_stays_and_a100s_are_declared(autoscaling)
+
+
+def test_the_token_is_required_and_nothing_is_public_or_privileged():
+    assert SPEC["authOptions"] == {"mode": "token"}
+    assert SPEC["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert not SPEC["headGroupSpec"].get("enableIngress")
+    containers = [container for template in TEMPLATES for container in template["spec"]["containers"]]
+    for container in (*containers, SPEC["autoscalerOptions"]):
+        assert container["securityContext"]["runAsNonRoot"]
+        assert container["securityContext"]["allowPrivilegeEscalation"] is False
+
+
+def test_every_pod_gets_the_role_and_the_settings():
+    assert {"RAYPATH_STORAGE", "MLFLOW_TRACKING_URI"} <= SETTINGS["data"].keys()
+    for template in TEMPLATES:
+        assert template["spec"]["serviceAccountName"] == ACCOUNT["metadata"]["name"]
+        assert {"configMapRef": SETTINGS["metadata"]} in template["spec"]["containers"][0]["envFrom"]
+
+
+def test_the_job_asks_for_what_the_cluster_can_grow_to(autoscaling):
+    assert JOB["spec"]["clusterSelector"] == {"ray.io/cluster": CLUSTER["metadata"]["name"]}
+    _, script, _, *overrides = shlex.split(JOB["spec"]["entrypoint"])
+    assert (ROOT / script).is_file()
+    compute = Compute.model_validate_strings(dict(own.removeprefix("compute.").split("=") for own in overrides))
+    cpu, gpu = (autoscaling["available_node_types"][name] for name in ("cpu-spot", "a100"))
+    assert compute.cpus <= cpu["max_workers"] * cpu["resources"]["CPU"]
+    assert compute.gpus <= gpu["max_workers"] * gpu["resources"]["GPU"]
+    assert f"accelerator_type:{compute.accelerator}" in gpu["resources"]
