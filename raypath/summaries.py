@@ -17,6 +17,7 @@ from raypath.terminal import out
 if TYPE_CHECKING:
     from raypath.cohorts.building import Built
     from raypath.evaluation.intervals import Estimate
+    from raypath.inputs.gathering import Entry
     from raypath.pipeline.check import Findings, InputSummary
     from raypath.pipeline.predict import Predicted
     from raypath.pipeline.prepare import Prepared
@@ -58,6 +59,8 @@ def checked(findings: "Findings") -> None:
         out.print(f"{sum(findings.class_sizes.values())} patients: {classes}. Folds: {findings.folds}.")
     for name, summary in findings.inputs.items():
         out.print(f"{name}: {_describe(summary)}")
+        if summary.textract_pages is not None:
+            out.print(f"  Pages to send to Amazon Textract, which charges for each: {summary.textract_pages:,}")
         if summary.mask_terms is not None:
             out.print(f"  Masked: {', '.join(['morphology codes', *summary.mask_terms])}")
     if findings.study:
@@ -79,6 +82,8 @@ def prepared(outcome: "Prepared") -> bool:
         )
         instances, reused = sum(entry.instances for entry in entries), sum(entry.reused for entry in entries)
         out.print(f"{name}: {statuses} ({reused} reused), {instances:,} instances")
+        if outcome.plan.study.inputs[name].kind == "report" and (removed := _removed(entries)):
+            out.print(f"  Removed: {removed}")
     ink = defaultdict(list)
     for slide in outcome.slides:
         ink[slide["label"]].append(slide["ink_fraction"])
@@ -202,6 +207,16 @@ def registered(folder: str) -> None:
         if found[name]["planes"] > 1:
             out.print(f"Of the {name} file's {found[name]['planes']} focal planes, the middle one was used.")
     out.print(f"Transform: {folder}/transform.json, with overlay.png")
+
+
+def _removed(entries: Sequence["Entry"]) -> str:
+    from raypath.storage.bags import StoredBag
+
+    counts: Counter[str] = Counter()
+    for entry in entries:
+        if isinstance(entry.bag, StoredBag):
+            counts.update(entry.bag.manifest.details["removed"])
+    return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common() if count)
 
 
 def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]]) -> None:

@@ -5,22 +5,29 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pydantic import field_serializer
+
 from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
-from raypath.errors import SourceError
+from raypath.errors import InputError, StorageError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, reason_for
+from raypath.inputs.report_files import read_file
 from raypath.inputs.spread import Spread
+from raypath.inputs.textract_jobs import Courier, Parcel, pages_to_send
 from raypath.reports.cleaning import CLEANING_VERSION, clean
 from raypath.reports.document import Document
 from raypath.reports.masking import MASKING_VERSION, mask
-from raypath.reports.reading import MAX_FILE_BYTES, OCR_VERSION, count_pages, read_report
+from raypath.reports.reading import OCR_VERSION, count_pages, may_need_ocr, read_report
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import ReportInput
+from raypath.study.tables import Table
 
 _REPORTS_PER_JOB = 16
 _CORE_SECONDS_PER_PAGE = 5
+_CORE_SECONDS_PER_READ_PAGE = 0.3
 _BYTES_PER_PAGE = 60_000
+_BYTES_PER_TEXTRACT_PAGE = 500_000
 # Different patients can have the same stock sentence as their whole report.
 _DISTINCTIVE_BYTES = 200
 
@@ -41,18 +48,42 @@ class ReportRecipe(FileRecipe, frozen=True):
     encoder: Encoder
     terms: tuple[str, ...]
 
+    @field_serializer("settings")
+    def _without_staging(self, settings: ReportInput) -> ReportInput:
+        """A saved model must not lead its users to its trainer's bucket."""
+        return settings.model_copy(update={"staging": None})
+
+    def sends(self, source: Source) -> bool:
+        """Whether the file goes to Textract."""
+        return self.settings.ocr == "textract" and may_need_ocr(source.uri)
+
+    def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
+        found = super().sources(table, patients)
+        local = [own.uri for own in found if own and self.sends(own) and not files.is_remote(own.uri)]
+        if local and not self.settings.staging:
+            raise InputError(
+                f"{table.uri}: Textract reads only from S3, and column '{self.settings.column}' names local files such "
+                f"as {local[0]}. Give the input `staging: s3://BUCKET/PREFIX`, to hold each while it is read."
+            )
+        return found
+
     def shaping(self) -> list:
         passage_tokens = self.encoder.passage_limit(self.settings.passage_tokens)
         return [self._text_key(), ENCODING_VERSION, self.encoder.revision, passage_tokens]
 
     def inspect(self, source: Source) -> Workload:
-        pages = count_pages(source.uri, read_file(source.uri))
-        core_seconds = 0.3 if source.uri.lower().endswith(".txt") else pages * _CORE_SECONDS_PER_PAGE
-        return Workload(pages=pages, core_seconds=core_seconds, disk_bytes=pages * _BYTES_PER_PAGE)
+        is_sent = self.sends(source)
+        pages = (pages_to_send if is_sent else count_pages)(source.uri, read_file(source.uri))
+        seconds = _CORE_SECONDS_PER_PAGE if may_need_ocr(source.uri) and not is_sent else _CORE_SECONDS_PER_READ_PAGE
+        size_bytes = _BYTES_PER_TEXTRACT_PAGE if is_sent else _BYTES_PER_PAGE
+        return Workload(pages=pages, core_seconds=pages * seconds, disk_bytes=pages * size_bytes)
 
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
-        texts = []
-        for outcome in spread.map(f"{name}: reading", orders, self._write_text):
+        sent = [order for order in orders if self.sends(order.source)]
+        failures = {own.folder: own for own in Courier(self.settings.staging).fetch(name, sent, spread)}
+        yield from failures.values()
+        texts, readable = [], [order for order in orders if order.folder not in failures]
+        for outcome in spread.map(f"{name}: reading", readable, self._write_text):
             if isinstance(outcome, _Text):
                 texts.append(outcome)
             else:
@@ -63,14 +94,15 @@ class ReportRecipe(FileRecipe, frozen=True):
             yield from outcomes
 
     def _text_key(self) -> str:
-        return files.key_of(OCR_VERSION, CLEANING_VERSION, self.settings.mask and [MASKING_VERSION, self.terms])
+        masking = self.settings.mask and [MASKING_VERSION, self.terms]
+        return files.key_of(self.settings.ocr, OCR_VERSION, CLEANING_VERSION, masking)
 
     @fails_alone
     def _write_text(self, order: Order) -> _Text | StoredBag:
         uri = f"{order.store}/cache/text/{files.key_of(order.identity, self._text_key())}.json"
         found = files.read_json(uri)
         if found is None:
-            found = self._masked(_read_once(order))
+            found = self._masked(Parcel.of(order).document() if self.sends(order.source) else _read_once(order))
             files.write_json(uri, found)
         if found["excluded"]:
             manifest = Manifest(
@@ -97,13 +129,6 @@ class ReportRecipe(FileRecipe, frozen=True):
         return partial(_embed, PassageEncoder(self.encoder, device, self.settings.passage_tokens))
 
 
-def read_file(uri: str) -> bytes:
-    """A report file's content."""
-    if files.identity(uri)[1] > MAX_FILE_BYTES:
-        raise SourceError(f"it has over {MAX_FILE_BYTES:,} bytes. Keep one report in each file.")
-    return files.read_bytes(uri)
-
-
 def _read_once(order: Order) -> Document:
     uri = f"{order.store}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
     if (cached := files.read_json(uri)) is not None:
@@ -121,6 +146,8 @@ def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> lis
             bags.publish_whole(text.folder, text.source, bag, text.details, digest)
             for text, bag, digest in zip(texts, encoder([own.decode() for own in contents]), digests, strict=True)
         ]
+    except StorageError:
+        raise
     except Exception as error:  # noqa: BLE001  One report must not take the rest of its batch with it.
         if len(texts) == 1:
             return [Failure(texts[0].folder, reason_for(error))]

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import astuple, dataclass, field
 
-from raypath.errors import InputError, Problems, reason_for
+from raypath.errors import InputError, Problems, StorageError, reason_for
 from raypath.inputs.base import Failure, Order, Workload
 from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
+from raypath.inputs.textract_jobs import Parcel
 from raypath.pipeline.output import check_output
 from raypath.pipeline.plan import check_backbones, list_inputs
 from raypath.study.cohort import read_cohort
@@ -29,6 +30,7 @@ class InputSummary:
     workload: Workload = field(default_factory=Workload)
     mask_terms: tuple[str, ...] | None = None
     columns: tuple[int, int] | None = None  # numeric, categorical
+    textract_pages: int | None = None  # that would be sent and paid for
 
 
 @dataclass
@@ -66,7 +68,11 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         folds = make_folds(cohort, study.split, study.seed)
         findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
     for name, listing in list_inputs(study, table, cohort, findings.problems).items():
-        findings.inputs[name] = _summary(name, listing, study.store, findings.problems)
+        try:
+            findings.inputs[name] = _summary(name, listing, study.store, findings.problems)
+        except StorageError as error:  # which each further file would only repeat
+            findings.problems.append(str(error))
+            break
     return findings
 
 
@@ -74,6 +80,8 @@ def _summary(name: str, listing: Listing, store: str, problems: Problems) -> Inp
     if not isinstance(listing, FileListing):
         return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
     recipe, workloads, prepared = listing.recipe, [Workload()], 0
+    reports = recipe if isinstance(recipe, ReportRecipe) else None
+    unpaid: dict[str, int] = {}
     with progress_bar(f"{name}: reading headers", len(listing.sources)) as show:
         for done, (source, found) in enumerate(zip(listing.sources, look_up(listing, store), strict=True), 1):
             if isinstance(found, Failure):
@@ -83,6 +91,11 @@ def _summary(name: str, listing: Listing, store: str, problems: Problems) -> Inp
             else:
                 try:
                     workloads.append(recipe.inspect(source))
+                    if reports and reports.sends(source):
+                        parcel = Parcel.of(found)
+                        unpaid[parcel.digest] = parcel.unpaid_pages()
+                except StorageError:
+                    raise
                 except Exception as error:  # noqa: BLE001  One file must not hide the others' problems.
                     problems.append(f"{source.uri}: {reason_for(error)}")
             show(done)
@@ -91,5 +104,6 @@ def _summary(name: str, listing: Listing, store: str, problems: Problems) -> Inp
         files=len(listing.sources),
         prepared=prepared,
         workload=Workload(*map(sum, zip(*map(astuple, workloads), strict=True))),
-        mask_terms=recipe.terms if isinstance(recipe, ReportRecipe) and recipe.settings.mask else None,
+        mask_terms=reports.terms if reports and reports.settings.mask else None,
+        textract_pages=sum(unpaid.values()) if reports and reports.settings.ocr == "textract" else None,
     )

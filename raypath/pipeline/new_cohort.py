@@ -9,11 +9,14 @@ from raypath.inputs.listing import Listing, TableListing, list_files
 from raypath.inputs.recipes import saved_recipe
 from raypath.inputs.table import TableRecipe
 from raypath.models.bundle import Card
+from raypath.reports.reading import may_need_ocr
 from raypath.strict import suggest
 from raypath.study.cohort import one_per_patient, rows_by_patient
 from raypath.study.patient_tables import read_joined
 from raypath.study.prediction_settings import PredictionSettings, Whereabouts
 from raypath.study.tables import Table, folded
+
+_NEVER_INHERITED = ("file", "patches", "staging")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,9 @@ def _listing(
     if strangers := [own for own in moved if own not in saved["settings"]]:
         raise InputError(f"{key}.{strangers[0]}: a {saved['settings']['kind']} input has no such key. Remove it.")
     # The study's own tables and folders are never read: their ids and names may be other people's.
-    own = saved["settings"] | {role: None for role in ("file", "patches") if role in saved["settings"]} | moved
+    own = saved["settings"] | {role: None for role in _NEVER_INHERITED if role in saved["settings"]} | moved
+    if "ocr" in own:
+        own["ocr"] = where.ocr or "local"
     for role in ("mpp_column", "mask_column"):
         if own.get(role) and role not in moved and not table.find(own[role]):
             notes.append(f"{table.uri} has no column '{own[role]}', which the study had as {key}.{role}.")
@@ -73,12 +78,24 @@ def _listing(
     else:
         roles = _roles(own)
         columns, remedy = [own[role] for role in roles], f"If it has another name, give {key}.{roles[0]}=NAME."
-    if not moved and not any(map(table.find, columns)):
+    if moved.keys() <= {"ocr", "staging"} and not any(map(table.find, columns)):
         notes.append(f"{table.uri} has no column {_some(columns)}, so nobody has '{card.given_name(name)}'. {remedy}")
         return None
     if isinstance(recipe, TableRecipe):
         return TableListing(recipe, table.uri, recipe.bags(table, id_column, set(ids)))
-    return list_files(recipe, table, ids, card.layouts.get(name, ""))
+    listing = list_files(recipe, table, ids, card.layouts.get(name, ""))
+    if own.get("ocr") != saved["settings"].get("ocr") and any(may_need_ocr(source.uri) for source in listing.sources):
+        if not where.ocr:
+            raise InputError(
+                f"The model's training reports were read by Amazon Textract. To send yours to AWS too, at your cost, "
+                f"give {key}.ocr=textract, and for local files {key}.staging=s3://BUCKET/PREFIX. To keep them here, "
+                f"give {key}.ocr=local, or name their saved Textract replies."
+            )
+        notes.append(
+            f"{key}.ocr is {where.ocr} and was {saved['settings']['ocr']} in training. The engines read and drop "
+            "different text, which may change the answers."
+        )
+    return listing
 
 
 def _roles(settings: dict[str, Any]) -> list[str]:

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 
 from raypath.errors import InputError, SourceError
-from raypath.inputs.report import read_file
+from raypath.inputs.report_files import read_file
 from raypath.reports.cleaning import CleanText, clean
 from raypath.reports.reading import read_report
 from raypath.storage import files
 
 
 def ocr(file: str | os.PathLike[str]) -> CleanText:
-    """Reads and cleans one report, as a study does before it masks it."""
+    """Reads and cleans one report, as a study does before it masks it. Nothing is sent to Textract."""
     uri = files.resolve(os.fspath(file), str(Path.cwd()))
     try:
         return clean(read_report(uri, read_file(uri)))

@@ -87,7 +87,8 @@ def _input(plan: Plan, name: str) -> str:
             made = f"images resized to {own.size[0]}×{own.size[1]} px and embedded with {_encoder(recipe)}"
         case ReportInput():
             masked = "with diagnoses masked" if own.mask else "without masking"
-            made = f"reports {masked}, cut into passages and embedded with {_encoder(recipe)}"
+            read = "read by Amazon Textract, less tables, tick boxes and handwriting, " * (own.ocr == "textract")
+            made = f"reports {read}{masked}, cut into passages and embedded with {_encoder(recipe)}"
         case TableInput():
             made = (
                 f"{len(recipe.numeric):,} numeric and {len(recipe.categorical):,} categorical columns, "

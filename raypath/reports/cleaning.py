@@ -12,7 +12,7 @@ from raypath.reports.document import Document, Page
 from raypath.reports.identifiers import IDENTIFIER
 from raypath.reports.layout import confidence_of, rows_of
 
-CLEANING_VERSION = 1  # raise it when the same document would be cleaned differently
+CLEANING_VERSION = 2  # raise it when the same document would be cleaned differently
 
 _MIN_PAGE_CONFIDENCE = 0.75
 _MIN_LEGIBLE_SHARE = 0.4
@@ -62,8 +62,9 @@ def clean(document: Document) -> CleanText:
 
 def _legible_pages(pages: Iterable[Page], removed: Counter[str]) -> Iterator[Page]:
     for page in pages:
+        removed.update(page.removed)
         if not page.lines:
-            removed["blank_page"] += 1
+            removed["blank_page"] += not page.removed
         elif confidence_of(page.lines) < _MIN_PAGE_CONFIDENCE:
             removed["illegible_page"] += 1
         else:

@@ -1,7 +1,7 @@
 """A report as it was read, before any cleaning."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple, Self
 
 
@@ -41,10 +41,14 @@ class Line:
 
 @dataclass(frozen=True)
 class Page:
-    """The lines of one page, and how they were read. A blank page has none."""
+    """The lines of one page, and how they were read. A blank page has none.
+
+    `removed` counts, by reason, the words and tick boxes that Textract's own labels ruled out.
+    """
 
     lines: tuple[Line, ...]
-    method: Literal["ocr", "direct"]
+    method: Literal["ocr", "textract", "direct"]
+    removed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,11 @@ class Document:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        pages = json.loads(text)["pages"]
-        return cls(tuple(Page(tuple(map(_line_from, page["lines"])), page["method"]) for page in pages))
+        return cls(tuple(map(_page_from, json.loads(text)["pages"])))
+
+
+def _page_from(fields: dict) -> Page:
+    return Page(tuple(map(_line_from, fields["lines"])), fields["method"], fields["removed"])
 
 
 def _line_from(fields: dict) -> Line:

@@ -38,10 +38,14 @@ def refuse_oversize(width_px: int, height_px: int) -> None:
 def read_pages(data: bytes) -> Iterator[Page]:
     """Read each page by OCR."""
     for index in range(count_pages(data)):
-        with _opened(data) as image:
-            image.seek(index)
-            grey = _grey_page(image)
-        yield ocr.read_page(grey)
+        yield ocr.read_page(draw_page(data, index))
+
+
+def draw_page(data: bytes, index: int) -> np.ndarray:
+    """Return one page as uint8 grey levels."""
+    with _opened(data) as image:
+        image.seek(index)
+        return _grey_page(image)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ _SAME_PLACE = 0.03  # of the page's height
 _MIN_CONFIDENCE = 0.5
 _CONFIDENCE_DROP = 0.04  # below the page's median: neat handwriting is read well, but not as well as print
 _STEEP_DEG = 8
+_MIN_WRAPPED_LINES = 2
+_MIN_WRAPPED_SHARE = 1 / 3
 # In heights of the page's usual line:
 _TALL = 1.5
 _RAISED = 1.15
@@ -39,11 +41,14 @@ def rows_of(pages: Sequence[Page], removed: Counter[str]) -> Iterator[str]:
             continue
         height = median(line.box.height for line in lines)
         lines = _without(lines, running | _page_number(lines, number), "page_furniture", removed)
-        if page.method == "ocr":
+        if page.method == "direct":
+            rows = [[line] for line in lines]
+        else:
             lines = _without(lines, _review_stamp(lines, height), "form", removed)
-            lines = _without(lines, _handwriting(lines, height), "handwriting", removed)
+            if page.method == "ocr":  # Textract says itself which words are handwritten
+                lines = _without(lines, _handwriting(lines, height), "handwriting", removed)
             lines = _without(lines, set(filter(_is_unreadable, lines)), "unreadable", removed)
-        rows = _group_rows(lines) if page.method == "ocr" else [[line] for line in lines]
+            rows = _by_column(_group_rows(lines), height)
         for index, row in enumerate(rows):
             if index and row[0].box.top - rows[index - 1][0].box.bottom > _PARAGRAPH_GAP * height:
                 yield ""
@@ -148,3 +153,36 @@ def _group_rows(lines: list[_Placed]) -> list[list[_Placed]]:
         else:
             rows.append([line])
     return [sorted(row, key=lambda line: line.box.left) for row in rows]
+
+
+def _by_column(rows: list[list[_Placed]], height: float) -> list[list[_Placed]]:
+    """Where running text stands side by side, put the left column first. Labels and their values stay in one row."""
+    for gutter in sorted({round(line.box.left - height / 2, 3) for row in rows for line in row if _goes_on(line)}):
+        is_crossed = [any(line.box.left < gutter < line.box.right for line in row) for row in rows]
+        for crossed, group in groupby(range(len(rows)), is_crossed.__getitem__):
+            if crossed:
+                continue
+            band = list(group)
+            left = [own for index in band if (own := [line for line in rows[index] if line.box.left < gutter])]
+            right = [own for index in band if (own := [line for line in rows[index] if line.box.left >= gutter])]
+            if _is_running_text(left) and _is_running_text(right) and _level_with(left, right):
+                parts = rows[: band[0]], left, right, rows[band[-1] + 1 :]
+                return [row for part in parts for row in _by_column(part, height)]
+    return rows
+
+
+def _goes_on(line: _Placed) -> bool:
+    return line.text[:1].islower()
+
+
+def _is_running_text(rows: list[list[_Placed]]) -> bool:
+    """Tell whether sentences often break off at the end of one line and go on in the next."""
+    wrapped = sum(
+        len(above.text.split()) >= 3 and not above.text.endswith((":", ".")) and _goes_on(below)
+        for above, below in pairwise(row[0] for row in rows)
+    )
+    return wrapped >= max(_MIN_WRAPPED_LINES, _MIN_WRAPPED_SHARE * len(rows))
+
+
+def _level_with(left: list[list[_Placed]], right: list[list[_Placed]]) -> bool:
+    return left[0][0].box.top < right[-1][0].box.top and right[0][0].box.top < left[-1][0].box.top

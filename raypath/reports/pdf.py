@@ -41,6 +41,12 @@ def read_pages(data: bytes) -> Iterator[Page]:
                 yield Page(lines, "direct") if lines else ocr.read_page(_render(page).to_numpy())
 
 
+def draw_page(data: bytes, index: int) -> np.ndarray:
+    """Return one page as uint8 grey levels."""
+    with _opened(data) as document, closing(document[index]) as page:
+        return _render(page).to_numpy().copy()
+
+
 @contextmanager
 def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
     try:

@@ -1,18 +1,27 @@
 """From a report file to its pages of text."""
 
+import io
 from pathlib import PurePath
 
+from PIL import Image
+
 from raypath.errors import SourceError
-from raypath.reports import images, pdf
+from raypath.reports import images, pdf, textract
 from raypath.reports.document import Document, Line, Page
 
-OCR_VERSION = 1  # raise it when the same file would be read differently
+OCR_VERSION = 2  # raise it when the same file would be read differently
 MAX_PAGES = 500
 MAX_FILE_BYTES = 1_000_000_000
 MAX_TEXT_BYTES = 10_000_000
 
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
-SUFFIXES = (".pdf", ".txt", *_IMAGE_SUFFIXES)
+_SCAN_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
+# What passes for a report by its name alone. Most JSON files are something else.
+SUFFIXES = (*_SCAN_SUFFIXES, ".txt")
+
+
+def may_need_ocr(name: str) -> bool:
+    """Tell a PDF or page image from text, and from what Textract has already read."""
+    return name.lower().endswith(_SCAN_SUFFIXES)
 
 
 def count_pages(name: str, data: bytes) -> int:
@@ -22,14 +31,16 @@ def count_pages(name: str, data: bytes) -> int:
         SourceError: The file is of an unknown type, damaged, encrypted or too large.
     """
     suffix = PurePath(name).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise SourceError(f"A report's name must end in one of {', '.join(SUFFIXES)}. Convert or rename the file.")
+    if suffix not in (*SUFFIXES, ".json"):
+        raise SourceError(f"A report's name must end in {', '.join(SUFFIXES)} or .json. Convert or rename the file.")
     max_bytes = MAX_TEXT_BYTES if suffix == ".txt" else MAX_FILE_BYTES
     if len(data) > max_bytes:
         raise SourceError(f"The file has over {max_bytes:,} bytes. Keep one report in each file.")
     if suffix == ".txt":
         _decode(data)
         return 1
+    if suffix == ".json":
+        return len(textract.read_saved(data))
     pages = (pdf if suffix == ".pdf" else images).count_pages(data)
     if pages > MAX_PAGES:
         raise SourceError(f"The file has {pages:,} pages, and the limit is {MAX_PAGES}. Keep one report in each file.")
@@ -37,7 +48,7 @@ def count_pages(name: str, data: bytes) -> int:
 
 
 def read_report(name: str, data: bytes) -> Document:
-    """Read every page of a PDF, page image or UTF-8 text file, with OCR for the scanned ones.
+    """Read every page of a PDF, page image, UTF-8 text or saved Textract reply, with OCR for the scanned ones.
 
     Args:
         name: The file's name, whose suffix gives its type.
@@ -46,11 +57,20 @@ def read_report(name: str, data: bytes) -> Document:
     Raises:
         SourceError: The file is of an unknown type, damaged, encrypted or too large.
     """
-    count_pages(name, data)  # refuses a bad file before any OCR is spent on it
     suffix = PurePath(name).suffix.lower()
+    if suffix == ".json":
+        return Document(tuple(textract.read_saved(data)))
+    count_pages(name, data)  # refuses a bad file before any OCR is spent on it
     if suffix == ".txt":
         return Document((Page(tuple(map(Line, _decode(data).splitlines())), "direct"),))
     return Document(tuple((pdf if suffix == ".pdf" else images).read_pages(data)))
+
+
+def page_as_png(name: str, data: bytes, index: int) -> bytes:
+    """Draw one page of a PDF or page image as the local OCR would see it."""
+    grey = (pdf if name.lower().endswith(".pdf") else images).draw_page(data, index)
+    Image.fromarray(grey).save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
 
 
 def _decode(data: bytes) -> str:

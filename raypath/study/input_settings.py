@@ -1,8 +1,9 @@
 """The settings of each input kind."""
 
+import re
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from raypath.slides.options import Origin, Tiling
 from raypath.strict import Strict
@@ -10,6 +11,16 @@ from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
 
 Modality = Literal["brightfield", "fluorescence"]
 _Side = Annotated[int, Field(ge=32, le=4096)]
+OcrEngine = Literal["local", "textract"]
+
+
+def _on_s3(prefix: str) -> str:
+    if not re.match(r"s3://[^/]", prefix):
+        raise ValueError("give an s3://bucket/prefix, since Textract reads only from S3")
+    return prefix.rstrip("/")
+
+
+Staging = Annotated[Text, AfterValidator(_on_s3)]
 
 
 class SlideInput(Tiling):
@@ -40,7 +51,7 @@ class ImageInput(Strict):
 
 
 class ReportInput(Strict):
-    """Report files, as passage embeddings."""
+    """Report files, as passage embeddings. `staging` holds local ones for as long as Textract reads them."""
 
     kind: Literal["report"]
     column: Text
@@ -49,6 +60,8 @@ class ReportInput(Strict):
     mask: bool = True
     mask_terms: Texts = ()
     passage_tokens: int = Field(80, ge=8)
+    ocr: OcrEngine = "local"
+    staging: Staging | None = None
 
 
 class TableInput(Strict):

@@ -4,11 +4,15 @@ from pydantic import Field
 
 from raypath.strict import Strict
 from raypath.study.fields import OutputPath, StudyPath, Text
+from raypath.study.input_settings import OcrEngine, Staging
 from raypath.study.settings import Compute
 
 
 class Whereabouts(Strict):
-    """Where a new cohort keeps an input, if not where the study did. The keys are those of the study's input."""
+    """Where a new cohort keeps an input, if not where the study did. The keys are those of the study's input.
+
+    Where reports are read is among them, because no model may decide that they leave the machine.
+    """
 
     column: Text | None = None
     brightfield: Text | None = None
@@ -16,6 +20,8 @@ class Whereabouts(Strict):
     mpp_column: Text | None = None
     mask_column: Text | None = None
     patches: StudyPath | None = None
+    ocr: OcrEngine | None = None
+    staging: Staging | None = None
     file: StudyPath | None = None
     patient: Text | None = None
 
