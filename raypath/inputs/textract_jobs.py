@@ -80,7 +80,8 @@ class Parcel:
 
     def unpaid_pages(self) -> int:
         if (pages := self.kept_pages()) is None:
-            return 0 if files.read_json(self.job_uri) else self.pages
+            job = files.read_json(self.job_uri)
+            return 0 if job and not job["has_failed"] else self.pages
         return pages.count(None)
 
     def document(self) -> Document:
@@ -155,7 +156,7 @@ class Courier:
         except Exception:
             _unstage({"staged": staged})
             raise
-        files.write_json(parcel.job_uri, {"id": job_id, "staged": staged})
+        files.write_json(parcel.job_uri, {"id": job_id, "staged": staged, "has_failed": False})
         return parcel
 
     def _stage(self, parcel: Parcel, data: bytes) -> str:
@@ -183,6 +184,7 @@ class _Collector:
             replies = service.replies_of(job["id"], self.deadline_s)
             if replies[0]["JobStatus"] == "FAILED":
                 _unstage(job)
+                files.write_json(parcel.job_uri, job | {"has_failed": True})
                 reason = replies[0].get("StatusMessage") or "no reason"
                 raise SourceError(f"its Textract job failed ({reason}). Run again to start another.")
             files.write_bytes(parcel.replies_uri, json.dumps(replies).encode())

@@ -36,7 +36,7 @@ class _Relationship(_Part):
 
 
 class _Block(_Part):
-    block_type: str
+    block_type: str = Field(pattern=r"^[A-Z_]+$")  # new kinds are passed over, but not a misspelt WORD
     id: str
     page: int | None = None
     relationships: list[_Relationship] | None = None

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raypath
+from raypath.cohorts.folders import is_kind
 from raypath.errors import InputError, SourceError
 from raypath.reports.cleaning import clean
 from raypath.reports.document import Document
@@ -122,6 +123,7 @@ def stripped(reply, field):
         ([two_pages(), two_pages()], "several Textract jobs"),
         (without(two_pages(), "WORD"), "blocks that it does not hold"),
         (stripped(two_pages(), "Relationships"), "belong to no page"),
+        (json.loads(json.dumps(two_pages()).replace('"WORD"', '"word"', 1)), "no usable BlockType"),
         (stripped(two_pages(), "Geometry"), "no usable Geometry"),
         *((other, "no reply of Amazon Textract's") for other in ([], {"JobId": "1"}, [{"file_id": 1}], "text", None)),
     ],
@@ -150,6 +152,10 @@ def test_the_ocr_command_prints_a_reply_and_names_a_broken_one(tmp_path):
     path.write_text(path.read_text()[:-9])
     with pytest.raises(InputError, match=r"reply\.json: The file is not JSON"):
         raypath.ocr(path)
+
+
+def test_json_beside_reports_is_not_taken_for_one():
+    assert [is_kind(name, "report") for name in ("p1.pdf", "p1.json", "metadata.cart.json")] == [True, False, False]
 
 
 def middle(block):
