@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from raypath.cohorts.account import Account
-from raypath.errors import InputError
+from raypath.errors import InputError, StorageError
 from raypath.reports import reading
 from raypath.slides.companions import companion_files
 from raypath.slides.names import slide_name
@@ -81,6 +81,8 @@ def find_files(folders: Mapping[str, Sequence[str]], account: Account) -> list[F
 def _sizes(folder: str) -> dict[str, int | None]:
     try:
         return files.sizes_below(folder)
+    except StorageError:
+        raise
     except OSError as error:
         raise InputError(f"{folder}: cannot be listed ({error}). Name a folder that you may read.") from None
 
@@ -89,7 +91,7 @@ def _without_parts(found: list[File], account: Account) -> list[File]:
     """Keeps one file for a slide that is made of several."""
     whole_of: dict[str, str] = {}
     for file in found:
-        if file.kind == "slide" and file.uri not in whole_of and not files.is_remote(file.uri):
+        if file.kind == "slide" and file.uri not in whole_of:
             whole_of |= dict.fromkeys(companion_files(file.uri), file.uri)
     for file in found:
         if file.uri in whole_of:

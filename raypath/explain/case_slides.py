@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.errors import SourceError
+from raypath.errors import SourceError, StorageError
 from raypath.explain.findings import Finding, Weighed
 from raypath.explain.heatmaps import Scale, overlay_png
 from raypath.explain.pictures import address, jpeg_address
@@ -128,6 +128,8 @@ def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Bo
             if np.prod(levels[coarsest_level(levels, max(slide.size_px) / side_px)].size_px) > _MAX_READ_PIXELS:
                 return _Pixels(_thumbnail(bag), tiles)
             return _Pixels(jpeg_address(read_overview(slide, side_px, _FINEST_MPP).pixels, side_px), tiles)
+    except StorageError:
+        raise
     except (SourceError, OSError) as error:
         return _Pixels(_thumbnail(bag), remark=f"No tiles can be shown from {bag.manifest.source}: {error}")
 
@@ -141,5 +143,7 @@ def _thumbnail(bag: StoredBag) -> str:
     """The picture that was stored when the slide was prepared."""
     try:
         return address(files.read_bytes(f"{bag.folder.rsplit('/', 2)[0]}/{bag.manifest.details['thumbnail']}"), "jpeg")
+    except StorageError:
+        raise
     except OSError:
         return ""

@@ -10,6 +10,7 @@ import numpy as np
 from raypath.cytology.nuclei.regions import Detector, Field, find_nuclei, load_detector, read_field, working_mpp
 from raypath.inputs.base import Failure, Source, fails_alone, whole_groups
 from raypath.inputs.scan_surveys import StoredSurvey
+from raypath.inputs.slide_identities import require_unchanged
 from raypath.inputs.spread import Spread
 from raypath.slides.coordinates import Box, cells_between
 from raypath.slides.scans import open_scan
@@ -32,6 +33,7 @@ class Nuclei:
 class _Region:
     folder: str
     source: Source
+    identity: str
     number: int
     box: Box
     field: Field | None = None
@@ -51,7 +53,7 @@ def nuclei_of(
         size_px = np.array(own.details["brightfield"]["size_px"])
         corners = cells_between((0, 0), -(-size_px // _REGION_PX)) * _REGION_PX
         boxes = np.hstack([corners, np.minimum(_REGION_PX, size_px - corners)]).tolist()
-        regions += [_Region(folder, own.order.source, number, tuple(box)) for number, box in enumerate(boxes)]
+        regions += [_Region(folder, own.order.source, own.order.identity, n, tuple(box)) for n, box in enumerate(boxes)]
 
     if settings.detector:
         parts = spread.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))
@@ -69,6 +71,7 @@ def nuclei_of(
 @fails_alone
 def _read(settings: ScansInput, region: _Region) -> _Region:
     with open_scan(region.source.uri, region.source.mpp, settings.brightfield_scene) as scan:
+        require_unchanged(region.source, region.identity)
         return replace(region, field=read_field(scan, region.box, working_mpp(settings.detector, settings.nucleus_um)))
 
 

@@ -1,7 +1,7 @@
 """Opens a listed pair of scans, and caches its survey, so that other cell settings do not align it again."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,11 @@ from raypath.cytology.registration.rigid import Alignment
 from raypath.cytology.survey import Survey, grid_step, survey_pair
 from raypath.errors import SourceError
 from raypath.inputs.base import Order, Source
+from raypath.inputs.slide_identities import require_unchanged
+from raypath.slides.places import NeedsCopyError
 from raypath.slides.scans import Scan, open_scan
-from raypath.storage import files
+from raypath.storage import files, staging
+from raypath.storage.ranges import Identity
 from raypath.study.input_settings import ScansInput
 
 
@@ -33,13 +36,13 @@ class StoredSurvey:
 
 
 @contextmanager
-def open_pair(source: Source, settings: ScansInput) -> Iterator[tuple[Scan, Scan]]:
+def open_pair(source: Source, settings: ScansInput, *, headers_only: bool = False) -> Iterator[tuple[Scan, Scan]]:
     """The brightfield and the fluorescence scan, each with a pixel size."""
+    copies = [] if headers_only else copies_for(source, settings)
     with (
-        _open(source.uri, source.mpp, settings.brightfield_scene, "brightfield") as brightfield,
-        _open(
-            source.fluorescence, source.fluorescence_mpp, settings.fluorescence_scene, "fluorescence"
-        ) as fluorescence,
+        staging.room_for(copies) if copies else nullcontext(),
+        _open(source, settings, "brightfield", headers_only=headers_only) as brightfield,
+        _open(source, settings, "fluorescence", headers_only=headers_only) as fluorescence,
     ):
         if not brightfield.is_brightfield and len(brightfield.channels) > 1:
             raise SourceError(
@@ -50,11 +53,25 @@ def open_pair(source: Source, settings: ScansInput) -> Iterator[tuple[Scan, Scan
         yield brightfield, fluorescence
 
 
+def copies_for(source: Source, settings: ScansInput) -> list[Sequence[Identity]]:
+    """The objects of each scan that is on S3 and cannot be read by ranges."""
+    copies = []
+    for modality, uri in ("brightfield", source.uri), ("fluorescence", source.fluorescence):
+        if files.is_remote(uri):
+            try:
+                with _open(source, settings, modality, headers_only=True) as scan:
+                    copies.append(scan.place.would_copy if scan.place else ())
+            except NeedsCopyError as unread:
+                copies.append(unread.parts)
+    return list(filter(None, copies))
+
+
 def survey_once(order: Order, settings: ScansInput, uri: str) -> StoredSurvey:
     """The survey cached under `uri`, made first if it is not there whole. Raises SourceError for unrelated scans."""
     details, arrays = files.read_json(f"{uri}/survey.json"), files.read_arrays(f"{uri}/survey.safetensors")
     if details is None or arrays is None:
         with open_pair(order.source, settings) as (brightfield, fluorescence):
+            require_unchanged(order.source, order.identity)
             survey, overlay = survey_pair(brightfield, fluorescence)
             details = {"brightfield": _header(brightfield), "fluorescence": _header(fluorescence)}
         details |= {"score": float(survey.alignment.score), "confidence": float(survey.alignment.confidence)}
@@ -78,15 +95,17 @@ def survey_once(order: Order, settings: ScansInput, uri: str) -> StoredSurvey:
 
 
 def _header(scan: Scan) -> dict[str, Any]:
-    return {"size_px": scan.size_px, "mpp": scan.mpp, "planes": scan.planes, "channels": scan.channels}
+    stated = {name: getattr(scan, name) for name in ("size_px", "mpp", "planes", "channels")}
+    return stated | {"bounds_px": scan.backend.bounds_px}
 
 
-def _open(uri: str, mpp: float | None, scene: int | None, modality: str) -> Scan:
-    which = f"its fluorescence scan, {uri}: " if modality == "fluorescence" else ""
-    if files.is_remote(uri):
-        raise SourceError(f"{which}scans are read from a file system. Copy or mount it where every worker reaches it.")
+def _open(source: Source, settings: ScansInput, modality: str, *, headers_only: bool) -> Scan:
+    uri, mpp, scene, which = source.uri, source.mpp, settings.brightfield_scene, ""
+    if modality == "fluorescence":
+        uri, mpp, scene = source.fluorescence, source.fluorescence_mpp, settings.fluorescence_scene
+        which = f"its fluorescence scan, {uri}: "
     try:
-        scan = open_scan(uri, mpp, scene, scene_setting=f"{modality}_scene")
+        scan = open_scan(uri, mpp, scene, scene_setting=f"{modality}_scene", headers_only=headers_only)
     except SourceError as error:
         raise SourceError(f"{which}{error}") from error
     if scan.mpp is None:

@@ -17,17 +17,20 @@ from raypath.errors import SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
 from raypath.inputs.pairs import paired_paths
 from raypath.inputs.scan_nuclei import nuclei_of
-from raypath.inputs.scan_surveys import StoredSurvey, open_pair, survey_once
+from raypath.inputs.scan_surveys import StoredSurvey, copies_for, open_pair, survey_once
+from raypath.inputs.slide_identities import files_of, identities_of, require_unchanged
 from raypath.inputs.spread import Spread
-from raypath.slides.companions import companion_files
 from raypath.slides.names import slide_name
-from raypath.storage import bags, cells, files
+from raypath.slides.places import NeedsCopyError
+from raypath.storage import bags, cells, files, staging
 from raypath.storage.bags import Bag, Manifest, StoredBag
+from raypath.storage.ranges import Identity
 from raypath.study.input_settings import ScansInput
 from raypath.study.tables import Table
 
 # The published scans hold up to 150,000 cells on 530 mm².
 _CELLS_PER_MM2, _SAMPLES_PER_CORE_SECOND = 280, 2e8
+_SAMPLES_PER_FILE_BYTE = 10  # in JPEG
 _MIN_ALIGNED_SHARE = 0.5
 
 
@@ -37,6 +40,7 @@ class _File:
 
     folder: str
     source: Source
+    identity: str
     survey: Survey
     pixels_folder: str
     number: int
@@ -81,7 +85,10 @@ class ScansRecipe(FileRecipe, frozen=True):
         ]
 
     def files_of(self, source: Source) -> list[str]:
-        return [part for uri in source.uris for part in (uri, *companion_files(uri))]
+        return files_of(source)
+
+    def identities(self, source: Source) -> list[Identity]:
+        return identities_of(source)
 
     def shaping(self) -> list:
         own = self.settings
@@ -91,10 +98,16 @@ class ScansRecipe(FileRecipe, frozen=True):
         return str(cells.Layout.of(manifest))
 
     def inspect(self, source: Source) -> Workload:
-        with open_pair(source, self.settings) as pair:
-            count = int(math.prod(pair[0].size_px) * (pair[0].mpp or 0) ** 2 / 1e6 * _CELLS_PER_MM2) + 1
-            samples = sum(math.prod(scan.size_px) * scan.planes * len(scan.channels) for scan in pair)
-            cell_bytes = self.settings.patch**2 * sum(len(scan.channels) for scan in pair)
+        if copies := copies_for(source, self.settings):
+            staging.require_fit(copies)
+        try:
+            with open_pair(source, self.settings, headers_only=True) as pair:
+                count = int(math.prod(pair[0].size_px) * (pair[0].mpp or 0) ** 2 / 1e6 * _CELLS_PER_MM2) + 1
+                samples = sum(math.prod(scan.size_px) * scan.planes * len(scan.channels) for scan in pair)
+                cell_bytes = self.settings.patch**2 * sum(len(scan.channels) for scan in pair)
+        except NeedsCopyError:
+            count = cell_bytes = 0
+            samples = _SAMPLES_PER_FILE_BYTE * sum(size_bytes for _, size_bytes, _ in identities_of(source))
         return Workload(cells=count, core_seconds=samples / _SAMPLES_PER_CORE_SECOND, disk_bytes=count * cell_bytes)
 
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
@@ -143,13 +156,15 @@ class ScansRecipe(FileRecipe, frozen=True):
         order = stored.order
         pixels = cells.pixels_folder(order.folder, self._pixels_key(order))
         planned = plan_files(nuclei, self.settings.patch * self.settings.mpp / stored.details["brightfield"]["mpp"])
-        return [_File(order.folder, order.source, stored.survey, pixels, *file) for file in enumerate(planned)]
+        shared = order.folder, order.source, order.identity, stored.survey, pixels
+        return [_File(*shared, *file) for file in enumerate(planned)]
 
     @fails_alone
     def _cut(self, file: _File) -> _Part:
         if stored := bags.read_part(file.pixels_folder, file.number):
             return _Part(file.folder, file.number, stored[0])
         with open_pair(file.source, self.settings) as pair:
+            require_unchanged(file.source, file.identity)
             batches = cut_cells(*file.survey.views(*pair, self.settings.mpp), file.regions, self.settings.patch)
             count = sum(map(len, file.regions))
             return _Part(file.folder, file.number, cells.write_cells(file.pixels_folder, file.number, count, batches))

@@ -13,15 +13,18 @@ from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
-from raypath.inputs.slide_plans import StoredPlan, open_source, plan_once
+from raypath.inputs.slide_identities import files_of, identities_of, require_unchanged
+from raypath.inputs.slide_plans import StoredPlan, plan_once
 from raypath.inputs.spread import Spread
-from raypath.slides.companions import companion_files
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.names import slide_name
+from raypath.slides.opening import open_slide
 from raypath.slides.options import RESAMPLING_FILTER, TILING_VERSION, Tiling
+from raypath.slides.places import NeedsCopyError
 from raypath.slides.tiles import Tiles, read_tiles
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
+from raypath.storage.ranges import Identity
 from raypath.study.input_settings import SlideInput
 from raypath.study.tables import Table
 
@@ -31,12 +34,15 @@ if TYPE_CHECKING:
 # ResNet-18 in fp32 on one core, and its float16 features with a box each.
 _TILES_PER_CORE_SECOND = 15
 _BYTES_PER_TILE = 512 * 2 + 32
+# JPEG tiles of tissue at 20×. A finer scan has fewer mm² in as many bytes.
+_FILE_BYTES_PER_MM2 = 600_000
 
 
 @dataclass(frozen=True)
 class _Block:
     folder: str
     source: Source
+    identity: str
     number: int
     cells: np.ndarray
 
@@ -86,7 +92,10 @@ class SlideRecipe(FileRecipe, frozen=True):
         ]
 
     def files_of(self, source: Source) -> list[str]:
-        return [source.uri, *companion_files(source.uri), *([source.mask] if source.mask else [])]
+        return files_of(source)
+
+    def identities(self, source: Source) -> list[Identity]:
+        return identities_of(source)
 
     def shaping(self) -> list:
         encoding = [ENCODING_VERSION, self.encoder.revision, self.settings.precision, *self.encoder.tile_shaping()]
@@ -96,10 +105,14 @@ class SlideRecipe(FileRecipe, frozen=True):
         return manifest.details["corrupt_share"] <= self.settings.max_corrupt
 
     def inspect(self, source: Source) -> Workload:
-        with open_source(source) as slide:
-            tiles = len(slide.grid(self.settings).cells())
-            if source.mask and is_drawing(source.mask):
-                read_regions(source.mask, slide.bounds_px, self.settings.mask_origin)
+        try:
+            with open_slide(source.uri, mpp=source.mpp, headers_only=True) as slide:
+                tiles = len(slide.grid(self.settings).cells())
+                if source.mask and is_drawing(source.mask):
+                    read_regions(source.mask, slide.bounds_px, self.settings.mask_origin)
+        except NeedsCopyError as unread:
+            tile_mm2 = (self.settings.tile * self.settings.mpp / 1000) ** 2
+            tiles = math.ceil(sum(size_bytes for _, size_bytes, _ in unread.parts) / _FILE_BYTES_PER_MM2 / tile_mm2)
         return Workload(tiles=tiles, core_seconds=tiles / _TILES_PER_CORE_SECOND, disk_bytes=tiles * _BYTES_PER_TILE)
 
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
@@ -111,8 +124,11 @@ class SlideRecipe(FileRecipe, frozen=True):
             elif not plan.blocks:
                 yield self._publish(_Slide(plan.order.folder, plan, []))
             else:
-                plans[plan.order.folder] = plan
-                blocks += [_Block(plan.order.folder, plan.order.source, *block) for block in enumerate(plan.blocks)]
+                order = plan.order
+                plans[order.folder] = plan
+                blocks += [
+                    _Block(order.folder, order.source, order.identity, *block) for block in enumerate(plan.blocks)
+                ]
 
         parts = spread.encode(f"{name}: encoding tiles", blocks, self._read, self._start_encoder)
         for group in whole_groups(parts, Counter(block.folder for block in blocks)):
@@ -136,7 +152,8 @@ class SlideRecipe(FileRecipe, frozen=True):
         if (stored := bags.read_part(block.folder, block.number)) and not stored[1]["corrupt"]:
             bag, counts = stored
             return _Part(block.folder, block.number, bag.records["box"], bag.features.shape[1], counts)
-        with open_source(block.source) as slide:
+        with open_slide(block.source.uri, mpp=block.source.mpp) as slide:
+            require_unchanged(block.source, block.identity)
             return _Pixels(block.folder, block.number, read_tiles(slide, self.settings, block.cells))
 
     def _start_encoder(self, device: str) -> "partial[_Part | Failure]":

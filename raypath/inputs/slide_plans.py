@@ -6,8 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from raypath.inputs.base import Order, Source
-from raypath.slides.opening import Slide, open_slide
+from raypath.inputs.base import Order
+from raypath.inputs.slide_identities import require_unchanged
+from raypath.slides.opening import open_slide
 from raypath.slides.planning import plan_tiles
 from raypath.slides.scanner import read_scanner
 from raypath.slides.thumbnail import draw_thumbnail
@@ -33,16 +34,11 @@ class StoredPlan:
         )
 
 
-def open_source(source: Source) -> Slide:
-    """Opens a slide that the cohort lists."""
-    return open_slide(source.uri, mpp=source.mpp)
-
-
 def plan_once(order: Order, settings: SlideInput, uri: str) -> StoredPlan:
     """The plan cached under `uri`, made first if it is not there whole."""
     details, arrays = files.read_json(f"{uri}/plan.json"), files.read_arrays(f"{uri}/cells.safetensors")
     if details is None or arrays is None:
-        with open_source(order.source) as slide:
+        with open_slide(order.source.uri, mpp=order.source.mpp) as slide:
             plan = plan_tiles(slide, settings, mask_path=order.source.mask, mask_origin=settings.mask_origin)
             details = {
                 "size_px": slide.size_px,
@@ -58,6 +54,7 @@ def plan_once(order: Order, settings: SlideInput, uri: str) -> StoredPlan:
                 "removed": plan.removed,
                 "digest": digest_of(plan.overview.tobytes()),
             }
+        require_unchanged(order.source, order.identity)
         by_block = np.argsort(plan.block, kind="stable")
         arrays = {"cells": plan.cells[by_block], "ends": np.bincount(plan.block).cumsum()}
         overview = cv2.imencode(".jpg", cv2.cvtColor(plan.overview, cv2.COLOR_RGB2BGR))[1]

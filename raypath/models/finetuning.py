@@ -39,6 +39,8 @@ class TileBag(Bag):
         tiles, unfiltered = [], self.tiling.model_copy(update={"edge_threshold": 0})
         for position, slide in enumerate(self.slides):
             boxes = self.records["box"][rows[self.records["source"][rows] == position]]
+            if not len(boxes):  # Opening it could mean downloading it.
+                continue
             mpp = slide.details["mpp"] if slide.details["mpp_source"] == "cohort" else None
             try:
                 with open_slide(slide.source, mpp=mpp) as opened:

@@ -13,7 +13,6 @@ from raypath.explain.heatmaps import Scale, write_pyramid
 from raypath.inputs.base import FileRecipe, Source
 from raypath.pipeline.export_folder import ExportFolder
 from raypath.slides.coordinates import Size
-from raypath.slides.scans import open_scan
 from raypath.storage.bags import StoredBag
 from raypath.study.input_settings import ScansInput
 
@@ -149,8 +148,6 @@ FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath"
 
 def _bounds_corner_px(item: Item) -> Size | None:
     """Where QuPath starts counting. Another tool's features do not say."""
-    if isinstance(settings := item.recipe.settings, ScansInput):
-        with open_scan(item.source.uri, item.source.mpp, settings.brightfield_scene) as scan:
-            return scan.backend.bounds_px[:2]
-    bounds_px = item.details.get("bounds_px")
+    header = item.details["brightfield"] if isinstance(item.recipe.settings, ScansInput) else item.details
+    bounds_px = header.get("bounds_px")
     return (bounds_px[0], bounds_px[1]) if bounds_px else None

@@ -9,7 +9,7 @@ import imagecodecs
 from raypath.cytology.registration.overlay import overlay
 from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
 from raypath.cytology.registration.rigid import MIN_CONFIDENCE, Alignment, align_overviews
-from raypath.errors import InputError, Problems, SourceError
+from raypath.errors import InputError, Problems, SourceError, StorageError
 from raypath.slides.scans import Scan, open_scan
 from raypath.storage import files
 from raypath.study.fields import output_folder
@@ -74,6 +74,8 @@ def register(
 def _naming(path: str) -> Iterator[None]:
     try:
         yield
+    except StorageError:
+        raise
     except (SourceError, OSError) as error:
         raise InputError(f"{path}: {error}") from None
 

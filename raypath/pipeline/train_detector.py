@@ -16,7 +16,8 @@ from raypath.cytology.nuclei.peaks import MERGE_PX
 from raypath.cytology.nuclei.regions import NUCLEUS_UM, Detector, find_nuclei, load_detector, working_mpp
 from raypath.cytology.nuclei.saved import Card, claim_folder, save_detector
 from raypath.cytology.nuclei.training import STEPS_PER_EPOCH, fit
-from raypath.errors import InputError, Problems, SourceError
+from raypath.errors import InputError, Problems, SourceError, StorageError
+from raypath.slides.drawn_regions import is_drawing
 from raypath.slides.scans import open_scan
 from raypath.storage import files
 from raypath.study.fields import output_folder
@@ -75,6 +76,8 @@ def train_detector(
     """
     source, folder = files.resolve(os.fspath(points), str(Path.cwd())), output_folder(os.fspath(out))
     _check_options(mpp, epochs, seed, hold_out, nucleus_um)
+    if files.is_remote(source) and is_drawing(source):
+        raise InputError(f"{source}: marks on S3 must be a table of image, x and y. Copy GeoJSON and images to a disk.")
     marks, seen_mpp = read_marks(source), working_mpp(None, nucleus_um)
     examples = _read_images(marks, mpp, seen_mpp)
     if (count := _count(examples)) < _MIN_MARKS:
@@ -111,6 +114,8 @@ def _read_images(marks: Sequence[Marks], mpp: float | None, seen_mpp: float) -> 
             try:
                 with open_scan(one.image, one.mpp or mpp) as scan:
                     examples += read_examples(scan, one, seen_mpp)
+            except StorageError:
+                raise
             except (SourceError, OSError) as error:
                 problems.append(f"{one.image}: {error}")
             show(done)

@@ -1,7 +1,7 @@
 """Where a slide file lies, and how a backend gets at it: by its path, by ranges of an S3 object, or as a local copy."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -30,6 +30,7 @@ class Place:
     """A file on a disk."""
 
     ranges: RangeFile | None = None
+    would_copy: Sequence[Identity] = ()  # if its pixels had been asked for
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -93,9 +94,8 @@ class S3Place(Place):
     def local_path(self) -> str:
         if not self._copy:
             self._file.raise_any_failure()
-            parts = [self._object.identity, *companion_identities(self.path)]
+            parts = self._parts()
             if self._headers_only:
-                staging.require_fit([parts])
                 raise NeedsCopyError(parts)
             self._copy, self.ranges = str(self._held.enter_context(staging.staged(parts))), None
         return self._copy
@@ -126,24 +126,28 @@ class S3Place(Place):
         return TiffFile(self._copy or self._file)  # type: ignore[arg-type]
 
     def prefer_copy(self) -> None:
-        if not self._headers_only:
+        if self._headers_only:
+            self.would_copy = self._parts()
+        else:
             self.local_path()
 
     def close(self) -> None:
         self._held.close()
 
+    def _parts(self) -> list[Identity]:
+        parts = [self._object.identity, *companion_identities(self.path)]
+        staging.require_fit([parts])
+        return parts
+
 
 @contextmanager
 def located(path: str, *, headers_only: bool = False) -> Iterator[Place]:
-    """Gives the file's place, and closes it only if the block fails."""
+    """Gives the file's place, which the caller closes. Whatever the block made of a failure of S3, that is raised."""
     place = S3Place(path, headers_only=headers_only) if files.is_remote(path) else Place(path)
     ranges = place.ranges
-    with ExitStack() as on_failure:
-        on_failure.callback(place.close)
-        try:
-            yield place
-        finally:
-            # tifffile skips what it cannot read, so S3's failure would pass for damage, or for a shorter pyramid.
-            if ranges:
-                ranges.raise_any_failure()
-        on_failure.pop_all()
+    try:
+        yield place
+    finally:
+        # tifffile skips what it cannot read, so S3's failure would pass for damage, or for a shorter pyramid.
+        if ranges:
+            ranges.raise_any_failure()

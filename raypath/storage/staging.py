@@ -39,9 +39,12 @@ def staged(parts: Sequence[Identity]) -> Iterator[Path]:
             if not all(_has_size(whole / name, part[1]) for part, name in names.items()):
                 for leftover in whole, partial:
                     shutil.rmtree(leftover, ignore_errors=True)
-                for part, name in names.items():
-                    _download(part, partial / name)
-                partial.rename(whole)
+                try:
+                    for part, name in names.items():
+                        _download(part, partial / name)
+                    partial.rename(whole)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
         yield whole / names[parts[0]]
 
 
@@ -115,6 +118,7 @@ def _admit(root: Path, names: Sequence[str], held: ExitStack) -> bool:
             if excess_bytes > sum(_size_bytes(entry.name) for entry in idle):
                 return False
             for entry in sorted(idle, key=lambda entry: entry.stat().st_mtime_ns):
+                # The disk may be smaller than the limit, and Ray needs room on it too.
                 if excess_bytes > 0 or shutil.disk_usage(root).free < 2 * new_bytes:
                     shutil.rmtree(entry)
                     excess_bytes -= _size_bytes(entry.name)
