@@ -1,8 +1,7 @@
 # docker build -t raypath .                              for NVIDIA GPUs, and it runs without one too
 # docker build -t raypath:cpu --build-arg DEVICE=cpu .   several GB smaller
-ARG DEVICE=cuda
+FROM python:3.11-slim-bookworm
 
-FROM python:3.11-slim-bookworm AS base
 # Ray's launcher needs ssh and rsync, KubeRay's probes wget, and torch.compile g++.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
@@ -11,14 +10,14 @@ WORKDIR /usr/src/raypath
 COPY constraints.txt ./
 
 # PyPI's torch brings CUDA with it, so a host needs only the driver.
-FROM base AS cuda
-RUN pip install --no-cache-dir --constraint constraints.txt torch torchvision
+ARG DEVICE=cuda
+RUN case "$DEVICE" in \
+        cuda) set -- ;; \
+        cpu) set -- --no-deps --index-url https://download.pytorch.org/whl/cpu ;; \
+        *) echo "DEVICE is $DEVICE. Choose cuda or cpu." && exit 1 ;; \
+    esac \
+    && pip install --no-cache-dir --constraint constraints.txt "$@" torch torchvision
 
-FROM base AS cpu
-RUN pip install --no-cache-dir --constraint constraints.txt --no-deps \
-    --index-url https://download.pytorch.org/whl/cpu torch torchvision
-
-FROM ${DEVICE}
 ARG EXTRAS=gcp
 COPY pyproject.toml README.md LICENSE ./
 COPY raypath raypath

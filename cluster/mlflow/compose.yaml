@@ -3,12 +3,12 @@ name: raypath-mlflow
 
 services:
   database:
-    image: postgres:17
+    image: postgres:18
     restart: unless-stopped
     environment:
       POSTGRES_USER: mlflow
       POSTGRES_PASSWORD: &password ${POSTGRES_PASSWORD:?choose a password for the database}
-    volumes: [database:/var/lib/postgresql/data]
+    volumes: [database:/var/lib/postgresql]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=mlflow]
       interval: 5s
