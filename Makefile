@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-slow lint constraints
+.PHONY: setup demo test test-slow test-cluster lint constraints
 
 setup: $(READY)  ## Install into .venv and fetch the models that the demo and tests use
 
@@ -17,10 +17,13 @@ demo: $(READY)  ## Run a synthetic study into raypath-demo/
 	$(BIN)/python jobs/train.py
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not cluster'
 
-test-slow: $(READY)  ## Whole studies: the demo, and real data if RAYPATH_TEST_DATA is set
+test-slow: $(READY)  ## Whole studies: demos, and real data if RAYPATH_TEST_DATA is set
 	$(BIN)/pytest -m slow
+
+test-cluster: $(READY)  ## Jobs on a Ray cluster with S3 and MLflow servers, their failures, and installed copies
+	$(BIN)/pytest -m cluster
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 import raypath
-from raypath.pipeline.cluster import connect
+from raypath.pipeline.capacity import capacity
 from raypath.pipeline.sweep import Sweep
 
 folder = Path(sys.argv[1]).resolve()
-cpus = connect(raypath.load_study(folder / "study.yaml").compute).cpus
+cpus = capacity(raypath.load_study(folder / "study.yaml").compute, wants_gpus=False).cpus
 
 
 def timed(sweep: Sweep) -> None:

@@ -1,5 +1,6 @@
 """The command line: parses, calls, prints."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
@@ -188,7 +189,7 @@ def export(
 
 
 @app.command()
-def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image or text file.")]) -> None:
+def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image, text file or Textract reply.")]) -> None:
     """Print a report's cleaned text."""
     cleaned = raypath.ocr(file)
     if cleaned.excluded:
@@ -231,6 +232,8 @@ def train_detector(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits: 0 done, 1 something failed, 2 the input is wrong and nothing started."""
+    # `ray job stop` and Kubernetes end a job so. Exiting in good order closes its MLflow runs and frees its output.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(arguments, prog_name="raypath")
     except InputError as error:

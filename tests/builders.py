@@ -62,7 +62,7 @@ def prepare_here(study, *overrides):
     return raypath.prepare(study, *overrides, spread=InProcess())
 
 
-def fit_here(fits, patients, compute, output):
+def fit_here(fits, patients, compute):
     for fit in fits:
         fit.run(patients, Context())
     return {}

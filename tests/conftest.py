@@ -19,7 +19,7 @@ def real_data():
 
 @pytest.fixture(autouse=True)
 def _no_outside_services(monkeypatch):
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAYPATH_STORAGE"):
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAYPATH_STORAGE", "RAYPATH_COMPUTE"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -55,10 +55,10 @@ def s3():
 def cluster(s3):
     """The one embedded Ray that tests share. It starts after the S3 server so that workers inherit its address."""
     from raypath.pipeline.cluster import connect
-    from raypath.study.settings import Compute
 
     os.environ.pop("RAY_ADDRESS", None)
-    yield connect(Compute())
+    connect()
+    yield
     import ray
 
     ray.shutdown()

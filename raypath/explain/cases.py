@@ -89,7 +89,9 @@ def remove_pages(folder: str) -> None:
     """Removes the case pages that raypath wrote into a folder, and nothing else."""
     for name in filter(_PAGE_NAME.fullmatch, files.names_below(folder)):
         uri = f"{folder}/{name}"
-        if _MARK.format(name).encode() in files.filesystem(uri).cat_file(uri, start=0, end=_MARK_WITHIN_BYTES):
+        with files.storage_errors(uri):
+            start = files.filesystem(uri).cat_file(uri, start=0, end=_MARK_WITHIN_BYTES)
+        if _MARK.format(name).encode() in start:
             files.remove_file(uri)
 
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from raypath.errors import reason_for
-from raypath.inputs.spread import Spread
+from raypath.errors import StorageError, reason_for
+from raypath.inputs.spread import Spread, before_file
 from raypath.storage import files
 from raypath.storage.bags import Manifest, StoredBag
 from raypath.study.tables import Table
@@ -130,7 +130,11 @@ def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _J
         if isinstance(job, Failure):
             return job
         try:
+            if announce := before_file.get(None):
+                announce(job.folder)
             return step(owner, job)
+        except StorageError:
+            raise
         except Exception as error:  # noqa: BLE001  One file must not end the others' work.
             return Failure(job.folder, reason_for(error))
 

@@ -204,7 +204,9 @@ def _paired_images(source: Source) -> list[tuple[str, ...]]:
 
 
 def _images_by_name(folder: str) -> dict[str, str]:
-    if not files.filesystem(folder).isdir(folder):
+    with files.storage_errors(folder):
+        is_folder = files.filesystem(folder).isdir(folder)
+    if not is_folder:
         raise SourceError(f"{folder} is not a folder. Correct the path; a relative one starts at the cohort's folder.")
     found: dict[str, str] = {}
     for path, size_bytes in files.sizes_below(folder).items():

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.errors import RunError
 from raypath.slides.opening import MAX_SIDE_PX, is_plausible
 from raypath.storage import files
 from raypath.study.input_settings import FeaturesInput
@@ -63,7 +64,7 @@ def open_hdf5(uri: str) -> Iterator[Any]:
     """An HDF5 file, of which only what is asked for is read."""
     import h5py
 
-    with files.filesystem(uri).open(uri) as file, h5py.File(file) as content:
+    with files.reading(uri) as file, h5py.File(file) as content:
         yield content
 
 
@@ -143,6 +144,8 @@ def _with_patches(header: Header, patches: str | None) -> Header:
     try:
         with open_hdf5(patches) as content:
             listed = read_header(content)
+    except RunError:  # the storage's fault, so the positions must not be given up
+        raise
     except (OSError, ValueError, RuntimeError) as error:
         raise _UnplacedError(f"{patches} cannot be read ({error}). Copy it again.") from error
     if listed.coords is None or (header.coords is not None and not _are_among(header.coords, listed.coords)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.errors import SourceError
+from raypath.errors import RunError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone
 from raypath.inputs.feature_origins import Header, find_origin, open_hdf5, patches_file, plain_encoder_name, read_header
 from raypath.inputs.spread import Spread
@@ -93,6 +93,8 @@ def _opened(uri: str) -> Iterator[Any]:
                     f"it holds {array.size:,} values, and a bag may hold {MAX_VALUES:,}. Split it by slide."
                 )
             yield array
+    except RunError:  # the storage's fault, not the file's
+        raise
     except (OSError, ValueError, EOFError, RuntimeError) as error:
         raise SourceError(f"it cannot be read as .{suffix} ({error}). Copy or save it again.") from error
 
@@ -108,7 +110,7 @@ def _numpy(uri: str) -> Iterator[Any]:
     if not files.is_remote(uri):
         yield np.lib.format.open_memmap(uri, "r")
         return
-    with files.filesystem(uri).open(uri) as file:
+    with files.reading(uri) as file:
         yield np.lib.format.read_array(file, allow_pickle=False)
 
 
@@ -117,7 +119,7 @@ def _torch(uri: str) -> Iterator[Any]:
     import torch
 
     try:
-        with files.filesystem(uri).open(uri) as file, torch.serialization.safe_globals(_float_array_parts()):
+        with files.reading(uri) as file, torch.serialization.safe_globals(_float_array_parts()):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise SourceError(

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
-from raypath.errors import RunError, SourceError, reason_for
+from raypath.errors import RunError, SourceError, StorageError, reason_for
 from raypath.inputs.base import Failure, Order, Source
 from raypath.inputs.listing import FileListing, Listing, TableListing
 from raypath.inputs.spread import Spread
@@ -57,6 +57,8 @@ def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failur
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
             stored = bags.open_bag(folder)
             return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)
+        except StorageError:
+            raise
         except (SourceError, OSError) as error:
             return Failure("", reason_for(error))
 

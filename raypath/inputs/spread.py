@@ -1,11 +1,15 @@
 """How an input kind hands out work without knowing who does it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 Job = TypeVar("Job")
 Material = TypeVar("Material")
 Result = TypeVar("Result")
+
+# A spread whose workers can die sets this. It hears which bag is worked on next, and may raise to fail that bag.
+before_file: ContextVar[Callable[[str], None]] = ContextVar("before_file")
 
 
 class Spread(Protocol):

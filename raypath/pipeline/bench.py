@@ -6,7 +6,7 @@ from raypath.errors import RunError
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
-from raypath.pipeline.cluster import connect
+from raypath.pipeline.capacity import capacity
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.twins import leaders_of
 from raypath.study.cell_settings import CellSettings
@@ -69,7 +69,7 @@ class Bench:
         compute = self.prepared.plan.study.compute
         if not (compute.data_parallel and isinstance(model, Training)):
             return 1
-        return compute.workers or (capacity := connect(compute)).gpus or capacity.cpus
+        return compute.workers or (room := capacity(compute, wants_gpus=True)).gpus or room.cpus
 
 
 def _members(model: ModelSettings) -> tuple[ModelSettings, ...]:

@@ -38,6 +38,11 @@ class Board:
         self._attempts[self._claims[rank]] += 1
         return self._claims[rank]
 
+    def regroup(self, workers: int) -> None:
+        """A smaller group has no heirs for the last ranks' fits, so those go back to the head of the queue."""
+        for rank in [rank for rank in self._claims if rank is not None and rank >= workers]:
+            self._apart.insert(0, self._claims.pop(rank))
+
     def advance(self, fit: int, share: float) -> None:
         """A fit that gets further than before has not been what killed its workers."""
         if share > self._shares.get(fit, 0):

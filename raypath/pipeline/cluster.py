@@ -3,14 +3,15 @@
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-from raypath.errors import InputError
-from raypath.study.settings import Compute
+from raypath.errors import RunError
+from raypath.study.fields import is_temporary
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE_ENVIRONMENT = {
@@ -22,47 +23,38 @@ _PRIVATE_ENVIRONMENT = {
 }
 
 
-@dataclass(frozen=True)
-class Capacity:
-    """How much of the cluster a study may use."""
-
-    cpus: int
-    gpus: int
-    cpus_of_largest_node: int
+def is_embedded() -> bool:
+    """Whether raypath runs its own Ray. In a submitted job, `RAY_ADDRESS` names the cluster."""
+    return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
-def connect(compute: Compute) -> Capacity:
-    """Connects once per process: to `RAY_ADDRESS` if that is set, as it is in a submitted job."""
-    embedded = os.environ.get("RAY_ADDRESS", "local") in ("", "local")
-    if embedded:
+def connect() -> None:
+    """Connects once per process."""
+    if is_embedded():
         os.environ.update(_PRIVATE_ENVIRONMENT)
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's C++ code prints advice to developers as errors
     import ray
 
     if not ray.is_initialized():
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-        with _silenced_stderr():
-            (_start_private_ray if embedded else ray.init)(**quiet)
-    resources = ray.cluster_resources()
-    if embedded:
-        _refuse_more_than_there_is(compute, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-    return Capacity(
-        cpus=compute.cpus or max(1, int(resources.get("CPU", 0))),
-        gpus=int(resources.get("GPU", 0)) if compute.gpus is None else compute.gpus,
-        cpus_of_largest_node=max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])),
-    )
+        try:
+            with _silenced_stderr():
+                (_start_private_ray if is_embedded() else ray.init)(**quiet)
+        except ConnectionError as error:
+            raise RunError(f"Ray is out of reach: {error}\nCorrect RAY_ADDRESS, or unset it to run here.") from error
 
 
-def _refuse_more_than_there_is(compute: Compute, cpus: int, gpus: int) -> None:
-    """A cluster may grow to meet a request. One machine never will, and Ray would wait for ever."""
-    usable = min(compute.cpus or cpus, (gpus if compute.gpus is None else compute.gpus) or cpus)
-    for key, asked, most in (
-        ("cpus", compute.cpus, cpus),
-        ("gpus", compute.gpus, gpus),
-        ("workers", compute.workers, usable),
-    ):
-        if asked and asked > most:
-            raise InputError(f"compute.{key} is {asked}, and this machine has room for {most}. Lower it, or remove it.")
+def off_temporary_folder() -> AbstractContextManager:
+    """Leaves a job's copied folder. Each node that shares the driver's disk deletes that, and unpacks it afresh."""
+    return chdir(tempfile.gettempdir()) if is_temporary(str(Path.cwd())) else nullcontext()
+
+
+def start_beside_driver(kind: type, *arguments: Any) -> Any:
+    """An actor on this process's node, where no spot machine can take it along."""
+    import ray
+
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return ray.remote(num_cpus=0, label_selector=here)(kind).remote(*arguments)
 
 
 def _start_private_ray(**options: object) -> None:

@@ -1,13 +1,14 @@
 """`raypath demo`: a synthetic cohort through the true pipeline."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from raypath.demo import clinical, cohort, cytology
 from raypath.errors import InputError
 from raypath.pipeline.train import Trained, train
 from raypath.storage import files
-from raypath.study.fields import lasting_folder
+from raypath.study.fields import named_storage, output_folder
 from raypath.terminal import progress_bar
 
 _DEMOS = {
@@ -18,18 +19,21 @@ _DEMOS = {
 
 
 def run_demo(out: str | os.PathLike[str] | None = None, name: str = "slides") -> Trained:
-    """Writes a synthetic cohort and `study.yaml` into a folder, and runs the study into its `out`."""
+    """Writes a synthetic cohort and `study.yaml` into a folder or S3 prefix, and runs the study into its `out`."""
     demo, usual_folder = _DEMOS[name]
-    uri = files.resolve(os.fspath(out or usual_folder), lasting_folder(str(Path.cwd())))
-    if files.is_remote(uri):
-        raise InputError(f"The demo draws its slides on a disk, not in {uri}. Give a local folder with --out.")
-    folder = Path(uri)
-    study = folder / "study.yaml"
-    if not study.exists() and not (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
-        files.write_bytes(str(study), demo.STUDY.encode())
-    if not study.is_file() or f"name: demo-{name}" not in study.read_text():
+    folder = output_folder(os.fspath(out or files.resolve(usual_folder, named_storage() or ".")))
+    study = f"{folder}/study.yaml"
+    if files.is_empty(folder):
+        files.write_bytes(study, demo.STUDY.encode())
+    if not files.exists(study) or f"name: demo-{name}".encode() not in files.read_bytes(study):
         raise InputError(f"{folder} holds other files, which the demo could overwrite. Give a new folder with --out.")
     with progress_bar("drawing a synthetic cohort", 1) as show:
-        demo.write_cohort(folder)
+        if not files.is_remote(folder):
+            demo.write_cohort(Path(folder))
+        elif not files.exists(f"{folder}/cohort.csv"):
+            with tempfile.TemporaryDirectory() as scratch:
+                demo.write_cohort(Path(scratch))
+                for file in sorted(files.names_below(scratch), key="cohort.csv".__eq__):  # the table last
+                    files.upload(Path(scratch, file), f"{folder}/{file}")
         show(1)
     return train(study)

@@ -122,7 +122,7 @@ class Finished:
         if not files.exists(uri):
             raise self._changed("cell_predictions.parquet is gone")
         columns = [f"p_{label}" for label in self.plan.cohort.classes]
-        with files.filesystem(uri).open(uri) as file:
+        with files.reading(uri) as file:
             wanted = [("model", "=", name), ("patient", "in", list(counts))]
             table = parquet.read_table(file, columns=["patient", *columns], filters=wanted)
         scores = {}

@@ -10,9 +10,16 @@ def quiet_mlflow() -> None:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")  # about a minute, where MLflow's 7 are four
     import mlflow
 
     logging.getLogger(mlflow.__name__).setLevel(logging.ERROR)
+
+
+def in_brief(error: Exception) -> str:
+    """What went wrong, without MLflow's account of each retry."""
+    text = without_password(str(error)).strip()
+    return "it does not answer." if "Max retries exceeded" in text else text.partition("\n")[0]
 
 
 def without_password(text: str) -> str:

@@ -1,9 +1,14 @@
 """Makes sure that a study writes over nothing but its own earlier results."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from raypath.errors import InputError
+from raypath.pipeline.cluster import is_embedded, off_temporary_folder
+from raypath.pipeline.plan import Plan
+from raypath.pipeline.sharing import local_networks, local_sources, require_shared
 from raypath.storage import files
+from raypath.storage.occupancy import occupied
 from raypath.study.settings import Study
 
 _SETTINGS = "raypath-study.json"
@@ -30,7 +35,7 @@ def check_output(study: Study) -> None:
             if f"{output}/{name}" in tables or (not earlier and files.exists(f"{output}/{name}"))
         ]
     except OSError as error:
-        raise InputError(f"{output} cannot be used as `output` ({error}). Name another folder.") from None
+        raise InputError(f"{output} cannot be used as `output` ({error}). Mend that, or name another folder.") from None
     if taken:
         raise InputError(
             f"{output} holds {', '.join(taken)}, which raypath would overwrite. Name another folder as `output`."
@@ -42,18 +47,22 @@ def check_output(study: Study) -> None:
         )
 
 
-def claim_output(study: Study) -> None:
-    """Checks the output, and records the study's settings in it."""
+@contextmanager
+def claimed_output(plan: Plan, as_given: Study | None = None) -> Iterator[None]:
+    """Checks the output, keeps other jobs out of it, and records the study's settings in it."""
+    study = as_given or plan.study
     check_output(study)
-    try:
+    with occupied(study.output), off_temporary_folder():
+        check_output(study)  # a job that has just ended may have been another study
+        if not is_embedded():
+            backbones = [plan.backbone(name) for own in study.lineup for name in own.settings.backbones]
+            networks = [path for path, _ in local_networks(plan.listings, backbones)]
+            require_shared([study.output, study.store], [*local_sources(plan.listings), *networks], study.compute)
         files.write_json(f"{study.output}/{_SETTINGS}", study.as_given())
-    except OSError as error:
-        raise InputError(f"{study.output} cannot be written to ({error}). Name another folder as `output`.") from None
+        yield
 
 
 def leftovers(output: str, models: Collection[str]) -> list[str]:
     """Saved models that this run did not make. They are kept, but must not be taken for its own."""
-    saved = [
-        path.rstrip("/").rpartition("/")[2] for path in files.filesystem(output).ls(f"{output}/models", detail=False)
-    ]
+    saved = {path.partition("/")[0] for path in files.names_below(f"{output}/models")}
     return [f"models/{name}" for name in sorted(saved) if name not in models]

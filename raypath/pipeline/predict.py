@@ -1,13 +1,16 @@
 """`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
 
 import os
+import tempfile
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.evaluation import curves
 from raypath.evaluation.intervals import Bootstrap, Estimate
@@ -17,16 +20,20 @@ from raypath.inputs.gathering import Entry
 from raypath.inputs.spread import Spread
 from raypath.models.bundle import Card
 from raypath.pipeline.answers import Answer, answer
+from raypath.pipeline.cluster import is_embedded, off_temporary_folder
 from raypath.pipeline.model_address import full_address, opened_model
-from raypath.pipeline.new_cohort import read_new_cohort
+from raypath.pipeline.new_cohort import NewCohort, read_new_cohort
 from raypath.pipeline.prepare import write_ledger
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.results import joined
+from raypath.pipeline.sharing import local_networks, local_sources, require_shared
 from raypath.storage import files
+from raypath.storage.occupancy import occupied
 from raypath.storage.sheets import write_csv
 from raypath.strict import suggest
 from raypath.study.fields import output_folder
 from raypath.study.loading import load_prediction_settings
+from raypath.study.settings import Compute
 from raypath.study.tables import read_table
 
 PathLike = str | os.PathLike[str]
@@ -77,17 +84,21 @@ def predict(
     """
     settings, address = load_prediction_settings(overrides), full_address(os.fspath(model))
     uri, folder = files.resolve(os.fspath(cohort), str(Path.cwd())), output_folder(os.fspath(out))
-    with opened_model(address) as saved:
+    with opened_model(address) as saved, ExitStack() as claim:
         card = saved.card
         listed = read_new_cohort(card, read_table(uri, settings.patient or card.patient), settings)
         if strangers := [patient for patient in patients if patient not in listed.labels]:
             raise InputError(
                 *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
             )
-        _claim(folder, {"model": address, "cohort": uri})
+        _check_folder(folder, record := {"model": address, "cohort": uri})
+        claim.enter_context(occupied(folder))
+        claim.enter_context(off_temporary_folder())
         choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
         store = settings.bag_store or folder
-        ledger, answers = answer(saved, listed, store, spread or RayData(settings.compute), choose)
+        spread = spread or _on_ray(card, listed, [folder, store], settings.compute)
+        files.write_json(f"{folder}/{_RECORD}", record)
+        ledger, answers = answer(saved, listed, store, spread, choose)
         write_ledger(folder, ledger)
         _write_predictions(folder, card, answers)
         estimates = _validate(folder, card, answers)
@@ -106,7 +117,17 @@ def predict(
     return Predicted(card, folder, ledger, answers, estimates, pages, listed.notes)
 
 
-def _claim(folder: str, record: dict[str, str]) -> None:
+def _on_ray(card: Card, listed: NewCohort, written: list[str], compute: Compute) -> RayData:
+    """A model from MLflow or S3 unpacks its own encoders into a temporary folder, which other nodes are sent."""
+    if is_embedded():
+        return RayData(compute)
+    networks = dict(local_networks(listed.listings, [Encoder(**own) for own in card.backbones.values()]))
+    temporary = {path: own for path, own in networks.items() if Path(path).is_relative_to(tempfile.gettempdir())}
+    require_shared(written, [*local_sources(listed.listings), *(networks.keys() - temporary)], compute)
+    return RayData(compute, [file for own in temporary.values() for file in own])
+
+
+def _check_folder(folder: str, record: dict[str, str]) -> None:
     """Only the same model's earlier answers on the same cohort may be replaced."""
     try:
         earlier = files.read_json(f"{folder}/{_RECORD}")
@@ -120,7 +141,6 @@ def _claim(folder: str, record: dict[str, str]) -> None:
             raise InputError(
                 f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
             )
-        files.write_json(f"{folder}/{_RECORD}", record)
     except OSError as error:
         raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
 

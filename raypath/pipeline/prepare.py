@@ -8,7 +8,7 @@ from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
-from raypath.pipeline.output import claim_output
+from raypath.pipeline.output import claimed_output
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.twins import Twins, find_twins, leaders_of, twin_rows
@@ -87,8 +87,8 @@ def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> 
         InputError: The settings or tables are wrong, and nothing was started.
     """
     plan = make_plan(load_study(study, overrides))
-    claim_output(plan.study)
-    return prepare_plan(plan, spread)
+    with claimed_output(plan):
+        return prepare_plan(plan, spread)
 
 
 def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:

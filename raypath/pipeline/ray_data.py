@@ -2,16 +2,21 @@
 
 import logging
 import pickle
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raypath.errors import RunError
-from raypath.inputs.spread import Job, Material, Result
-from raypath.pipeline.cluster import connect
+from raypath.errors import RunError, SourceError, StorageError
+from raypath.inputs.spread import Job, Material, Result, before_file
+from raypath.pipeline.capacity import ONE_CPU, as_options, capacity, one_gpu, room_for
+from raypath.pipeline.cluster import start_beside_driver
+from raypath.pipeline.provisions import Provisions
+from raypath.pipeline.witness import DEATHS, Witness
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
@@ -23,28 +28,27 @@ _TASKS_PER_CPU = 16
 _MAX_JOBS_PER_TASK = 16
 # Ray's half hour is less than OCR of a task's longest reports can take.
 _STALLED_AFTER_S = 4 * 3600
-_GPUS_PER_ENCODER = 1
-# Ray's default is no limit, with which a file that crashes its decoder would be tried for ever.
-_RETRIES = 3
-_READERS_PER_WORKER, _BATCHES_AHEAD = 2, 8
+# The witness ends a job that keeps dying. This is for deaths that it never hears of.
+_RETRIES = 100
+_READERS_PER_WORKER, _BATCHES_AHEAD, _READER_RETRIES = 2, 8, 3
 
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
 Row = dict[str, Any]
 
 
 class RayData:
-    """A `Spread` that starts Ray only when it is given something to do."""
+    """A `Spread` that starts Ray only when it is given something to do. `temporary` files are sent to every node."""
 
-    def __init__(self, compute: Compute) -> None:
-        self._compute = compute
+    def __init__(self, compute: Compute, temporary: Sequence[Path] = ()) -> None:
+        self._compute, self._temporary = compute, temporary
 
     def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
         if not jobs:
             return
+        cpus = capacity(self._compute, wants_gpus=False).cpus
         with progress_bar(title, len(jobs)) as show:
-            cpus = connect(self._compute).cpus
             tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
-            yield from _results(self._as_tasks(_dataset(jobs, tasks), work), title, show)
+            yield from _results(self._as_tasks(_dataset(jobs, tasks), work, cpus), title, show)
 
     def encode(
         self,
@@ -55,32 +59,45 @@ class RayData:
     ) -> Iterator[Result]:
         if not jobs:
             return
+        room = capacity(self._compute, wants_gpus=True)
         with progress_bar(title, len(jobs)) as show:
-            capacity = connect(self._compute)
             from ray.data import ActorPoolStrategy
 
             dataset = _dataset(jobs, len(jobs))
-            if capacity.gpus:
+            if room.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
-                dataset, actors = self._as_tasks(dataset, read), capacity.gpus
-                options = {
-                    "fn_constructor_args": (start_encoder, "cuda", None),
-                    "num_gpus": _GPUS_PER_ENCODER,
-                    "num_cpus": 0,
-                }
+                dataset = self._as_tasks(dataset, read, room.cpus)
+                encoder, bundle, most = _Encoder(start_encoder, room.device, None), one_gpu(self._compute), room.gpus
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
-                actors = capacity.cpus
-                options = {"fn_constructor_args": (start_encoder, "cpu", read), "num_cpus": 1}
-            pool = ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=2)
-            yield from _results(dataset.map(_Encoder, compute=pool, max_task_retries=_RETRIES, **options), title, show)
+                encoder, bundle, most = _Encoder(start_encoder, "cpu", read), ONE_CPU, room.cpus
+            # The pool starts on the nodes that there are, and brings up more only while jobs queue.
+            most = min(most, len(jobs))
+            least = max(1, min(most, room_for(bundle)))
+            encoding = dataset.map(
+                _Actor,
+                fn_constructor_args=(self._watched(encoder),),
+                compute=ActorPoolStrategy(min_size=least, max_size=most, max_tasks_in_flight_per_actor=2),
+                max_task_retries=_RETRIES,
+                **as_options(bundle),
+            )
+            yield from _results(encoding, title, show)
 
-    def _as_tasks(self, dataset: "Dataset", work: Callable) -> "Dataset":
+    def _as_tasks(self, dataset: "Dataset", work: Callable, cpus: int) -> "Dataset":
         from ray.data import TaskPoolStrategy
 
-        return dataset.map(
-            partial(_apply, work), compute=TaskPoolStrategy(size=self._compute.cpus), num_cpus=1, max_retries=_RETRIES
-        )
+        return dataset.map(self._watched(work), compute=TaskPoolStrategy(size=cpus), num_cpus=1, max_retries=_RETRIES)
+
+    def _watched(self, work: Callable) -> Callable[[Row], Row]:
+        return partial(_apply_watched, work, self._provisions, self._witness, uuid.uuid4().hex)
+
+    @cached_property
+    def _provisions(self) -> Provisions:
+        return Provisions(self._temporary)
+
+    @cached_property
+    def _witness(self) -> Any:
+        return start_beside_driver(Witness)
 
 
 def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
@@ -89,6 +106,7 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
     They mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them. Tasks would not
     do: on such a node, Ray ends a process that idles for a second, and starts another for the next batch.
     """
+    import ray
     from ray.data import ActorPoolStrategy, ExecutionResources
 
     yield (first := read(batches[0]))
@@ -97,24 +115,28 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
         options = dataset.context.execution_options
         options.preserve_order = True
         options.resource_limits = ExecutionResources.for_limits(object_store_memory=_BATCHES_AHEAD * first.nbytes)
-        pool = ActorPoolStrategy(size=_READERS_PER_WORKER, max_tasks_in_flight_per_actor=2)
-        reading = dataset.map(_Reader, fn_constructor_args=(read,), compute=pool, num_cpus=0, max_task_retries=_RETRIES)
+        reading = dataset.map(
+            _Actor,
+            fn_constructor_args=(partial(_apply, read, Provisions()),),
+            compute=ActorPoolStrategy(size=_READERS_PER_WORKER, max_tasks_in_flight_per_actor=2),
+            num_cpus=0,
+            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+            max_task_retries=_READER_RETRIES,
+        )
         yield from _results(reading, "reading cells", lambda done: None)
 
 
-class _Reader:
-    """An actor that is sent the cells' addresses once."""
+class _Actor:
+    """Is sent its work once, and keeps what that loads."""
 
-    def __init__(self, read: Callable) -> None:
-        self._read = read
+    def __init__(self, work: Callable[[Row], Row]) -> None:
+        self._work = work
 
     def __call__(self, row: Row) -> Row:
-        return _apply(self._read, row)
+        return self._work(row)
 
 
 class _Encoder:
-    """An actor that keeps its network loaded."""
-
     def __init__(self, start: Callable[[str], Callable], device: str, read: Callable | None) -> None:
         self._start, self._device, self._read = start, device, read
 
@@ -123,12 +145,35 @@ class _Encoder:
         """Loaded with the first job: an error then reaches the driver, where one in a constructor is retried."""
         return self._start(self._device)
 
-    def __call__(self, row: Row) -> Row:
-        return _apply(lambda job: self._encode(self._read(job) if self._read else job), row)
+    def __call__(self, job: Any) -> Any:
+        return self._encode(self._read(job) if self._read else job)
 
 
-def _apply(work: Callable, row: Row) -> Row:
-    return {"item": pickle.dumps(work(pickle.loads(row["item"])), pickle.HIGHEST_PROTOCOL)}
+def _apply(work: Callable, provisions: Provisions, row: Row) -> Row:
+    provisions.unpack()
+    return row | {"item": pickle.dumps(work(pickle.loads(row["item"])), pickle.HIGHEST_PROTOCOL)}
+
+
+def _apply_watched(work: Callable, provisions: Provisions, witness: Any, step: str, row: Row) -> Row:
+    import ray
+
+    job = step, int(row["number"])
+
+    def announce(folder: str) -> None:
+        if not ray.get(witness.may_touch.remote(job, folder)):
+            raise SourceError(
+                f"it crashed its worker {DEATHS} times. Copy it again or convert it; if it is sound, give each "
+                "CPU more memory."
+            )
+
+    if not ray.get(witness.may_start.remote(job)):
+        raise RunError("its workers keep dying, perhaps for lack of memory. Lower compute.cpus.")
+    token = before_file.set(announce)
+    try:
+        return _apply(work, provisions, row)
+    finally:
+        before_file.reset(token)
+        ray.get(witness.end.remote(job))
 
 
 def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
@@ -139,7 +184,7 @@ def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
     context.enable_progress_bars = context.print_on_execution_start = False
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # no named parameter limits retries yet
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = [{"item": pickle.dumps(job)} for job in jobs]
+    rows = [{"number": number, "item": pickle.dumps(job)} for number, job in enumerate(jobs)]
     return ray.data.from_items(rows, override_num_blocks=min(len(jobs), most_blocks))
 
 
@@ -154,4 +199,5 @@ def _results(dataset: "Dataset", title: str, show: Callable[[float], None]) -> I
             yield pickle.loads(item)
     except (RayError, ExecutionTimeoutError) as error:
         cause = getattr(error, "cause", error)
-        raise RunError(f"Stopped at '{title}': {cause}\nWhat was finished is kept; run again to go on.") from error
+        advice = "" if isinstance(cause, StorageError) else "\nWhat was finished is kept; run again to go on."
+        raise RunError(f"Stopped at '{title}': {cause}{advice}") from error

@@ -2,17 +2,17 @@
 
 import logging
 import socket
+import tempfile
 import threading
 import time
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import ray
 import ray.train
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -22,83 +22,103 @@ from raypath.learning.context import Context, Team
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.board import WAIT, Board
-from raypath.pipeline.cluster import connect
+from raypath.pipeline.capacity import ONE_CPU, Capacity, capacity, grow, one_gpu, room_for
+from raypath.pipeline.cluster import start_beside_driver
+from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.ray_data import stream_batches
-from raypath.storage import files
+from raypath.study.model_choice import Training
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
-_RESTARTS = 10
+_RESTARTS_WITHOUT_PROGRESS = 10
 _MAX_THREADS_PER_WORKER = 8
 
 
-def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute, output: str) -> dict[str, str]:
+def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
     """Runs fits for a team on all workers together, then the rest side by side.
 
     Returns:
         Why each fit that failed did, by its folder.
     """
-    with progress_bar(f"training: {len(fits)} fits", len(fits)) as show:
-        scaling = _scaling(fits, compute)
-        together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
-        numbers = {fit.folder: n for n, fit in enumerate(fits)}
-        needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
-        board = ray.remote(num_cpus=0)(Board).remote(together, apart, needs)
-        storage = f"{output}/cache/ray-{uuid.uuid4().hex[:8]}"  # a name that was used before would be resumed
-        threads = int(scaling.resources_per_worker["CPU"])
-        trainer = DataParallelTrainer(
-            # Ray logs a loop's config, so patients travel by reference instead.
-            partial(_work, ray.put((fits, patients)), board, compute.cache_gb * 1e9, threads),
-            backend_config=_SharedDevices(),
-            scaling_config=scaling,
-            run_config=_run_config(storage),
-        )
-        stopped = _fit_watching(trainer, lambda: show(ray.get(board.done.remote())))
-        files.remove_folder(storage)
-        errors = ray.get(board.errors.remote())
+    room = capacity(compute, wants_gpus=any(_is_network(fit) for fit in fits))
+    together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
+    numbers = {fit.folder: n for n, fit in enumerate(fits)}
+    needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
+    board = start_beside_driver(Board, together, apart, needs)
+    # Ray logs a loop's config, so patients travel by reference instead.
+    work = partial(_work, ray.put((fits, patients)), board, Provisions(), compute.cache_gb * 1e9, room.device)
+    with progress_bar(f"training: {len(fits)} fits", len(fits)) as show, _showing(board, show):
+        stopped = _keep_going(work, board, lambda: _scaling(fits, compute, room), 60 * compute.wait_minutes)
+    errors = ray.get(board.errors.remote())
     return {fit.folder: errors.get(n, stopped) for n, fit in enumerate(fits) if fit.result() is None}
 
 
-def _scaling(fits: Sequence[Fit], compute: Compute) -> Any:
-    capacity = connect(compute)
-    workers = max(fit.team_size for fit in fits)
-    if workers == 1:
-        workers = min(len(fits), compute.workers or capacity.gpus or capacity.cpus)
-    threads = max(1, min(capacity.cpus // workers, capacity.cpus_of_largest_node, _MAX_THREADS_PER_WORKER))
-    resources = {"CPU": threads} | ({"GPU": 1} if capacity.gpus else {})
-    return ray.train.ScalingConfig(num_workers=workers, use_gpu=capacity.gpus > 0, resources_per_worker=resources)
+def _is_network(fit: Fit) -> bool:
+    return any(isinstance(leaf, Training) for leaf in fit.card.settings.leaves)
 
 
-def _run_config(storage: str) -> Any:
-    folder, _, name = storage.rpartition("/")
-    return ray.train.RunConfig(
-        name=name,
-        storage_path=folder.removeprefix("s3://"),
-        storage_filesystem=PyFileSystem(FSSpecHandler(files.filesystem(folder))) if files.is_remote(folder) else None,
-        failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
-    )
+def _scaling(fits: Sequence[Fit], compute: Compute, room: Capacity) -> Any:
+    """A whole team, or for fits side by side as many workers as can be had now."""
+    gpu = one_gpu(compute) if room.gpus else {}
+    least = max(fit.team_size for fit in fits)
+    wanted = least if least > 1 else min(len(fits), compute.workers or room.gpus or room.cpus)
+    workers = min(wanted, grow(compute, ONE_CPU | gpu, wanted=wanted, least=least))
+    most = max(1, min((compute.cpus or room_for(ONE_CPU)) // workers, _MAX_THREADS_PER_WORKER))
+    threads = next((count for count in range(most, 0, -1) if room_for({"CPU": count} | gpu) >= workers), 1)
+    return ray.train.ScalingConfig(num_workers=workers, use_gpu=bool(gpu), resources_per_worker={"CPU": threads} | gpu)
 
 
-def _fit_watching(trainer: DataParallelTrainer, refresh: Callable[[], None]) -> str:
-    """Runs the trainer, calling `refresh` meanwhile, and returns why it stopped."""
+def _keep_going(work: Callable[[int], None], board: Any, size: Callable[[], Any], wait_s: float) -> str:
+    """Starts groups until one ends, and returns why a fit might still lack a result.
+
+    Ray would restart a group at its old size, and wait for ever on a cluster that has lost a node for good.
+    """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    done, deaths, ran_at_s = 0, 0, time.monotonic()
+    while True:
+        scaling = size()
+        board.regroup.remote(scaling.num_workers)
+        try:
+            _run_group(partial(work, int(scaling.resources_per_worker["CPU"])), scaling)
+        except ray.train.ControllerError as error:  # the group never started
+            if time.monotonic() - ran_at_s > wait_s:
+                return f"no workers started within compute.wait_minutes: {_last_line(error)}"
+        except ray.train.TrainingFailedError as error:
+            before, done, ran_at_s = done, ray.get(board.done.remote()), time.monotonic()
+            deaths = 1 if done > before else deaths + 1
+            if deaths > _RESTARTS_WITHOUT_PROGRESS:
+                return f"the workers stopped: {_last_line(error)}"
+        else:
+            return "its result is not under `output`. Every worker must see the same folder; use S3 or a shared disk."
+
+
+def _run_group(work: Callable[[], None], scaling: Any) -> None:
+    no_restarts = ray.train.FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
+    with tempfile.TemporaryDirectory() as scratch:  # fits keep their own checkpoints, so Ray has none to store
+        config = ray.train.RunConfig(name="fits", storage_path=scratch, failure_config=no_restarts)
+        DataParallelTrainer(work, backend_config=_SharedDevices(), scaling_config=scaling, run_config=config).fit()
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1]
+
+
+@contextmanager
+def _showing(board: Any, show: Callable[[float], None]) -> Iterator[None]:
     finished = threading.Event()
 
     def watch() -> None:
         while not finished.wait(0.5):
-            refresh()
-        refresh()
+            show(ray.get(board.done.remote()))
+        show(ray.get(board.done.remote()))
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        return f"the workers stopped: {str(error).strip().splitlines()[-1]}"
+        yield
     finally:
         finished.set()
         watcher.join(5)
-    return "its result is not under `output`. Every worker must see the same folder; use S3 or a shared disk."
 
 
 class _SharedDevicesBackend(Backend):
@@ -113,11 +133,12 @@ class _SharedDevices(BackendConfig):
         return _SharedDevicesBackend
 
 
-def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
+def _work(shared: Any, board: Any, provisions: Provisions, cache_bytes: float, device: str, threads: int) -> None:
+    provisions.unpack()
     fits, patients = ray.get(shared)
     group = ray.train.get_context()
     team = Team(group.get_world_rank(), group.get_world_size())
-    alone = Context(device=_take_device(), threads=threads, cache_bytes=cache_bytes, stream=stream_batches)
+    alone = Context(device=_take(device), threads=threads, cache_bytes=cache_bytes, stream=stream_batches)
 
     def run(number: int, context: Context, *survivable: type[Exception]) -> None:
         def advance(epoch: int, share: float, scores: dict[str, float]) -> None:
@@ -149,9 +170,9 @@ def _work(shared: Any, board: Any, cache_bytes: float, threads: int) -> None:
             run(claimed, alone, Exception)
 
 
-def _take_device() -> str:
-    if not ray.get_gpu_ids():
-        return "cpu"
+def _take(device: str) -> str:
+    if device == "cpu":
+        return device
     import ray.train.torch as train_torch
     import torch
 

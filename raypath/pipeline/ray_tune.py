@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import accumulate
@@ -19,34 +19,39 @@ from ray.tune.search import Searcher
 
 from raypath.errors import reason_for
 from raypath.learning.context import Context
-from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
-from raypath.pipeline.cluster import connect
+from raypath.pipeline.capacity import ONE_CPU, capacity, one_gpu
+from raypath.pipeline.cluster import is_embedded
+from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.sweep import Sweep, Trial
+from raypath.study.model_choice import Training
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
 _SURVIVORS_ONE_IN = 3
+_RETRIES = 2  # a lost node must not cost a trial its chance
 
 
 def run_trials(sweep: Sweep) -> None:
     """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
-    study, capacity = sweep.space.study, connect(sweep.space.study.compute)
+    study = sweep.space.study
+    room = capacity(study.compute, wants_gpus=any(isinstance(leaf, Training) for leaf in sweep.space.base.leaves))
     team_size = sweep.bench.team_size(sweep.space.base)
     resources: dict[str, float]
     if team_size > 1:
         # The trial itself only waits, so it holds no CPU that its own workers need.
-        resources, slots = {"memory": 2**20}, (capacity.gpus or capacity.cpus) // team_size
-    elif capacity.gpus:
-        resources = {"CPU": 1, "GPU": 1 / sweep.space.tune.trials_per_gpu}
-        slots = capacity.gpus * sweep.space.tune.trials_per_gpu
+        resources, slots = {"memory": 2**20}, (room.gpus or room.cpus) // team_size
+    elif room.gpus:
+        resources = ONE_CPU | one_gpu(study.compute) | {"GPU": 1 / sweep.space.tune.trials_per_gpu}
+        slots = room.gpus * sweep.space.tune.trials_per_gpu
     else:
-        resources, slots = {"CPU": 1}, capacity.cpus
+        resources, slots = ONE_CPU, room.cpus
     # An actor is only reused if another trial is already waiting for it.
     os.environ.update(TUNE_MAX_PENDING_TRIALS_PG=str(max(1, slots)), TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    is_limited = team_size > 1 or study.compute.cpus is not None or study.compute.gpus is not None
-    trainable = partial(_run_trial, shared=ray.put(sweep.bench.patients), compute=study.compute, output=study.output)
+    is_limited = team_size > 1 or not is_embedded() or (study.compute.cpus, study.compute.gpus) != (None, None)
+    shared = ray.put((sweep.bench.patients, Provisions()))
+    trainable = partial(_run_trial, shared=shared, compute=study.compute, device=room.device)
     total = len(sweep.waiting)
     with (
         progress_bar(f"sweeping: {total} trials", total) as show,
@@ -64,7 +69,9 @@ def run_trials(sweep: Sweep) -> None:
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(name="sweep", storage_path=scratch, verbose=0),
+            run_config=tune.RunConfig(
+                name="sweep", storage_path=scratch, verbose=0, failure_config=tune.FailureConfig(_RETRIES)
+            ),
         )
         tuner.fit()
     if searcher.ended < total:  # Tune answers Ctrl-C by returning
@@ -149,9 +156,10 @@ def _scores_in(result: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in result.items() if name.startswith(("train_", "val_"))}
 
 
-def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, output: str) -> None:
+def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, device: str) -> None:
     fit: Fit = config["parcel"].fit
-    patients: Mapping[str, Patient] = ray.get(shared)
+    patients, provisions = ray.get(shared)
+    provisions.unpack()
     fit.card.unfitted()  # imports what it needs, which is not the trial's time
     started_s, reporting_s, error = time.monotonic(), 0.0, ""
 
@@ -168,9 +176,8 @@ def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, output: st
         if fit.team_size > 1 and not fit.result():
             from raypath.pipeline.ray_train import run_fits
 
-            error = run_fits([fit], patients, compute, output).get(fit.folder, "")
+            error = run_fits([fit], patients, compute).get(fit.folder, "")
         elif not fit.result():
-            device = "cuda" if ray.get_gpu_ids() else "cpu"
             fit.run(patients, Context(device=device, cache_bytes=compute.cache_gb * 1e9, threads=1, on_epoch=on_epoch))
     except Exception as failure:  # noqa: BLE001  The sweep goes on, in this same actor.
         error = reason_for(failure)

@@ -1,21 +1,20 @@
 """MLflow. Only the driver logs, through a client with explicit run ids, and it logs no patient's row or text."""
 
 import math
-import os
 import tempfile
 import time
+import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from packaging.requirements import Requirement
 
-from raypath.errors import RunError
 from raypath.models.base import Curves
-from raypath.pipeline.mlflow_manners import quiet_mlflow, without_password
+from raypath.pipeline.mlflow_manners import in_brief
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
 from raypath.storage import files
@@ -33,34 +32,86 @@ _SHARED_TABLES = (
     *("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv"),
     *("cell_results.csv", "cell_comparisons.csv", "misalignment.csv", "importance.csv"),
 )
+_OUTPUT_TAG = "raypath.output"
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def _until_failure(
+    method: Callable[Concatenate["Tracker", _Arguments], None],
+) -> Callable[Concatenate["Tracker", _Arguments], None]:
+    """Keeps MLflow's first failure instead of raising it, and from then on does nothing."""
+
+    def guarded(tracker: "Tracker", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> None:
+        try:
+            if not tracker.failure:
+                method(tracker, *arguments, **options)
+        except Exception as error:  # noqa: BLE001  Each store and artifact repository has exceptions of its own.
+            tracker.failure = in_brief(error)
+
+    return guarded
 
 
 class Tracker:
-    """A study run's parent run, and a child for each model."""
+    """A study run's parent run, and a child for each model. `failure` says why recording stopped, if it did."""
 
-    def __init__(self, client: "MlflowClient", address: str, experiment: str, prepared: Prepared) -> None:
-        self.address = address
-        self._client, self._experiment, self._prepared = client, experiment, prepared
-        self._study = prepared.plan.study
-        self._parent = ""
+    _client: "MlflowClient"
+
+    def __init__(self, address: str, prepared: Prepared) -> None:
+        self.address, self.failure = address, ""
+        self._prepared, self._study = prepared, prepared.plan.study
+        self._experiment = self._parent = self._output_id = ""
         self._versions: dict[str, str] = {}
 
     @contextmanager
-    def parent_run(self) -> Iterator[None]:
-        with self._run(self._study.name) as self._parent:
-            statuses = Counter(f"files_{entry.status}" for entry in self._prepared.ledger)
-            settings = self._study.model_dump(mode="json", exclude={"models", "tune"})
-            self._record(self._parent, settings, {"patients": len(self._prepared.patients), **statuses})
+    def parent_run(self, open_store: Callable[[], tuple["MlflowClient", str]]) -> Iterator[None]:
+        """`open_store` gives the client and the experiment's id."""
+        self._begin(open_store)
+        status = "FAILED"
+        try:
             yield
+            status = "FINISHED"
+        except (KeyboardInterrupt, SystemExit):
+            status = "KILLED"
+            raise
+        finally:
+            self._end(status)
 
+    @_until_failure
+    def _begin(self, open_store: Callable[[], tuple["MlflowClient", str]]) -> None:
+        self._client, self._experiment = open_store()
+        self._output_id = _id_of(self._study.output)
+        self._end_open_runs("KILLED")  # this job has the output to itself, so theirs died
+        self._parent = self._start(self._study.name)
+        statuses = Counter(f"files_{entry.status}" for entry in self._prepared.ledger)
+        settings = self._study.model_dump(mode="json", exclude={"models", "tune"})
+        self._record(self._parent, settings, {"patients": len(self._prepared.patients), **statuses})
+
+    def _end(self, status: str) -> None:
+        earlier, self.failure = self.failure, ""  # the server may be back by now
+        if self._parent:
+            self._end_all("FAILED" if earlier else status)
+        self.failure = earlier or self.failure
+
+    @_until_failure
+    def _end_all(self, status: str) -> None:
+        self._client.set_terminated(self._parent, status)
+        self._end_open_runs("KILLED" if status == "KILLED" else "FAILED")
+
+    def _end_open_runs(self, status: str) -> None:
+        still_open = f"attributes.status = 'RUNNING' and tags.`{_OUTPUT_TAG}` = '{self._output_id}'"
+        for run in self._client.search_runs([self._experiment], still_open):
+            self._client.set_terminated(run.info.run_id, status)
+
+    @_until_failure
     def log(self, results: Sequence[Result], failed: Mapping[str, str]) -> None:
         """Records each model's settings, curves and metrics, and registers it as `<study>-<model>`."""
         with progress_bar("recording in MLflow", len(results)) as show:
             for done, result in enumerate(results, 1):
-                with self._run(result.name) as run:
-                    self._record_result(run, result)
-                    if result.folder and result.is_registered(self._study):
-                        self._register(run, result.name, result.folder)
+                self._record_result(run := self._start(result.name), result)
+                if result.folder and result.is_registered(self._study):
+                    self._register(run, result.name, result.folder)
+                self._client.set_terminated(run, "FINISHED")
                 show(done)
         for name in failed:
             self._client.set_terminated(self._start(name), "FAILED")
@@ -68,10 +119,12 @@ class Tracker:
             if files.exists(uri := f"{self._study.output}/{table}"):
                 self._client.log_text(self._parent, files.read_bytes(uri).decode(), table)
 
+    @_until_failure
     def log_report(self, html: str) -> None:
         """Records the report's copy that names no patient, file or phrase."""
         self._client.log_text(self._parent, html, "report.html")
 
+    @_until_failure
     def log_trial(self, trial: "Trial", model: ModelSettings) -> None:
         """Records a trial that has ended. Every trial has the same flat parameters, so that they can be compared."""
         run = self._start(f"fold {trial.fold} trial {trial.number}")
@@ -82,26 +135,15 @@ class Tracker:
         status = {"finished": "FINISHED", "stopped": "KILLED"}.get(trial.status, "FAILED")
         self._client.set_terminated(run, status)
 
+    @_until_failure
     def set_alias(self, model: str, alias: str) -> None:
         """Points an alias at the version of a model that this run registered."""
         self._client.set_registered_model_alias(f"{self._study.name}-{model}", alias, self._versions[model])
 
     def _start(self, name: str) -> str:
         tags = {"raypath.version": metadata.version("raypath"), "synthetic_data": str(self._study.synthetic).lower()}
-        tags |= {"mlflow.parentRunId": self._parent} if self._parent else {}
+        tags |= {_OUTPUT_TAG: self._output_id} | ({"mlflow.parentRunId": self._parent} if self._parent else {})
         return self._client.create_run(self._experiment, run_name=name, tags=tags).info.run_id
-
-    @contextmanager
-    def _run(self, name: str) -> Iterator[str]:
-        run, status = self._start(name), "FAILED"
-        try:
-            yield run
-            status = "FINISHED"
-        except (KeyboardInterrupt, SystemExit):
-            status = "KILLED"
-            raise
-        finally:
-            self._client.set_terminated(run, status)
 
     def _record_result(self, run: str, result: Result) -> None:
         folds = {
@@ -161,61 +203,11 @@ class Tracker:
         self._versions[model] = version.version
 
 
-@contextmanager
-def tracked(prepared: Prepared) -> Iterator[Tracker]:
-    """Opens a parent run on the server that `MLFLOW_TRACKING_URI` names, or else in `mlflow.db` under the output."""
-    quiet_mlflow()
-    from mlflow import MlflowClient
-    from mlflow.exceptions import MlflowException
-
-    study, server = prepared.plan.study, os.environ.get("MLFLOW_TRACKING_URI")
-    address = without_password(server) if server else f"sqlite:///{study.output}/mlflow.db"
-    try:
-        with ExitStack() as stack:
-            uri = server or f"sqlite:///{stack.enter_context(_plain_path(f'{study.output}/mlflow.db'))}"
-            client = MlflowClient(uri, uri)
-            tracker = Tracker(
-                client, address, _experiment(client, study.name, None if server else study.output), prepared
-            )
-            with tracker.parent_run():
-                yield tracker
-    except MlflowException as error:
-        raise RunError(
-            f"MLflow at {address} failed: {error.message}\nBags and fits are kept under {study.output}; "
-            "mend that and run again."
-        ) from error
-
-
-def _experiment(client: "MlflowClient", name: str, output: str | None) -> str:
-    """The study's experiment. With an `output`, its artifacts lie there even after the folder was moved."""
-    artifacts = output and (
-        f"{output}/mlartifacts" if files.is_remote(output) else Path(output, "mlartifacts").as_uri()
-    )
-    known = client.get_experiment_by_name(name)
-    if known and (not artifacts or known.artifact_location == artifacts):
-        return known.experiment_id
-    if known:
-        client.rename_experiment(known.experiment_id, f"{name} (before move {known.experiment_id})")
-    return client.create_experiment(name, artifacts)
-
-
-@contextmanager
-def _plain_path(database: str) -> Iterator[str]:
-    """A path that SQLite can open and a URL can hold: a link if it has odd characters, and for S3 a copy."""
-    if not files.is_remote(database) and not set(database) & set("%?#"):
-        yield database
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        local = f"{scratch}/mlflow.db"
-        if not files.is_remote(database):
-            Path(local).symlink_to(database)
-        elif files.exists(database):
-            files.write_bytes(local, files.read_bytes(database))
-        try:
-            yield local
-        finally:
-            if files.is_remote(database):
-                files.write_bytes(database, files.read_bytes(local))
+def _id_of(output: str) -> str:
+    """Tells this output from one at the same path on another machine, and from a copy of it."""
+    if (token := files.read_json(uri := f"{output}/cache/id.json")) is None:
+        files.write_json(uri, token := uuid.uuid4().hex)
+    return files.key_of(output, token)
 
 
 def _points(prefix: str, curves: Curves) -> list[tuple[str, float, int]]:

@@ -1,10 +1,11 @@
 """`raypath train`: prepares what is missing, then fits and compares every model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from raypath.errors import Problems, RunError, reason_for
+from raypath.errors import Problems, RunError, StorageError, reason_for
 from raypath.explain.report_words import series
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
@@ -14,13 +15,14 @@ from raypath.pipeline.cases import write_cases
 from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
-from raypath.pipeline.output import claim_output, leftovers
+from raypath.pipeline.output import claimed_output, leftovers
 from raypath.pipeline.plan import Plan, check_backbones, make_plan
 from raypath.pipeline.prepare import Prepared, prepare_plan
 from raypath.pipeline.report import write_report
 from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
-from raypath.pipeline.tracking import Tracker, tracked
+from raypath.pipeline.tracking import Tracker
+from raypath.pipeline.tracking_store import check_tracking, tracked
 from raypath.storage import files
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike, load_study
@@ -30,7 +32,7 @@ from raypath.study.splits import thin_classes
 if TYPE_CHECKING:
     from raypath.pipeline.sweep import Sweep
 
-FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute, str], dict[str, str]]
+FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute], dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -77,20 +79,24 @@ def train(
         RunError: Too many patients were lost, or no model could be fitted. Finished bags and fits are kept. Also if
             the report or the case pages could not be written, by when the models are registered.
     """
-    bench = set_up(make_plan(load_study(study, overrides)), spread)
-    with tracked(bench.prepared) as tracker:
+    with set_up(make_plan(load_study(study, overrides)), spread) as (bench, tracker):
         lineup = bench.prepared.plan.study.lineup
         trained = compare(bench, lineup, tracker, run_fits)
         present(trained, lineup, tracker)
     return trained
 
 
-def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> Bench:
-    """Claims the output and prepares the bags, once it is known that the models' backbones can be had."""
+@contextmanager
+def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> Iterator[tuple[Bench, Tracker]]:
+    """Claims the output, prepares the bags and opens a run, once it is known that backbones and MLflow can be had."""
     check_backbones(as_given or plan.study, problems := Problems())
+    with problems.gathered():
+        check_tracking(plan.study)
     problems.raise_any()
-    claim_output(as_given or plan.study)
-    return Bench.of(prepare_plan(plan, spread))
+    with claimed_output(plan, as_given):
+        bench = Bench.of(prepare_plan(plan, spread))
+        with tracked(bench.prepared) as tracker:
+            yield bench, tracker
 
 
 def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fits: FitRunner | None) -> Trained:
@@ -102,7 +108,7 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
     }
     distinct = {part.folder: part for own in fits.values() for fit in own for part in fit.with_members()}
     to_do = sorted((fit for fit in distinct.values() if fit.result() is None), key=lambda fit: bool(fit.members))
-    errors = (run_fits or _on_ray_train)(to_do, bench.patients, plan.study.compute, plan.study.output) if to_do else {}
+    errors = (run_fits or _on_ray_train)(to_do, bench.patients, plan.study.compute) if to_do else {}
 
     failed = {name: errors[fit.folder] for name, own in fits.items() for fit in own if fit.folder in errors}
     if all(own.name in failed or own.role == "control" for own in lineup):
@@ -155,19 +161,20 @@ def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, swe
             pages = write_cases(trained)
         finally:
             shared_copy = write_report(trained, lineup, pages, sweep)
+    except StorageError:
+        raise
     except Exception as error:
         lost = "case pages" if files.exists(trained.report) else "report"
         raise RunError(
             f"The {lost} could not be written ({reason_for(error)}). The models and tables are saved under "
-            f"{trained.prepared.plan.study.output} and recorded in MLflow, and another run will reuse every fit."
+            f"{trained.prepared.plan.study.output}{'' if tracker.failure else ' and recorded in MLflow'}, and another "
+            "run will reuse every fit."
         ) from error
     tracker.log_report(shared_copy)
 
 
-def _on_ray_train(
-    fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute, output: str
-) -> dict[str, str]:
-    connect(compute)  # before Ray is imported, which reads the environment
+def _on_ray_train(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
+    connect()  # before Ray is imported, which reads the environment
     from raypath.pipeline.ray_train import run_fits
 
-    return run_fits(fits, patients, compute, output)
+    return run_fits(fits, patients, compute)

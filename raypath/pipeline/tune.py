@@ -8,7 +8,6 @@ from raypath.inputs.spread import Spread
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.plan import make_plan
 from raypath.pipeline.sweep import Sweep, Trial
-from raypath.pipeline.tracking import tracked
 from raypath.pipeline.train import FitRunner, Trained, compare, present, set_up
 from raypath.storage.sheets import write_csv
 from raypath.study.lineup import Contender
@@ -52,8 +51,7 @@ def tune(
     """
     space = Space(study, overrides)
     plan = make_plan(space.study.model_copy(update={"inputs": space.inputs}))
-    bench = set_up(plan, spread, space.study)
-    with tracked(bench.prepared) as tracker:
+    with set_up(plan, spread, space.study) as (bench, tracker):
         sweep = Sweep(space, bench, on_end=lambda trial: tracker.log_trial(trial, space.settings(trial.values)))
         if sweep.waiting:
             (run_trials or _on_ray_tune)(sweep)
@@ -92,7 +90,7 @@ def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
 
 
 def _on_ray_tune(sweep: Sweep) -> None:
-    connect(sweep.space.study.compute)  # before Ray is imported, which reads the environment
+    connect()  # before Ray is imported, which reads the environment
     from raypath.pipeline.ray_tune import run_trials
 
     run_trials(sweep)

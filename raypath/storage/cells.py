@@ -62,7 +62,7 @@ def pixels_uri(folder: str, number: int) -> str:
 def write_cells(folder: str, number: int, count: int, batches: Iterable[tuple[np.ndarray, files.Arrays]]) -> Bag:
     """Streams `count` cells into a file, and then writes the part that indexes them and shows that it is whole."""
     parts: list[files.Arrays] = []
-    with files.filesystem(folder).open(pixels_uri(folder, number), "wb") as file:
+    with files.writing(pixels_uri(folder, number)) as file:
         for pixels, records in batches:
             if not parts:
                 header = {"descr": "|u1", "fortran_order": False, "shape": (count, *pixels.shape[1:])}

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import fsspec
 import numpy as np
@@ -86,6 +86,12 @@ def exists(uri: str) -> bool:
         return filesystem(uri).exists(uri)
 
 
+def is_empty(uri: str) -> bool:
+    """Whether nothing is there, or a folder with nothing in it."""
+    with storage_errors(uri):
+        return not (exists(uri) and filesystem(uri).ls(uri))
+
+
 def size_bytes(uri: str) -> int:
     """A file's size."""
     with storage_errors(uri):
@@ -96,6 +102,20 @@ def read_bytes(uri: str) -> bytes:
     """The file's content."""
     with storage_errors(uri):
         return filesystem(uri).cat_file(uri)
+
+
+@contextmanager
+def reading(uri: str) -> Iterator[IO[bytes]]:
+    """A file of which only what is asked for is fetched."""
+    with storage_errors(uri), filesystem(uri).open(uri) as file:
+        yield file
+
+
+@contextmanager
+def writing(uri: str) -> Iterator[IO[bytes]]:
+    """A file that is too large to build in memory."""
+    with _replacing(uri) as target, filesystem(uri).open(target, "wb") as file:
+        yield file
 
 
 def write_bytes(uri: str, content: bytes) -> None:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from raypath.errors import InputError
 from raypath.storage import files
 
+HOME_STORAGE = "~/raypath-runs"
+
 
 def _local_or_s3(path: str) -> str:
     if "://" in path and not files.is_remote(path):
@@ -20,11 +22,22 @@ def _from_study_folder(path: str, info: ValidationInfo) -> str:
     return files.resolve(path, _study_folder(info))
 
 
+def is_temporary(folder: str) -> bool:
+    """Whether a folder lies in the copy that Ray makes of a submitted job's working directory."""
+    return "/runtime_resources/working_dir_files/" in folder
+
+
 def lasting_folder(folder: str) -> str:
-    """The folder itself, unless it is the temporary copy that Ray makes of a submitted job's working directory."""
-    if "/runtime_resources/working_dir_files/" not in folder:
-        return folder
-    return files.resolve(os.environ.get("RAYPATH_STORAGE") or "~/raypath-runs", "/")
+    """The folder itself, unless it is temporary."""
+    return (named_storage() or files.resolve(HOME_STORAGE, "/")) if is_temporary(folder) else folder
+
+
+def named_storage() -> str:
+    """Where `RAYPATH_STORAGE` says that results go, if it is set."""
+    storage = os.environ.get("RAYPATH_STORAGE", "")
+    if storage and not storage.startswith(("s3://", "/", "~")):
+        raise InputError(f"RAYPATH_STORAGE is '{storage}'. Set it to an s3:// prefix or an absolute folder.")
+    return storage and files.resolve(storage, "/")
 
 
 def output_folder(path: str) -> str:

@@ -10,11 +10,11 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from raypath.errors import InputError
+from raypath.errors import InputError, RunError
 from raypath.storage import files
 from raypath.strict import Strict, suggest
 from raypath.study.prediction_settings import PredictionSettings, Whereabouts
-from raypath.study.settings import Study
+from raypath.study.settings import Compute, Study
 
 MAX_STUDY_BYTES = 2**20
 
@@ -73,6 +73,8 @@ def _checked(
 ) -> Settings:
     for override in overrides:
         _apply(override, given)
+    if (usual := _cluster_compute()) and isinstance(own := given.get("compute") or {}, dict):
+        given["compute"] = usual | own
     try:
         return kind.model_validate(given, context={"folder": folder})
     except ValidationError as error:
@@ -81,11 +83,27 @@ def _checked(
         raise InputError(*(f"{origin}: {_explain(problem)}" for problem in problems)) from None
 
 
+def _cluster_compute() -> dict[str, Any]:
+    """The defaults that a cluster declares, as in RAYPATH_COMPUTE="cpus=320 gpus=4 accelerator=A100"."""
+    usual: dict[str, Any] = {}
+    try:
+        for setting in os.environ.get("RAYPATH_COMPUTE", "").split():
+            _apply(setting, usual)
+        Compute.model_validate(usual)
+    except InputError as error:
+        raise InputError(f"RAYPATH_COMPUTE: {error}") from None
+    except ValidationError as error:
+        raise InputError(*(f"RAYPATH_COMPUTE: {_explain(problem)}" for problem in error.errors())) from None
+    return usual
+
+
 def _read(uri: str) -> dict[str, Any]:
     try:
         if files.size_bytes(uri) > MAX_STUDY_BYTES:
             raise InputError(f"{uri}: a study file may hold up to 1 MiB. Give the study's YAML file.")
         given = _parse(files.read_bytes(uri), uri)
+    except RunError as error:
+        raise InputError(str(error)) from None
     except OSError as error:
         raise InputError(f"{uri}: {error.strerror or error}. Give the study's YAML file.") from None
     if not isinstance(given, dict):

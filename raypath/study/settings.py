@@ -57,10 +57,12 @@ class Split(Strict):
 
 
 class Compute(Strict):
-    """What to ask of the cluster. Unset, `cpus` and `gpus` are all that it has."""
+    """What to ask of the cluster. It grows up to `cpus` and `gpus`; unset, they are all that it has."""
 
     cpus: int | None = Field(None, ge=1)
     gpus: int | None = Field(None, ge=0)
+    accelerator: Text | None = None
+    wait_minutes: float = Field(30, gt=0)
     workers: int | None = Field(None, ge=1)
     data_parallel: bool = False
     cache_gb: float = Field(1, ge=0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from raypath.errors import InputError
+from raypath.errors import InputError, RunError
 from raypath.storage import files
 from raypath.strict import suggest
 from raypath.study.table_formats import Grid, parquet_columns, refuse_oversize, text_grids, workbook_grids
@@ -148,6 +148,8 @@ def read_table(uri: str, *id_columns: str) -> Table:
         raise InputError(f"{uri}: no such file. Correct the path; in a study, it starts at the study file.") from None
     except UnicodeDecodeError:
         raise InputError(f"{uri}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except RunError as error:
+        raise InputError(str(error)) from None
     except (OSError, ValueError, OverflowError, NotImplementedError, csv.Error) as error:
         raise InputError(f"{uri}: cannot be read as a table ({error}). Save it again as CSV or .xlsx.") from None
 

@@ -15,7 +15,7 @@ from raypath.learning.context import Context
 from raypath.models.fits import Fit
 from raypath.pipeline import ray_data
 from raypath.pipeline.bench import Bench
-from raypath.pipeline.cluster import Capacity, connect
+from raypath.pipeline.capacity import Capacity, capacity
 from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.study.splits import Fold
@@ -66,8 +66,8 @@ def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
 
 
 def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
-    monkeypatch.setattr(ray_data, "_GPUS_PER_ENCODER", 0)  # there may be none here
-    monkeypatch.setattr(ray_data, "connect", lambda compute: Capacity(2, 1, 2))
+    monkeypatch.setattr(ray_data, "one_gpu", lambda compute: {"node:__internal_head__": 1})  # there may be no GPU here
+    monkeypatch.setattr(ray_data, "capacity", lambda compute, wants_gpus: Capacity(2, 1, "cuda"))
     spread = ray_data.RayData(Compute(gpus=1))
     results = list(
         spread.encode("test", range(4), lambda _: os.getpid(), lambda device: lambda pid: (device, pid != os.getpid()))
@@ -86,7 +86,7 @@ def test_an_encoder_that_cannot_start_stops_the_run_with_its_reason():
 @pytest.mark.parametrize("key", ["cpus", "gpus", "workers"])
 def test_more_than_one_machine_has_is_refused_rather_than_waited_for(key):
     with pytest.raises(InputError, match=f"compute.{key} is 9999"):
-        connect(Compute(**{key: 9999}))
+        capacity(Compute(**{key: 9999}), wants_gpus=True)
 
 
 def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, monkeypatch):
@@ -118,7 +118,7 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
     killed = KilledOnce(**vars(alone) | {"folder": str(tmp_path / "killed")})
     hopeless = replace(together, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
     monkeypatch.chdir(tmp_path)
-    errors = run_fits([hopeless, together, killed], patients, prepared.plan.study.compute, str(tmp_path / "out"))
+    errors = run_fits([hopeless, together, killed], patients, prepared.plan.study.compute)
 
     assert together.team_size == 2
     assert errors == {hopeless.folder: "No training patient has a usable 'slide'. See ledger.csv for the reasons."}
