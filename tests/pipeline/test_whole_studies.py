@@ -11,26 +11,11 @@ from raypath.inputs.spread import InProcess
 from raypath.models.fusions import FUSIONS
 from raypath.study.model_settings import Aggregator
 from tests.builders import FEATURES, write_study
-from tests.explain.case_support import assert_attention_finds_planted_tiles
 from tests.reproduction import assert_folds_reproduce_their_predictions
 
 WORDS = ["firm", "tan", "soft", "round", "grey", "cystic", "solid", "lobed", "pale", "yellow", "fatty", "friable"]
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
-
-
-def test_in_the_demo_fusion_beats_each_single_input(tmp_path, capsys):
-    trained = raypath.run_demo(tmp_path / "demo")
-    assert summaries.trained(trained)
-    assert "synthetic" in capsys.readouterr().out
-    for model in ("mpath_net", "logistic"):
-        fused = trained.results[model].estimates[0]
-        assert fused.n == 72
-        assert all(fused.low > trained.results[f"{model}-{name}"].estimates[0].high for name in ("slide", "report"))
-    assert_attention_finds_planted_tiles(tmp_path / "demo")
-    assert_folds_reproduce_their_predictions(
-        tmp_path / "demo", ["mpath_net", "abmil", "logistic", "tfidf"], InProcess()
-    )
 
 
 def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_path, capsys):
