@@ -22,6 +22,7 @@ docker:
     - --env RAYPATH_CACHE_GB=100
   head_run_options:
     - --env RAYPATH_STORAGE=s3://my-bucket/raypath  # yours
+    - --env RAYPATH_COMPUTE=cpus=128,gpus=8,accelerator=A100  # how far a job grows, unless its study says
     - --env MLFLOW_TRACKING_URI=http://10.0.0.10:5000  # yours
 
 file_mounts: {}

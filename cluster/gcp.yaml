@@ -28,6 +28,7 @@ docker:
     - --env AWS_RESPONSE_CHECKSUM_VALIDATION=when_required
   head_run_options:
     - --env RAYPATH_STORAGE=s3://my-bucket/raypath  # yours
+    - --env RAYPATH_COMPUTE=cpus=128,gpus=4,accelerator=A100  # how far a job grows, unless its study says
     - --env MLFLOW_TRACKING_URI=http://10.0.0.10:5000  # yours
 
 # Secrets travel as files over SSH, because Ray logs every command.

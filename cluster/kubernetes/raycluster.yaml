@@ -12,6 +12,7 @@ metadata:
   name: raypath
 data:
   RAYPATH_STORAGE: s3://my-bucket/raypath  # yours
+  RAYPATH_COMPUTE: cpus=112,gpus=8,accelerator=A100  # how far a job grows, unless its study says
   MLFLOW_TRACKING_URI: http://10.0.0.10:5000  # yours
   AWS_DEFAULT_REGION: us-east-1  # yours
   RAYPATH_CACHE_GB: "40"

@@ -84,10 +84,10 @@ def _checked(
 
 
 def _cluster_compute() -> dict[str, Any]:
-    """The defaults that a cluster declares, as in RAYPATH_COMPUTE="cpus=320 gpus=4 accelerator=A100"."""
+    """The defaults that a cluster declares, as in RAYPATH_COMPUTE=cpus=128,gpus=8,accelerator=A100."""
     usual: dict[str, Any] = {}
     try:
-        for setting in os.environ.get("RAYPATH_COMPUTE", "").split():
+        for setting in os.environ.get("RAYPATH_COMPUTE", "").replace(",", " ").split():
             _apply(setting, usual)
         Compute.model_validate(usual)
     except InputError as error:

@@ -46,9 +46,12 @@ def test_the_token_is_required_and_the_dashboard_stays_on_loopback(config):
 
 
 def test_the_head_knows_the_storage_and_the_tracking_server(config):
-    environment = dict(option.removeprefix("--env ").split("=") for option in config["docker"]["head_run_options"])
+    environment = dict(option.removeprefix("--env ").split("=", 1) for option in config["docker"]["head_run_options"])
     assert environment["RAYPATH_STORAGE"].startswith("s3://")
     assert environment["MLFLOW_TRACKING_URI"].startswith("http://10.")
+    usual = dict(setting.split("=") for setting in environment["RAYPATH_COMPUTE"].split(","))
+    spot = config["available_node_types"]["cpu_spot"]
+    assert int(usual["cpus"]) == spot["max_workers"] * spot["resources"]["CPU"]  # more would start A100 nodes
 
 
 def test_aws_nodes_are_valid_requests_to_ec2():

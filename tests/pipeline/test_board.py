@@ -32,3 +32,14 @@ def test_a_fit_waits_for_those_that_it_builds_on():
     assert [board.claim(0), board.claim(1)] == [0, WAIT]
     board.finish(0)
     assert [board.claim(1), board.claim(0)] == [1, None]
+
+
+def test_a_smaller_group_takes_over_the_fits_of_the_ranks_that_are_gone():
+    board = Board(together=[], apart=[0, 1, 2], needs={})
+    assert [board.claim(rank) for rank in (0, 1)] == [0, 1]
+    board.regroup(1)
+    done = []
+    while (fit := board.claim(0)) is not None:
+        board.finish(fit)
+        done.append(fit)
+    assert done == [0, 1, 2]

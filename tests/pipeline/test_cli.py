@@ -81,3 +81,20 @@ def test_the_demo_overwrites_nobodys_study(run, tmp_path):
     (tmp_path / "study.yaml").write_text("name: mine")
     assert run("demo", "--out", tmp_path)[0] == 2
     assert [path.name for path in tmp_path.iterdir()] == ["study.yaml"]
+
+
+def test_the_demo_goes_to_the_clusters_storage_and_is_drawn_once(s3, monkeypatch):
+    from functools import partial
+
+    from raypath.demo import clinical
+    from raypath.pipeline import demo
+    from raypath.storage import files
+    from tests.builders import prepare_here
+
+    monkeypatch.setenv("RAYPATH_STORAGE", f"{s3}/storage")
+    monkeypatch.setattr(clinical, "write_cohort", partial(clinical.write_cohort, patients=12))
+    monkeypatch.setattr(demo, "train", lambda study: prepare_here(study, "inputs.image.copies=0"))
+    for is_rerun in (False, True):
+        images = [entry for entry in demo.run_demo(name="clinical").ledger if entry.input == "image"]
+        assert [(entry.status, entry.reused) for entry in images] == [("done", is_rerun)] * 12
+    assert files.exists(f"{s3}/storage/raypath-demo-clinical/out/ledger.csv")

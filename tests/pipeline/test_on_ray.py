@@ -129,3 +129,25 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
         # The same validation scores mean that each of the 11 patients counted once.
         assert fit.result().curves == [pytest.approx(scores, abs=1e-5) for scores in alone.result().curves]
         np.testing.assert_allclose(fit.result().probabilities, alone.result().probabilities, atol=1e-5)
+
+
+def test_a_worker_is_given_the_drivers_credentials_and_temporary_files(tmp_path, monkeypatch):
+    (weights := tmp_path / "weights").write_bytes(b"learned")
+    monkeypatch.setenv("HF_TOKEN", "set-after-the-workers-started")
+    spread = ray_data.RayData(Compute(), [weights])
+    assert list(spread.map("test", [0], lambda _: weights.unlink())) == [None]
+    found = spread.map("test", [0], lambda _: (os.environ.pop("HF_TOKEN"), weights.read_bytes()))
+    assert list(found) == [("set-after-the-workers-started", b"learned")]
+
+
+def test_a_cluster_that_cannot_grow_refuses_at_once(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "joined-already")
+    with pytest.raises(RunError, match=r"needs 1 × H9 GPU.*room for 0, and no autoscaler"):
+        capacity(Compute(accelerator="H9"), wants_gpus=True)
+
+
+def test_nodes_that_never_come_are_not_waited_for_for_ever(monkeypatch):
+    monkeypatch.setattr("raypath.pipeline.capacity.has_autoscaler", lambda: True)
+    monkeypatch.setenv("RAY_ADDRESS", "joined-already")
+    with pytest.raises(RunError, match=r"no room for 1 × H9 GPU within compute\.wait_minutes"):
+        capacity(Compute(accelerator="H9", wait_minutes=0.01), wants_gpus=True)

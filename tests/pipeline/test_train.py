@@ -260,3 +260,20 @@ def test_features_that_are_the_same_for_everybody_are_noted(tmp_path):
     for row in rows:
         np.save(tmp_path / row["file"], 1 + 1e-4 * np.load(tmp_path / row["file"]))
     assert "nearly the same features" in audit_inputs(Bench.of(prepare_here(path)))[0]
+
+
+def test_a_stopped_job_closes_its_run_and_frees_its_output(tmp_path):
+    path = write_study(tmp_path, feature_rows(tmp_path, 8), {"x": FEATURES}, models=["logistic"])
+    with pytest.raises(SystemExit):
+        raypath.train(path, spread=InProcess(), run_fits=lambda *_: sys.exit(143))
+    assert [run.info.status for run in tracking(tmp_path)[1]] == ["KILLED"]
+    assert not list((tmp_path / "out/cache/running").iterdir())
+
+
+def test_a_tracking_store_in_a_jobs_temporary_folder_is_refused(tmp_path, monkeypatch):
+    path = write_study(tmp_path, feature_rows(tmp_path, 8), {"x": FEATURES}, models=["logistic"])
+    (folder := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
+    with pytest.raises(raypath.InputError, match="lies in the job's temporary folder"):
+        train_here(path)

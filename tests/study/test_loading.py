@@ -42,6 +42,15 @@ def test_output_never_lands_in_a_submitted_jobs_temporary_folder(tmp_path, monke
     assert load_study(folder / "study.yaml").output == "s3://bucket/runs/out"
 
 
+def test_a_clusters_compute_is_the_default_that_a_study_overrides(load, monkeypatch):
+    monkeypatch.setenv("RAYPATH_COMPUTE", "cpus=128,gpus=8, accelerator=A100")
+    compute = load("compute.gpus=2").compute
+    assert (compute.cpus, compute.gpus, compute.accelerator) == (128, 2, "A100")
+    monkeypatch.setenv("RAYPATH_COMPUTE", "gups=8")
+    with pytest.raises(InputError, match=r"RAYPATH_COMPUTE: .*gpus"):
+        load()
+
+
 def test_overrides_reach_nested_keys_and_list_entries(load):
     study = load("seed=3", "inputs.slide.mpp=1", "models.0.lr=1e-3", "split.folds=3", "inputs.report.mask=false")
     assert (study.seed, study.inputs["slide"].mpp, study.models[0].lr, study.split.folds) == (3, 1, 0.001, 3)

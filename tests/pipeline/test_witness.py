@@ -1,0 +1,27 @@
+from raypath.pipeline.witness import DEATHS, Witness
+
+
+def test_only_the_file_that_a_job_keeps_dying_in_is_given_up_and_then_in_every_job():
+    witness = Witness()
+    for _ in range(DEATHS):
+        assert [witness.may_start(0), witness.may_touch(0, "good"), witness.may_touch(0, "bad")] == [True] * 3
+    assert [witness.may_start(0), witness.may_touch(0, "good"), witness.may_touch(0, "bad")] == [True, True, False]
+    assert [witness.may_start(1), witness.may_touch(1, "bad")] == [True, False]
+
+
+def test_a_lost_node_that_takes_many_blocks_of_one_slide_does_not_condemn_it():
+    witness = Witness()
+    for job in [*range(10), *range(10)]:
+        assert [witness.may_start(job), witness.may_touch(job, "slide")] == [True, True]
+
+
+def test_a_job_that_ended_may_run_again_at_will():
+    witness = Witness()
+    for _ in range(2 * DEATHS):
+        assert [witness.may_start(0), witness.may_touch(0, "slide")] == [True, True]
+        witness.end(0)
+
+
+def test_deaths_before_any_file_stop_the_job():
+    witness = Witness()
+    assert [witness.may_start(0) for _ in range(DEATHS + 1)] == [True] * DEATHS + [False]
