@@ -9,7 +9,11 @@ import sys
 import venv
 from pathlib import Path
 
-PEERS: dict[str, list[str]] = {}
+PEERS: dict[str, list[str]] = {
+    "fastslide": ["fastslide==0.8.1", "opencv-python-headless==5.1.0.95"],
+    "pyvips": ["pyvips==3.2.0", "pyvips-binary==8.18.7", "opencv-python-headless==5.1.0.95"],
+    "tiffslide": ["tiffslide==3.0.1", "opencv-python-headless==5.1.0.95"],
+}
 
 
 def folder(name: str) -> Path:
