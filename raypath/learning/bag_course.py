@@ -16,7 +16,7 @@ from raypath.storage.bags import Bag
 from raypath.study.model_choice import BagTraining
 
 _INSTANCES_PER_STEP, _MIN_STEPS_PER_EPOCH, _MAX_BATCH_SIZE = 1024, 10, 16
-_MAX_PADDED_INSTANCES = 4096
+MAX_PADDED_INSTANCES = 4096
 
 
 class Verdict(NamedTuple):
@@ -117,7 +117,7 @@ def _groups(patients: Iterable[dict[str, Bag]], most: float = math.inf) -> Itera
     group: list[dict[str, Bag]] = []
     longest = 0
     for bags in patients:
-        is_full = len(group) >= most or (len(group) + 1) * max(longest, _instances(bags)) > _MAX_PADDED_INSTANCES
+        is_full = len(group) >= most or (len(group) + 1) * max(longest, _instances(bags)) > MAX_PADDED_INSTANCES
         if group and is_full:
             yield group
             group, longest = [], 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from raypath.storage.bags import Bag, LazyBag, pool
+from raypath.storage.bags import Bag, LazyBag, StoredBag, pool
 
 _READ_AHEAD_PATIENTS = 3
 
@@ -27,6 +27,11 @@ class Patient:
     def group(self) -> str:
         """What must not be on both sides of a split."""
         return self.twin or self.id
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether any of their bags has to be fetched."""
+        return any(isinstance(bag, StoredBag) for own in self.bags.values() for bag in own)
 
     def has_any(self, inputs: Iterable[str]) -> bool:
         return any(name in self.bags for name in inputs)
@@ -53,21 +58,23 @@ class Feed:
 
     def __call__(self, patients: Iterable[Patient]) -> Iterator[dict[str, Bag]]:
         """Each patient's bags, in order."""
-        waiting: deque[tuple[str, Future[dict[str, Bag]] | None]] = deque()
+        waiting: deque[tuple[Patient, Future[dict[str, Bag]] | None]] = deque()
         with ThreadPoolExecutor(2) as readers:
             for patient in patients:
-                waiting.append((patient.id, None if patient.id in self._kept else readers.submit(self._read, patient)))
+                # Handing a bag that is in memory to a thread would cost more than reading it.
+                is_at_hand = patient.id in self._kept or not patient.is_stored
+                waiting.append((patient, None if is_at_hand else readers.submit(self._read, patient)))
                 if len(waiting) > _READ_AHEAD_PATIENTS:
                     yield self._collect(*waiting.popleft())
             while waiting:
                 yield self._collect(*waiting.popleft())
 
-    def _collect(self, patient: str, reading: Future[dict[str, Bag]] | None) -> dict[str, Bag]:
-        if reading is None:
-            return self._kept[patient]
-        bags = reading.result()
+    def _collect(self, patient: Patient, reading: Future[dict[str, Bag]] | None) -> dict[str, Bag]:
+        if patient.id in self._kept:
+            return self._kept[patient.id]
+        bags = reading.result() if reading else self._read(patient)
         size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))
         if size_bytes <= self._spare_bytes:
-            self._kept[patient] = bags
+            self._kept[patient.id] = bags
             self._spare_bytes -= size_bytes
         return bags

@@ -12,6 +12,7 @@ from raypath.learning.bag_course import BagNetwork, Verdict
 from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS
 from raypath.models.fusions import FUSIONS, Branch, Shape
+from raypath.models.large_bags import LargeBag
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import NetworkSettings
 
@@ -26,6 +27,9 @@ class FusionNetwork(BagNetwork):
         features: The width of each input's instances.
         classes: How many.
     """
+
+    # Only aggregators of large bags do. Weights, losses and all scoring stay in float32.
+    trains_in_bf16 = False
 
     def __init__(self, settings: NetworkSettings, features: Mapping[str, int], classes: int) -> None:
         super().__init__()
@@ -56,14 +60,15 @@ class FusionNetwork(BagNetwork):
             if rows:
                 features, shares = zip(*(self.instances(name, patients[row][name]) for row in rows), strict=True)
                 bags = Bags.padded(features, shares)
-                summary = aggregator(bags, None if labels is None else labels[present])
-                vector[present] = summary.vector
+                with torch.autocast(device.type, torch.bfloat16, enabled=bags.features.dtype == torch.bfloat16):
+                    summary = aggregator(bags, None if labels is None else labels[present])
+                vector[present] = summary.vector.float()
                 losses[present] += summary.auxiliary_loss
                 for row, weights, own in zip(rows, summary.attention.detach(), shares, strict=True):
                     attention[row][name] = weights[: len(own)].expand(-1, self.classes)
             branches.append(Branch(present, vector, bags))
 
-        logits = summary.logits if self._stands_alone else self.head(self.fusion(branches))
+        logits = summary.logits.float() if self._stands_alone else self.head(self.fusion(branches))
         if labels is not None and self._stands_alone:
             losses = losses + aggregator.bag_loss(logits, labels)
         elif labels is not None:
@@ -72,4 +77,8 @@ class FusionNetwork(BagNetwork):
 
     def instances(self, name: str, bag: Bag) -> tuple[Tensor, Tensor]:
         """A bag's features and shares, on the device."""
-        return torch.from_numpy(bag.features).to(self.device), torch.from_numpy(bag.shares).to(self.device)
+        shares = torch.from_numpy(bag.shares).to(self.device)
+        if not isinstance(bag, LargeBag):
+            return torch.from_numpy(bag.features).to(self.device), shares
+        in_bf16 = self.training and self.trains_in_bf16 and self.aggregators[self._names.index(name)].bears_bf16
+        return bag.scaled(self.device, torch.bfloat16 if in_bf16 else torch.float32), shares

@@ -107,7 +107,8 @@ class CrossAttention(Fusion):
         fused = queries
         for position, ((has_it, _, bags), attend) in enumerate(zip(branches, self.attend, strict=True)):
             if bags is not None:
-                found, _ = attend(queries[has_it], bags.features, bags.features, bags.shares == 0, need_weights=False)
+                instances = bags.features.float()
+                found, _ = attend(queries[has_it], instances, instances, bags.shares == 0, need_weights=False)
                 asking = present[has_it] & (positions != position)
                 fused = fused.index_add(0, has_it.nonzero()[:, 0], found * asking[..., None])
         return fused.flatten(1)

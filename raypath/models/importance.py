@@ -1,5 +1,6 @@
 """How much worse a model does on test patients when each gets another's value in one column of a table."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,6 +16,7 @@ from raypath.study.input_settings import CELL_KINDS
 MAX_COLUMNS = 100
 MEASURES = ("loss", "error_rate")
 _INSTANCES_PER_PATIENT, _MAX_REPEATS = 200, 10
+_ENOUGH_SWAPS = 2000  # for a column. In a large cohort, patients average out the draws' noise without repeats.
 
 
 def columns_of(card: Card) -> list[tuple[str, str]]:
@@ -32,6 +34,7 @@ def permutation_importance(model: Model, card: Card, patients: Sequence[Patient]
     positions = [[own for table, own in columns if table == name].index(column) for name, column in columns]
     having = {name: [patient for patient in patients if name in patient.bags] for name in dict(columns)}
     rises = np.full((len(patients), len(columns), len(MEASURES)), np.nan)
+    most_repeats = min(_MAX_REPEATS, math.ceil(_ENOUGH_SWAPS / max(1, len(patients))))
     for own_rises, stored in zip(rises, patients, strict=True):
         places = [place for place, (name, _) in enumerate(columns) if name in stored.bags and len(having[name]) > 1]
         if not places:
@@ -41,7 +44,7 @@ def permutation_importance(model: Model, card: Card, patients: Sequence[Patient]
             bags={name: list(map(_Remembered, stored.bags[name])) for name in model.inputs if name in stored.bags},
         )
         instances = sum(len(bag.read().features) for own in patient.bags.values() for bag in own)
-        repeats = min(_MAX_REPEATS, _INSTANCES_PER_PATIENT // (len(places) * instances) + 1)
+        repeats = min(most_repeats, _INSTANCES_PER_PATIENT // (len(places) * instances) + 1)
         variants = [
             _given(patient, _other(having[name], patient, rng), name, positions[place])
             for place in places

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from raypath.hardware import has_bf16
 from raypath.learning import loop
 from raypath.learning.bag_course import BagCourse, predict
 from raypath.learning.checkpoints import set_weights, weights_of
@@ -12,6 +13,7 @@ from raypath.learning.context import Context, Team
 from raypath.learning.patients import Feed, Patient
 from raypath.models.base import Curves, Model
 from raypath.models.fusion_network import FusionNetwork
+from raypath.models.large_bags import for_network
 from raypath.models.scaling import Scalers
 from raypath.storage import files
 from raypath.storage.bags import Bag
@@ -27,6 +29,7 @@ class Network(Model[NetworkSettings]):
         self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
+        self._network.trains_in_bf16 = context.allows_bf16 and has_bf16(self._network.device)
         course = BagCourse(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
         return loop.train(self._network, course, course.settings, context)
 
@@ -43,7 +46,8 @@ class Network(Model[NetworkSettings]):
         return {name: weights[:, predicted].numpy(force=True) for name, weights in verdict.attention[0].items()}
 
     def _read(self, patient: Patient) -> dict[str, Bag]:
-        return self._scalers.read(patient)
+        scalers = self._scalers.items()
+        return {name: for_network(patient.read(name), scaler) for name, scaler in scalers if name in patient.bags}
 
     def _build(self) -> FusionNetwork:
         features = {name: scaler.width for name, scaler in self._scalers.items()}

@@ -8,7 +8,7 @@ from raypath.study.classical_settings import ClassicalChoice
 from raypath.study.model_choice import ModelChoice
 
 # Part of every fit's key: raise it when the same settings would fit a different model.
-FITTING_VERSION = 2
+FITTING_VERSION = 3
 
 _CLASSES = {
     model_settings.NetworkSettings: "raypath.models.network:Network",

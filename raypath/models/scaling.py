@@ -19,6 +19,8 @@ _MAX_DEVIATIONS = 10
 _MAX_KNOTS, _ROWS_PER_KNOT = 100, 5
 # A category that only one patient has would only identify that patient.
 _MIN_PATIENTS_PER_LEVEL = 2
+# Few enough to stay in a CPU's cache from one operation to the next.
+ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,7 @@ class Scaler:
             return cls({"centre": 0 * ones, "spread": ones, "limit": np.array(np.inf, np.float32)})
         sums, count = np.zeros((2, 1)), 0
         for bag in bags:
-            numbers, shares = cls(fitted)._numbers(bag).astype(np.float64), bag.shares
-            sums = sums + np.stack([shares @ numbers, shares @ numbers**2]) / shares.sum(dtype=float)
+            sums = sums + _moments(cls(fitted)._numbers(bag), bag.shares)
             count += 1
         centre, mean_square = sums / count
         spread = np.sqrt(np.maximum(mean_square - centre**2, 0))
@@ -58,12 +59,8 @@ class Scaler:
         return len(self.fitted["centre"]) + len(self.fitted.get("levels", ()))
 
     def __call__(self, bag: Bag) -> Bag:
-        numbers, centre = self._numbers(bag), self.fitted["centre"]
-        if numbers.shape[1] != len(centre):
-            raise RunError(
-                f"A bag has {numbers.shape[1]} features and the model expects {len(centre)}. Use the same encoder."
-            )
-        features = np.subtract(numbers, centre, dtype=np.float32)
+        self.require_width(bag)
+        features = np.subtract(self._numbers(bag), self.fitted["centre"], dtype=np.float32)
         features /= self.fitted["spread"]
         np.clip(features, -self.fitted["limit"], self.fitted["limit"], out=features)
         if "levels" in self.fitted:
@@ -71,12 +68,26 @@ class Scaler:
             features = np.hstack([features, one_hot], dtype=np.float32)
         return Bag(features, bag.records)
 
+    def require_width(self, bag: Bag) -> None:
+        """Raises a RunError for a bag unlike those that it was fitted to."""
+        if (found := bag.features.shape[1]) != (expected := len(self.fitted["centre"])):
+            raise RunError(f"A bag has {found} features and the model expects {expected}. Use the same encoder.")
+
     def _numbers(self, bag: Bag) -> np.ndarray:
         if "median" not in self.fitted:
             return bag.features
         # There is no column for "was missing": that often gives away the hospital, and with it the label.
         numbers = np.where(np.isnan(bag.features), self.fitted["median"], bag.features)
         return _normal_ranks(numbers, self.fitted["knots"]) if "knots" in self.fitted else numbers
+
+
+def _moments(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each column's weighted mean and mean square, without a float64 copy of a whole slide."""
+    sums = np.zeros((2, numbers.shape[1]))
+    for first in range(0, len(numbers), ROWS_AT_ONCE):
+        rows, weights = numbers[first : first + ROWS_AT_ONCE].astype(np.float64), shares[first : first + ROWS_AT_ONCE]
+        sums += weights @ rows, weights @ rows**2
+    return sums / shares.sum(dtype=float)
 
 
 def _fit_table(bags: list[Bag], settings: TableInput) -> Arrays:

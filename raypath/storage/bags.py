@@ -5,6 +5,7 @@ A stored bag is a folder of parts with fixed names and a manifest. The manifest 
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -16,6 +17,7 @@ from raypath.storage import files
 from raypath.storage.files import Arrays
 
 BAG_FORMAT = 1
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,17 @@ def join(bags: Sequence[Bag]) -> Bag:
     return Bag(bags[0].features if len(bags) == 1 else np.concatenate([bag.features for bag in bags]), records)
 
 
+def _in_coordinate_order(parts: Sequence[Bag]) -> Bag:
+    """Joins and sorts tiles with one copy of their features."""
+    places = join([Bag(part.features[:, :0], part.records) for part in parts])
+    order = np.lexsort(places.records["box"][:, :2].T)
+    features = np.empty((len(order), parts[0].features.shape[1]), places.features.dtype)
+    ends = np.cumsum([len(part.features) for part in parts])
+    for part, rows in zip(parts, np.split(order.argsort(), ends[:-1]), strict=True):
+        features[rows] = part.features
+    return Bag(features, places.among(order).records)
+
+
 def pool(bags: Sequence[Bag]) -> Bag:
     """Joins the bags of one patient's files."""
     joined = join(bags)
@@ -122,8 +135,8 @@ class StoredBag:
 
     def read(self) -> Bag:
         """Reads every part. Tiles come back in coordinate order, top row first."""
-        bag = join([part for part in map(self._read_part, range(self.manifest.parts)) if len(part.features)])
-        return bag.among(np.lexsort(bag.records["box"][:, :2].T)) if "box" in bag.records else bag
+        parts = [part for part in self._read_parts() if len(part.features)]
+        return _in_coordinate_order(parts) if all("box" in part.records for part in parts) else join(parts)
 
     def read_text(self) -> str:
         """The text that a report's spans point into, or the names of ready cell images."""
@@ -135,6 +148,13 @@ class StoredBag:
         if found is None:
             raise self._damaged(pixels_uri(self.folder))
         return found["pixels"]
+
+    def _read_parts(self) -> list[Bag]:
+        numbers = range(self.manifest.parts)
+        if not files.is_remote(self.folder):
+            return list(map(self._read_part, numbers))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:  # a slide has dozens of parts, each a round trip
+            return list(requests.map(self._read_part, numbers))
 
     def _read_part(self, part: int) -> Bag:
         found = read_part(self.folder, part)

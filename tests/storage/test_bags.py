@@ -81,3 +81,13 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     write_csv(str(tmp_path / "t.csv"), [{"n": 1, "cell": cell} for cell in cells])
     written = [row["cell"] for row in read_csv(tmp_path / "t.csv")]
     assert written == ["'=1+1", "'@x", "'-cmd", "'+A1", "-1", "+", "007", "-0.5", ""]
+
+
+def test_tiles_dealt_at_random_among_many_parts_keep_their_own_boxes(place):
+    rng, corners = np.random.default_rng(0), [(x, y) for y in range(9) for x in range(7)]
+    whole, parts = tiles(*corners), np.array_split(rng.permutation(len(corners)), 5)
+    for part, rows in enumerate(parts):
+        bags.write_part(place, part, whole.among(rows))
+    found = bags.publish(place, Manifest(source="slide", parts=len(parts))).read()
+    np.testing.assert_array_equal(found.features, whole.features, strict=True)
+    np.testing.assert_array_equal(found.records["box"], whole.records["box"])

@@ -55,6 +55,7 @@ class Aggregator(nn.Module):
     """Built from the number of features and of classes. `width` is that of its summary's vector."""
 
     width: int
+    bears_bf16 = True
 
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
         raise NotImplementedError

@@ -50,6 +50,7 @@ class TransMil(Aggregator):
     """Two attention blocks, with convolutions between them over the instances laid out as a square."""
 
     width = _WIDTH
+    bears_bf16 = False  # the pseudo-inverse's iteration would magnify rounding
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
