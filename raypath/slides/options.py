@@ -15,7 +15,7 @@ Origin = Literal["auto", "bounds", "image"]
 
 
 class Tiling(Strict):
-    """How a slide is cut into tiles. docs/slides.md explains each key."""
+    """How a slide is cut into tiles. docs/settings.md explains each key."""
 
     mpp: float = Field(0.5, ge=0.05, le=32)
     tile: int = Field(256, ge=16, le=4096)

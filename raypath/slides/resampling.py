@@ -7,6 +7,7 @@ import numpy as np
 
 _WHOLE_WEIGHT = 256  # so that a weighted sum of bytes fits 16 bits
 _MAX_WEIGHTED_SCALE = 4
+_BAND_ROWS = 64  # so that the sums stay in the CPU's cache
 
 
 def resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
@@ -18,7 +19,7 @@ def resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
         return cv2.resize(pixels, (side_px, side_px), interpolation=cv2.INTER_LINEAR)
     if max(scales) > _MAX_WEIGHTED_SCALE or all(scale.is_integer() for scale in scales):
         return cv2.resize(pixels, (side_px, side_px), interpolation=cv2.INTER_AREA)
-    # At fractional scales, which most scanners need, OpenCV takes over twice as long as this.
+    # At fractional scales, which most scanners need, OpenCV takes several times as long as this.
     return cv2.transpose(_average_rows(cv2.transpose(_average_rows(pixels, side_px)), side_px))
 
 
@@ -50,14 +51,18 @@ def _rounded(means: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:
-    total = np.zeros((rows, *pixels.shape[1:]), np.uint16)
-    for source_rows, weights in _taps(len(pixels), rows):
-        total += pixels[source_rows] * weights
-    return cv2.convertScaleAbs(total, alpha=1 / _WHOLE_WEIGHT)
+    sources, weights = _taps(len(pixels), rows)
+    old = pixels.reshape(len(pixels), -1)
+    new = np.empty((rows, old.shape[1]), np.uint8)
+    for top in range(0, rows, _BAND_ROWS):
+        band = slice(top, top + _BAND_ROWS)
+        total = np.einsum("rtx,rt->rx", old[sources[band]], weights[band])
+        cv2.convertScaleAbs(total, new[band], alpha=1 / _WHOLE_WEIGHT)
+    return new.reshape(rows, *pixels.shape[1:])
 
 
 @lru_cache(maxsize=16)
-def _taps(old_rows: int, new_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _taps(old_rows: int, new_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The first, second, … old row under each new row, with the share of the new row that it covers."""
     scale = old_rows / new_rows
     top = np.arange(new_rows) * scale
@@ -65,4 +70,4 @@ def _taps(old_rows: int, new_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
     # Rounding the running total, not each share, keeps the sum exact.
     covered = np.rint(np.clip((sources + 1 - top) / scale, 0, 1) * _WHOLE_WEIGHT)
     weights = np.diff(covered, axis=0, prepend=0).astype(np.uint16)
-    return list(zip(np.minimum(sources, old_rows - 1), weights[..., None, None], strict=True))
+    return np.minimum(sources, old_rows - 1).T.copy(), weights.T.copy()

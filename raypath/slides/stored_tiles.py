@@ -2,46 +2,70 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from raypath.slides.coordinates import Box, Grid, Size, overlapping_cells, window
+from raypath.slides.coordinates import Grid, Size, overlapping_cells, window
 from raypath.slides.reader import Patch
 
 MAX_STORED_TILE_PX = 8192
 MAX_CELL_PX = (2560, 2560)
 
 
+class _Cut(NamedTuple):
+    """Along one axis, the part of a cell that one stored tile holds."""
+
+    tile: int
+    in_cell: slice
+    in_tile: slice
+
+
 def assemble_cells(
     grid: Grid, cells: np.ndarray, stored_px: Size, reduction: int, decode: Callable[[int, int], Patch | None]
 ) -> Iterator[Patch | None]:
     """Yields each cell, shrunk by `reduction` as are the tiles that `decode` gives for a column and row."""
-    stored = Grid(grid.level_index, grid.level, stored_px)
-    boxes = [grid.level_box(*cell) for cell in cells.tolist()]
-    needs = [overlapping_cells(box, stored_px) for box in boxes]
+    # Cells of one column or row cut the stored tiles alike, so each cut is worked out once.
+    columns, rows = (
+        {
+            index: _cuts(
+                grid.origin_px[axis] + index * grid.cell_px[axis], grid.cell_px[axis], stored_px[axis], reduction
+            )
+            for index in set(cells[:, axis].tolist())
+        }
+        for axis in (0, 1)
+    )
+    needs = [list(product(rows[row], columns[column])) for column, row in cells.tolist()]
     # A stored tile is decoded for the first cell that needs it, and forgotten after the last.
-    uses_left = Counter(key for keys in needs for key in keys)
+    uses_left = Counter((x.tile, y.tile) for cuts in needs for y, x in cuts)
     decoded: dict[tuple[int, int], Patch | None] = {}
-    for box, keys in zip(boxes, needs, strict=True):
-        pieces = {}
-        for key in keys:
+    for cuts in needs:
+        pieces = []
+        for y, x in cuts:
+            key = x.tile, y.tile
             if key not in decoded:
                 decoded[key] = decode(*key)
             uses_left[key] -= 1
-            pieces[stored.level_box(*key)] = decoded[key] if uses_left[key] else decoded.pop(key)
-        yield _assemble(box, pieces, reduction)
+            pieces.append(decoded[key] if uses_left[key] else decoded.pop(key))
+        yield _assemble((grid.cell_px[1] // reduction, grid.cell_px[0] // reduction), cuts, pieces)
 
 
-def _assemble(box: Box, pieces: dict[Box, Patch | None], reduction: int) -> Patch | None:
-    first = next(iter(pieces.values()))
-    if first is None:
+def _cuts(start_px: int, length_px: int, stored_px: int, reduction: int) -> list[_Cut]:
+    cell = (0, start_px, 1, length_px)
+    tiles = {index: (0, index * stored_px, 1, stored_px) for _, index in overlapping_cells(cell, (1, stored_px))}
+    return [
+        _Cut(index, window(cell, tile, reduction)[0], window(tile, cell, reduction)[0]) for index, tile in tiles.items()
+    ]
+
+
+def _assemble(shape: tuple[int, int], cuts: list[tuple[_Cut, _Cut]], pieces: list[Patch | None]) -> Patch | None:
+    if (first := pieces[0]) is None:
         return None
-    shape = (box[3] // reduction, box[2] // reduction)
     patch = Patch(np.empty((*shape, first.pixels.shape[2]), first.pixels.dtype), np.empty(shape, bool))
-    for piece_box, piece in pieces.items():
+    for (y, x), piece in zip(cuts, pieces, strict=True):
         if piece is None:
             return None
-        target, source = window(box, piece_box, reduction), window(piece_box, box, reduction)
-        patch.pixels[target] = piece.pixels[source]
-        patch.unscanned[target] = piece.unscanned[source]
+        patch.pixels[y.in_cell, x.in_cell] = piece.pixels[y.in_tile, x.in_tile]
+        patch.unscanned[y.in_cell, x.in_cell] = piece.unscanned[y.in_tile, x.in_tile]
     return patch

@@ -21,7 +21,7 @@ _EDGE_BAND_ROWS = 64
 class Tiles:
     """The tiles that were kept, in the order of their cells."""
 
-    pixels: list[np.ndarray]  # uint8 (tile, tile, 3) each; one array for all would cost fresh memory pages every block
+    pixels: list[np.ndarray]  # uint8 (tile, tile, 3) each
     boxes: np.ndarray  # int64 (n, 4): level-0 x, y, width, height
     removed: dict[str, int]
 
@@ -34,7 +34,8 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
     shrink = math.gcd(*grid.cell_px) // tiling.tile if is_whole_scale else 1
     profile = slide.backend.icc_profile() if tiling.icc == "apply" else None
 
-    pixels: list[np.ndarray] = []
+    # NumPy asks for huge pages for a large array. Tiles in arrays of their own spend a tenth of the time on page faults.
+    pixels = np.empty((len(cells), tiling.tile, tiling.tile, 3), np.uint8)
     kept: list[int] = []
     removed = {"edge_filter": 0, "corrupt": 0}
     for index, patch in enumerate(slide.backend.read(grid, cells, shrink)):
@@ -47,9 +48,9 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
             continue
         if profile:
             tile = np.asarray(ImageCms.applyTransform(Image.fromarray(tile), _to_srgb(profile)))
-        pixels.append(tile)
+        pixels[len(kept)] = tile
         kept.append(index)
-    return Tiles(pixels, grid.boxes(cells[kept]), removed)
+    return Tiles(list(pixels[: len(kept)]), grid.boxes(cells[kept]), removed)
 
 
 def edge_score(tile: np.ndarray, enough: float = math.inf) -> float:
