@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 PEERS: dict[str, list[str]] = {
+    "lazyslide": ["lazyslide==0.13.0", "timm==1.0.32", "torch==2.14.1", "torchvision==0.29.1"],
     "fastslide": ["fastslide==0.8.1", "opencv-python-headless==5.1.0.95"],
     "pyvips": ["pyvips==3.2.0", "pyvips-binary==8.18.7", "opencv-python-headless==5.1.0.95"],
     "tiffslide": ["tiffslide==3.0.1", "opencv-python-headless==5.1.0.95"],

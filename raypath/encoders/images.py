@@ -60,6 +60,7 @@ class TileEncoder:
         self.precision = precision if precision != "auto" else "bf16" if has_bf16(device) else "fp32"
         self._network = network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._normalise = Normalise(preprocessing).to(device)
+        self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     @classmethod
     def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
@@ -71,7 +72,15 @@ class TileEncoder:
 
     def __call__(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
         """Encodes uint8 tiles (side, side, 3). Features are float16 unless one is too large for that."""
-        features = self._encode(pixels, bf16=self.precision == "bf16")
+        return self.checked(self._encode(pixels, bf16=self.precision == "bf16"), pixels)
+
+    def in_groups(self, groups: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """Each group's features, yet to be `checked`. Batches run on across the groups' borders."""
+        features = self._encode([tile for group in groups for tile in group], bf16=self.precision == "bf16")
+        return np.split(features, np.cumsum(list(map(len, groups)))[:-1])
+
+    def checked(self, features: np.ndarray, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        """These tiles' features as they are stored, made again in fp32 if they overflowed."""
         if self.precision == "bf16" and not np.isfinite(features).all():
             features = self._encode(pixels, bf16=False)
         if not np.isfinite(features).all():
@@ -85,6 +94,18 @@ class TileEncoder:
         features, step = [], _BATCH_TILES[self.device.type]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             for first in range(0, len(pixels), step):
-                batch = torch.from_numpy(np.stack(pixels[first : first + step]))
-                features.append(self._network(self._normalise(batch.to(self.device, non_blocking=True))).float())
+                features.append(self._network(self._normalise(self._on_device(pixels[first : first + step]))).float())
         return torch.cat(features).cpu().numpy()
+
+    def _on_device(self, tiles: Sequence[np.ndarray]) -> torch.Tensor:
+        """On a GPU nothing here waits, so a batch is gathered and copied while the one before is computed."""
+        if self._copying is None:
+            return torch.from_numpy(np.stack(tiles))
+        pinned = torch.empty((len(tiles), *tiles[0].shape), dtype=torch.uint8, pin_memory=True)
+        np.stack(tiles, out=pinned.numpy())
+        computing = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copying):
+            batch = pinned.to(self.device, non_blocking=True)
+        computing.wait_stream(self._copying)
+        batch.record_stream(computing)
+        return batch

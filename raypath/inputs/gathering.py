@@ -1,14 +1,16 @@
 """From listings to patients with bags: reuse what is stored, make the rest, and account for every file."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
 from raypath.errors import RunError, SourceError, StorageError, reason_for
-from raypath.inputs.base import Failure, Order, Source
+from raypath.inputs.base import Failure, FileRecipe, Order, Source
 from raypath.inputs.listing import FileListing, Listing, TableListing
+from raypath.inputs.slide import SlideRecipe
+from raypath.inputs.slide_bags import Wish, make_slide_bags, sharing_a_decode
 from raypath.inputs.spread import Spread
 from raypath.storage import bags, files
 from raypath.storage.bags import LazyBag, StoredBag
@@ -34,12 +36,15 @@ def gather(
     listings: Mapping[str, Listing], patients: Collection[str], store: str, spread: Spread
 ) -> tuple[list[Entry], dict[str, dict[str, list[LazyBag]]]]:
     """Returns the ledger, and the bags that each patient has by input. Bags and caches lie under `store`."""
+    of_files = {name: listing for name, listing in listings.items() if isinstance(listing, FileListing)}
+    before = {name: look_up(listing, store) for name, listing in of_files.items()}
+    made = _make({name: (own.recipe, _orders(before[name])) for name, own in of_files.items()}, spread)
     ledger: list[Entry] = []
     for name, listing in listings.items():
         if isinstance(listing, TableListing):
             ledger += _table_entries(name, listing, patients)
         else:
-            ledger += _file_entries(name, listing, store, spread)
+            ledger += _file_entries(name, listing, before[name], made)
     found: dict[str, dict[str, list[LazyBag]]] = {patient: {} for patient in patients}
     for entry in ledger:
         if entry.status == "done" and entry.bag is not None:
@@ -74,18 +79,43 @@ def _table_entries(name: str, listing: TableListing, patients: Collection[str]) 
             yield Entry(patient, name, listing.uri, "excluded", "no_values")
 
 
-def _file_entries(name: str, listing: FileListing, store: str, spread: Spread) -> Iterator[Entry]:
-    before = look_up(listing, store)
-    orders = [found for found in before if isinstance(found, Order)]
+def _orders(looked_up: Sequence[StoredBag | Order | Failure]) -> list[Order]:
+    return [found for found in looked_up if isinstance(found, Order)]
+
+
+def _make(lacking: Mapping[str, tuple[FileRecipe, list[Order]]], spread: Spread) -> dict[str, StoredBag | Failure]:
+    """What became of each order, by its folder. Slide inputs that cut the same tiles are made together."""
+    wishes = {
+        name: Wish(recipe.settings, recipe.encoder, orders)
+        for name, (recipe, orders) in lacking.items()
+        if orders and isinstance(recipe, SlideRecipe)
+    }
+    teams = {name: team for team in sharing_a_decode(wishes) for name in team}
     made: dict[str, StoredBag | Failure] = {}
-    try:
-        for outcome in listing.recipe.make(name, orders, spread):
-            made[outcome.folder] = outcome
-    except RunError as error:
-        unfinished = [order.source.uri for order in orders if order.folder not in made]
-        raise RunError(
-            f"{error}\n{len(unfinished)} files are unfinished, starting with {', '.join(unfinished[:5])}"
-        ) from error
+    for name, (recipe, all_orders) in lacking.items():
+        if not (orders := [order for order in all_orders if order.folder not in made]):
+            continue
+        try:
+            if len(team := teams.get(name, ())) > 1:
+                outcomes = make_slide_bags(", ".join(team), [wishes[member] for member in team], spread)
+            else:
+                outcomes = recipe.make(name, orders, spread)
+            for outcome in outcomes:
+                made[outcome.folder] = outcome
+        except RunError as error:
+            unfinished = [order.source.uri for order in orders if order.folder not in made]
+            raise RunError(
+                f"{error}\n{len(unfinished)} files are unfinished, starting with {', '.join(unfinished[:5])}"
+            ) from error
+    return made
+
+
+def _file_entries(
+    name: str,
+    listing: FileListing,
+    before: Sequence[StoredBag | Order | Failure],
+    made: Mapping[str, StoredBag | Failure],
+) -> Iterator[Entry]:
     outcomes = [made[found.folder] if isinstance(found, Order) else found for found in before]
     layout = listing.recipe.layout
     layouts = Counter(layout(bag.manifest) for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)

@@ -24,8 +24,15 @@ class Spread(Protocol):
         jobs: Sequence[Job],
         read: Callable[[Job], Material],
         start_encoder: Callable[[str], Callable[[Material], Result]],
+        gpu_threads: int = 1,
     ) -> Iterator[Result]:
-        """Reads each job on a CPU and gives it to a long-lived encoder, which is started with its device's name."""
+        """Reads each job on a CPU and gives it to a long-lived encoder, which is started with its device's name.
+
+        On a GPU, up to `gpu_threads` may call one encoder at once.
+        """
+
+    def has_gpus(self) -> bool:
+        """Whether encoders get a GPU. Ask only just before `encode`, since a cluster may launch one to answer."""
 
 
 class InProcess:
@@ -33,6 +40,9 @@ class InProcess:
 
     def __init__(self, device: str = "cpu") -> None:
         self._device = device
+
+    def has_gpus(self) -> bool:
+        return self._device != "cpu"
 
     def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
         return map(work, jobs)
@@ -43,6 +53,7 @@ class InProcess:
         jobs: Sequence[Job],
         read: Callable[[Job], Material],
         start_encoder: Callable[[str], Callable[[Material], Result]],
+        gpu_threads: int = 1,
     ) -> Iterator[Result]:
         if jobs:
             yield from map(start_encoder(self._device), map(read, jobs))

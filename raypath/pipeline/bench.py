@@ -7,8 +7,10 @@ from raypath.learning.patients import Patient
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
 from raypath.pipeline.capacity import capacity
+from raypath.pipeline.cluster import is_embedded
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.twins import leaders_of
+from raypath.storage import files
 from raypath.study.cell_settings import CellSettings
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import EnsembleSettings, ModelSettings
@@ -69,7 +71,14 @@ class Bench:
         compute = self.prepared.plan.study.compute
         if not (compute.data_parallel and isinstance(model, Training)):
             return 1
-        return compute.workers or (room := capacity(compute, wants_gpus=True)).gpus or room.cpus
+        if stated := compute.workers or (not is_embedded() and compute.gpus):
+            return stated
+        # The size keys each fit, so a rerun must not take it anew from a cluster that has grown or shrunk.
+        uri = f"{self.prepared.plan.study.output}/cache/team-{files.key_of(compute.cpus, compute.gpus)}.json"
+        if is_embedded() or (size := files.read_json(uri)) is None:
+            room = capacity(compute, wants_gpus=True)
+            files.write_json(uri, size := room.gpus or room.cpus)
+        return size
 
 
 def _members(model: ModelSettings) -> tuple[ModelSettings, ...]:

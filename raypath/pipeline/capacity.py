@@ -38,7 +38,7 @@ def capacity(compute: Compute, *, wants_gpus: bool) -> Capacity:
         there = grow(compute, one_gpu(compute), wanted=1, least=int(is_required))
         gpus = compute.gpus or there
     there = grow(compute, ONE_CPU, wanted=1, least=1)
-    return Capacity(compute.cpus or there, gpus, _device(tuple(one_gpu(compute).items())) if gpus else "cpu")
+    return Capacity(compute.cpus or there, gpus, _device(compute) if gpus else "cpu")
 
 
 def one_gpu(compute: Compute) -> Bundle:
@@ -130,7 +130,7 @@ def _in_words(bundle: Bundle) -> str:
 
 
 @cache
-def _device(gpu: tuple[tuple[str, float], ...]) -> str:
+def _device(compute: Compute) -> str:
     import ray
 
     def has_cuda() -> bool:
@@ -138,7 +138,14 @@ def _device(gpu: tuple[tuple[str, float], ...]) -> str:
 
         return torch.cuda.is_available()
 
-    if ray.get(ray.remote(**as_options(dict(gpu)))(has_cuda).remote()):
+    asked = ray.remote(**as_options(one_gpu(compute)))(has_cuda).remote()
+    if not ray.wait([asked], timeout=60 * compute.wait_minutes)[0]:
+        ray.cancel(asked)
+        raise RunError(
+            f"No GPU came free within compute.wait_minutes ({compute.wait_minutes:g}). See `ray status` for what holds "
+            "them, and run again; what was finished is kept."
+        )
+    if ray.get(asked):
         return "cuda"
     err.print(
         "torch cannot use the GPUs that Ray lists, so their nodes compute on CPUs. Install a CUDA build of torch and "

@@ -1,5 +1,6 @@
 """The code of a registered model. MLflow runs this file on loading it, so nothing is pickled."""
 
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Any
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
+
+if (_packed := Path(__file__).parent / "code/raypath.zip").exists():  # it is not there while the model is saved
+    sys.path.insert(0, str(_packed))
 
 from raypath.inputs.spread import InProcess
 from raypath.models.bundle import load_model

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,8 @@ _STALLED_AFTER_S = 4 * 3600
 _RETRIES = 100
 _READERS_PER_WORKER, _BATCHES_AHEAD, _READER_RETRIES = 2, 8, 3
 
+_LOADING = threading.Lock()
+
 # Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
 Row = dict[str, Any]
 
@@ -41,6 +44,9 @@ class RayData:
 
     def __init__(self, compute: Compute, temporary: Sequence[Path] = ()) -> None:
         self._compute, self._temporary = compute, temporary
+
+    def has_gpus(self) -> bool:
+        return capacity(self._compute, wants_gpus=True).gpus > 0
 
     def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
         if not jobs:
@@ -56,6 +62,7 @@ class RayData:
         jobs: Sequence[Job],
         read: Callable[[Job], Material],
         start_encoder: Callable[[str], Callable[[Material], Result]],
+        gpu_threads: int = 1,
     ) -> Iterator[Result]:
         if not jobs:
             return
@@ -74,10 +81,18 @@ class RayData:
             # The pool starts on the nodes that there are, and brings up more only while jobs queue.
             most = min(most, len(jobs))
             least = max(1, min(most, room_for(bundle)))
+            at_once = gpu_threads if room.gpus else 1
+            pool = ActorPoolStrategy(
+                min_size=least,
+                max_size=most,
+                max_tasks_in_flight_per_actor=at_once + 1,
+                max_concurrent_calls_per_actor=at_once,
+                enable_true_multi_threading=at_once > 1,
+            )
             encoding = dataset.map(
                 _Actor,
                 fn_constructor_args=(self._watched(encoder),),
-                compute=ActorPoolStrategy(min_size=least, max_size=most, max_tasks_in_flight_per_actor=2),
+                compute=pool,
                 max_task_retries=_RETRIES,
                 **as_options(bundle),
             )
@@ -137,15 +152,15 @@ class _Actor:
 
 
 class _Encoder:
+    """Loads with the first job: an error then reaches the driver, where one in an actor's constructor is retried."""
+
     def __init__(self, start: Callable[[str], Callable], device: str, read: Callable | None) -> None:
         self._start, self._device, self._read = start, device, read
-
-    @cached_property
-    def _encode(self) -> Callable:
-        """Loaded with the first job: an error then reaches the driver, where one in a constructor is retried."""
-        return self._start(self._device)
+        self._encode: Callable | None = None
 
     def __call__(self, job: Any) -> Any:
+        with _LOADING:
+            self._encode = self._encode or self._start(self._device)
         return self._encode(self._read(job) if self._read else job)
 
 
@@ -178,7 +193,10 @@ def _apply_watched(work: Callable, provisions: Provisions, witness: Any, step: s
 
 def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
     import ray.data
+    from ray.data._internal.cluster_autoscaler import rate_based_cluster_autoscaler
 
+    # Ray Data asks for one more of whatever is busy, past any limit. That one CPU or GPU would rent a whole A100 node.
+    rate_based_cluster_autoscaler.select_over_utilized_shapes = lambda *arguments, **options: []
     context = ray.data.DataContext.get_current()
     context.raise_original_map_exception, context.execution_no_progress_timeout_s = True, _STALLED_AFTER_S
     context.enable_progress_bars = context.print_on_execution_start = False

@@ -61,7 +61,8 @@ def _scaling(fits: Sequence[Fit], compute: Compute, room: Capacity) -> Any:
     """A whole team, or for fits side by side as many workers as can be had now."""
     gpu = one_gpu(compute) if room.gpus else {}
     least = max(fit.team_size for fit in fits)
-    wanted = least if least > 1 else min(len(fits), compute.workers or room.gpus or room.cpus)
+    worth_a_worker = sum(map(_is_network, fits)) if gpu else len(fits)
+    wanted = least if least > 1 else min(worth_a_worker, compute.workers or room.gpus or room.cpus)
     workers = min(wanted, grow(compute, ONE_CPU | gpu, wanted=wanted, least=least))
     most = max(1, min((compute.cpus or room_for(ONE_CPU)) // workers, _MAX_THREADS_PER_WORKER))
     threads = next((count for count in range(most, 0, -1) if room_for({"CPU": count} | gpu) >= workers), 1)
@@ -146,7 +147,10 @@ def _work(shared: Any, board: Any, provisions: Provisions, cache_bytes: float, d
 
         error = None
         try:
-            fits[number].run(patients, replace(context, on_epoch=advance))
+            # The group before this one may have died between saving the fit and telling the board.
+            is_saved = fits[number].result() is not None
+            if not (broadcast_from_rank_zero(is_saved) if context.team.size > 1 else is_saved):
+                fits[number].run(patients, replace(context, on_epoch=advance))
         except survivable as failure:  # one model's failure must not end the others
             error = reason_for(failure)
         except Exception as failure:

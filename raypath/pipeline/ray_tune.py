@@ -20,7 +20,7 @@ from ray.tune.search import Searcher
 from raypath.errors import reason_for
 from raypath.learning.context import Context
 from raypath.models.fits import Fit
-from raypath.pipeline.capacity import ONE_CPU, capacity, one_gpu
+from raypath.pipeline.capacity import ONE_CPU, Bundle, capacity, grow, one_gpu
 from raypath.pipeline.cluster import is_embedded
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.sweep import Sweep, Trial
@@ -29,6 +29,7 @@ from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
 _SURVIVORS_ONE_IN = 3
+_ROOM_CHECK_S = 10
 _RETRIES = 2  # a lost node must not cost a trial its chance
 
 
@@ -70,12 +71,28 @@ def run_trials(sweep: Sweep) -> None:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name="sweep", storage_path=scratch, verbose=0, failure_config=tune.FailureConfig(_RETRIES)
+                name="sweep",
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(_RETRIES),
+                callbacks=[_KeepsRoom(study.compute, one_gpu(study.compute) if room.gpus else ONE_CPU)],
             ),
         )
         tuner.fit()
     if searcher.ended < total:  # Tune answers Ctrl-C by returning
         raise KeyboardInterrupt
+
+
+class _KeepsRoom(tune.Callback):
+    """Tune would wait for ever once the last node that can take a trial is gone."""
+
+    def __init__(self, compute: Compute, bundle: Bundle) -> None:
+        self._compute, self._bundle, self._checked_at_s = compute, bundle, time.monotonic()
+
+    def on_step_end(self, **_: Any) -> None:
+        if time.monotonic() - self._checked_at_s > _ROOM_CHECK_S:
+            grow(self._compute, self._bundle, wanted=1, least=1)
+            self._checked_at_s = time.monotonic()
 
 
 class _Parcel:

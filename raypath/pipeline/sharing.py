@@ -9,7 +9,7 @@ from raypath.encoders import hub
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.inputs.listing import FileListing, Listing
-from raypath.pipeline.capacity import ONE_CPU, grow, has_autoscaler
+from raypath.pipeline.capacity import ONE_CPU, grow, has_autoscaler, room_for
 from raypath.pipeline.cluster import connect, is_embedded
 from raypath.storage import files
 from raypath.study.fields import HOME_STORAGE, named_storage
@@ -24,8 +24,8 @@ def require_shared(written: Iterable[str], read: Sequence[str], compute: Compute
     if is_embedded() or not (folders or read):
         return
     connect()
-    if not (has_autoscaler() or _other_workers()):
-        return
+    if room_for(ONE_CPU) and not (has_autoscaler() or _other_workers()):
+        return  # this node does all the work
     _refuse_home(folders)
     grow(compute, ONE_CPU, wanted=1, least=1)
     tokens = {f"{folder}/cache/seen-{uuid.uuid4().hex}": folder for folder in folders}

@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 import uuid
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -185,7 +186,7 @@ class Tracker:
                 f"{scratch}/packed",
                 python_model=str(Path(__file__).with_name("mlflow_model.py")),
                 artifacts={"model": f"{scratch}/model"},
-                code_paths=[str(Path(__file__).parents[1])],
+                code_paths=[_zipped_code(scratch)],
                 pip_requirements=_installed_requirements(),
                 signature=False,
             )
@@ -201,6 +202,16 @@ class Tracker:
             name, source, run, tags={"synthetic_data": str(self._study.synthetic).lower()}
         )
         self._versions[model] = version.version
+
+
+def _zipped_code(folder: str) -> str:
+    """One file, since MLflow makes a request for each."""
+    package, path = Path(__file__).parents[1], f"{folder}/raypath.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(package.rglob("*")):
+            if "__pycache__" not in file.parts:
+                archive.write(file, file.relative_to(package.parent))
+    return path
 
 
 def _id_of(output: str) -> str:

@@ -115,7 +115,13 @@ def reading(uri: str) -> Iterator[IO[bytes]]:
 def writing(uri: str) -> Iterator[IO[bytes]]:
     """A file that is too large to build in memory."""
     with _replacing(uri) as target, filesystem(uri).open(target, "wb") as file:
-        yield file
+        try:
+            yield file
+        except BaseException:
+            if is_remote(uri):  # closing would upload what there is
+                file.closed = True
+                file.discard()
+            raise
 
 
 def write_bytes(uri: str, content: bytes) -> None:

@@ -61,6 +61,9 @@ class Deployment:
         alive = [node for node in self.listed("nodes") if node["state"] == "ALIVE"]
         return {node["node_id"] for node in alive if node["resources_total"].get(having)}
 
+    def launched(self, having):
+        return {node["node_id"] for node in self.listed("nodes") if having in node["resources_total"]}
+
     def processes(self, words):
         """Those of this cluster whose command line has these words."""
         found = []

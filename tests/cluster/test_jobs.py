@@ -23,7 +23,7 @@ def test_a100_nodes_come_from_zero_for_a_job_with_a_working_folder_and_go_again(
 
     cloud.submit("--working-dir", ".", "--", "python", "jobs/train.py", "study.yaml", cwd=tmp_path).ends_with(0)
 
-    launched = {node["node_id"] for node in cloud.listed("nodes") if A100 in node["resources_total"]}
+    launched = cloud.launched(A100)
     actors = [actor for actor in cloud.listed("actors") if actor["actor_id"] not in before]
     for kind in ("MapWorker", "RayTrainWorker"):
         nodes = {actor["node_id"] for actor in actors if actor["class_name"].startswith(kind)}
@@ -57,7 +57,7 @@ def test_a_bare_job_takes_a_cohort_from_s3_to_a_registered_model_on_two_nodes(cl
     arguments = ("models:/bare-mpath_net/1", "s3://work/study/cohort.csv", "--out", "s3://work/new", "compute.gpus=0")
     printed = cloud.start("jobs/predict.py", *arguments, "case_pages=0", **own).ends_with(0)
 
-    assert [row["predicted"] in "ab" for row in read_table("s3://work/new/predictions.csv")] == [True] * 12
+    assert [row["predicted"] in ("a", "b") for row in read_table("s3://work/new/predictions.csv")] == [True] * 12
     requests = [request for request in cloud.s3.log[log_start:] if "/work/new/bags/" in request.line]
     assert [request for request in requests if "part-" in request.line and request.line.startswith("PUT")]
     assert {request.access_key for request in requests} == {"driver-key"}

@@ -22,18 +22,21 @@ def assert_nothing_finished_was_redone(cloud, prefix):
 
 def test_a_job_outlives_a_node_in_prepare_and_a_worker_in_training(cloud, reference):
     nodes = cloud.nodes("CPU") - cloud.nodes("GPU")
+    gpu_nodes = cloud.launched("GPU")
 
-    def kill_a_worker():
-        cloud.processes("ray::RayTrainWorker")[0].kill()
+    def kill_the_workers():
+        for worker in cloud.processes("ray::RayTrainWorker"):
+            worker.kill()
 
     with (
         cloud.s3.at("PUT /work/survivor/bags/.*/part-", lambda: cloud.kill_node(min(nodes)), nth=5),
-        cloud.s3.at("PUT /work/survivor/cache/fits/.*/weights", kill_a_worker),
+        cloud.s3.at("GET /work/survivor/cache/fits/.*/checkpoints/", kill_the_workers),  # as a fit's epochs begin
     ):
         settings = ("name=survivor", "output=s3://work/survivor", "compute.gpus=0", "compute.cpus=2")
         cloud.start("jobs/train.py", reference.study, *settings).ends_with(0)
 
     assert min(nodes) not in cloud.nodes()
+    assert cloud.launched("GPU") == gpu_nodes  # though every CPU that the cluster can have was busy
     assert_nothing_finished_was_redone(cloud, "survivor")
     reference.assert_same_bags("s3://work/survivor", "name=survivor")
     reference.assert_same_predictions("s3://work/survivor")

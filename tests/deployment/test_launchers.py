@@ -50,7 +50,7 @@ def test_the_head_knows_the_storage_and_the_tracking_server(config):
     assert environment["RAYPATH_STORAGE"].startswith("s3://")
     assert environment["MLFLOW_TRACKING_URI"].startswith("http://10.")
     usual = dict(setting.split("=") for setting in environment["RAYPATH_COMPUTE"].split(","))
-    spot = config["available_node_types"]["cpu_spot"]
+    [spot] = [kind for name, kind in config["available_node_types"].items() if "spot" in name]
     assert int(usual["cpus"]) == spot["max_workers"] * spot["resources"]["CPU"]  # more would start A100 nodes
 
 

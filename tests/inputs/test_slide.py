@@ -15,10 +15,10 @@ from PIL import Image
 import raypath
 from raypath.demo.slides import draw_slide, write_slide
 from raypath.errors import InputError
-from raypath.inputs import slide_plans
+from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.spread import InProcess
 from raypath.storage import files
-from tests.builders import prepare_here, read_csv, write_study
+from tests.builders import prepare_here, read_csv, save_timm_model, write_study
 
 
 @pytest.fixture(scope="module")
@@ -222,3 +222,43 @@ def test_a_process_killed_in_mid_write_leaves_nothing_to_clean_up(study, tmp_pat
     assert killed.returncode == -signal.SIGKILL
     assert len(list(tmp_path.glob("out/bags/*/part-*"))) == 1
     assert content(prepare_here(path)) == content(prepare_here(path, "output=clean"))
+
+
+def test_encoders_of_the_same_tiles_share_one_decode_and_fail_apart(study, tmp_path, tiny_encoder, monkeypatch):
+    other = save_timm_model("test_resnet", tmp_path / "other", mean=(0.1, 0.2, 0.3))
+    broken = save_timm_model("test_resnet", tmp_path / "broken", std=(0, 0, 0))
+    path = study({"slide": "a.svs"}, {"slide": "b.svs"})
+    alone = [
+        content(prepare_here(path, "output=alone", f"inputs.slide.encoder={own}")) for own in (tiny_encoder, other)
+    ]
+    reads, read_tiles = [], slide_bags.read_tiles
+    monkeypatch.setattr(slide_bags, "read_tiles", lambda *arguments: reads.append(1) or read_tiles(*arguments))
+    more = {"bad": broken, "other": other, "same": tiny_encoder}
+
+    prepared = prepare_here(
+        path, *(f"inputs.{name}={{kind: slide, column: slide, encoder: {own}}}" for name, own in more.items())
+    )
+
+    assert len(reads) == 2
+    assert {entry.input for entry in prepared.failures} == {"bad"}
+    prepared.ledger[:] = [entry for entry in prepared.ledger if entry.input != "bad"]
+    assert alone[0] != alone[1]
+    assert content(prepared) == [*alone[0], *alone[1], *alone[0]]
+
+
+def test_a_gpus_batches_run_on_across_blocks_and_slides(study, small_blocks, monkeypatch):
+    from raypath.encoders.images import TileEncoder
+
+    class AsIfOnGpus(InProcess):
+        def has_gpus(self):
+            return True
+
+    path = study({"slide": "a.svs"}, {"slide": "b.svs", "mpp": "0.45"}, precision="fp32")
+    apart, sizes, on_device = content(prepare_here(path, "output=apart")), [], TileEncoder._on_device
+    monkeypatch.setattr(TileEncoder, "_on_device", lambda own, tiles: sizes.append(len(tiles)) or on_device(own, tiles))
+    together = content(raypath.prepare(path, spread=AsIfOnGpus()))
+    assert len(sizes) > 1
+    assert set(sizes[:-1]) == {8}
+    for (features, boxes), (expected, expected_boxes) in zip(together, apart, strict=True):
+        assert boxes == expected_boxes
+        np.testing.assert_allclose(features, expected, rtol=2e-3, atol=1e-4)

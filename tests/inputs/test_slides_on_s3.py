@@ -14,7 +14,7 @@ from benchmarks.scan_pairs import drawn, prepare_pair, write_pair
 from raypath.demo.scans import Faults
 from raypath.demo.slides import write_slide
 from raypath.explain.case_slides import slide_views
-from raypath.inputs import slide, slide_plans
+from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.base import Source
 from raypath.inputs.slide_identities import identities_of
 from raypath.models.finetuning import TileBag
@@ -99,9 +99,9 @@ def test_an_s3_error_among_the_tiles_fails_that_slide_alone_until_a_rerun(study,
         served.fault = lambda path: DENIED if path.endswith("bad.svs") and cells[0, 0] else None
         return real(opened, tiling, cells)
 
-    path, real = study(put(small, "bad.svs"), put(small), max_corrupt=1), slide.read_tiles
+    path, real = study(put(small, "bad.svs"), put(small), max_corrupt=1), slide_bags.read_tiles
     with monkeypatch.context() as patch:
-        patch.setattr(slide, "read_tiles", read_tiles)
+        patch.setattr(slide_bags, "read_tiles", read_tiles)
         bad, good = prepare_here(path).ledger
     assert (bad.status, good.status) == ("failed", "done")
     assert bad.reason.startswith("S3 answered AccessDenied")
@@ -109,7 +109,7 @@ def test_an_s3_error_among_the_tiles_fails_that_slide_alone_until_a_rerun(study,
     assert content(prepare_here(path).ledger[0]) == content(good)
 
 
-@pytest.mark.parametrize(("module", "step"), [(slide_plans, "read_scanner"), (slide, "read_tiles")])
+@pytest.mark.parametrize(("module", "step"), [(slide_plans, "read_scanner"), (slide_bags, "read_tiles")])
 def test_a_slide_replaced_between_steps_leaves_nothing_of_itself_under_the_old_key(
     study, small, tmp_path, put, monkeypatch, module, step
 ):

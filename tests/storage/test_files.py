@@ -26,6 +26,19 @@ def test_a_write_that_fails_leaves_the_earlier_file_whole(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
 
 
+def test_on_s3_too_a_write_that_fails_leaves_the_earlier_file_whole(server):
+    def stop():
+        with files.writing(uri) as file:
+            file.write(b"half")
+            raise KeyboardInterrupt
+
+    files.filesystem("s3://halves").mkdir("halves")
+    files.write_bytes(uri := "s3://halves/cells.npy", b"whole")
+    with pytest.raises(KeyboardInterrupt):
+        stop()
+    assert files.read_bytes(uri) == b"whole"
+
+
 def test_a_listing_follows_its_pages(server, monkeypatch):
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "3")
     files.filesystem("s3://paged").mkdir("paged")
