@@ -10,8 +10,8 @@ from sklearn.metrics import mutual_info_score
 
 from raypath.cytology.registration.information import CrossInformation, shared_bits
 from raypath.cytology.registration.overlay import overlay
-from raypath.cytology.registration.overviews import rescaled
-from raypath.cytology.registration.rigid import Alignment, align_images, align_scans
+from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
+from raypath.cytology.registration.rigid import Alignment, align_images, align_overviews
 from raypath.demo.scans import SCALE, Faults, ScanPair
 from raypath.demo.smears import draw_cell, scatter
 from raypath.slides.scans import open_scan
@@ -169,6 +169,11 @@ def test_the_overlay_is_grey_only_where_the_images_agree():
     assert right.shape == (340, 340, 3)
     assert np.ptp(right, axis=2).max() <= 1
     assert np.ptp(wrong, axis=2).max() > 200
+
+
+def align_scans(fixed, moving, scale, correct=None):
+    shrinks = shrinks_for(fixed, moving, scale)
+    return align_overviews(Overview.of(fixed, shrinks[0]), Overview.of(moving, shrinks[1], correct), scale)
 
 
 def test_scans_are_aligned_in_their_own_pixels(tmp_path):

@@ -21,7 +21,7 @@ class CrossInformation:
     """
 
     def __init__(self, image: np.ndarray, labels: int, template_px: int, overhang_px: int) -> None:
-        self._labels, self._overhang_px = labels, overhang_px
+        self._labels = labels
         self._shifts = [max(1, side + 2 * overhang_px - template_px + 1) for side in image.shape]
         # One margin serves both sides, since the transform wraps around.
         self._canvas = [_fast_length(max(side + overhang_px, template_px)) for side in image.shape]

@@ -1,17 +1,12 @@
 """Global rigid alignment by cross-mutual information: any angle, mirrored or not, with a confidence."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from raypath.cytology.registration.coarse_to_fine import attempts, side_px
 from raypath.cytology.registration.geometry import shrinking, square
-from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
-
-if TYPE_CHECKING:
-    from raypath.slides.scans import Scan
+from raypath.cytology.registration.overviews import Overview, rescaled
 
 REGISTRATION_VERSION = 1
 MIN_CONFIDENCE = 2.5
@@ -63,14 +58,6 @@ def align_overviews(fixed: Overview, moving: Overview, scale: float) -> Alignmen
     """Aligns the scans that two overviews show. The scale and the matrix are in level-0 px."""
     found = align_images(fixed.pixels, moving.pixels, scale * fixed.shrink / moving.shrink)
     return replace(found, matrix=rescaled(found.matrix, 1 / fixed.shrink, 1 / moving.shrink))
-
-
-def align_scans(
-    fixed: "Scan", moving: "Scan", scale: float, *, correct: Callable[[np.ndarray, int], np.ndarray] | None = None
-) -> Alignment:
-    """Aligns the middle planes of two scans, in level-0 px. `correct(pixels, shrink)` mends the moving overview."""
-    fixed_shrink, moving_shrink = shrinks_for(fixed, moving, scale)
-    return align_overviews(Overview.of(fixed, fixed_shrink), Overview.of(moving, moving_shrink, correct), scale)
 
 
 def _find_within(small: np.ndarray, large: np.ndarray, scale: float) -> Alignment:
