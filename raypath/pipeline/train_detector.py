@@ -17,7 +17,6 @@ from raypath.cytology.nuclei.regions import NUCLEUS_UM, Detector, find_nuclei, l
 from raypath.cytology.nuclei.saved import Card, claim_folder, save_detector
 from raypath.cytology.nuclei.training import STEPS_PER_EPOCH, fit
 from raypath.errors import InputError, Problems, SourceError, StorageError
-from raypath.slides.drawn_regions import is_drawing
 from raypath.slides.scans import open_scan
 from raypath.storage import files
 from raypath.study.fields import output_folder
@@ -76,8 +75,6 @@ def train_detector(
     """
     source, folder = files.resolve(os.fspath(points), str(Path.cwd())), output_folder(os.fspath(out))
     _check_options(mpp, epochs, seed, hold_out, nucleus_um)
-    if files.is_remote(source) and is_drawing(source):
-        raise InputError(f"{source}: marks on S3 must be a table of image, x and y. Copy GeoJSON and images to a disk.")
     marks, seen_mpp = read_marks(source), working_mpp(None, nucleus_um)
     examples = _read_images(marks, mpp, seen_mpp)
     if (count := _count(examples)) < _MIN_MARKS:

@@ -92,6 +92,16 @@ def test_every_qupath_shape_gives_its_nucleus(marked, tmp_path, name):
     np.testing.assert_allclose(taught(marks.image, marks)[1], np.subtract(centres, 0.5))
 
 
+@pytest.mark.parametrize("named", ["marks", "marks/smear.v2.geojson"])
+def test_qupath_marks_and_their_image_may_be_on_s3(marked, s3, named):
+    points = json.dumps([feature("MultiPoint", [[40, 50], [60, 70]])]).encode()
+    files.upload(marked.image, f"{s3}/marks/{marked.image.name}")
+    for name in ("marks/smear.v2.geojson", "marks/old/smear.v2.geojson", "marks-old/smear.v2.geojson"):
+        files.write_bytes(f"{s3}/{name}", points)
+    (marks,) = read_marks(f"{s3}/{named}")
+    assert taught(marks.image, marks)[1] == [[39.5, 49.5], [59.5, 69.5]]
+
+
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=3, max_size=3), st.integers(0, 200_000))
 def test_a_triangle_has_its_centroid_at_the_mean_of_its_corners(corners, far):
     corners = np.add(corners, far + 0.1)

@@ -1,11 +1,10 @@
 """Nuclei that a user marked, from a table or from QuPath."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from raypath.cytology.nuclei.qupath import image_for, read_shapes
+from raypath.cytology.nuclei.qupath import exports_at, image_for, read_shapes
 from raypath.errors import InputError, Problems
 from raypath.study.tables import read_table
 
@@ -30,12 +29,8 @@ class Marks:
 
 def read_marks(uri: str) -> list[Marks]:
     """Reads a table with the columns image, x and y, a GeoJSON file, or a folder of those."""
-    path = Path(uri)
-    if not path.is_dir() and path.suffix.lower() not in (".geojson", ".json"):
+    if not (exports := exports_at(uri)):
         return _from_table(uri)
-    exports = sorted(path.glob("[!.]*.geojson")) if path.is_dir() else [path]
-    if not exports:
-        raise InputError(f"{uri} holds no .geojson file. Export the marks from QuPath uncompressed, or name a table.")
     problems, marks = Problems(), []
     for export in exports:
         with problems.gathered():
