@@ -1,5 +1,6 @@
 """The files below the user's folders, sorted by kind."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ _SUFFIXES = {
 KINDS = ("slide", *_SUFFIXES)
 PARTIAL = ".partial"  # how the GDC's client marks a download that has not ended
 _GDC_RECORDS = ("annotations.txt", "manifest.txt")
+# Most JSON files are metadata, so a saved Textract reply is known by how it starts.
+_REPLY_KEY, _REPLY_START_BYTES = re.compile(rb'"(DocumentMetadata|BlockType)"\s*:'), 4096
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def is_kind(name: str, kind: str) -> bool:
 def stem(path: str) -> str:
     """A file's name less one known extension, so that a slide and its features are called the same."""
     name = PurePosixPath(path.replace("\\", "/")).name
-    if not is_kind(name, "slide") and any(is_kind(name, kind) for kind in _SUFFIXES):
+    if _is_json(name) or (not is_kind(name, "slide") and any(is_kind(name, kind) for kind in _SUFFIXES)):
         return name.rpartition(".")[0]
     return slide_name(name)
 
@@ -63,11 +66,8 @@ def find_files(folders: Mapping[str, Sequence[str]], account: Account) -> list[F
         sizes = _sizes(folder)
         seen.update(f"{folder}/{path}" for path in sizes)
         for kind in kinds:
-            fitting = [
-                file
-                for path, size in sizes.items()
-                if is_kind((file := File(kind, f"{folder}/{path}", path, size)).name, kind)
-            ]
+            listed = (File(kind, f"{folder}/{path}", path, size) for path, size in sizes.items())
+            fitting = [file for file in listed if is_kind(file.name, kind) or _is_reply(file)]
             if not fitting:
                 raise InputError(f"{folder}: there is no {kind} file in or below it. Name the folder that holds them.")
             for file in fitting:
@@ -75,7 +75,38 @@ def find_files(folders: Mapping[str, Sequence[str]], account: Account) -> list[F
                     raise InputError(f"{file.uri}: it would be both {first.kind} and {kind}. Give each its own folder.")
     for uri in seen - set(found):
         account.leave("other_file", f"it is no {' or '.join(folders)} file", source=uri)
-    return _without_parts(sorted(found.values(), key=lambda file: file.uri), account)
+    return _without_second_readings(_without_parts(sorted(found.values(), key=lambda file: file.uri), account), account)
+
+
+def _is_json(name: str) -> bool:
+    return name.lower().endswith(".json") and not name.startswith(".")
+
+
+def _is_reply(file: File) -> bool:
+    if file.kind != "report" or not _is_json(file.name) or not file.size_bytes:
+        return False
+    try:
+        with files.storage_errors(file.uri):
+            start = files.filesystem(file.uri).cat_file(file.uri, start=0, end=_REPLY_START_BYTES)
+    except StorageError:
+        raise
+    except OSError as error:
+        raise InputError(f"{file.uri}: cannot be read ({error}). Allow that, or move it out of the folder.") from None
+    return bool(_REPLY_KEY.search(start))
+
+
+def _without_second_readings(found: list[File], account: Account) -> list[File]:
+    """Leaves out `a.json` and `a.pdf.json` beside `a.pdf`, which would give the patient that report twice."""
+    originals = {
+        f"{name}.json".lower(): file.uri
+        for file in found
+        if file.kind == "report" and not _is_json(file.name)
+        for name in (file.uri, file.uri.rpartition(".")[0])
+    }
+    for file in found:
+        if original := originals.get(file.uri.lower()):
+            account.leave("duplicate", f"it is Textract's reading of {original}", source=file.uri)
+    return [file for file in found if file.uri.lower() not in originals]
 
 
 def _sizes(folder: str) -> dict[str, int | None]:

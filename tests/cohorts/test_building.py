@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from raypath.storage import files
 from raypath.study.cohort import read_cohort
 from raypath.study.splits import make_folds
 from raypath.study.tables import read_table
+from tests.textract_replies import Sheet, job_reply, single_reply
 
 ROOT = Path(__file__).parents[2]
 LABELS = "patient,label,age\nP1,a,50\nP10,b,NA\nP2,a,61\n"
@@ -105,11 +107,23 @@ def test_a_table_may_stand_for_a_class():
     assert left_out() == {("other_class", "P3")}
 
 
+def test_saved_textract_replies_are_reports_and_other_json_is_not():
+    sheet = Sheet(*["A line of the report"] * 40)
+    put("r/P1.json", "r/P2.json", "r/P2.pdf.json", content=json.dumps(single_reply(sheet)))
+    put("r/P10.JSON", content=json.dumps([job_reply(sheet)], indent=2, sort_keys=True))
+    put("r/P1_metadata.json", "r/P2.pdf", content='{"pages": 3}')
+    build(reports="r")
+    assert [row[-1] for row in rows()[1:]] == ["r/P1.json", "r/P10.JSON", "r/P2.pdf"]
+    assert left_out() == {("other_file", "P1_metadata.json"), ("duplicate", "P2.json"), ("duplicate", "P2.pdf.json")}
+
+
 def test_folders_and_the_cohort_may_be_on_s3(s3):
     for name in ("r/P1.txt", "r/P10/a.pdf", "r/Q.txt", "r-old/P2.txt"):
         files.write_bytes(f"{s3}/cohorts/{name}", b"text")
+    files.write_json(f"{s3}/cohorts/r/P10/b.json", single_reply(Sheet("text")))
     built = raypath.build_cohort(put("l.csv", content=LABELS), f"{s3}/cohorts/c.csv", reports=f"{s3}/cohorts/r/")
-    assert read_table(built.uri, "case_id").paths("report") == [f"{s3}/cohorts/r/{n}" for n in ("P1.txt", "P10/a.pdf")]
+    found = read_table(built.uri, "case_id").paths("report")
+    assert found == [f"{s3}/cohorts/r/{name}" for name in ("P1.txt", "P10/a.pdf", "P10/b.json")]
     assert read_table(built.left_out_uri, "reason").cells("reason") == ["no_files", "orphan"]
 
 
@@ -221,7 +235,9 @@ def test_the_manuals_walk_from_a_manifest_to_the_published_comparison(capsys):
     put("clinical.tsv", content="project.project_id\tcases.case_id\tcases.submitter_id\n" + clinical)
     put("sites.csv", content="TSS Code,Source Site\nBP,North\nNA,South\n5,North\n1E,West\n")
 
-    command = re.search(r"^raypath (cohort manifest.*)$", (ROOT / "docs/cohorts.md").read_text(), re.MULTILINE)[1]
+    command = re.search(
+        r"^raypath (cohort manifest.*)$", (ROOT / "docs/slides-and-reports.md").read_text(), re.MULTILINE
+    )[1]
     with pytest.raises(SystemExit) as ended:
         main(shlex.split(command))
     assert ended.value.code == 0
