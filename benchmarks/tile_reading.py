@@ -1,154 +1,173 @@
-"""Tiles per CPU second from a gigapixel 40× JPEG slide: raypath against OpenSlide + Pillow, tile by tile.
+"""Tiles per CPU second, 256 px at 0.5 µm/px: raypath against OpenSlide + Pillow, fastslide, pyvips and tiffslide.
 
-    RAYPATH_TEST_DATA=/path/to/data python benchmarks/tile_reading.py
+    RAYPATH_TEST_DATA=/path/to/data python -m benchmarks.tile_reading
 
-The slide repeats a square of real H&E. Decoding time follows the compressed size and the test data has no real 40×
-scan, so two squares bracket one: "enlarged" is a 20× scan enlarged to 40×, smoother than the real thing, and "dense"
-is a low-power scan taken pixel for pixel, far busier.
-
-Both sides read the same boxes in the same order on one thread, taking turns block by block, so OpenSlide's cache
-helps it and a busy machine slows both alike.
+Every reader gives the same boxes of the same slide, in the same order, on one thread. They take turns block by block,
+so a busy machine slows all alike, and the median over blocks is reported. raypath opens the slide again for each block,
+as its workers do; `tile_peers` says how the others are used. Their times include no edge filter, so raypath's is
+timed apart.
 """
 
 import argparse
+import json
 import os
-import tempfile
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import cv2
-import imagecodecs
 import numpy as np
-import tifffile
-from openslide import OpenSlide
-from PIL import Image, ImageFilter, ImageStat
+from tifffile import TiffFile
 
-from raypath.slides.opening import Slide, open_slide
+from benchmarks import tile_peers
+from benchmarks.scanner_slides import Codec, scanner_slide
+from benchmarks.workspace import folder, peer_python
+from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg
+from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
-from raypath.slides.tiles import read_tiles
+from raypath.slides.tiles import edge_score, read_tiles
 
-SIDE_PX = 32_640
-STORED_TILE_PX = 240
-SAMPLE_PX = 1920
-# Stored colour space, the slide's µm/px, and settings.
-CASES = [
-    ("rgb", 0.25, {"edge_threshold": 0}),
-    ("rgb", 0.25, {}),
-    ("ycbcr", 0.25, {}),
-    ("rgb", 0.2527, {}),
-    ("rgb", 0.2527, {"mpp_tolerance": 0.02}),
-]
+MIN_AGREEMENT_DB = 45  # with the closest peer
+MIN_LIKENESS_DB = 30  # with all: fastslide filters chroma otherwise, and Pillow's BOX does not weigh cut pixels
+
+ByName = dict[str, float]
 
 
-def real_samples(folder: Path) -> dict[str, np.ndarray]:
-    def square(name: str, corner: tuple[int, int], side_px: int) -> np.ndarray:
-        with OpenSlide(folder / "slides/svs" / name) as slide:
-            pixels = np.asarray(slide.read_region(corner, 0, (side_px, side_px)).convert("RGB"))
-        return cv2.resize(pixels, (SAMPLE_PX, SAMPLE_PX), interpolation=cv2.INTER_CUBIC)
+class Case(NamedTuple):
+    """A slide, and how many tiles a side each timed block has."""
 
-    return {
-        "enlarged": square("cmu-1-small-region.svs", (720, 1920), SAMPLE_PX // 2),
-        "dense": square("tcga-cr-7395-01a-01-ts1.svs", (900, 900), SAMPLE_PX),
-    }
+    codec: Codec
+    mpp: float
+    stored_px: int
+    jpeg_quality: int = 70
+    block_side: int = 16
 
 
-def stored_tiles(sample: np.ndarray, downsample: int, colour_space: str) -> Iterator[bytes]:
-    """One level's JPEG streams. Only the distinct ones are encoded, so memory stays small."""
-    shrunk = cv2.resize(sample, None, fx=1 / downsample, fy=1 / downsample, interpolation=cv2.INTER_AREA)
-    period = max(1, len(shrunk) // STORED_TILE_PX)
-    shrunk = np.tile(shrunk, (2, 2, 1))
-    streams = {
-        (row, column): imagecodecs.jpeg8_encode(
-            shrunk[row * STORED_TILE_PX :, column * STORED_TILE_PX :][:STORED_TILE_PX, :STORED_TILE_PX].copy(),
-            level=70,
-            colorspace="rgb",
-            outcolorspace=colour_space,
-            subsampling="444" if colour_space == "rgb" else "420",
-        )
-        for row, column in np.ndindex(period, period)
-    }
-    across = -(-SIDE_PX // downsample // STORED_TILE_PX)
-    return (streams[row % period, column % period] for row, column in np.ndindex(across, across))
+CASES = {
+    "40× RGB JPEG, 240 px": Case("rgb", 0.25, 240),
+    "40× RGB JPEG, 240 px, quality 30": Case("rgb", 0.25, 240, jpeg_quality=30),
+    "40× YCbCr JPEG, 256 px": Case("ycbcr", 0.25, 256),
+    "40× RGB JPEG, 240 px, 0.2527 µm/px": Case("rgb", 0.2527, 240),
+    "20× RGB JPEG, 240 px": Case("rgb", 0.499, 240),
+    "20× YCbCr JPEG, 256 px": Case("ycbcr", 0.499, 256),
+    "40× JPEG 2000, 256 px": Case("jpeg2000", 0.25, 256, block_side=6),
+    "20× JPEG 2000, 240 px": Case("jpeg2000", 0.499, 240, block_side=12),
+}
 
 
-def build_slide(path: Path, sample: np.ndarray, colour_space: str) -> None:
-    with tifffile.TiffWriter(path) as tiff:
-        for downsample in (1, 4, 16):
-            tiff.write(
-                stored_tiles(sample, downsample, colour_space),
-                shape=(SIDE_PX // downsample, SIDE_PX // downsample, 3),
-                dtype=np.uint8,
-                tile=(STORED_TILE_PX, STORED_TILE_PX),
-                photometric=colour_space,
-                compression="jpeg",
-                compressionargs={"outcolorspace": colour_space},
-                subsampling=(1, 1) if colour_space == "rgb" else (2, 2),
-                description="Aperio-style benchmark slide",
-                metadata=None,
+class Peer:
+    """One library, in a process of its own."""
+
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        python = sys.executable if name == "openslide" else peer_python(name)
+        self.name = name
+        self._process = stack.enter_context(
+            subprocess.Popen(
+                [python, "-P", tile_peers.__file__, name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"VIPS_CONCURRENCY": "1", "OPENBLAS_NUM_THREADS": "1"},
+                text=True,
             )
+        )
+
+    def ways(self, case: Case) -> list[str]:
+        # The libvips on PyPI is built without JPEG 2000.
+        return [] if (self.name, case.codec) == ("pyvips", "jpeg2000") else list(tile_peers.WAYS[self.name])
+
+    def read(self, way: str, path: Path, boxes: np.ndarray) -> tuple[float, np.ndarray]:
+        """CPU seconds, and the first few tiles."""
+        assert self._process.stdin
+        assert self._process.stdout
+        sample_path = path.with_suffix(".npy")
+        print(json.dumps([way, str(path), boxes.tolist(), str(sample_path)]), file=self._process.stdin, flush=True)
+        if not (reply := self._process.stdout.readline()):
+            raise SystemExit(f"{self.name} could not read {path.name}.")
+        return float(reply), np.load(sample_path)
 
 
-def read_one_by_one(reference: OpenSlide, boxes: np.ndarray, tiling: Tiling) -> list[np.ndarray]:
-    """The usual way, with Pillow's fastest averaging for the scale."""
-    tiles = []
-    for x, y, width, height in boxes.tolist():
-        region = reference.read_region((x, y), 0, (width, height)).convert("RGB")
-        factor, remainder = divmod(width, tiling.tile)
-        tile = region.resize((tiling.tile,) * 2, Image.Resampling.BOX) if remainder else region.reduce(factor)
-        threshold = tiling.edge_threshold
-        if not threshold or np.mean(ImageStat.Stat(tile.filter(ImageFilter.FIND_EDGES)).mean) > threshold:
-            tiles.append(np.asarray(tile))
-    return tiles
-
-
-def agreement_db(reference: OpenSlide, pixels: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
-    """Each tile's PSNR against OpenSlide's level 0, area averaged by OpenCV."""
-    regions = (np.asarray(reference.read_region(box[:2], 0, box[2:]).convert("RGB")) for box in boxes.tolist())
-    expected = (cv2.resize(region, pixels[0].shape[:2], interpolation=cv2.INTER_AREA) for region in regions)
-    return np.array([cv2.PSNR(ours, theirs) for ours, theirs in zip(pixels, expected, strict=True)])
-
-
-def compare(slide: Slide, reference: OpenSlide, tiling: Tiling, blocks: int) -> str:
+def entropy_s(path: Path, case: Case, tiles: int) -> float:
+    """For as many stored tiles as lie under `tiles`. At an eighth of the size, a decoder does little else."""
+    with open_slide(str(path)) as slide, TiffFile(path) as tiff:
+        count = round(tiles * (slide.grid(Tiling()).cell_px[0] / case.stored_px) ** 2)
+        page = tiff.pages.first
+        streams = [data for data, _ in tiff.filehandle.read_segments(page.dataoffsets[:144], page.databytecounts[:144])]
     started = time.process_time()
-    plan = plan_tiles(slide, tiling)
-    planning_s = time.process_time() - started
-    count, ours_s, theirs_s = 0, 0.0, 0.0
-    for block in range(min(blocks, plan.block.max() + 1)):
-        cells = plan.cells[plan.block == block]
-        started = time.process_time()
-        tiles = read_tiles(slide, tiling, cells)
-        between = time.process_time()
-        read_one_by_one(reference, slide.grid(tiling).boxes(cells), tiling)
-        theirs_s += time.process_time() - between
-        ours_s += between - started
-        count += len(cells)
-    db = agreement_db(reference, tiles.pixels[::4], tiles.boxes[::4])
-    return (
-        f"{count / ours_s:5.0f} against {count / theirs_s:4.0f} tiles/s = {theirs_s / ours_s:4.1f}×, "
-        f"{db.mean():.1f} dB (worst tile {db.min():.1f}); planning {len(plan.cells)} tiles took {planning_s:.2f} s"
+    for stream in streams:
+        decode_jpeg(stream, MAX_REDUCTION, tables=None, is_rgb=case.codec == "rgb")
+    return (time.process_time() - started) * count / len(streams)
+
+
+def time_block(path: Path, case: Case, cells: np.ndarray, peers: list[Peer]) -> tuple[ByName, ByName]:
+    """Everyone's CPU seconds, and each peer's worst agreement with raypath in dB."""
+    started = time.process_time()
+    with open_slide(str(path)) as slide:
+        tiles = read_tiles(slide, Tiling(edge_threshold=0), cells)
+    read_at = time.process_time()
+    for tile in tiles.pixels:
+        edge_score(tile, enough=Tiling().edge_threshold)
+    seconds = {"raypath": read_at - started, "filter": time.process_time() - read_at}
+    if case.codec != "jpeg2000":
+        seconds["entropy"] = entropy_s(path, case, len(cells))
+    agreement_db = {}
+    for peer in peers:
+        for way in peer.ways(case):
+            name = f"{peer.name} {way}"
+            seconds[name], sample = peer.read(way, path, tiles.boxes)
+            agreement_db[name] = min(map(cv2.PSNR, tiles.pixels, sample))
+    if max(agreement_db.values()) < MIN_AGREEMENT_DB or min(agreement_db.values()) < MIN_LIKENESS_DB:
+        raise SystemExit(f"Tiles of {path.name} disagree. The worst tiles, in dB: {agreement_db}")
+    return seconds, agreement_db
+
+
+def compare(path: Path, case: Case, peers: list[Peer], blocks: int) -> None:
+    size = {"tiles_across": case.block_side * blocks, "tiles_down": case.block_side}
+    scanner_slide(
+        path, **size, mpp=case.mpp, stored_px=case.stored_px, codec=case.codec, jpeg_quality=case.jpeg_quality
     )
+    started = time.process_time()
+    with open_slide(str(path)) as slide:
+        plan = plan_tiles(slide, Tiling(), block_side=case.block_side)
+    planning_s = time.process_time() - started
+    time_block(path, case, plan.cells[-2:], peers)  # pays for imports and opening
+    per_tile_s, worst_db = defaultdict(list), defaultdict(list)
+    for block in range(blocks):
+        cells = plan.cells[plan.block == block]
+        seconds, agreement_db = time_block(path, case, cells, peers)
+        for name, spent in seconds.items():
+            per_tile_s[name].append(spent / len(cells))
+        for name, db in agreement_db.items():
+            worst_db[name].append(db)
+    times = {name: np.median(np.divide(spent, per_tile_s["raypath"])) for name, spent in per_tile_s.items()}
+    entropy = f"entropy decoding is {times['entropy']:.0%} of that, " if "entropy" in times else ""
+    print(
+        f"  {'raypath':18}{1 / np.median(per_tile_s['raypath']):5.0f}/s; {entropy}"
+        f"the edge filter adds {times['filter']:.0%}; planning took {planning_s:.2f} s"
+    )
+    for name, db in worst_db.items():
+        rate = 1 / np.median(per_tile_s[name])
+        print(f"  {name:18}{rate:5.0f}/s {times[name]:5.2f}×, worst tile {min(*db, 99):.0f} dB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=8, help="blocks of 256 tiles to time in each case")
-    blocks = parser.parse_args().blocks
-    if "RAYPATH_TEST_DATA" not in os.environ:
-        parser.error("set RAYPATH_TEST_DATA to the folder of real test files")
+    parser.add_argument("--blocks", type=int, default=5, help="blocks of tiles to time in each case")
+    parser.add_argument("--only", default="", help="run the cases whose name has this in it")
+    arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    print(f"{SIDE_PX:,} × {SIDE_PX:,} px, read as 256 px tiles at 0.5 µm/px")
-    for name, sample in real_samples(Path(os.environ["RAYPATH_TEST_DATA"])).items():
-        with tempfile.TemporaryDirectory() as folder:
-            for colour_space, mpp, settings in CASES:
-                path = Path(folder, f"{colour_space}.svs")
-                if not path.exists():
-                    build_slide(path, sample, colour_space)
-                with open_slide(str(path), mpp=mpp) as slide, OpenSlide(path) as reference:
-                    outcome = compare(slide, reference, Tiling(**settings), blocks)
-                file = f"{name:8} {colour_space:5} {path.stat().st_size / 1e6:3.0f} MB {mpp:<6} µm/px"
-                print(f"{file} {settings or 'defaults'!s:24}{outcome}")
+    with ExitStack() as stack:
+        scratch = stack.enter_context(TemporaryDirectory(dir=folder("tile_reading")))
+        peers = [Peer(name, stack) for name in tile_peers.WAYS]
+        for index, (name, case) in enumerate(CASES.items()):
+            if arguments.only in name:
+                print(name)
+                compare(Path(scratch, f"{index}.svs"), case, peers, arguments.blocks)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,9 @@ class TiffReader:
 
     def close(self) -> None:
         self._tiff.close()
+        # The file and its pages refer to each other. Left to the garbage collector, their tile offsets, about 1.5 MB a
+        # gigapixel, would pile up with every block that opens the slide.
+        vars(self._tiff).pop("pages", None)
 
     def read(
         self, grid: Grid, cells: np.ndarray, shrink: int, *, plane: int = 0, draft: bool = False

@@ -34,7 +34,7 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
     shrink = math.gcd(*grid.cell_px) // tiling.tile if is_whole_scale else 1
     profile = slide.backend.icc_profile() if tiling.icc == "apply" else None
 
-    # NumPy asks for huge pages for a large array. Tiles in arrays of their own spend a tenth of the time on page faults.
+    # NumPy asks for huge pages for a large array, which saves about 50 page faults a tile.
     pixels = np.empty((len(cells), tiling.tile, tiling.tile, 3), np.uint8)
     kept: list[int] = []
     removed = {"edge_filter": 0, "corrupt": 0}

@@ -1,3 +1,5 @@
+import gc
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
@@ -9,7 +11,7 @@ from raypath.errors import SourceError
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
-from tests.slides.support import all_tiles, texture
+from tests.slides.support import all_tiles, texture, write_streams
 
 PIXELS = texture(768, 512)
 
@@ -136,3 +138,20 @@ def test_only_one_brightfield_plane_is_a_slide(tmp_path, pixels, cause):
 def test_real_files_that_cannot_be_tiled_say_why(real_data, name, cause):
     with pytest.raises(SourceError, match=cause):
         open_slide(str(real_data / "slides" / name))
+
+
+def test_closed_slide_frees_its_tile_offsets_without_the_garbage_collector(tmp_path):
+    path, tiles = tmp_path / "a.svs", 200 * 200
+    write_streams(path, [b"\xff\xd8"] * tiles, (3200, 3200), tile=16, description="Aperio-style\n|MPP = 0.5")
+    open_slide(str(path)).close()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with open_slide(str(path)) as slide:
+            open_bytes = tracemalloc.get_traced_memory()[0]
+        del slide
+        closed_bytes = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert closed_bytes < 8 * tiles < open_bytes
