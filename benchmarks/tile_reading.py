@@ -30,7 +30,7 @@ from benchmarks.workspace import folder, peer_python
 from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
-from raypath.slides.planning import plan_tiles
+from raypath.slides.planning import BLOCK_SIDES, plan_tiles
 from raypath.slides.tiles import edge_score, read_tiles
 
 MIN_AGREEMENT_DB = 45  # with the closest peer
@@ -46,7 +46,7 @@ class Case(NamedTuple):
     mpp: float
     stored_px: int
     jpeg_quality: int = 70
-    block_side: int = 16
+    block_side: int = BLOCK_SIDES["tiff"]
 
 
 CASES = {
@@ -57,7 +57,7 @@ CASES = {
     "20× RGB JPEG, 240 px": Case("rgb", 0.499, 240),
     "20× YCbCr JPEG, 256 px": Case("ycbcr", 0.499, 256),
     "40× JPEG 2000, 256 px": Case("jpeg2000", 0.25, 256, block_side=6),
-    "20× JPEG 2000, 240 px": Case("jpeg2000", 0.499, 240, block_side=12),
+    "20× JPEG 2000, 240 px": Case("jpeg2000", 0.499, 240),
 }
 
 
@@ -157,7 +157,7 @@ def compare(path: Path, case: Case, peers: list[Peer], blocks: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=5, help="blocks of tiles to time in each case")
+    parser.add_argument("--blocks", type=int, default=3, help="blocks of tiles to time in each case")
     parser.add_argument("--only", default="", help="run the cases whose name has this in it")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)

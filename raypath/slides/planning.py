@@ -16,6 +16,10 @@ from raypath.slides.overview import Overview, read_overview, resize_mask
 from raypath.slides.tissue import fill_holes, find_ink, find_stain
 from raypath.storage import files
 
+# So that nothing is decoded for two blocks of 256 px tiles: 15 of them end where stored tiles of 240 or 256 px do, and
+# 16 where the squares read from OpenSlide do.
+BLOCK_SIDES = {"tiff": 15, "openslide": 16}
+
 # Any finer, and noise would pass for stain and single nuclei for ink.
 _FINEST_SURVEY_MPP = 8.0
 _MAX_UNSCANNED_SHARE = 0.5
@@ -37,7 +41,12 @@ class TilePlan:
 
 
 def plan_tiles(
-    slide: Slide, tiling: Tiling, *, mask_path: str | None = None, mask_origin: Origin = "auto", block_side: int = 16
+    slide: Slide,
+    tiling: Tiling,
+    *,
+    mask_path: str | None = None,
+    mask_origin: Origin = "auto",
+    block_side: int | None = None,
 ) -> TilePlan:
     """Plans a slide, perhaps with no tiles at all.
 
@@ -47,7 +56,7 @@ def plan_tiles(
         mask_path: An image of the whole slide, non-zero where tiles are wanted, or regions as GeoJSON. It replaces
             tissue and pen finding.
         mask_origin: Where the GeoJSON's coordinates start.
-        block_side: A block is a square of this many tiles a side.
+        block_side: A block is a square of this many tiles a side. The default suits the slide's reader.
     """
     grid = slide.grid(tiling)
     user_mask = _read_mask(mask_path, slide, mask_origin) if mask_path else None
@@ -76,7 +85,7 @@ def plan_tiles(
     for name, rejected in rejects.items():
         removed[name] = int((kept & rejected).sum())
         kept &= ~rejected
-    _, block = np.unique(cells[kept, ::-1] // block_side, axis=0, return_inverse=True)
+    _, block = np.unique(cells[kept, ::-1] // (block_side or BLOCK_SIDES[slide.reader]), axis=0, return_inverse=True)
     ink_fraction = float(ink.sum() / max(1, (tissue | ink).sum()))
     return TilePlan(cells[kept], block.astype(np.int32), len(cells), removed, ink_fraction, overview.pixels)
 

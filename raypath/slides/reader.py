@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +26,12 @@ class Patch(NamedTuple):
 
     pixels: np.ndarray  # (h, w, channels), with the background colour where nothing was scanned
     unscanned: np.ndarray  # bool (h, w)
+
+
+@lru_cache(maxsize=16)
+def all_scanned(shape: tuple[int, int]) -> np.ndarray:
+    """A mask with nothing unscanned. It takes no memory, and is shared so that it can be known by its identity."""
+    return np.broadcast_to(np.False_, shape)
 
 
 @dataclass(frozen=True)

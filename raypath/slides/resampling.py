@@ -56,7 +56,7 @@ def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:
     new = np.empty((rows, old.shape[1]), np.uint8)
     for top in range(0, rows, _BAND_ROWS):
         band = slice(top, top + _BAND_ROWS)
-        total = np.einsum("rtx,rt->rx", old[sources[band]], weights[band])
+        total = np.einsum("rtx,rt->rx", old.take(sources[band], axis=0).astype(np.uint16), weights[band])
         cv2.convertScaleAbs(total, new[band], alpha=1 / _WHOLE_WEIGHT)
     return new.reshape(rows, *pixels.shape[1:])
 

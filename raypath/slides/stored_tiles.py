@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raypath.slides.coordinates import Grid, Size, overlapping_cells, window
-from raypath.slides.reader import Patch
+from raypath.slides.reader import Patch, all_scanned
 
 MAX_STORED_TILE_PX = 8192
 MAX_CELL_PX = (2560, 2560)
@@ -62,10 +62,12 @@ def _cuts(start_px: int, length_px: int, stored_px: int, reduction: int) -> list
 def _assemble(shape: tuple[int, int], cuts: list[tuple[_Cut, _Cut]], pieces: list[Patch | None]) -> Patch | None:
     if (first := pieces[0]) is None:
         return None
-    patch = Patch(np.empty((*shape, first.pixels.shape[2]), first.pixels.dtype), np.empty(shape, bool))
+    pixels, unscanned = np.empty((*shape, first.pixels.shape[2]), first.pixels.dtype), None
     for (y, x), piece in zip(cuts, pieces, strict=True):
         if piece is None:
             return None
-        patch.pixels[y.in_cell, x.in_cell] = piece.pixels[y.in_tile, x.in_tile]
-        patch.unscanned[y.in_cell, x.in_cell] = piece.unscanned[y.in_tile, x.in_tile]
-    return patch
+        pixels[y.in_cell, x.in_cell] = piece.pixels[y.in_tile, x.in_tile]
+        if piece.unscanned is not all_scanned(piece.unscanned.shape):
+            unscanned = np.zeros(shape, bool) if unscanned is None else unscanned
+            unscanned[y.in_cell, x.in_cell] = piece.unscanned[y.in_tile, x.in_tile]
+    return Patch(pixels, all_scanned(shape) if unscanned is None else unscanned)

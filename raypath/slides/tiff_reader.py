@@ -8,7 +8,7 @@ import numpy as np
 from tifffile import EXTRASAMPLE, TiffFile
 
 from raypath.slides.coordinates import Box, Grid, Level, Size, overlapping_cells
-from raypath.slides.reader import Patch
+from raypath.slides.reader import Patch, all_scanned
 from raypath.slides.stored_tiles import MAX_CELL_PX, assemble_cells
 from raypath.slides.tiff_layout import Layout
 from raypath.slides.tiff_segments import Segments
@@ -85,7 +85,7 @@ class TiffReader:
         pixels = np.dstack(parts) if len(parts) > 1 else parts[0]
         extra_samples = pixels.shape[2] - len(self.contents.channels)
         if extra_samples <= 0:
-            return None if extra_samples else Patch(pixels, np.zeros(shape, bool))
+            return None if extra_samples else Patch(pixels, all_scanned(shape))
         return flatten(pixels, self.contents, is_premultiplied=EXTRASAMPLE.UNASSALPHA not in pages[0].tags.extrasamples)
 
     def _was_lost(self, stored: Grid, plane: int, column: int, row: int) -> bool:

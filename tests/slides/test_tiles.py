@@ -1,5 +1,6 @@
 import base64
 import struct
+from unittest.mock import Mock
 
 import cv2
 import imagecodecs
@@ -193,6 +194,17 @@ def test_each_stored_tile_is_decoded_once_at_half_size(pyramid, monkeypatch):
     with open_slide(str(pyramid)) as slide:
         all_tiles(slide)
     assert sides == [120] * 81
+
+
+@pytest.mark.parametrize("stored_px", [240, 256])
+def test_no_stored_tile_is_decoded_for_two_blocks(tmp_path, monkeypatch, stored_px):
+    write_slide(tmp_path / "a.svs", np.tile(PIXELS[:256, :256], (1, 18, 1)), mpp=0.5, stored_tile_px=stored_px)
+    with open_slide(str(tmp_path / "a.svs")) as slide:
+        plan = plan_tiles(slide, Tiling())
+        monkeypatch.setattr(tiff_segments, "decode_jpeg", decode := Mock(wraps=tiff_segments.decode_jpeg))
+        for block in (0, 1):
+            read_stacked(slide, UNFILTERED, plan.cells[plan.block == block])
+    assert decode.call_count == {240: 20 * 2, 256: 18}[stored_px]
 
 
 @pytest.mark.parametrize("reader", READERS)
