@@ -12,7 +12,7 @@ from raypath.learning.bag_course import BagNetwork, Verdict
 from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS
 from raypath.models.fusions import FUSIONS, Branch, Shape
-from raypath.models.large_bags import LargeBag
+from raypath.models.large_bags import LargeBag, RoundedBag
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import NetworkSettings
 
@@ -78,7 +78,19 @@ class FusionNetwork(BagNetwork):
     def instances(self, name: str, bag: Bag) -> tuple[Tensor, Tensor]:
         """A bag's features and shares, on the device."""
         shares = torch.from_numpy(bag.shares).to(self.device)
-        if not isinstance(bag, LargeBag):
-            return torch.from_numpy(bag.features).to(self.device), shares
-        in_bf16 = self.training and self.trains_in_bf16 and self.aggregators[self._names.index(name)].bears_bf16
-        return bag.scaled(self.device, torch.bfloat16 if in_bf16 else torch.float32), shares
+        if isinstance(bag, LargeBag):
+            dtype = torch.bfloat16 if self.training and self._takes_bf16(name) else torch.float32
+            return bag.scaled(self.device, dtype), shares
+        features = torch.from_numpy(bag.features).to(self.device)
+        return features.view(torch.bfloat16) if isinstance(bag, RoundedBag) else features, shares
+
+    def for_training(self, bags: dict[str, Bag]) -> dict[str, Bag]:
+        """A training patient's bags as they are best cached. Scaling at each step is a tenth of a CPU's work."""
+        on_cpu = self.device.type == "cpu"
+        return {
+            name: bag.rounded() if on_cpu and isinstance(bag, LargeBag) and self._takes_bf16(name) else bag
+            for name, bag in bags.items()
+        }
+
+    def _takes_bf16(self, name: str) -> bool:
+        return self.trains_in_bf16 and self.aggregators[self._names.index(name)].bears_bf16

@@ -34,6 +34,13 @@ class LargeBag(Bag):
             target.copy_(rows.to(torch.float32, copy=True).sub_(centre).div_(spread).clamp_(-limit, limit))
         return scaled
 
+    def rounded(self) -> "RoundedBag":
+        return RoundedBag(self.scaled(torch.device("cpu"), torch.bfloat16).view(torch.int16).numpy(), self.records)
+
+
+class RoundedBag(Bag):
+    """Scaled features as the bits of bfloat16, which NumPy lacks. They take no more of the cache than stored ones."""
+
 
 def for_network(bag: Bag, scaler: Scaler) -> Bag:
     """The bag scaled, or as a `LargeBag`."""

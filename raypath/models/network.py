@@ -30,7 +30,13 @@ class Network(Model[NetworkSettings]):
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
         self._network.trains_in_bf16 = context.allows_bf16 and has_bf16(self._network.device)
-        course = BagCourse(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
+        scored = {patient.id for patient in val}
+
+        def read(patient: Patient) -> dict[str, Bag]:
+            bags = self._read(patient)
+            return bags if patient.id in scored else self._network.for_training(bags)
+
+        course = BagCourse(self._network, train, val, Feed(read, context.cache_bytes), self.settings, context)
         return loop.train(self._network, course, course.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

@@ -60,3 +60,14 @@ def test_training_in_bf16_stays_within_a_hundredth_of_fp32_and_scores_in_fp32(en
     restored = new_model(entry, classes=2)
     restored.restore(model.state())
     np.testing.assert_allclose(restored.predict(patients), found[1], atol=1e-7)
+
+
+def test_validation_is_in_fp32_and_the_cache_changes_nothing(monkeypatch):
+    monkeypatch.setattr(network, "has_bf16", lambda device: True)
+    patients, found = slides(4), []
+    for cache_bytes in (0, 1e9):
+        model = new_model({"model": "abmil", "inputs": ["slide"], "epochs": 2, "select_by": "loss"}, classes=2)
+        curves = model.fit(patients[:2], patients[2:], Context(cache_bytes=cache_bytes))
+        found.append(model.predict(patients[2:]))
+        assert min(own["val_loss"] for own in curves) == pytest.approx(-np.log(found[-1].diagonal()).mean(), abs=1e-6)
+    np.testing.assert_array_equal(*found)
