@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-slow test-cluster lint constraints
+.PHONY: setup demo test test-slow test-cluster bench-setup bench lint constraints
 
 setup: $(READY)  ## Install into .venv and fetch the models that the demo and tests use
 
@@ -24,6 +24,12 @@ test-slow: $(READY)  ## Whole studies: demos, and real data if RAYPATH_TEST_DATA
 
 test-cluster: $(READY)  ## Jobs on a Ray cluster with S3 and MLflow servers, their failures, and installed copies
 	$(BIN)/pytest -m cluster
+
+bench-setup: $(READY)  ## Install the tools that raypath is compared with, each into its own environment
+	$(BIN)/python -m benchmarks.workspace
+
+bench: bench-setup  ## Every speed and scale comparison. It needs RAYPATH_TEST_DATA and idle cores
+	$(BIN)/python -m benchmarks
 
 lint: $(READY)
 	$(BIN)/ruff check .

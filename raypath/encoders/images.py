@@ -65,10 +65,14 @@ class TileEncoder:
     @classmethod
     def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
         """Builds an encoder's network for inference."""
-        network, preprocessing = load_network(encoder)
+        return cls.folded(*load_network(encoder), torch.device(device), precision)
+
+    @classmethod
+    def folded(cls, network: nn.Module, preprocessing: dict, device: torch.device, precision: str) -> "TileEncoder":
+        """Folds a ResNet's batch norm into its convolutions first."""
         if isinstance(network, timm.models.ResNet) and isinstance(network.bn1, nn.BatchNorm2d):
-            network = fuse(network, inplace=True)  # folds batch norm into the convolutions
-        return cls(network, preprocessing, torch.device(device), precision)
+            network = fuse(network, inplace=True)
+        return cls(network, preprocessing, device, precision)
 
     def __call__(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
         """Encodes uint8 tiles (side, side, 3). Features are float16 unless one is too large for that."""

@@ -1,6 +1,7 @@
 """Spreads an input's jobs, and the reading of cells for training, over the cluster with Ray Data."""
 
 import logging
+import math
 import pickle
 import threading
 import uuid
@@ -14,7 +15,7 @@ import numpy as np
 
 from raypath.errors import RunError, SourceError, StorageError
 from raypath.inputs.spread import Job, Material, Result, before_file
-from raypath.pipeline.capacity import ONE_CPU, as_options, capacity, one_gpu, room_for
+from raypath.pipeline.capacity import ONE_CPU, Capacity, as_options, capacity, grow, one_gpu, room_for
 from raypath.pipeline.cluster import start_beside_driver
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.witness import DEATHS, Witness
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # Enough to keep workers evenly busy, without paying for a task per tiny file.
 _TASKS_PER_CPU = 16
 _MAX_JOBS_PER_TASK = 16
+_JOBS_WORTH_A_WORKER = 4
 # Ray's half hour is less than OCR of a task's longest reports can take.
 _STALLED_AFTER_S = 4 * 3600
 # The witness ends a job that keeps dying. This is for deaths that it never hears of.
@@ -51,7 +53,7 @@ class RayData:
     def map(self, title: str, jobs: Sequence[Job], work: Callable[[Job], Result]) -> Iterator[Result]:
         if not jobs:
             return
-        cpus = capacity(self._compute, wants_gpus=False).cpus
+        cpus = self._make_room(len(jobs), wants_gpus=False).cpus
         with progress_bar(title, len(jobs)) as show:
             tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
             yield from _results(self._as_tasks(_dataset(jobs, tasks), work, cpus), title, show)
@@ -66,7 +68,7 @@ class RayData:
     ) -> Iterator[Result]:
         if not jobs:
             return
-        room = capacity(self._compute, wants_gpus=True)
+        room = self._make_room(len(jobs), wants_gpus=True)
         with progress_bar(title, len(jobs)) as show:
             from ray.data import ActorPoolStrategy
 
@@ -78,7 +80,7 @@ class RayData:
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
                 encoder, bundle, most = _Encoder(start_encoder, "cpu", read), ONE_CPU, room.cpus
-            # The pool starts on the nodes that there are, and brings up more only while jobs queue.
+            # The pool starts on the nodes that there are, and takes any that come late.
             most = min(most, len(jobs))
             least = max(1, min(most, room_for(bundle)))
             at_once = gpu_threads if room.gpus else 1
@@ -97,6 +99,15 @@ class RayData:
                 **as_options(bundle),
             )
             yield from _results(encoding, title, show)
+
+    def _make_room(self, jobs: int, *, wants_gpus: bool) -> Capacity:
+        """Grows the cluster as far as these jobs can use. Ray Data would add one node at a time."""
+        room, usable = capacity(self._compute, wants_gpus=wants_gpus), math.ceil(jobs / _JOBS_WORTH_A_WORKER)
+        if room.gpus:
+            grow(self._compute, one_gpu(self._compute), wanted=min(room.gpus, usable), least=1)
+        grow(self._compute, ONE_CPU, wanted=min(room.cpus, usable), least=1)
+        _keep_requests_within(room)
+        return room
 
     def _as_tasks(self, dataset: "Dataset", work: Callable, cpus: int) -> "Dataset":
         from ray.data import TaskPoolStrategy
@@ -191,12 +202,22 @@ def _apply_watched(work: Callable, provisions: Provisions, witness: Any, step: s
         ray.get(witness.end.remote(job))
 
 
+def _keep_requests_within(room: Capacity) -> None:
+    """Ray Data asks for one more of whatever is busy, which replaces lost nodes. Past the limit it rents an A100."""
+    from ray.data._internal.cluster_autoscaler import rate_based_cluster_autoscaler, shape_requests
+
+    def is_short(shape: dict[str, float]) -> bool:
+        return room_for({"GPU": 1}) < room.gpus if shape.get("GPU") else room_for(ONE_CPU) < room.cpus
+
+    def busy_and_short(*arguments: Any) -> list:
+        return [shape for shape in shape_requests.select_over_utilized_shapes(*arguments) if is_short(dict(shape))]
+
+    rate_based_cluster_autoscaler.select_over_utilized_shapes = busy_and_short
+
+
 def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
     import ray.data
-    from ray.data._internal.cluster_autoscaler import rate_based_cluster_autoscaler
 
-    # Ray Data asks for one more of whatever is busy, past any limit. That one CPU or GPU would rent a whole A100 node.
-    rate_based_cluster_autoscaler.select_over_utilized_shapes = lambda *arguments, **options: []
     context = ray.data.DataContext.get_current()
     context.raise_original_map_exception, context.execution_no_progress_timeout_s = True, _STALLED_AFTER_S
     context.enable_progress_bars = context.print_on_execution_start = False

@@ -34,7 +34,7 @@ class SlideInput(Tiling):
     mpp_column: Text | None = None
     mask_column: Text | None = None
     # Dumped only when set, so that bags and saved models that never had it still match their study.
-    mask_origin: Origin = Field("auto", exclude_if=lambda origin: origin == "auto")
+    mask_origin: Origin = "auto"
 
 
 class ImageInput(Strict):

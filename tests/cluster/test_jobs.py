@@ -34,9 +34,9 @@ def test_a100_nodes_come_from_zero_for_a_job_with_a_working_folder_and_go_again(
     wait_for(lambda: not cloud.nodes(A100), "the A100 node to go")
 
 
-def test_a_bare_job_takes_a_cohort_from_s3_to_a_registered_model_on_two_nodes(cloud, two_nodes, reference):
+def test_a_bare_job_takes_a_cohort_from_s3_to_a_registered_model_on_two_nodes(cloud, reference):
     before = {actor["actor_id"] for actor in cloud.listed("actors")}
-    settings = ("name=bare", "output=s3://work/bare", "compute.gpus=0")
+    settings = ("name=bare", "output=s3://work/bare", "compute.gpus=0", "compute.cpus=2")
 
     cloud.submit("--", "python", "jobs/train.py", reference.study, *settings).ends_with(0)
 

@@ -68,7 +68,7 @@ def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
 def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
     monkeypatch.setattr(ray_data, "one_gpu", lambda compute: {"node:__internal_head__": 1})  # there may be no GPU here
     monkeypatch.setattr(ray_data, "capacity", lambda compute, wants_gpus: Capacity(2, 1, "cuda"))
-    spread = ray_data.RayData(Compute(gpus=1))
+    spread = ray_data.RayData(Compute())
     results = list(
         spread.encode("test", range(4), lambda _: os.getpid(), lambda device: lambda pid: (device, pid != os.getpid()))
     )
