@@ -33,7 +33,6 @@ class SlideInput(Tiling):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     mpp_column: Text | None = None
     mask_column: Text | None = None
-    # Dumped only when set, so that bags and saved models that never had it still match their study.
     mask_origin: Origin = "auto"
 
 
