@@ -80,11 +80,9 @@ def plain_epochs(model: str, patients: Sequence[Patient], *, bf16: bool) -> tupl
 def raypath_epochs(model: str, patients: Sequence[Patient], *, bf16: bool, cached: bool) -> tuple[list[float], float]:
     ends_s: list[float] = []
     settings = {"model": model, "epochs": _EPOCHS, "lr": _LR, "weight_decay": 1e-5, "betas": (0.9, 0.999)}
-    context = Context(
-        threads=1, allows_bf16=bf16, cache_bytes=1e9 * cached, on_epoch=lambda *_: ends_s.append(time.process_time())
-    )
+    context = Context(threads=1, cache_bytes=1e9 * cached, on_epoch=lambda *_: ends_s.append(time.process_time()))
     inputs = {"bag": {"kind": "features", "column": "file"}}
-    entry = settings | {"optimizer": "adamw", "schedule": "constant"}
+    entry = settings | {"optimizer": "adamw", "schedule": "constant", "precision": "auto" if bf16 else "fp32"}
     study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
     curves = create_model(study.lineup[0].settings, Task(("a", "b"), study.inputs)).fit(patients, [], context)
     return ends_s, curves[-1]["train_loss"]

@@ -35,7 +35,6 @@ class Context:
         device: Where networks compute.
         team: Who shares each batch.
         threads: How many a network may use on the CPU, if not torch's choice.
-        allows_bf16: Whether training steps on large bags use bfloat16 where the device has it.
         cache_bytes: How much memory may keep bags between epochs.
         checkpoints: A folder to resume from and save to.
         checkpoint_every_s: The least time between checkpoints.
@@ -50,7 +49,6 @@ class Context:
     device: str = "cpu"
     team: Team = Team()
     threads: int | None = None
-    allows_bf16: bool = True
     cache_bytes: float = 1e9
     checkpoints: str | None = None
     checkpoint_every_s: float = 20

@@ -29,7 +29,7 @@ class Network(Model[NetworkSettings]):
         self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
         torch.manual_seed(context.seed)
         self._network = self._build().to(context.device)
-        self._network.trains_in_bf16 = context.allows_bf16 and has_bf16(self._network.device)
+        self._network.trains_in_bf16 = self.settings.precision == "auto" and has_bf16(self._network.device)
         scored = {patient.id for patient in val}
 
         def read(patient: Patient) -> dict[str, Bag]:

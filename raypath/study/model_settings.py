@@ -23,6 +23,7 @@ class NetworkSettings(BagTraining):
     fusion: Literal["concat", "gated", "tensor", "cross_attention"] = "concat"
     dropout: Rate | None = None
     standardize: bool = True
+    precision: Literal["auto", "fp32"] = "auto"
     finetune_tiles: int = Field(0, ge=0)
     _slides: tuple[str, ...] = ()
 

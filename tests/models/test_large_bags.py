@@ -52,9 +52,9 @@ def test_a_large_bag_stays_as_stored_and_scales_exactly_as_a_small_one(dtype):
 def test_training_in_bf16_stays_within_a_hundredth_of_fp32_and_scores_in_fp32(entry, monkeypatch):
     monkeypatch.setattr(network, "has_bf16", lambda device: True)
     patients, found = slides(2), []
-    for allowed in (False, True):
-        model = new_model(entry | {"epochs": 1, "dropout": 0}, classes=2)
-        model.fit(patients, [], Context(allows_bf16=allowed))
+    for precision in ("fp32", "auto"):
+        model = new_model(entry | {"epochs": 1, "dropout": 0, "precision": precision}, classes=2)
+        model.fit(patients, [], Context())
         found.append(model.predict(patients))
     assert 0 < np.abs(found[0] - found[1]).max() < 0.01
     restored = new_model(entry, classes=2)
