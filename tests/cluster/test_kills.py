@@ -30,7 +30,7 @@ def test_a_job_outlives_a_node_in_prepare_and_a_worker_in_training(cloud, refere
 
     with (
         cloud.s3.at("PUT /work/survivor/bags/.*/part-", lambda: cloud.kill_node(min(nodes)), nth=5),
-        cloud.s3.at("GET /work/survivor/cache/fits/.*/checkpoints/", kill_the_workers),  # as a fit's epochs begin
+        cloud.s3.at("/work/survivor/cache/fits/.*/checkpoints/", kill_the_workers),  # as a fit's epochs begin
     ):
         settings = ("name=survivor", "output=s3://work/survivor", "compute.gpus=0", "compute.cpus=2")
         cloud.start("jobs/train.py", reference.study, *settings).ends_with(0)
