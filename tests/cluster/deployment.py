@@ -141,8 +141,8 @@ class Reference:
 
 
 class NothingToDo:
-    def map(self, title, jobs, *work):
+    def encode(self, title, jobs, *work):
         assert not jobs, f"{len(jobs)} jobs are left of '{title}'"
         return iter(())
 
-    encode = map
+    map = encode

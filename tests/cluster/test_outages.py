@@ -1,4 +1,4 @@
-"""S3, the disk and the tracking server fail. These faults meet the same code with or without Ray, so most go without."""
+"""S3, the disk and the tracking server fail. These meet the same code with or without Ray, so most go without."""
 
 import errno
 import os
