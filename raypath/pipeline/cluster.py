@@ -49,12 +49,17 @@ def off_temporary_folder() -> AbstractContextManager:
     return chdir(tempfile.gettempdir()) if is_temporary(str(Path.cwd())) else nullcontext()
 
 
-def start_beside_driver(kind: type, *arguments: Any) -> Any:
+@contextmanager
+def beside_driver(kind: type, *arguments: Any) -> Iterator[Any]:
     """An actor on this process's node, where no spot machine can take it along."""
     import ray
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return ray.remote(num_cpus=0, label_selector=here)(kind).remote(*arguments)
+    actor = ray.remote(num_cpus=0, label_selector=here)(kind).remote(*arguments)
+    try:
+        yield actor
+    finally:
+        ray.kill(actor)  # Ray keeps an actor whose handle was pickled until the job ends
 
 
 def _start_private_ray(**options: object) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from raypath.errors import RunError, SourceError, StorageError
 from raypath.inputs.spread import Job, Material, Result, before_file
 from raypath.pipeline.capacity import ONE_CPU, Capacity, as_options, capacity, grow, one_gpu, room_for
-from raypath.pipeline.cluster import start_beside_driver
+from raypath.pipeline.cluster import beside_driver
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.witness import DEATHS, Witness
 from raypath.study.settings import Compute
@@ -54,9 +54,9 @@ class RayData:
         if not jobs:
             return
         cpus = self._make_room(len(jobs), wants_gpus=False).cpus
-        with progress_bar(title, len(jobs)) as show:
+        with progress_bar(title, len(jobs)) as show, beside_driver(Witness) as witness:
             tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
-            yield from _results(self._as_tasks(_dataset(jobs, tasks), work, cpus), title, show)
+            yield from _results(_as_tasks(_dataset(jobs, tasks), self._watched(work, witness), cpus), title, show)
 
     def encode(
         self,
@@ -69,13 +69,13 @@ class RayData:
         if not jobs:
             return
         room = self._make_room(len(jobs), wants_gpus=True)
-        with progress_bar(title, len(jobs)) as show:
+        with progress_bar(title, len(jobs)) as show, beside_driver(Witness) as witness:
             from ray.data import ActorPoolStrategy
 
             dataset = _dataset(jobs, len(jobs))
             if room.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
-                dataset = self._as_tasks(dataset, read, room.cpus)
+                dataset = _as_tasks(dataset, self._watched(read, witness), room.cpus)
                 encoder, bundle, most = _Encoder(start_encoder, room.device, None), one_gpu(self._compute), room.gpus
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
@@ -93,7 +93,7 @@ class RayData:
             )
             encoding = dataset.map(
                 _Actor,
-                fn_constructor_args=(self._watched(encoder),),
+                fn_constructor_args=(self._watched(encoder, witness),),
                 compute=pool,
                 max_task_retries=_RETRIES,
                 **as_options(bundle),
@@ -109,21 +109,12 @@ class RayData:
         _keep_requests_within(room)
         return room
 
-    def _as_tasks(self, dataset: "Dataset", work: Callable, cpus: int) -> "Dataset":
-        from ray.data import TaskPoolStrategy
-
-        return dataset.map(self._watched(work), compute=TaskPoolStrategy(size=cpus), num_cpus=1, max_retries=_RETRIES)
-
-    def _watched(self, work: Callable) -> Callable[[Row], Row]:
-        return partial(_apply_watched, work, self._provisions, self._witness, uuid.uuid4().hex)
+    def _watched(self, work: Callable, witness: Any) -> Callable[[Row], Row]:
+        return partial(_apply_watched, work, self._provisions, witness, uuid.uuid4().hex)
 
     @cached_property
     def _provisions(self) -> Provisions:
         return Provisions(self._temporary)
-
-    @cached_property
-    def _witness(self) -> Any:
-        return start_beside_driver(Witness)
 
 
 def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
@@ -150,6 +141,12 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
             max_task_retries=_READER_RETRIES,
         )
         yield from _results(reading, "reading cells", lambda done: None)
+
+
+def _as_tasks(dataset: "Dataset", work: Callable[[Row], Row], cpus: int) -> "Dataset":
+    from ray.data import TaskPoolStrategy
+
+    return dataset.map(work, compute=TaskPoolStrategy(size=cpus), num_cpus=1, max_retries=_RETRIES)
 
 
 class _Actor:

@@ -23,7 +23,7 @@ from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.board import WAIT, Board
 from raypath.pipeline.capacity import ONE_CPU, Capacity, capacity, grow, one_gpu, room_for
-from raypath.pipeline.cluster import start_beside_driver
+from raypath.pipeline.cluster import beside_driver
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.ray_data import stream_batches
 from raypath.study.model_choice import Training
@@ -44,12 +44,12 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
     numbers = {fit.folder: n for n, fit in enumerate(fits)}
     needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
-    board = start_beside_driver(Board, together, apart, needs)
-    # Ray logs a loop's config, so patients travel by reference instead.
-    work = partial(_work, ray.put((fits, patients)), board, Provisions(), compute.cache_gb * 1e9, room.device)
-    with progress_bar(f"training: {len(fits)} fits", len(fits)) as show, _showing(board, show):
-        stopped = _keep_going(work, board, lambda: _scaling(fits, compute, room), 60 * compute.wait_minutes)
-    errors = ray.get(board.errors.remote())
+    with beside_driver(Board, together, apart, needs) as board:
+        # Ray logs a loop's config, so patients travel by reference instead.
+        work = partial(_work, ray.put((fits, patients)), board, Provisions(), compute.cache_gb * 1e9, room.device)
+        with progress_bar(f"training: {len(fits)} fits", len(fits)) as show, _showing(board, show):
+            stopped = _keep_going(work, board, lambda: _scaling(fits, compute, room), 60 * compute.wait_minutes)
+        errors = ray.get(board.errors.remote())
     return {fit.folder: errors.get(n, stopped) for n, fit in enumerate(fits) if fit.result() is None}
 
 

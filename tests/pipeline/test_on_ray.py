@@ -66,7 +66,7 @@ def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
 
 
 def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
-    monkeypatch.setattr(ray_data, "one_gpu", lambda compute: {"node:__internal_head__": 1})  # there may be no GPU here
+    monkeypatch.setattr(ray_data, "one_gpu", lambda compute: {"node:__internal_head__": 0.001})  # in place of a GPU
     monkeypatch.setattr(ray_data, "capacity", lambda compute, wants_gpus: Capacity(2, 1, "cuda"))
     spread = ray_data.RayData(Compute())
     results = list(
