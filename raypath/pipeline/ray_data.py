@@ -56,7 +56,9 @@ class RayData:
         cpus = self._make_room(len(jobs), wants_gpus=False).cpus
         with progress_bar(title, len(jobs)) as show, beside_driver(Witness) as witness:
             tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
-            yield from _results(_as_tasks(_dataset(jobs, tasks), self._watched(work, witness), cpus), title, show)
+            yield from _results(
+                _as_tasks(_dataset(jobs, tasks), self._watched(work, witness), min(cpus, len(jobs))), title, show
+            )
 
     def encode(
         self,
@@ -75,7 +77,7 @@ class RayData:
             dataset = _dataset(jobs, len(jobs))
             if room.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
-                dataset = _as_tasks(dataset, self._watched(read, witness), room.cpus)
+                dataset = _as_tasks(dataset, self._watched(read, witness), min(room.cpus, len(jobs)))
                 encoder, bundle, most = _Encoder(start_encoder, room.device, None), one_gpu(self._compute), room.gpus
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
