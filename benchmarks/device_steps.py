@@ -114,6 +114,7 @@ def training(model: str, batch: int, side_px: int, device: torch.device) -> None
     optimizers = {net: torch.optim.AdamW(net.parameters(), 1e-5, fused=net is tuned) for net in (usual, tuned)}
 
     def step(network: nn.Module, images: Tensor, *, bf16: bool) -> Tensor:
+        torch.manual_seed(0)  # the same dropout on both sides
         with mixed_precision(device, wanted=bf16):
             logits = network(images)
         loss = functional.binary_cross_entropy_with_logits(logits.float()[:, 0], labels)
