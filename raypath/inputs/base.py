@@ -31,6 +31,10 @@ class Source:
         """The file, and the fluorescence one that it is paired with."""
         return (self.uri, self.fluorescence) if self.fluorescence else (self.uri,)
 
+    def identity(self, of_files: Sequence[tuple[str, int, str]]) -> str:
+        """Changes whenever one of its files' identities does, or what the cohort says about it."""
+        return files.key_of(of_files, self.mpp, self.fluorescence_mpp)
+
 
 @dataclass(frozen=True)
 class Order:

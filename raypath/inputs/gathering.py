@@ -58,7 +58,7 @@ def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failur
 
     def find(source: Source) -> StoredBag | Order | Failure:
         try:
-            identity = files.key_of(recipe.identities(source), source.mpp, source.fluorescence_mpp)
+            identity = source.identity(recipe.identities(source))
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
             stored = bags.open_bag(folder)
             return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)

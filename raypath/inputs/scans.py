@@ -18,7 +18,7 @@ from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fa
 from raypath.inputs.pairs import paired_paths
 from raypath.inputs.scan_nuclei import nuclei_of
 from raypath.inputs.scan_surveys import StoredSurvey, copies_for, open_pair, survey_once
-from raypath.inputs.slide_identities import files_of, identities_of, require_unchanged
+from raypath.inputs.slide_identities import identities_of, require_unchanged
 from raypath.inputs.spread import Spread
 from raypath.slides.names import slide_name
 from raypath.slides.places import NeedsCopyError
@@ -83,9 +83,6 @@ class ScansRecipe(FileRecipe, frozen=True):
             Source(patient, uri, mpp, fluorescence=other, fluorescence_mpp=other_mpp) if uri else None
             for patient, (uri, other), mpp, other_mpp in zip(patients, pairs, *mpps, strict=True)
         ]
-
-    def files_of(self, source: Source) -> list[str]:
-        return files_of(source)
 
     def identities(self, source: Source) -> list[Identity]:
         return identities_of(source)

@@ -8,7 +8,7 @@ from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload
 from raypath.inputs.slide_bags import Wish, make_slide_bags, tiling_key
-from raypath.inputs.slide_identities import files_of, identities_of
+from raypath.inputs.slide_identities import identities_of
 from raypath.inputs.spread import Spread
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.names import slide_name
@@ -42,9 +42,6 @@ class SlideRecipe(FileRecipe, frozen=True):
             Source(patient, path, None if math.isnan(mpp) else mpp, mask or None) if path else None
             for patient, path, mpp, mask in zip(patients, paths, mpps, masks, strict=True)
         ]
-
-    def files_of(self, source: Source) -> list[str]:
-        return files_of(source)
 
     def identities(self, source: Source) -> list[Identity]:
         return identities_of(source)

@@ -60,9 +60,12 @@ class _Slide:
 
 @dataclass(frozen=True)
 class _Planned:
-    folder: str
     plan: StoredPlan
     block_sizes: list[int]
+
+    @property
+    def folder(self) -> str:
+        return self.plan.order.folder
 
 
 @dataclass(frozen=True)
@@ -179,7 +182,7 @@ def _plan_uri(settings: SlideInput, order: Order) -> str:
 @fails_alone
 def _plan(settings: SlideInput, order: Order) -> _Planned:
     plan = plan_once(order, settings, _plan_uri(settings, order))
-    return _Planned(order.folder, replace(plan, blocks=[]), list(map(len, plan.blocks)))
+    return _Planned(replace(plan, blocks=[]), list(map(len, plan.blocks)))
 
 
 def _read_all(settings: SlideInput, blocks: Sequence[_Block]) -> list[_Block | Failure]:

@@ -2,18 +2,13 @@
 
 from raypath.errors import S3Error
 from raypath.inputs.base import Source
-from raypath.slides.companions import companion_files, companion_identities
+from raypath.slides.companions import companion_identities
 from raypath.storage import files
 from raypath.storage.ranges import Identity
 
 
-def files_of(source: Source) -> list[str]:
-    """Its files, each followed by its companions, and its mask."""
-    return [part for uri in source.uris for part in (uri, *companion_files(uri))] + [*filter(None, [source.mask])]
-
-
 def identities_of(source: Source) -> list[Identity]:
-    """Those of `files_of`. On S3 one listing gives all the companions in a folder."""
+    """Those of its files, each followed by its companions, and of its mask. On S3 one listing gives the companions."""
     parts = [part for uri in source.uris for part in (files.identity(uri), *companion_identities(uri))]
     return parts + ([files.identity(source.mask)] if source.mask else [])
 
@@ -25,5 +20,5 @@ def require_unchanged(source: Source, identity: str) -> None:
     its version, so this comes after opening.
     """
     is_remote = any(map(files.is_remote, (*source.uris, source.mask or "")))
-    if is_remote and files.key_of(identities_of(source), source.mpp, source.fluorescence_mpp) != identity:
+    if is_remote and source.identity(identities_of(source)) != identity:
         raise S3Error("it, or a file that goes with it, was replaced on S3 during this run. Run again.")
