@@ -42,7 +42,9 @@ class Normalise(nn.Module):
             images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True).clamp_(
                 0, 255
             )
-        return images.sub_(self.mean).div_(self.std)
+        # Three interleaved channels are too short a run to vectorise, so the constants are laid out as a row of pixels.
+        mean, std = (torch.empty_like(images[:1, :, :1]).copy_(own) for own in (self.mean, self.std))
+        return images.sub_(mean).div_(std)
 
 
 class TileEncoder:

@@ -1,8 +1,10 @@
 """Spreads an input's jobs, and the reading of cells for training, over the cluster with Ray Data."""
 
+import ctypes
 import logging
 import math
 import pickle
+import platform
 import threading
 import uuid
 import warnings
@@ -16,7 +18,7 @@ import numpy as np
 from raypath.errors import RunError, SourceError, StorageError
 from raypath.inputs.spread import Job, Material, Result, before_file
 from raypath.pipeline.capacity import ONE_CPU, Capacity, as_options, capacity, grow, one_gpu, room_for
-from raypath.pipeline.cluster import beside_driver
+from raypath.pipeline.cluster import beside_driver, this_node
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.witness import DEATHS, Witness
 from raypath.study.settings import Compute
@@ -34,6 +36,8 @@ _STALLED_AFTER_S = 4 * 3600
 # The witness ends a job that keeps dying. This is for deaths that it never hears of.
 _RETRIES = 100
 _READERS_PER_WORKER, _BATCHES_AHEAD, _READER_RETRIES = 2, 8, 3
+# By mallopt's numbers: how much freed memory is kept, and the largest block that is taken from it.
+_MALLOC_BYTES = {-1: 256 << 20, -3: 32 << 20}
 
 _LOADING = threading.Lock()
 
@@ -91,7 +95,7 @@ class RayData:
                 max_size=most,
                 max_tasks_in_flight_per_actor=at_once + 1,
                 max_concurrent_calls_per_actor=at_once,
-                enable_true_multi_threading=at_once > 1,
+                enable_true_multi_threading=True,  # so that one call at a time stays on the main thread's heap
             )
             encoding = dataset.map(
                 _Actor,
@@ -125,7 +129,6 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
     They mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them. Tasks would not
     do: on such a node, Ray ends a process that idles for a second, and starts another for the next batch.
     """
-    import ray
     from ray.data import ActorPoolStrategy, ExecutionResources
 
     yield (first := read(batches[0]))
@@ -139,7 +142,7 @@ def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[n
             fn_constructor_args=(partial(_apply, read, Provisions()),),
             compute=ActorPoolStrategy(size=_READERS_PER_WORKER, max_tasks_in_flight_per_actor=2),
             num_cpus=0,
-            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+            label_selector=this_node(),
             max_task_retries=_READER_RETRIES,
         )
         yield from _results(reading, "reading cells", lambda done: None)
@@ -170,8 +173,17 @@ class _Encoder:
 
     def __call__(self, job: Any) -> Any:
         with _LOADING:
-            self._encode = self._encode or self._start(self._device)
+            if self._encode is None:
+                _keep_freed_memory()
+                self._encode = self._start(self._device)
         return self._encode(self._read(job) if self._read else job)
+
+
+def _keep_freed_memory() -> None:
+    """Else each batch's activations go back to the system, and faulting them in again takes a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size_bytes in _MALLOC_BYTES.items():
+            ctypes.CDLL(None).mallopt(parameter, size_bytes)
 
 
 def _apply(work: Callable, provisions: Provisions, row: Row) -> Row:
