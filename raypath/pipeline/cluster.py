@@ -18,6 +18,8 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds Ray to loopback
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how soon a finished group is noticed
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -49,13 +51,19 @@ def off_temporary_folder() -> AbstractContextManager:
     return chdir(tempfile.gettempdir()) if is_temporary(str(Path.cwd())) else nullcontext()
 
 
+def this_node() -> dict[str, str]:
+    """A label selector for the node that this process is on."""
+    import ray
+
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
 @contextmanager
 def beside_driver(kind: type, *arguments: Any) -> Iterator[Any]:
     """An actor on this process's node, where no spot machine can take it along."""
     import ray
 
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    actor = ray.remote(num_cpus=0, label_selector=here)(kind).remote(*arguments)
+    actor = ray.remote(num_cpus=0, label_selector=this_node())(kind).remote(*arguments)
     try:
         yield actor
     finally:

@@ -23,7 +23,7 @@ from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.board import WAIT, Board
 from raypath.pipeline.capacity import ONE_CPU, Capacity, capacity, grow, one_gpu, room_for
-from raypath.pipeline.cluster import beside_driver
+from raypath.pipeline.cluster import beside_driver, is_embedded
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.ray_data import stream_batches
 from raypath.study.model_choice import Training
@@ -97,7 +97,7 @@ def _run_group(work: Callable[[], None], scaling: Any) -> None:
     no_restarts = ray.train.FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
     with tempfile.TemporaryDirectory() as scratch:  # fits keep their own checkpoints, so Ray has none to store
         config = ray.train.RunConfig(name="fits", storage_path=scratch, failure_config=no_restarts)
-        DataParallelTrainer(work, backend_config=_SharedDevices(), scaling_config=scaling, run_config=config).fit()
+        _Trainer(work, backend_config=_SharedDevices(), scaling_config=scaling, run_config=config).fit()
 
 
 def _last_line(error: Exception) -> str:
@@ -120,6 +120,13 @@ def _showing(board: Any, show: Callable[[float], None]) -> Iterator[None]:
     finally:
         finished.set()
         watcher.join(5)
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list:
+        """The cleaner of placement groups needs a dashboard. A private Ray has none, and would wait 12 s to stop it."""
+        callbacks = super()._create_default_callbacks()
+        return [own for own in callbacks if not (is_embedded() and "PlacementGroupCleaner" in type(own).__name__)]
 
 
 class _SharedDevicesBackend(Backend):
