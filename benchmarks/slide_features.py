@@ -4,7 +4,7 @@
 
 The slides are 40× Aperio RGB JPEG at 0.2527 µm/px. A steady rate is the further tiles of a larger cohort over the
 further time that its whole command takes, and start-up is the rest of that time. LazySlide is timed slide by slide,
-after its first.
+after its first. What runs at its defaults is timed twice, first and last, and the mean is compared.
 """
 
 import json
@@ -13,9 +13,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +37,14 @@ _STUDY = """\
 {name: speed, cohort: cohort.csv, patient: id, label: label, split: {folds: 2}, compute: {cpus: 2, gpus: 0},
  inputs: {slide: {kind: slide, column: slide, encoder: resnet18, precision: %s}}}
 """
+
+
+class Measured(NamedTuple):
+    """A steady rate, with the first slides' features."""
+
+    tiles_per_s: float
+    start_up_s: float = 0
+    features: Sequence[np.ndarray] = ()
 
 
 def slide(number: int) -> Path:
@@ -77,21 +87,21 @@ def run_raypath(count: int, precision: str, *, on_ray: bool) -> tuple[float, lis
         return seconds, [entry.bag.read().features for entry in sorted(ledger, key=lambda entry: entry.source)]
 
 
-def steady(run: Callable[[int], tuple[float, list[np.ndarray]]], count: int) -> tuple[float, float, list[np.ndarray]]:
-    """Tiles a second, seconds of start-up, and the first slides' features."""
+def steady(run: Callable[[int], tuple[float, list[np.ndarray]]], count: int) -> Measured:
     (few_s, few), (many_s, many) = run(CORES), run(count)
     rate = (sum(map(len, many)) - sum(map(len, few))) / (many_s - few_s)
-    return rate, few_s - sum(map(len, few)) / rate, few
+    return Measured(rate, few_s - sum(map(len, few)) / rate, few)
 
 
-def run_lazyslide(form: str) -> tuple[float, float, list[np.ndarray]]:
+def run_lazyslide(form: str) -> Measured:
     slides = [slide(number) for number in range(3)]
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(__file__).with_name("lazyslide_features.py")
         seconds, [printed] = together([[peer_python("lazyslide"), "-P", script, form, scratch, *slides]])
         tiles, times_s = np.array(json.loads(printed.splitlines()[-1])).T
         rate = tiles[1:].sum() / times_s[1:].sum()
-        return rate, seconds - tiles.sum() / rate, [np.load(f"{scratch}/{own.stem}.npy") for own in slides[:CORES]]
+        features = [np.load(f"{scratch}/{own.stem}.npy") for own in slides[:CORES]]
+        return Measured(rate, seconds - tiles.sum() / rate, features)
 
 
 @torch.inference_mode()
@@ -100,7 +110,7 @@ def encoder_alone(precision: str) -> float:
     encoder = TileEncoder.load(image_encoder("resnet18"), "cpu", precision)
     images = Normalise({"mean": [0.5] * 3, "std": [0.25] * 3})(torch.randint(256, (8, 256, 256, 3), dtype=torch.uint8))
     with mixed_precision(CPU, wanted=precision != "fp32"):
-        for rounds in (10, 60):  # the first warm it up
+        for rounds in (10, 100):  # the first warm it up
             started_s = time.perf_counter()
             for _ in range(rounds):
                 encoder._network(images)
@@ -113,32 +123,41 @@ def mean_cosine(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> flo
     return min(a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in means)
 
 
+def run_encoders(precision: str) -> Measured:
+    _, printed = together([[sys.executable, "-m", __spec__.name, "--encoder-alone", precision]] * CORES, **_ONE_THREAD)
+    return Measured(sum(map(float, printed)))
+
+
 def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    rates, features = {}, {}
+    at_default = {
+        "raypath": partial(steady, partial(run_raypath, precision="auto", on_ray=True), 12),
+        "encoder alone": partial(run_encoders, "auto"),
+        "two processes": partial(steady, partial(run_raypath, precision="auto", on_ray=False), 12),
+        "LazySlide default": partial(run_lazyslide, "default"),
+    }
+    once = {
+        "raypath fp32": partial(steady, partial(run_raypath, precision="fp32", on_ray=True), 6),
+        "encoder alone fp32": partial(run_encoders, "fp32"),
+        "LazySlide fp32": partial(run_lazyslide, "fp32"),
+    } | ({"LazySlide bf16": partial(run_lazyslide, "bf16")} if has_bf16(CPU) else {})
+    run_raypath(1, "auto", on_ray=True)  # a first start is slow, which would flatter the steady rate
+    rounds: dict[str, list[Measured]] = defaultdict(list)
+    for title, run in [*at_default.items(), *once.items(), *at_default.items()]:
+        rounds[title].append(found := run())
+        start_up = f" after {found.start_up_s:.0f} s; {len(found.features[0])} a slide" if found.features else ""
+        print(f"{title}: {found.tiles_per_s:.1f} tiles a second{start_up}", flush=True)
 
-    def measure(title: str, found: tuple[float, float, list[np.ndarray]]) -> None:
-        rates[title], start_up_s, features[title] = found
-        tiles = len(features[title][0])
-        print(f"{title}: {rates[title]:.1f} tiles a second after {start_up_s:.0f} s; {tiles} a slide", flush=True)
-
-    measure("raypath", steady(partial(run_raypath, precision="auto", on_ray=True), 12))
-    measure("two processes", steady(partial(run_raypath, precision="auto", on_ray=False), 12))
-    measure("raypath fp32", steady(partial(run_raypath, precision="fp32", on_ray=True), 6))
-    for form in ("default", "fp32", *["bf16"] * has_bf16(CPU)):
-        measure(f"LazySlide {form}", run_lazyslide(form))
-    _, printed = together([[sys.executable, "-m", __spec__.name, "--encoder-alone", "auto"]] * CORES, **_ONE_THREAD)
-    rates["the encoder alone"] = sum(map(float, printed))
-
+    features = {title: own[0].features for title, own in rounds.items()}
     for ours, theirs in zip(features["raypath"], features["two processes"], strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-4)
     cosine = mean_cosine(features["raypath"], features["LazySlide fp32"])
     assert cosine > 0.99
     print(f"Mean features agree with LazySlide's of whole tiles at a cosine of {cosine:.4f}.")
-    for other in ("LazySlide default", "LazySlide fp32", "LazySlide bf16", "the encoder alone", "two processes"):
-        if other in rates:
-            print(f"raypath against {other}: {rates['raypath'] / rates[other]:.2f}×")
-    print(f"raypath fp32 against LazySlide fp32: {rates['raypath fp32'] / rates['LazySlide fp32']:.2f}×")
+    rates = {title: np.mean([found.tiles_per_s for found in own]) for title, own in rounds.items()}
+    for other in rates:
+        if (ours := "raypath fp32" if "fp32" in other else "raypath") != other:
+            print(f"{ours} against {other}: {rates[ours] / rates[other]:.2f}×")
 
 
 if __name__ == "__main__":
