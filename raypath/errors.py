@@ -34,6 +34,10 @@ class StorageError(RunError, OSError):
     """A disk is full or S3 is out of reach. Every other file would meet the same, so the run stops."""
 
 
+class EncoderError(RunError):
+    """An encoder or its device failed. That is no file's fault, so the run stops."""
+
+
 class FitError(RunError):
     """A model cannot be fitted to these patients with these settings. Every worker of a team finds so alike."""
 

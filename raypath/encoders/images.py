@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from raypath.encoders.networks import load_network
 from raypath.encoders.spec import Encoder
-from raypath.errors import SourceError
+from raypath.errors import EncoderError, SourceError
 from raypath.hardware import has_bf16
 
 # A CPU is fastest while a batch's activations stay in cache.
@@ -62,6 +62,7 @@ class TileEncoder:
         self.precision = precision if precision != "auto" else "bf16" if has_bf16(device) else "fp32"
         self._network = network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._normalise = Normalise(preprocessing).to(device)
+        self._batch_tiles = _BATCH_TILES[device.type]
         self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     @classmethod
@@ -95,9 +96,23 @@ class TileEncoder:
             )
         return features if np.abs(features).max() > np.finfo(np.float16).max else features.astype(np.float16)
 
-    @torch.inference_mode()
     def _encode(self, pixels: Sequence[np.ndarray], *, bf16: bool) -> np.ndarray:
-        features, step = [], _BATCH_TILES[self.device.type]
+        """Batches are halved until they fit the device, and stay so."""
+        while True:
+            step = self._batch_tiles
+            try:
+                return self._in_batches(pixels, step, bf16=bf16)
+            except RuntimeError as error:
+                if step == 1 or not isinstance(error, torch.OutOfMemoryError):
+                    raise EncoderError(
+                        f"The encoder failed on {self.device}: {error}\nIf other work holds its memory, end that; if "
+                        "it fails again, use another encoder or device."
+                    ) from error
+                self._batch_tiles = step // 2
+
+    @torch.inference_mode()
+    def _in_batches(self, pixels: Sequence[np.ndarray], step: int, *, bf16: bool) -> np.ndarray:
+        features = []
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             for first in range(0, len(pixels), step):
                 features.append(self._network(self._normalise(self._on_device(pixels[first : first + step]))).float())

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from raypath.errors import StorageError, reason_for
+from raypath.errors import EncoderError, StorageError, reason_for
 from raypath.inputs.spread import Spread, before_file
 from raypath.storage import files
 from raypath.storage.bags import Manifest, StoredBag
@@ -137,7 +137,7 @@ def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _J
             if announce := before_file.get(None):
                 announce(job.folder)
             return step(owner, job)
-        except StorageError:
+        except (StorageError, EncoderError):
             raise
         except Exception as error:  # noqa: BLE001  One file must not end the others' work.
             return Failure(job.folder, reason_for(error))

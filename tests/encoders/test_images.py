@@ -6,7 +6,7 @@ from PIL import Image
 
 from raypath.encoders.catalogue import image_encoder, text_encoder
 from raypath.encoders.images import TileEncoder
-from raypath.errors import InputError, SourceError
+from raypath.errors import EncoderError, InputError, SourceError
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
@@ -84,6 +84,28 @@ def test_nan_is_retried_in_fp32_and_then_fails_the_slide():
     assert TileEncoder(Emits(2, np.nan), PLAIN, torch.device("cpu"), "bf16")(smooth_tiles(2, 16))[0, 0] == 2
     with pytest.raises(SourceError, match="NaN"):
         TileEncoder(Emits(np.inf, np.nan), PLAIN, torch.device("cpu"), "bf16")(smooth_tiles(2, 16))
+
+
+class Holds(torch.nn.Module):
+    def __init__(self, most):
+        super().__init__()
+        self.most, self.offered = most, []
+
+    def forward(self, images):
+        self.offered.append(len(images))
+        if len(images) > self.most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return images.mean((2, 3))
+
+
+def test_batches_are_halved_until_they_fit_and_stay_so():
+    tiles, network = smooth_tiles(9, 16), Holds(3)
+    encoder = TileEncoder(network, PLAIN, torch.device("cpu"), "fp32")
+    np.testing.assert_allclose(encoder(tiles), tiles.mean((1, 2)) / 255, rtol=1e-3)
+    encoder(tiles[:4])
+    assert network.offered == [8, 4, 2, 2, 2, 2, 1, 2, 2]
+    with pytest.raises(EncoderError, match="out of memory"):
+        TileEncoder(Holds(0), PLAIN, torch.device("cpu"), "fp32")(tiles)
 
 
 def test_names_of_the_same_weights_agree_and_a_changed_folder_is_another_revision(tmp_path):

@@ -14,7 +14,7 @@ from PIL import Image
 
 import raypath
 from raypath.demo.slides import draw_slide, write_slide
-from raypath.errors import InputError
+from raypath.errors import InputError, RunError
 from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.spread import InProcess
 from raypath.storage import files
@@ -262,3 +262,19 @@ def test_a_gpus_batches_run_on_across_blocks_and_slides(study, small_blocks, mon
     for (features, boxes), (expected, expected_boxes) in zip(together, apart, strict=True):
         assert boxes == expected_boxes
         np.testing.assert_allclose(features, expected, rtol=2e-3, atol=1e-4)
+
+
+def test_a_device_that_fails_stops_the_run_at_once_and_blames_no_slide(study, monkeypatch):
+    from raypath.encoders.images import TileEncoder
+
+    def fail(encoder, tiles):
+        tries.append(1)
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    path, tries = study({"slide": "a.svs"}, {"slide": "b.svs"}), []
+    with monkeypatch.context() as patch:
+        patch.setattr(TileEncoder, "_on_device", fail)
+        with pytest.raises(RunError, match=r"(?s)illegal memory access.*2 files are unfinished"):
+            prepare_here(path)
+    assert len(tries) == 1
+    assert [entry.status for entry in prepare_here(path).ledger] == ["done", "done"]
