@@ -7,7 +7,7 @@ import time
 
 COMPARISONS = (
     *("tile_reading", "slide_features", "bag_epochs", "report_ocr", "prepare_rerun"),
-    *("slide_scaling", "cohort_scaling", "device_steps"),
+    *("slide_scaling", "cohort_scaling", "job_scaling", "device_steps"),
 )
 
 if not os.environ.get("RAYPATH_TEST_DATA"):

@@ -3,7 +3,8 @@
     python -m benchmarks.device_steps [--device cuda]
 
 Both sides start from uint8 pixels in main memory. A plain form is what one would first write in PyTorch: fp32, the
-usual layout, and for CAFNet whole attention matrices. It is timed in bf16 too. On a CPU the work is smaller.
+usual layout, and for CAFNet whole attention matrices. It is timed in bf16 too. A training step is the network's
+alone; `cell_augmentation` times the rest. On a CPU the work is smaller.
 """
 
 import argparse
@@ -65,17 +66,17 @@ def encoding(architecture: str, count: int, device: torch.device) -> None:
     distinct = [np.dstack([texture(side_px, 3 * n + channel) for channel in range(3)]) for n in range(8)]
     tiles = [distinct[n % 8].copy() for n in range(count)]
     encoder = TileEncoder.folded(copy.deepcopy(network), preprocessing, device, "auto")
-    mean, std = (torch.tensor(preprocessing[name]).view(3, 1, 1) for name in ("mean", "std"))
+    mean, std = (torch.tensor(preprocessing[name], device=device).view(3, 1, 1) for name in ("mean", "std"))
     network.to(device)
 
     @torch.inference_mode()
     def plain(*, bf16: bool) -> Tensor:
         features, step = [], 128 if device.type == "cuda" else 8
         for first in range(0, count, step):
-            images = [(torch.from_numpy(tile).permute(2, 0, 1) / 255 - mean) / std for tile in tiles[first:][:step]]
+            pixels = torch.from_numpy(np.stack(tiles[first:][:step])).to(device).permute(0, 3, 1, 2).contiguous()
             with mixed_precision(device, wanted=bf16):
-                features.append(network(torch.stack(images).to(device)).float().cpu())
-        return torch.cat(features)
+                features.append(network((pixels / 255 - mean) / std).float())
+        return torch.cat(features).cpu()
 
     assert functional.cosine_similarity(torch.tensor(encoder(tiles)).float(), plain(bf16=False)).min() > 0.999
     compare(f"{architecture} tiles", count, partial(encoder, tiles), plain, device)

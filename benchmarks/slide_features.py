@@ -27,7 +27,7 @@ from benchmarks.scanner_slides import scanner_slide
 from benchmarks.workspace import folder, peer_python
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.images import Normalise, TileEncoder
-from raypath.hardware import has_bf16, mixed_precision
+from raypath.hardware import has_bf16, keep_freed_memory, mixed_precision
 from raypath.inputs.spread import InProcess
 from raypath.storage.sheets import write_csv
 
@@ -163,8 +163,10 @@ def main() -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["--without-ray", study]:
+            keep_freed_memory()
             raypath.prepare(study, spread=InProcess())
         case ["--encoder-alone", precision]:
+            keep_freed_memory()
             print(encoder_alone(precision))
         case _:
             main()

@@ -1,10 +1,8 @@
 """Spreads an input's jobs, and the reading of cells for training, over the cluster with Ray Data."""
 
-import ctypes
 import logging
 import math
 import pickle
-import platform
 import threading
 import uuid
 import warnings
@@ -30,14 +28,14 @@ if TYPE_CHECKING:
 # Enough to keep workers evenly busy, without paying for a task per tiny file.
 _TASKS_PER_CPU = 16
 _MAX_JOBS_PER_TASK = 16
+# The driver pays for each block before any work starts, so past this many they hold several jobs each.
+_MAX_ENCODING_BLOCKS = 4096
 _JOBS_WORTH_A_WORKER = 4
 # Ray's half hour is less than OCR of a task's longest reports can take.
 _STALLED_AFTER_S = 4 * 3600
 # The witness ends a job that keeps dying. This is for deaths that it never hears of.
 _RETRIES = 100
 _READERS_PER_WORKER, _BATCHES_AHEAD, _READER_RETRIES = 2, 8, 3
-# By mallopt's numbers: how much freed memory is kept, and the largest block that is taken from it.
-_MALLOC_BYTES = {-1: 256 << 20, -3: 32 << 20}
 
 _LOADING = threading.Lock()
 
@@ -78,7 +76,7 @@ class RayData:
         with progress_bar(title, len(jobs)) as show, beside_driver(Witness) as witness:
             from ray.data import ActorPoolStrategy
 
-            dataset = _dataset(jobs, len(jobs))
+            dataset = _dataset(jobs, _MAX_ENCODING_BLOCKS)
             if room.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
                 dataset = _as_tasks(dataset, self._watched(read, witness), min(room.cpus, len(jobs)))
@@ -172,18 +170,13 @@ class _Encoder:
         self._encode: Callable | None = None
 
     def __call__(self, job: Any) -> Any:
+        from raypath.hardware import keep_freed_memory
+
         with _LOADING:
             if self._encode is None:
-                _keep_freed_memory()
+                keep_freed_memory()
                 self._encode = self._start(self._device)
         return self._encode(self._read(job) if self._read else job)
-
-
-def _keep_freed_memory() -> None:
-    """Else each batch's activations go back to the system, and faulting them in again takes a tenth of the time."""
-    if platform.libc_ver()[0] == "glibc":
-        for parameter, size_bytes in _MALLOC_BYTES.items():
-            ctypes.CDLL(None).mallopt(parameter, size_bytes)
 
 
 def _apply(work: Callable, provisions: Provisions, row: Row) -> Row:

@@ -53,7 +53,9 @@ def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path,
     assert [files.filesystem(s3).exists(f"{version.source}/MLmodel") for version in versions] == [True, True]
 
 
-def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path):
+def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(ray_data, "_MAX_ENCODING_BLOCKS", 25)  # so that some hold one job and some two
+
     def start(device):
         import time
 
