@@ -259,7 +259,7 @@ def _describe(summary: "InputSummary") -> str:
     time = (
         f"{work.core_seconds / 3600:.1f} core-hours"
         if work.core_seconds > 3600
-        else f"{math.ceil(work.core_seconds / 60)} core-minutes"
+        else f"{math.ceil(work.core_seconds / 60)} core-minute{'s' * (work.core_seconds > 60)}"
     )
     basis = " with ResNet-18, if all of it is tissue" if work.tiles else ""
     return f"{text} To do: {amount}roughly {time} and {decimal(int(work.disk_bytes))}{basis}."
