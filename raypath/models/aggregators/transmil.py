@@ -25,16 +25,23 @@ class NystromAttention(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the change to each token, and the exact attention of the first token to the rest."""
         padding = -len(tokens) % _LANDMARKS
-        projected = functional.pad(self.qkv(self.norm(tokens)), (0, 0, padding, 0))
+        projected = self.qkv(functional.pad(self.norm(tokens), (0, 0, padding, 0)))
         q, k, v = projected.view(1, -1, 3, _HEADS, _WIDTH // _HEADS).permute(2, 0, 3, 1, 4)
         q_landmarks, k_landmarks = (x.unflatten(2, (_LANDMARKS, -1)).mean(3) for x in (q, k))
         scale = 1 / math.sqrt(q.shape[-1])
         between_landmarks = (scale * q_landmarks @ k_landmarks.mT).softmax(-1)
         gathered = _pseudo_inverse(between_landmarks) @ functional.scaled_dot_product_attention(q_landmarks, k, v)
-        mixed = functional.scaled_dot_product_attention(q, k_landmarks, gathered) + self.along_sequence(v)
+        mixed = self._convolve(projected[:, -_WIDTH:])
+        mixed += functional.scaled_dot_product_attention(q, k_landmarks, gathered)[0].transpose(0, 1).flatten(1)
         with torch.no_grad():
             first_to_rest = (scale * q[0, :, padding, None] @ k[0, :, padding + 1 :].mT).softmax(-1).mean((0, 1))
-        return self.out(mixed[0, :, padding:].transpose(0, 1).flatten(1)), first_to_rest
+        return self.out(mixed[padding:]), first_to_rest
+
+    def _convolve(self, values: Tensor) -> Tensor:
+        """Applies each head's filter channel by channel: with only eight channels, CPUs make padded copies."""
+        filters = self.along_sequence.weight.repeat_interleave(_WIDTH // _HEADS, 0)
+        column = values.contiguous()[None, :, None].permute(0, 3, 1, 2)
+        return functional.conv2d(column, filters, padding="same", groups=_WIDTH)[0, :, :, 0].T
 
 
 def _pseudo_inverse(matrix: Tensor) -> Tensor:
