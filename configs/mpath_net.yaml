@@ -16,12 +16,12 @@ inputs:
   #   inputs.report.ocr=textract inputs.report.staging=s3://BUCKET/PREFIX
   report: {kind: report, column: report, encoder: sentence-bert, mask: false}
 models:
-  - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false}  # brings its text-only form
+  - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false, max_pooling: published}  # brings its text-only form
   - {model: mean_mil, inputs: [slide], batch_size: 1, standardize: false}
-  - {model: max_mil, inputs: [slide], batch_size: 1, standardize: false}
+  - {model: max_mil, inputs: [slide], batch_size: 1, standardize: false, max_pooling: published}
   - {model: abmil, inputs: [slide], batch_size: 1, standardize: false}
   - {model: acmil, inputs: [slide], batch_size: 1, standardize: false}
   - {model: transmil, inputs: [slide], batch_size: 1, standardize: false}
-  - {model: dsmil, inputs: [slide], batch_size: 1, standardize: false}
+  - {model: dsmil, inputs: [slide], batch_size: 1, standardize: false, max_pooling: published}
   - tfidf
 split: {train: 0.7, val: 0.1, test: 0.2}

@@ -21,6 +21,7 @@ class NetworkSettings(BagTraining):
     model: Literal["mpath_net", Aggregator]
     aggregator: dict[str, Literal[Aggregator, "projection"]] | Literal[Aggregator, "projection"] | None = None
     fusion: Literal["concat", "gated", "tensor", "cross_attention"] = "concat"
+    max_pooling: Literal["smooth", "published"] = "smooth"
     dropout: Rate | None = None
     standardize: bool = True
     precision: Literal["auto", "fp32"] = "auto"
@@ -55,6 +56,8 @@ class NetworkSettings(BagTraining):
         slides = tuple(inputs[name] for name in self._slides if name in inputs)
         # Settings that no longer matter are reset, so that equal models are known to be equal.
         update |= {"fusion": "concat", "input_dropout": 0.0} if len(aggregators) == 1 else {}
+        if not {"dsmil", "max_mil"} & set(aggregators.values()):
+            update["max_pooling"] = "smooth"
         narrowed = self.model_copy(update=update | ({} if slides else {"finetune_tiles": 0}))
         narrowed._slides = slides
         return narrowed
