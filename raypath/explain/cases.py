@@ -1,12 +1,12 @@
 """Case pages: a file per patient that shows what each model said, and why."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raypath.errors import reason_for
 from raypath.explain import case_texts
 from raypath.explain.case_cells import galleries
+from raypath.explain.case_files import page_name, remove_pages
 from raypath.explain.case_slides import slide_views
 from raypath.explain.findings import Finding, examine
 from raypath.explain.heatmaps import key_colours
@@ -18,16 +18,7 @@ from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.study.tables import Table
 
-_PAGE_NAME = re.compile(r"[\w-]+-[0-9a-f]{12}\.html")
-# A page names its own file at its start, so a copy that somebody keeps under another name is not taken for one.
-_MARK, _MARK_WITHIN_BYTES = 'data-raypath-case="{}"', 32_768
 _MAX_IMAGES, _IMAGE_PX = 12, 768
-
-
-def page_name(patient: str) -> str:
-    """A file name that is safe on any disk. The hash keeps apart ids that differ only in case or punctuation."""
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", patient).strip("-")[:60] or "case"
-    return f"{readable}-{files.key_of(patient)[:12]}.html"
 
 
 def write_pages(
@@ -83,16 +74,6 @@ def write_page(
     )
     files.write_bytes(f"{folder}/{name}", page)
     return name
-
-
-def remove_pages(folder: str) -> None:
-    """Removes the case pages that raypath wrote into a folder, and nothing else."""
-    for name in filter(_PAGE_NAME.fullmatch, files.names_below(folder)):
-        uri = f"{folder}/{name}"
-        with files.storage_errors(uri):
-            start = files.filesystem(uri).cat_file(uri, start=0, end=_MARK_WITHIN_BYTES)
-        if _MARK.format(name).encode() in start:
-            files.remove_file(uri)
 
 
 def _section(

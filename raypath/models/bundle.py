@@ -162,10 +162,9 @@ def read_weights(folder: str) -> Weights:
 
 
 def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
-    """Replaces a folder by the model that averages folds, each a card and the folder that has its weights."""
-    files.remove_folder(folder)
+    """Writes the model that averages folds, each a card and the folder that has its weights, into a new folder."""
     for name, (card, source) in folds.items():
-        files.write_bytes(f"{folder}/fold-{name}/{_WEIGHTS}", files.read_bytes(f"{source}/{_WEIGHTS}"))
+        files.copy_file(f"{source}/{_WEIGHTS}", f"{folder}/fold-{name}/{_WEIGHTS}")
         files.write_json(f"{folder}/fold-{name}/model.json", card.model_dump(mode="json"))
     cards = [card.model_dump(mode="json") for card, _ in folds.values()]
     whole = cards[0] | {"folds": [f"fold-{name}" for name in folds]}

@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from raypath.errors import InputError
-from raypath.explain.cases import remove_pages, write_page
+from raypath.explain.case_files import remove_pages
+from raypath.explain.cases import write_page
 from raypath.explain.findings import Finding, examine
 from raypath.explain.selection import worth_a_page
 from raypath.inputs.listing import TableListing
 from raypath.inputs.spread import Spread
 from raypath.models.bundle import load_model
 from raypath.pipeline.finished import Answer, Finished, open_finished
+from raypath.pipeline.output import CASES
 from raypath.pipeline.results import Result
 from raypath.study.cell_settings import CellChoice
 from raypath.study.loading import StudyLike
@@ -22,7 +24,6 @@ from raypath.study.tables import Table, read_table
 if TYPE_CHECKING:
     from raypath.pipeline.train import Trained
 
-FOLDER = "cases"
 MAX_MODELS = 6
 
 
@@ -35,7 +36,7 @@ def write_cases(trained: "Trained") -> dict[str, str]:
     """Replaces the case pages by those most worth reading. Returns each patient's, as a path from the output."""
     prepared, leading = trained.prepared, leading_result(trained)
     study, classes = prepared.plan.study, prepared.plan.cohort.classes
-    remove_pages(f"{study.output}/{FOLDER}")
+    remove_pages(f"{study.output}/{CASES}")
     chosen = [leading.patients[row] for row in worth_a_page(leading.predictions, study.case_pages)]
     answers = {name: dict(_answers(own, classes)) for name, own in trained.results.items() if own.folder}
     if not (chosen and answers):
@@ -43,7 +44,7 @@ def write_cases(trained: "Trained") -> dict[str, str]:
     patients = {patient.id: patient for patient in prepared.patients}
     listed = {name for name, own in trained.results.items() if own.contender.role == "asked"}
     finished = Finished(prepared.plan, prepared.ledger, {own: patients[own] for own in chosen}, answers, listed)
-    return {patient: f"{FOLDER}/{name}" for patient, name in _write(finished, verify=False).items()}
+    return {patient: f"{CASES}/{name}" for patient, name in _write(finished, verify=False).items()}
 
 
 def explain_cases(
@@ -59,7 +60,7 @@ def explain_cases(
     if isinstance(patients, str) or not patients:
         raise InputError("Name the patients to explain, as a list of their ids.")
     finished = open_finished(study, *overrides, patients=patients, spread=spread)
-    folder = f"{finished.plan.study.output}/{FOLDER}"
+    folder = f"{finished.plan.study.output}/{CASES}"
     return {patient: f"{folder}/{name}" for patient, name in _write(finished, verify=True).items()}
 
 
@@ -77,7 +78,7 @@ def _write(finished: Finished, *, verify: bool) -> dict[str, str]:
     for name in _shown(finished):
         for patient, finding in (*_of_tested(finished, name, verify=verify), *_of_untested(finished, name)):
             findings[patient].append(finding)
-    folder, tables = f"{finished.plan.study.output}/{FOLDER}", _tables(finished)
+    folder, tables = f"{finished.plan.study.output}/{CASES}", _tables(finished)
     return {
         own: write_page(folder, patient, findings[own], notes[own], tables)
         for own, patient in finished.patients.items()

@@ -11,9 +11,9 @@ from pyarrow import parquet
 
 from raypath.evaluation.shares import cell_shares
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.output import Output
 from raypath.pipeline.result_files import write_tables
 from raypath.pipeline.results import CellResult, Comparison, Result
-from raypath.storage import files
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort
 
@@ -53,11 +53,12 @@ def write_cell_results(bench: Bench, results: Sequence[Result], comparisons: Seq
         "cell_predictions.parquet": _predictions([(result.name, cells) for result, cells in scored], cohort),
         "misalignment.png": _plot(misalignment, title),
     }
+    output = Output(study.output)
     for name, content in contents.items():
         if content:
-            files.write_bytes(f"{study.output}/{name}", content)
+            output.write_bytes(name, content)
         else:
-            files.remove_file(f"{study.output}/{name}")
+            output.remove(name)
 
 
 def _shares(cells: CellResult, cohort: Cohort) -> Iterator[dict[str, Any]]:

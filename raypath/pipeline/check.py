@@ -9,7 +9,7 @@ from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
 from raypath.inputs.textract_jobs import Parcel
-from raypath.pipeline.output import check_output
+from raypath.pipeline.output_claim import check_output
 from raypath.pipeline.plan import check_backbones, list_inputs
 from raypath.study.cohort import read_cohort
 from raypath.study.loading import StudyLike, load_study

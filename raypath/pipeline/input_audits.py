@@ -9,7 +9,7 @@ from raypath.evaluation.phrases import telling_phrases
 from raypath.learning.patients import Patient
 from raypath.models.base import labels_of
 from raypath.pipeline.bench import Bench
-from raypath.storage.sheets import write_csv
+from raypath.pipeline.output import Output
 from raypath.study.input_settings import CELL_KINDS
 
 _SAMPLED_PATIENTS = 16
@@ -38,7 +38,7 @@ def audit_inputs(bench: Bench) -> list[str]:
             ]
             if phrases:
                 notes.append(f"{name}: phrases.csv lists {len(phrases)} phrases that still predict the label.")
-    write_csv(f"{plan.study.output}/phrases.csv", rows)
+    Output(plan.study.output).write_table("phrases", rows)
     return notes
 
 

@@ -23,13 +23,14 @@ from raypath.pipeline.answers import Answer, answer
 from raypath.pipeline.cluster import is_embedded, off_temporary_folder
 from raypath.pipeline.model_address import full_address, opened_model
 from raypath.pipeline.new_cohort import NewCohort, read_new_cohort
+from raypath.pipeline.output import Output
+from raypath.pipeline.output_record import PREDICT_SETTINGS
 from raypath.pipeline.prepare import write_ledger
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.results import joined
 from raypath.pipeline.sharing import local_networks, local_sources, require_shared
 from raypath.storage import files
 from raypath.storage.occupancy import occupied
-from raypath.storage.sheets import write_csv
 from raypath.strict import suggest
 from raypath.study.fields import output_folder
 from raypath.study.loading import load_prediction_settings
@@ -38,7 +39,6 @@ from raypath.study.tables import read_table
 
 PathLike = str | os.PathLike[str]
 
-_RECORD = "raypath-predict.json"
 _WRITTEN = ("predictions.csv", "ledger.csv", "results.csv", "confusion.csv", "calibration.csv", "cases")
 
 
@@ -97,11 +97,14 @@ def predict(
         choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
         store = settings.bag_store or folder
         spread = spread or _on_ray(card, listed, [folder, store], settings.compute)
-        files.write_json(f"{folder}/{_RECORD}", record)
+        output = Output(folder)
+        output.begin()
+        output.write_bytes(PREDICT_SETTINGS, files.json_bytes(record))
         ledger, answers = answer(saved, listed, store, spread, choose)
-        write_ledger(folder, ledger)
-        _write_predictions(folder, card, answers)
-        estimates = _validate(folder, card, answers)
+        write_ledger(output, ledger)
+        _write_predictions(output, card, answers)
+        estimates = _validate(output, card, answers)
+        run_notes = [*listed.notes, *output.finish_results()]
         shown = choose(answers)
         notes = {own.patient.id: _warnings(own) for own in shown}
         known = {(card.settings.name, own.patient.id): own.finding for own in shown}
@@ -114,7 +117,7 @@ def predict(
             known=known,
         )
     pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
-    return Predicted(card, folder, ledger, answers, estimates, pages, listed.notes)
+    return Predicted(card, folder, ledger, answers, estimates, pages, run_notes)
 
 
 def _on_ray(card: Card, listed: NewCohort, written: list[str], compute: Compute) -> RayData:
@@ -130,7 +133,7 @@ def _on_ray(card: Card, listed: NewCohort, written: list[str], compute: Compute)
 def _check_folder(folder: str, record: dict[str, str]) -> None:
     """Only the same model's earlier answers on the same cohort may be replaced."""
     try:
-        earlier = files.read_json(f"{folder}/{_RECORD}")
+        earlier = files.read_json(f"{folder}/{PREDICT_SETTINGS}")
         taken = [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]
         if taken and earlier and earlier != record:
             raise InputError(
@@ -145,15 +148,15 @@ def _check_folder(folder: str, record: dict[str, str]) -> None:
         raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
 
 
-def _write_predictions(folder: str, card: Card, answers: Sequence[Answer]) -> None:
+def _write_predictions(output: Output, card: Card, answers: Sequence[Answer]) -> None:
     is_labelled, rows = any(own.patient.label >= 0 for own in answers), []
     for own in answers:
         label = {"label": (*card.classes, "")[own.patient.label]} if is_labelled else {}
         rows.append({"model": card.settings.name, "patient": own.patient.id} | label | own.row(card.classes))
-    write_csv(f"{folder}/predictions.csv", rows)
+    output.write_table("predictions", rows)
 
 
-def _validate(folder: str, card: Card, answers: Sequence[Answer]) -> list[Estimate]:
+def _validate(output: Output, card: Card, answers: Sequence[Answer]) -> list[Estimate]:
     """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
     labelled = [own for own in answers if own.patient.label >= 0]
     new = [own for own in labelled if not own.trained_on]
@@ -175,7 +178,7 @@ def _validate(folder: str, card: Card, answers: Sequence[Answer]) -> list[Estima
     inputs = "+".join(dict.fromkeys(map(card.given_name, card.recipes)))
     results = [{"inputs": inputs, **asdict(own), "note": joined(own.note, *notes)} for own in estimates]
     for name, rows in (("results", results), ("confusion", confusion), ("calibration", calibration)):
-        write_csv(f"{folder}/{name}.csv", [{"model": card.settings.name} | row for row in rows])
+        output.write_table(name, [{"model": card.settings.name} | row for row in rows])
     return estimates
 
 

@@ -8,12 +8,12 @@ from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
-from raypath.pipeline.output import claimed_output
+from raypath.pipeline.output import Output
+from raypath.pipeline.output_claim import claimed_output
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.twins import Twins, find_twins, leaders_of, twin_rows
 from raypath.storage.bags import StoredBag
-from raypath.storage.sheets import write_csv
 from raypath.study.loading import StudyLike, load_study
 
 _LEDGER_COLUMNS = ("patient", "input", "source", "status", "reason", "instances", "reused")
@@ -93,7 +93,7 @@ def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> 
 
 def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
     """Prepares a study that has claimed its output."""
-    output = plan.study.output
+    output = Output(plan.study.output)
     ledger, bags = gather(plan.listings, plan.cohort.labels, plan.study.store, spread or RayData(plan.study.compute))
     leaders = leaders_of(twins := find_twins(plan, ledger))
     patients = [
@@ -102,12 +102,12 @@ def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
     ]
     prepared = Prepared(plan, ledger, patients, twins)
     write_ledger(output, ledger)
-    write_csv(f"{output}/slides.csv", prepared.slides)
-    write_csv(f"{output}/scans.csv", prepared.scans)
-    write_csv(f"{output}/duplicates.csv", twin_rows(twins))
+    output.write_table("slides", prepared.slides)
+    output.write_table("scans", prepared.scans)
+    output.write_table("duplicates", twin_rows(twins))
     return prepared
 
 
-def write_ledger(output: str, ledger: list[Entry]) -> None:
+def write_ledger(output: Output, ledger: list[Entry]) -> None:
     """Writes `ledger.csv`."""
-    write_csv(f"{output}/ledger.csv", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])
+    output.write_table("ledger", [{name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in ledger])

@@ -8,6 +8,7 @@ from raypath.explain import report_words
 from raypath.explain.pages import render
 from raypath.explain.selection import confident_errors
 from raypath.pipeline.cases import leading_result
+from raypath.pipeline.output import REPORT, Output
 from raypath.pipeline.report_concerns import Concern, concerns, input_counts
 from raypath.pipeline.report_controls import leakage, read_phrases
 from raypath.pipeline.report_curves import curves_and_matrices
@@ -15,7 +16,6 @@ from raypath.pipeline.report_methods import methods, sweep_winners
 from raypath.pipeline.report_scores import cell_scores, importance, patient_scores
 from raypath.pipeline.report_verdict import METRIC, fusion_verdict
 from raypath.pipeline.results import Result
-from raypath.storage import files
 from raypath.study.lineup import Contender
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def write_report(
     Whatever names a patient, a file or a phrase is under `private`, which that copy's template is never given.
     """
     plan, lead, results = trained.prepared.plan, leading_result(trained), list(trained.results.values())
-    found, phrases = concerns(trained, lead, sweep.trials if sweep else ()), read_phrases(plan.study.output)
+    output, found = Output(plan.study.output), concerns(trained, lead, sweep.trials if sweep else ())
+    phrases = read_phrases(output.folder) if output.read("phrases.csv") else []
     accuracies = {own.name: own.score(METRIC) for own in results}
     of_cells = {own.name: float(own.cells.bootstrap.values[METRIC]) for own in results if own.cells}
     has_cell_gains = any(own.question == "fusion" for own in trained.cell_comparisons)
@@ -69,7 +70,7 @@ def write_report(
         "errors": _errors(trained, lead),
         "pages": pages,
     }
-    files.write_bytes(trained.report, render("report.html", private=private, **shared))
+    output.write_bytes(REPORT, render("report.html", private=private, **shared))
     return render("report.html", private=None, **shared).decode()
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from raypath.evaluation import curves
 from raypath.evaluation.intervals import Bootstrap
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.output import Output
 from raypath.pipeline.results import Comparison, Result, joined
-from raypath.storage.sheets import write_csv
 from raypath.study.settings import Study
 
 Rows = Iterator[dict[str, Any]]
@@ -31,7 +31,7 @@ def write_tables(study: Study, tables: Mapping[str, list[dict[str, Any]]]) -> No
         for row in rows:
             if study.synthetic and "note" in row:
                 row["note"] = joined(row["note"], "synthetic data")
-        write_csv(f"{study.output}/{name}.csv", rows)
+        Output(study.output).write_table(name, rows)
 
 
 def _predictions(result: Result, bench: Bench) -> Rows:

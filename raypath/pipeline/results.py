@@ -13,10 +13,11 @@ from raypath.evaluation.comparisons import differences, holm
 from raypath.evaluation.intervals import Bootstrap, Estimate
 from raypath.evaluation.metrics import METRICS, Predictions
 from raypath.models.base import Curves
-from raypath.models.bundle import Card, save_model
+from raypath.models.bundle import Card
 from raypath.models.fits import Fit
 from raypath.models.importance import MEASURES, columns_of
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.output import Output
 from raypath.study.lineup import Contender
 from raypath.study.settings import Study
 
@@ -115,8 +116,8 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     cohort, study = bench.prepared.plan.cohort, bench.prepared.plan.study
     folder, blind = None, 0
     if contender.role in ("asked", "single"):
-        folder = f"{study.output}/models/{contender.name}"
-        save_model(folder, {fit.fold.name: (fit.card, fit.folder) for fit in fits})
+        folds = {fit.fold.name: (fit.card, fit.folder) for fit in fits}
+        folder = Output(study.output).save_model(contender.name, folds)
     if contender.settings.inputs:
         blind = sum(not bench.patients[p].has_any(fit.card.settings.inputs) for fit in fits for p in fit.fold.test)
     found = {fit.fold.name: fitted for fit in fits if (fitted := fit.result())}

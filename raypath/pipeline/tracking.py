@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 
 from raypath.models.base import Curves
 from raypath.pipeline.mlflow_manners import in_brief
+from raypath.pipeline.output import SHARED_TABLES, Output
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
 from raypath.storage import files
@@ -28,11 +29,6 @@ if TYPE_CHECKING:
     from raypath.pipeline.sweep import Trial
 
 _MAX_PARAMETER_CHARS = 6000
-# None of these has a patient's row or a report's words.
-_SHARED_TABLES = (
-    *("results.csv", "comparisons.csv", "classes.csv", "confusion.csv", "roc.csv", "calibration.csv"),
-    *("cell_results.csv", "cell_comparisons.csv", "misalignment.csv", "importance.csv"),
-)
 _OUTPUT_TAG = "raypath.output"
 
 _Arguments = ParamSpec("_Arguments")
@@ -61,6 +57,7 @@ class Tracker:
     def __init__(self, address: str, prepared: Prepared) -> None:
         self.address, self.failure = address, ""
         self._prepared, self._study = prepared, prepared.plan.study
+        self._output = Output(self._study.output)
         self._experiment = self._parent = self._output_id = ""
         self._versions: dict[str, str] = {}
 
@@ -116,9 +113,9 @@ class Tracker:
                 show(done)
         for name in failed:
             self._client.set_terminated(self._start(name), "FAILED")
-        for table in _SHARED_TABLES:
-            if files.exists(uri := f"{self._study.output}/{table}"):
-                self._client.log_text(self._parent, files.read_bytes(uri).decode(), table)
+        for table in SHARED_TABLES:
+            if content := self._output.read(table):
+                self._client.log_text(self._parent, content.decode(), table)
 
     @_until_failure
     def log_report(self, html: str) -> None:
@@ -181,7 +178,8 @@ class Tracker:
         from mlflow.exceptions import MlflowException
 
         with tempfile.TemporaryDirectory() as scratch:
-            files.copy_folder(folder, f"{scratch}/model")
+            for file in self._output.model_files(model):
+                files.copy_file(f"{folder}/{file}", f"{scratch}/model/{file}")
             mlflow.pyfunc.save_model(
                 f"{scratch}/packed",
                 python_model=str(Path(__file__).with_name("mlflow_model.py")),

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from raypath.errors import InputError, RunError
 from raypath.pipeline.mlflow_manners import in_brief, quiet_mlflow, without_password
+from raypath.pipeline.plan import Plan
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.tracking import Tracker
 from raypath.storage import files
 from raypath.study.fields import is_temporary
-from raypath.study.settings import Study
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 
-def check_tracking(study: Study) -> None:
+def check_tracking(plan: Plan) -> None:
     """Raises an InputError if the server does not answer, or the store would be lost with the job's folder."""
     server = os.environ.get("MLFLOW_TRACKING_URI", "")
     if server.startswith("sqlite:///") and is_temporary(str(Path(server.removeprefix("sqlite:///")).absolute())):
@@ -32,7 +32,7 @@ def check_tracking(study: Study) -> None:
         from mlflow.exceptions import MlflowException
 
         try:
-            MlflowClient(server, server).get_experiment_by_name(study.name)
+            MlflowClient(server, server).get_experiment_by_name(plan.study.name)
         except MlflowException as error:
             raise InputError(
                 f"MLflow at {without_password(server)} cannot be used: {in_brief(error)}\n"

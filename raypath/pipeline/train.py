@@ -15,7 +15,8 @@ from raypath.pipeline.cases import write_cases
 from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
 from raypath.pipeline.input_audits import audit_inputs
-from raypath.pipeline.output import claimed_output, leftovers
+from raypath.pipeline.output import REPORT, Output
+from raypath.pipeline.output_claim import claimed_output
 from raypath.pipeline.plan import Plan, check_backbones, make_plan
 from raypath.pipeline.prepare import Prepared, prepare_plan
 from raypath.pipeline.report import write_report
@@ -23,7 +24,6 @@ from raypath.pipeline.result_files import write_results
 from raypath.pipeline.results import Comparison, Result, collect, compare_results
 from raypath.pipeline.tracking import Tracker
 from raypath.pipeline.tracking_store import check_tracking, tracked
-from raypath.storage import files
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Compute, Study
@@ -91,7 +91,7 @@ def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> 
     """Claims the output, prepares the bags and opens a run, once it is known that backbones and MLflow can be had."""
     check_backbones(as_given or plan.study, problems := Problems())
     with problems.gathered():
-        check_tracking(plan.study)
+        check_tracking(plan)
     problems.raise_any()
     with claimed_output(plan, as_given):
         bench = Bench.of(prepare_plan(plan, spread))
@@ -113,7 +113,7 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
     failed = {name: errors[fit.folder] for name, own in fits.items() for fit in own if fit.folder in errors}
     if all(own.name in failed or own.role == "control" for own in lineup):
         raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
-    files.remove_file(report := f"{plan.study.output}/report.html")  # it must never stand beside newer results
+    output = Output(plan.study.output)
     results = {own.name: collect(bench, own, fits[own.name]) for own in lineup if own.name not in failed}
     comparisons = compare_results(results, plan.study.seed)
     write_results(bench, list(results.values()), comparisons)
@@ -137,8 +137,8 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
             for name, result in results.items()
             if result.contender.role == "asked" and not result.is_registered(plan.study)
         ),
-        *(f"{name} is left from an earlier run." for name in leftovers(plan.study.output, results)),
     ]
+    notes += output.finish_results(results)  # after the last table
     tracker.log(list(results.values()), failed)
     return Trained(
         bench.prepared,
@@ -149,13 +149,14 @@ def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fit
         notes,
         len(distinct) - len(to_do),
         tracker.address,
-        report,
+        output.uri(REPORT),
     )
 
 
 def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, sweep: "Sweep | None" = None) -> None:
     """Writes the case pages and the report. It comes last, so that no fault in a page can cost a model."""
     pages: dict[str, str] = {}
+    shared_copy = ""
     try:
         try:
             pages = write_cases(trained)
@@ -164,7 +165,7 @@ def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, swe
     except StorageError:
         raise
     except Exception as error:
-        lost = "case pages" if files.exists(trained.report) else "report"
+        lost = "case pages" if shared_copy else "report"
         raise RunError(
             f"The {lost} could not be written ({reason_for(error)}). The models and tables are saved under "
             f"{trained.prepared.plan.study.output}{'' if tracker.failure else ' and recorded in MLflow'}, and another "

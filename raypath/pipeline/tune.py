@@ -6,10 +6,10 @@ from typing import Any
 
 from raypath.inputs.spread import Spread
 from raypath.pipeline.cluster import connect
+from raypath.pipeline.output import Output
 from raypath.pipeline.plan import make_plan
 from raypath.pipeline.sweep import Sweep, Trial
 from raypath.pipeline.train import FitRunner, Trained, compare, present, set_up
-from raypath.storage.sheets import write_csv
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike
 from raypath.study.space import Space
@@ -57,7 +57,7 @@ def tune(
             (run_trials or _on_ray_tune)(sweep)
         trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
         winners = {fold.name: sweep.winner(fold.name) for fold in bench.folds}
-        write_csv(f"{space.study.output}/trials.csv", [_row(trial, winners) for trial in trials])
+        Output(space.study.output).write_table("trials", [_row(trial, winners) for trial in trials])
         tuned = _contenders(space, winners)
         lineup = [*tuned, *space.study.lineup]
         trained = compare(bench, lineup, tracker, run_fits)

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from raypath.errors import S3Error, SourceError, StorageError
 Arrays = dict[str, np.ndarray]
 
 _DRAFT = ".raypath-draft-"
+_COPY_BYTES = 8 << 20
 
 
 def is_remote(uri: str) -> bool:
@@ -86,6 +88,15 @@ def exists(uri: str) -> bool:
         return filesystem(uri).exists(uri)
 
 
+def is_file(uri: str) -> bool:
+    """Whether a file is there, and not a folder."""
+    with storage_errors(uri):
+        try:
+            return filesystem(uri).info(uri)["type"] == "file" if is_remote(uri) else Path(uri).is_file()
+        except FileNotFoundError:
+            return False
+
+
 def is_empty(uri: str) -> bool:
     """Whether nothing is there, or a folder with nothing in it."""
     with storage_errors(uri):
@@ -102,6 +113,21 @@ def read_bytes(uri: str) -> bytes:
     """The file's content."""
     with storage_errors(uri):
         return filesystem(uri).cat_file(uri)
+
+
+def read_start(uri: str, length: int) -> bytes:
+    """The file's first bytes."""
+    with storage_errors(uri), filesystem(uri).open(uri, cache_type="none") as file:
+        return file.read(length)
+
+
+def digest(uri: str) -> str:
+    """The SHA-256 of the file's content."""
+    found = hashlib.sha256()
+    with reading(uri) as file:
+        while block := file.read(_COPY_BYTES):
+            found.update(block)
+    return found.hexdigest()
 
 
 @contextmanager
@@ -134,6 +160,12 @@ def upload(path: Path, uri: str) -> None:
     """Copies a local file without holding it in memory."""
     with _replacing(uri) as target:
         filesystem(uri).put_file(str(path), target)
+
+
+def copy_file(source: str, target: str) -> None:
+    """Copies a file between any two places, without holding it in memory."""
+    with reading(source) as original, writing(target) as copy:
+        shutil.copyfileobj(original, copy, _COPY_BYTES)
 
 
 @contextmanager
@@ -169,6 +201,14 @@ def remove_folder(uri: str) -> None:
         remove_file(f"{uri}/{name}")
 
 
+def remove_empty_folders(folder: str, top: str) -> None:
+    """Removes a folder if it is empty, and likewise its parents below `top`. S3 has no empty folders."""
+    with suppress(OSError):
+        while not is_remote(folder) and folder.startswith(f"{top}/"):
+            Path(folder).rmdir()
+            folder = posixpath.dirname(folder)
+
+
 def names_below(folder: str) -> list[str]:
     """Every file below a folder, by its path from there."""
     root = folder.removeprefix("s3://")
@@ -201,12 +241,17 @@ def _local_sizes(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator
 def copy_folder(source: str, target: str) -> None:
     """Copies every file below a folder."""
     for name in names_below(source):
-        write_bytes(f"{target}/{name}", read_bytes(f"{source}/{name}"))
+        copy_file(f"{source}/{name}", f"{target}/{name}")
+
+
+def json_bytes(value: Any) -> bytes:
+    """Plain values as readable JSON."""
+    return json.dumps(value, indent=1).encode()
 
 
 def write_json(uri: str, value: Any) -> None:
     """Writes plain values as readable JSON."""
-    write_bytes(uri, json.dumps(value, indent=1).encode())
+    write_bytes(uri, json_bytes(value))
 
 
 def read_json(uri: str) -> Any:

@@ -13,19 +13,21 @@ _FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![+-]*$|[\d.]+$))")
 
 
 def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes rows under a header of their keys, or with no rows removes the file.
-
-    Text that a spreadsheet would run gets a leading apostrophe.
-    """
-    if not rows:
+    """Writes rows as `csv_bytes` spells them, or with no rows removes the file."""
+    if rows:
+        files.write_bytes(uri, csv_bytes(rows))
+    else:
         files.remove_file(uri)
-        return
+
+
+def csv_bytes(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Rows under a header of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     content = io.StringIO()
     writer = csv.writer(content, lineterminator="\n")
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
-    files.write_bytes(uri, content.getvalue().encode())
+    return content.getvalue().encode()
 
 
 def as_written(cell: str) -> str:

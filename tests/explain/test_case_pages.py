@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from raypath.evaluation.metrics import Predictions
 from raypath.explain import case_texts
 from raypath.explain.attention import attention_of
-from raypath.explain.cases import page_name, write_pages
+from raypath.explain.case_files import page_name
+from raypath.explain.cases import write_pages
 from raypath.explain.findings import Finding, examine
 from raypath.explain.selection import confident_errors, worth_a_page
 from raypath.learning.context import Context

@@ -13,7 +13,8 @@ import raypath
 from raypath import cli
 from raypath.demo.slides import write_slide
 from raypath.explain import case_texts, withholding
-from raypath.explain.cases import page_name, write_pages
+from raypath.explain.case_files import page_name
+from raypath.explain.cases import write_pages
 from raypath.inputs.spread import InProcess
 from raypath.pipeline import cases
 from raypath.pipeline.finished import open_finished

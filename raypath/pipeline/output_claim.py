@@ -1,0 +1,65 @@
+"""Makes sure, before any work, that an output is free for a study."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from raypath.errors import InputError
+from raypath.pipeline.cluster import is_embedded, off_temporary_folder
+from raypath.pipeline.output import CASES, EARLY_FILES, REPORT, RESULT_FILES, Output, taken_error
+from raypath.pipeline.output_record import STUDY_SETTINGS, Record
+from raypath.pipeline.plan import Plan
+from raypath.pipeline.sharing import local_networks, local_sources, require_shared
+from raypath.storage import files
+from raypath.storage.occupancy import occupied
+from raypath.study.settings import Study
+
+_ALL_NAMES = (*EARLY_FILES, *RESULT_FILES, REPORT, CASES, "models")
+# Another name that is taken stops a run only if it comes to write that file.
+_ALWAYS_WRITTEN = ("ledger.csv", "predictions.csv", "results.csv", "confusion.csv", "folds.csv", REPORT)
+
+
+def check_output(study: Study, classes: Sequence[str] = ()) -> None:
+    """Raises an InputError if the output holds another study or task, or somebody's files under raypath's names."""
+    output = study.output
+    tables = [study.cohort, *(getattr(settings, "file", None) for settings in study.inputs.values())]
+    try:
+        earlier, record = files.read_json(f"{output}/{STUDY_SETTINGS}"), Record.read(output)
+        needed = _ALWAYS_WRITTEN if record.digests else _ALL_NAMES
+        taken = [
+            name
+            for name in _ALL_NAMES
+            if f"{output}/{name}" in tables
+            or (name in needed and name not in record.digests and files.exists(f"{output}/{name}"))
+        ]
+        cards = [files.read_json(f"{output}/models/{model}/model.json") for model in record.models]
+    except OSError as error:
+        raise InputError(f"{output} cannot be used as `output` ({error}). Mend that, or name another folder.") from None
+    if taken:
+        raise taken_error(output, taken)
+    remedy = f"Name another folder as `output`; to reuse the bags, set bag_store: {study.store}."
+    if earlier and earlier["name"] != study.name:
+        raise InputError(f"{output} holds the results of the study '{earlier['name']}'. {remedy}")
+    for card in filter(None, cards):
+        if card["label"] != study.label:
+            raise InputError(f"{output} holds models of the label '{card['label']}', not '{study.label}'. {remedy}")
+        if classes and set(card["classes"]) != set(classes):
+            raise InputError(
+                f"{output} holds models of the classes {', '.join(card['classes'])}, not {', '.join(classes)}. {remedy}"
+            )
+
+
+@contextmanager
+def claimed_output(plan: Plan, as_given: Study | None = None) -> Iterator[None]:
+    """Checks the output, keeps other jobs out of it, and records the study's settings in it."""
+    study = as_given or plan.study
+    check_output(study, plan.cohort.classes)
+    with occupied(study.output), off_temporary_folder():
+        check_output(study, plan.cohort.classes)  # a job that has just ended may have been another study
+        if not is_embedded():
+            backbones = [plan.backbone(name) for contender in study.lineup for name in contender.settings.backbones]
+            networks = [path for path, _ in local_networks(plan.listings, backbones)]
+            require_shared([study.output, study.store], [*local_sources(plan.listings), *networks], study.compute)
+        output = Output(study.output)
+        output.begin()
+        output.write_bytes(STUDY_SETTINGS, files.json_bytes(study.as_given()))
+        yield

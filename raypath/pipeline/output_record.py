@@ -1,0 +1,91 @@
+"""`raypath-output.json`: which files of an output raypath wrote."""
+
+from pydantic import BaseModel, ValidationError
+
+from raypath.storage import files
+
+STUDY_SETTINGS, PREDICT_SETTINGS = "raypath-study.json", "raypath-predict.json"
+_RECORD = "raypath-output.json"
+
+# How each file begins that raypath wrote before it kept a record.
+_UNRECORDED_FILES = {
+    "ledger.csv": b"patient,input,source,status,reason,",
+    "slides.csv": b"patient,label,input,source,tiles,mpp,",
+    "scans.csv": b"patient,label,input,source,nuclei,",
+    "duplicates.csv": b"group,patient,label,labels_conflict,",
+    "trials.csv": b"fold,trial,status,winner,",
+    "phrases.csv": b"input,class,phrase,share_in_class,",
+    "predictions.csv": (b"model,fold,patient,label,predicted,", b"model,patient,"),
+    "results.csv": b"model,inputs,metric,",
+    "comparisons.csv": b"model,against,metric,",
+    "classes.csv": b"model,class,metric,",
+    "subgroups.csv": b"model,patients,metric,",
+    "confusion.csv": b"model,label,predicted,n",
+    "roc.csv": b"model,class,false_positive_rate,",
+    "calibration.csv": b"model,class,predicted,observed,",
+    "importance.csv": b"model,input,column,measure,",
+    "cell_results.csv": b"model,inputs,metric,",
+    "cell_shares.csv": b"model,fold,patient,label,cells,",
+    "cell_comparisons.csv": b"model,against,metric,",
+    "misalignment.csv": b"model,px,metric,",
+    "cell_predictions.parquet": b"PAR1",
+    "misalignment.png": b"\x89PNG",
+    "report.html": b"<!doctype html>",
+}
+
+
+class Record(BaseModel):
+    """What raypath wrote into an output, and how far it is with keeping the results that it replaces.
+
+    Attributes:
+        digests: By file, those of its last two contents. The new one is entered before the file is written.
+        has_snapshot: Whether the settings and early tables that belong to the present results have been copied.
+        earlier: The number of the folder under `earlier/` that is reserved for the results being replaced.
+        is_kept: Whether they have all been copied there.
+        model_runs: For each model that only an earlier run made, that run's number.
+        notes: What the user has yet to be told.
+    """
+
+    format: int = 1
+    digests: dict[str, list[str]] = {}
+    has_snapshot: bool = False
+    earlier: int | None = None
+    is_kept: bool = False
+    model_runs: dict[str, int] = {}
+    notes: list[str] = []
+
+    @classmethod
+    def read(cls, folder: str) -> "Record":
+        """A folder's record. For an output that has none, raypath's files are recognised by their content."""
+        try:
+            return cls.model_validate(files.read_json(f"{folder}/{_RECORD}"))
+        except ValidationError:
+            return cls(digests={name: [files.digest(f"{folder}/{name}")] for name in _recognised_files(folder)})
+
+    def write(self, folder: str) -> None:
+        """Saves the record."""
+        files.write_json(f"{folder}/{_RECORD}", self.model_dump())
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the saved models."""
+        return sorted({name.split("/")[1] for name in self.digests if name.startswith("models/")})
+
+
+def _recognised_files(folder: str) -> list[str]:
+    names = [name for name in (STUDY_SETTINGS, PREDICT_SETTINGS) if files.exists(f"{folder}/{name}")]
+    if not names:
+        return []
+    for name, start in _UNRECORDED_FILES.items():
+        if files.is_file(uri := f"{folder}/{name}") and files.read_start(uri, 100).startswith(start):
+            names.append(name)
+    below_models = files.names_below(f"{folder}/models")
+    for model in {name.partition("/")[0] for name in below_models if name.partition("/")[2] == "model.json"}:
+        card = files.read_json(f"{folder}/models/{model}/model.json")
+        if isinstance(card, dict) and {"format", "recipes", "folds"} <= card.keys():
+            parts = {f"{model}/model.json"}
+            parts |= {
+                f"{model}/{fold}/{name}" for fold in card["folds"] for name in ("model.json", "weights.safetensors")
+            }
+            names += [f"models/{name}" for name in below_models if name in parts or name.startswith(f"{model}/files/")]
+    return names
