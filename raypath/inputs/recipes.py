@@ -12,7 +12,7 @@ from raypath.inputs.report import ReportRecipe
 from raypath.inputs.scans import ScansRecipe
 from raypath.inputs.slide import SlideRecipe
 from raypath.inputs.table import TableRecipe
-from raypath.reports.masking import mask_list
+from raypath.reports.masking import Rules, plan_masking
 from raypath.study.input_settings import (
     CellsInput,
     FeaturesInput,
@@ -36,7 +36,7 @@ _RECIPES: dict[str, type[Recipe]] = {
 }
 
 
-def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
+def file_recipe(settings: FileInput, classes: tuple[str, ...], label: str = "") -> FileRecipe:
     """Pins what the settings leave open: the encoder's revision, the mask list and the detector's weights."""
     match settings:
         case SlideInput():
@@ -44,10 +44,9 @@ def file_recipe(settings: FileInput, classes: tuple[str, ...]) -> FileRecipe:
         case ImageInput():
             return ImageRecipe(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
         case ReportInput():
-            terms = mask_list(classes, settings.mask_terms) if settings.mask else ()
-            return ReportRecipe(
-                settings=settings, encoder=text_encoder(settings.encoder, settings.weights), terms=terms
-            )
+            terms, rules = plan_masking(label, classes, settings.mask_terms) if settings.mask else ((), Rules())
+            encoder = text_encoder(settings.encoder, settings.weights)
+            return ReportRecipe(settings=settings, encoder=encoder, terms=terms, masking=rules)
         case FeaturesInput():
             return FeaturesRecipe(settings=settings)
         case ScansInput():

@@ -1,7 +1,7 @@
 """`kind: report`. Three stages are cached apart, so that a new label, mask term or encoder never repeats OCR."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from raypath.inputs.spread import Spread
 from raypath.inputs.textract_jobs import Courier, Parcel, pages_to_send
 from raypath.reports.cleaning import CLEANING_VERSION, clean
 from raypath.reports.document import Document
-from raypath.reports.masking import MASKING_VERSION, mask
+from raypath.reports.masking import Rules, given_terms, mask
 from raypath.reports.reading import OCR_VERSION, count_pages, may_need_ocr, read_report
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
@@ -42,16 +42,28 @@ class _Text:
 
 
 class ReportRecipe(FileRecipe, frozen=True):
-    """Reports to bags of passage embeddings. `terms` is the whole mask list."""
+    """Reports to bags of passage embeddings.
+
+    Attributes:
+        terms: The mask terms that anyone may read.
+        masking: The rules, and the other terms as hashes. A model that was saved without them has version 1.
+    """
 
     settings: ReportInput
     encoder: Encoder
     terms: tuple[str, ...]
+    masking: Rules = Rules(version=1)
 
     @field_serializer("settings")
-    def _without_staging(self, settings: ReportInput) -> ReportInput:
-        """A saved model must not lead its users to its trainer's bucket."""
-        return settings.model_copy(update={"staging": None})
+    def _without_private_settings(self, settings: ReportInput) -> ReportInput:
+        """A saved model must not lead its users to its trainer's bucket, nor show them a name that was masked."""
+        return settings.model_copy(update={"staging": None, "mask_terms": ()})
+
+    def has_mask_terms_of(self, saved: "ReportRecipe") -> bool:
+        """Whether the study gives the same `mask_terms` as when a recipe was saved."""
+        if saved.masking.version == 1:
+            return given_terms(self.settings.mask_terms) == given_terms(saved.settings.mask_terms)
+        return self.masking.salt == saved.masking.salt
 
     def sends(self, source: Source) -> bool:
         """Whether the file goes to Textract."""
@@ -94,8 +106,11 @@ class ReportRecipe(FileRecipe, frozen=True):
             yield from outcomes
 
     def _text_key(self) -> str:
-        masking = self.settings.mask and [MASKING_VERSION, self.terms]
-        return files.key_of(self.settings.ocr, OCR_VERSION, CLEANING_VERSION, masking)
+        masking: list[Any] = [self.masking.version, self.terms]
+        if self.masking.version > 1:
+            hashed = [asdict(term) for term in self.masking.hashed]
+            masking += [self.masking.scales, self.masking.whole_statements, hashed]
+        return files.key_of(self.settings.ocr, OCR_VERSION, CLEANING_VERSION, self.settings.mask and masking)
 
     @fails_alone
     def _write_text(self, order: Order) -> _Text | StoredBag:
@@ -116,7 +131,7 @@ class ReportRecipe(FileRecipe, frozen=True):
         cleaned = clean(document)
         text, removed = cleaned.text, cleaned.removed
         if self.settings.mask:
-            masked = mask(text, self.terms)
+            masked = mask(text, self.terms, self.masking)
             text, removed = masked.text, removed | {"masked": masked.deleted}
         excluded = cleaned.excluded or (
             None if any(map(str.isalnum, text)) else "no_text: nothing is left after masking"

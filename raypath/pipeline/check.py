@@ -11,6 +11,7 @@ from raypath.inputs.report import ReportRecipe
 from raypath.inputs.textract_jobs import Parcel
 from raypath.pipeline.output_claim import check_output
 from raypath.pipeline.plan import check_backbones, list_inputs
+from raypath.reports.masking import given_terms
 from raypath.study.cohort import read_cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
@@ -104,6 +105,11 @@ def _summary(name: str, listing: Listing, store: str, problems: Problems) -> Inp
         files=len(listing.sources),
         prepared=prepared,
         workload=Workload(*map(sum, zip(*map(astuple, workloads), strict=True))),
-        mask_terms=reports.terms if reports and reports.settings.mask else None,
+        mask_terms=_what_is_masked(reports) if reports and reports.settings.mask else None,
         textract_pages=sum(unpaid.values()) if reports and reports.settings.ocr == "textract" else None,
     )
+
+
+def _what_is_masked(recipe: ReportRecipe) -> tuple[str, ...]:
+    scales = [f"any {scale}" for scale in recipe.masking.scales]
+    return (*scales, *sorted(given_terms(recipe.settings.mask_terms).union(recipe.terms)))

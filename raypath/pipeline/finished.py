@@ -14,6 +14,7 @@ from raypath.explain.withholding import patient_for
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.recipes import Recipe, saved_recipe
+from raypath.inputs.report import ReportRecipe
 from raypath.inputs.spread import Spread
 from raypath.inputs.table import TableRecipe
 from raypath.learning.patients import Patient
@@ -155,7 +156,7 @@ def open_finished(
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
     if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
         loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
-    plan = make_plan(loaded)
+    plan = _masking_as_trained(make_plan(loaded), cards)
     _refuse_changes(plan, cards, answers)
     cohort = plan.cohort
     wanted = dict.fromkeys(cohort.labels if patients is None else patients)
@@ -184,6 +185,8 @@ def read_answers(study: Study) -> dict[str, dict[str, Answer]]:
     try:
         for written in csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline="")):
             row = {column: as_written(cell) for column, cell in written.items()}
+            if row.get("repeat", "0") != "0":  # the saved models are those of the first repeat
+                continue
             probabilities = {column[2:]: float(cell) for column, cell in row.items() if column.startswith("p_")}
             answers.setdefault(row["model"], {})[row["patient"]] = Answer(row["fold"], row["label"], probabilities)
     except (KeyError, ValueError, AttributeError, csv.Error):
@@ -199,6 +202,19 @@ def _read_card(folder: str) -> Card:
     if saved is None:
         raise InputError(f"{folder}/model.json is missing or damaged. Run `raypath train` again.")
     return Card(**saved)
+
+
+def _masking_as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
+    """The plan with the mask lists that the models were saved with, which a newer raypath may choose otherwise."""
+    listings = dict(plan.listings)
+    for name, saved in {name: saved for card in cards for name, saved in card.recipes.items()}.items():
+        listing, trained = listings.get(name), saved_recipe(saved)
+        if not (isinstance(listing, FileListing) and isinstance(listing.recipe, ReportRecipe)):
+            continue
+        if isinstance(trained, ReportRecipe) and listing.recipe.has_mask_terms_of(trained):
+            recipe = listing.recipe.model_copy(update={"terms": trained.terms, "masking": trained.masking})
+            listings[name] = replace(listing, recipe=recipe)
+    return replace(plan, listings=listings)
 
 
 def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Mapping[str, Answer]]) -> None:

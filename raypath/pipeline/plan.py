@@ -79,7 +79,8 @@ def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settin
             "Rename it, and name it as `mpp_column` of the inputs that it describes."
         )
     if not isinstance(settings, TableInput):
-        listing = list_files(file_recipe(settings, cohort.classes if cohort else ()), cohort_table, patients)
+        classes = cohort.classes if cohort else ()
+        listing = list_files(file_recipe(settings, classes, study.label), cohort_table, patients)
         if not listing.sources:
             column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
             raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")

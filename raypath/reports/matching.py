@@ -13,25 +13,31 @@ Span = tuple[int, int]
 
 _LOOK_ALIKES = {"l": "i", "1": "i", "0": "o", "5": "s", "e": "c"}
 # The longer a term, the more damage it can take and still be no other word. In letters:
-_MIN_FOR_LOOK_ALIKES = 6
-_MIN_FOR_ONE_EDIT = 8
+MIN_FOR_LOOK_ALIKES = 6
+MIN_FOR_ONE_EDIT = 8
 _MIN_FOR_TWO_EDITS = 12
-_MIN_FOR_OTHER_INITIAL = 11  # "capillary" is not "papillary"
-_MIN_FOR_JOINING = 8  # of the word that is joined: "nuclear" does not hold "clear"
+MIN_FOR_OTHER_INITIAL = 11  # "capillary" is not "papillary"
+MIN_FOR_JOINING = 8  # of the word that is joined: "nuclear" does not hold "clear"
 
-_PHRASE_END = re.compile(r"[.,;:]\s")
+PHRASE_END = re.compile(r"[.,;:]\s")
 _PREFIX = re.compile(r"(?i).{0,3}|.*o")  # "non", "micro": part of the word, and no word of its own
 _MAX_SUFFIX_LETTERS = 3
 
 
 def find_terms(text: str, terms: Sequence[str]) -> Iterator[Span]:
     """Yield where the terms are, in no order and perhaps overlapping."""
-    letters = _Letters(text)
+    letters = Letters(text)
     for term in map(_prepare, terms):
-        if len(term.key) >= _MIN_FOR_LOOK_ALIKES:
+        if len(term.key) >= MIN_FOR_LOOK_ALIKES:
             yield from _find_roughly(letters, term)
         elif term.key:
             yield from _find_exactly(letters, term)
+
+
+def find_joined(letters: "Letters", word: str, start: int) -> Iterator[Span]:
+    """Yield where a word is, if it stands at the letter `start` and runs into its neighbours."""
+    if found := _as_part_of_word(letters, _prepare(word), start):
+        yield letters.span(*found)
 
 
 class _Folding(dict[int, str]):
@@ -46,11 +52,26 @@ class _Folding(dict[int, str]):
 _FOLDING = _Folding()
 
 
-def _squeeze(text: str) -> str:
+def squeeze(text: str) -> str:
+    """A text's letters and digits, with look-alikes made the same."""
     return text.translate(_FOLDING).replace(" ", "")
 
 
-class _Letters:
+def has_plural(term: str) -> bool:
+    """Whether a term ends in a word: "type is" is no plural of "type I"."""
+    return bool(re.search(r"[^\W\d]{3}$", term))
+
+
+def spellings_of(term: str) -> frozenset[str]:
+    """A term's squeezed letters, its plurals, and how it reads when OCR takes "m" for "rn"."""
+    key = squeeze(term)
+    spellings = {key, key.replace("m", "rn")}
+    if has_plural(term):
+        spellings |= {key + "s", key + squeeze("es"), re.sub("y$", squeeze("ies"), key)}
+    return frozenset(spellings)
+
+
+class Letters:
     """A text's letters and digits with nothing between them, so that splits and joins make no difference."""
 
     def __init__(self, text: str) -> None:
@@ -84,44 +105,41 @@ class _Term:
 @functools.lru_cache(maxsize=4096)
 def _prepare(term: str) -> _Term:
     words = re.findall(r"[^\W_]+", term)
-    key = _squeeze(term)
-    spellings = {key, key.replace("m", "rn")}
-    has_plural = bool(re.search(r"[^\W\d]{3}$", term))  # "type is" is no plural of "type I"
-    if has_plural:
-        spellings |= {key + "s", key + _squeeze("es"), re.sub("y$", _squeeze("ies"), key)}
+    key = squeeze(term)
     # Two edits could turn a short last word into whichever word follows.
-    takes_two_edits = len(key) >= _MIN_FOR_TWO_EDITS and len(words[-1]) >= _MIN_FOR_ONE_EDIT
-    max_edits = (len(key) >= _MIN_FOR_ONE_EDIT) + takes_two_edits
+    takes_two_edits = len(key) >= _MIN_FOR_TWO_EDITS and len(words[-1]) >= MIN_FOR_ONE_EDIT
+    max_edits = (len(key) >= MIN_FOR_ONE_EDIT) + takes_two_edits
     cuts = [len(key) * index // (max_edits + 1) for index in range(max_edits + 2)]
     pieces = [(cuts[index], key[cuts[index] : cuts[index + 1]]) for index in range(max_edits + 1)]
     if "m" in key:
         pieces.append((0, key.replace("m", "rn")))
-    exact = re.compile(r"[\s_-]{0,2}".join(words) + "s?" * has_plural + r"(?![^\W_]|\.\d)", re.IGNORECASE)
-    return _Term(words, key, frozenset(spellings), max_edits, pieces, exact, bool(_PHRASE_END.search(term)))
+    plural = "s?" if has_plural(term) else ""
+    exact = re.compile(r"[\s_-]{0,2}".join(words) + plural + r"(?![^\W_]|\.\d)", re.IGNORECASE)
+    return _Term(words, key, spellings_of(term), max_edits, pieces, exact, bool(PHRASE_END.search(term)))
 
 
-def _find_exactly(letters: _Letters, term: _Term) -> Iterator[Span]:
+def _find_exactly(letters: Letters, term: _Term) -> Iterator[Span]:
     for start in letters.occurrences(term.key):
         if start in letters.word_edges and (match := term.exact.match(letters.text, letters.places[start])):
             yield match.span()
 
 
-def _find_roughly(letters: _Letters, term: _Term) -> Iterator[Span]:
+def _find_roughly(letters: Letters, term: _Term) -> Iterator[Span]:
     for near in {index - offset for offset, piece in term.pieces for index in letters.occurrences(piece)}:
         if found := _as_whole_words(letters, term, near) or _as_part_of_word(letters, term, near):
             start, end = letters.span(*found)
-            if term.has_phrase_end or not _PHRASE_END.search(letters.text, start, end):
+            if term.has_phrase_end or not PHRASE_END.search(letters.text, start, end):
                 yield start, end
 
 
-def _as_whole_words(letters: _Letters, term: _Term, near: int) -> Span | None:
+def _as_whole_words(letters: Letters, term: _Term, near: int) -> Span | None:
     """Return the run of whole words, starting about `near`, that is most like the term."""
     length, slack = len(term.key), term.max_edits
     matches = []
     for start in letters.word_edges.intersection(range(near - slack - 1, near + slack + 1)):
         max_edits = slack
         if not letters.squeezed.startswith((term.key[0], term.key[1:], "rn" + term.key[1:]), start):
-            max_edits = int(len(term.words[0]) >= _MIN_FOR_OTHER_INITIAL)
+            max_edits = int(len(term.words[0]) >= MIN_FOR_OTHER_INITIAL)
         for end in letters.word_edges.intersection(range(start + length - slack, start + length + slack + 3)):
             edits = min(OSA.distance(letters.squeezed[start:end], spelling) for spelling in term.spellings)
             if edits <= max_edits:
@@ -129,9 +147,9 @@ def _as_whole_words(letters: _Letters, term: _Term, near: int) -> Span | None:
     return min(matches)[-1] if matches else None
 
 
-def _as_part_of_word(letters: _Letters, term: _Term, start: int) -> Span | None:
+def _as_part_of_word(letters: Letters, term: _Term, start: int) -> Span | None:
     """Return the term at `start` if it runs into its neighbours, with any of them too short to be a word."""
-    if start < 0 or len(term.key) < _MIN_FOR_JOINING or not letters.squeezed.startswith(term.key, start):
+    if start < 0 or len(term.key) < MIN_FOR_JOINING or not letters.squeezed.startswith(term.key, start):
         return None
     end = start + len(term.key)
     end = min(letters.word_edges.intersection(range(end, end + _MAX_SUFFIX_LETTERS + 1)), default=end)
@@ -140,7 +158,7 @@ def _as_part_of_word(letters: _Letters, term: _Term, start: int) -> Span | None:
     place = letters.places[start]
     if letters.text[place - 1].islower() and letters.text[place].isupper():
         return start, end
-    if len(term.words[0]) < _MIN_FOR_JOINING:
+    if len(term.words[0]) < MIN_FOR_JOINING:
         return None
     word_start = max(letters.word_edges.intersection(range(start - 20, start)), default=start)
     return word_start if _PREFIX.fullmatch(letters.text, letters.places[word_start], place) else start, end

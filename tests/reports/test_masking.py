@@ -91,7 +91,7 @@ def test_the_lung_subtypes_leave_the_same_text():
     assert mask(first, TERMS).text == mask(second, TERMS).text
 
 
-NEUTRAL = st.lists(st.sampled_from(["tumor", "is", "2.5", "cm", "no", "a", "margin", "free"]), min_size=1, max_size=6)
+NEUTRAL = st.lists(st.sampled_from(["tumor", "is", "2.5", "cm", "the", "a", "margin", "fat"]), min_size=1, max_size=6)
 
 
 @given(NEUTRAL, st.sampled_from(["papillary", "chromophobe", "adenocarcinoma"]), st.data(), NEUTRAL)
