@@ -20,6 +20,7 @@ from raypath.learning.patients import Patient
 from raypath.models import luggage
 from raypath.models.base import Model, Task
 from raypath.models.familiar import Familiar
+from raypath.models.migration import MODEL_FORMAT, migrated_card, migrated_state
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
@@ -27,7 +28,6 @@ from raypath.storage.files import Arrays
 from raypath.study.model_settings import ModelSettings
 from raypath.study.tables import folded
 
-MODEL_FORMAT = 1
 _WEIGHTS = "weights.safetensors"
 _VARIANT = re.compile(r"\.\d+$")
 
@@ -186,11 +186,11 @@ def load_model(folder: str | os.PathLike[str]) -> SavedModel:
         raise InputError(f"{uri} has no whole model.json of raypath's. Give a folder under a study's models/.")
     if saved["format"] > MODEL_FORMAT:
         raise InputError(f"{uri} was saved by a newer raypath (model format {saved['format']}). Upgrade raypath.")
-    card = Card(**luggage.unpacked(saved, uri))
+    card = Card(**luggage.unpacked(migrated_card(saved), uri))
     if card.folds:
         folds = [load_model(f"{uri}/{name}") for name in card.folds]
         seen = frozenset().union(*(fold.seen for fold in folds))
         return SavedModel(card, [fold.members[0] for fold in folds], seen, [fold.familiar[0] for fold in folds])
     model, weights = card.unfitted(), read_weights(uri)
-    model.restore(weights.state)
+    model.restore(migrated_state(weights.state, saved["format"], saved["settings"]))
     return SavedModel(card, [model], frozenset(weights.seen), [weights.familiar])

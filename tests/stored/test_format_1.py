@@ -1,0 +1,100 @@
+"""What the first release stored still opens, and predicts the same numbers."""
+
+import hashlib
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import raypath
+from raypath.inputs.spread import InProcess
+from raypath.models.bundle import read_weights
+from raypath.models.migration import migrated_state
+from tests.builders import prepare_here, read_csv, train_here
+
+MODELS = ["max_mil-slide", "dsmil-slide", "logistic", "tfidf", "ensemble"]
+
+
+def unpack(folder):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        for entry in archive:
+            path = folder / entry.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(archive.extractfile(entry).read().replace(b"/STUDY", bytes(folder)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return unpack(tmp_path_factory.mktemp("stored"))
+
+
+def expected(folder, model):
+    probabilities = json.loads((folder / "expected.json").read_text())["probabilities"][model]
+    return pytest.approx(probabilities, abs=1e-5, nan_ok=True)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_saved_model_predicts_as_it_did(stored, model):
+    arguments = stored / "out/models" / model, stored / "new.csv", stored / model
+    predicted = raypath.predict(*arguments, f"bag_store={stored}/new-bags", "case_pages=0", spread=InProcess())
+    assert [answer.row("ab")["p_b"] for answer in predicted.answers] == expected(stored, model)
+    assert [answer.trained_on for answer in predicted.answers] == [True] + [False] * 6
+
+
+def test_a_registered_model_predicts_as_it_did(stored, monkeypatch):
+    import mlflow
+
+    monkeypatch.chdir(stored)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (stored / "registered/code").mkdir()
+    answers = mlflow.pyfunc.load_model("registered").predict(pd.read_csv("new.csv", dtype=str))
+    assert answers["p_b"].tolist() == expected(stored, "ensemble")
+    assert answers["trained_on"].tolist() == [True] + [False] * 6
+
+
+def test_members_lose_the_temperatures_that_were_never_applied(stored):
+    folder = stored / "out/models/ensemble/fold-0"
+    before = read_weights(str(folder)).state
+    after = migrated_state(before, 1, json.loads((folder / "model.json").read_text())["settings"])
+    assert before["0/0/temperature"] > 2
+    assert after["temperature"] == before["temperature"] != 1
+    for prefix in ("", "0/", "0/0/", "0/1/", "1/"):
+        assert prefix == "" or after[f"{prefix}temperature"] == 1
+        assert (after[f"{prefix}offsets"].shape, after[f"{prefix}offset_patterns"].shape) == ((0, 2), (0,))
+        assert after[f"{prefix}offset_patterns"].dtype == np.int64
+
+
+def test_networks_are_described_with_the_pooling_that_they_were_trained_with(stored):
+    settings = raypath.load_model(stored / "out/models/ensemble").card.settings
+    assert settings.members[0].members[0].max_pooling == "published"
+
+
+def key_as_released(*parts):
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def test_stored_bags_are_reused(tmp_path):
+    shaping = json.loads((unpack(tmp_path) / "expected.json").read_text())["feature_shaping"]
+    for manifest in list(tmp_path.glob("out/bags/*/manifest.json")):  # a key has its source's path and time
+        source = Path(json.loads(manifest.read_text())["source"])
+        identity = key_as_released([[str(source), source.stat().st_size, str(source.stat().st_mtime_ns)]], None, None)
+        manifest.parent.rename(manifest.parent.with_name(key_as_released("features", identity, shaping)))
+    ledger = prepare_here(tmp_path / "study.yaml").ledger
+    assert [entry.reused for entry in ledger if entry.input == "slide"] == [True] * 40
+
+
+def test_a_stored_output_is_rerun_and_its_results_are_kept(tmp_path):
+    out = unpack(tmp_path) / "out"
+    results = [*out.glob("*.*"), *out.glob("cases/*"), *out.glob("models/logistic/**/*.*")]
+    before = {path.relative_to(out): path.read_bytes() for path in results}
+    for name in ("slides.csv", "models/logistic/notes.txt"):
+        (out / name).write_text("patient,mine\n")
+    train_here(tmp_path / "study.yaml", "models=[logistic]")
+    assert {name: (out / "earlier/1" / name).read_bytes() for name in before} == before
+    assert (out / "slides.csv").read_text() == (out / "models/logistic/notes.txt").read_text() == "patient,mine\n"
+    assert {row["model"] for row in read_csv(out / "results.csv")} == {"logistic"}
