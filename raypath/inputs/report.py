@@ -90,6 +90,19 @@ class ReportRecipe(FileRecipe, frozen=True):
         size_bytes = _BYTES_PER_TEXTRACT_PAGE if is_sent else _BYTES_PER_PAGE
         return Workload(pages=pages, core_seconds=pages * seconds, disk_bytes=pages * size_bytes)
 
+    def text_without_ocr(self, order: Order) -> str | None:
+        """A report's masked text, "" if it would be excluded, or None if only OCR could give it. Nothing is written."""
+        if self.sends(order.source):
+            return None
+        if not may_need_ocr(order.source.uri):
+            document = read_report(order.source.uri, read_file(order.source.uri))
+        elif (cached := files.read_json(_ocr_uri(order))) is not None:
+            document = Document.from_json(cached)
+        else:
+            return None
+        found = self._masked(document)
+        return "" if found["excluded"] else found["text"]
+
     def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
         sent = [order for order in orders if self.sends(order.source)]
         failures = {own.folder: own for own in Courier(self.settings.staging).fetch(name, sent, spread)}
@@ -144,8 +157,12 @@ class ReportRecipe(FileRecipe, frozen=True):
         return partial(_embed, PassageEncoder(self.encoder, device, self.settings.passage_tokens))
 
 
+def _ocr_uri(order: Order) -> str:
+    return f"{order.store}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
+
+
 def _read_once(order: Order) -> Document:
-    uri = f"{order.store}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
+    uri = _ocr_uri(order)
     if (cached := files.read_json(uri)) is not None:
         return Document.from_json(cached)
     document = read_report(order.source.uri, read_file(order.source.uri))

@@ -1,6 +1,7 @@
 """`raypath check`: every problem that tables and file headers show, and what the study will cost."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 
 from raypath.errors import InputError, Problems, StorageError, reason_for
@@ -9,16 +10,20 @@ from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
 from raypath.inputs.textract_jobs import Parcel
+from raypath.pipeline.masking_check import check_masking, masking_problems
 from raypath.pipeline.output_claim import check_output
 from raypath.pipeline.plan import check_backbones, list_inputs
 from raypath.reports.masking import given_terms
-from raypath.study.cohort import read_cohort
+from raypath.storage.bags import StoredBag
+from raypath.study.cohort import Cohort, read_cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
 from raypath.study.space import Space
 from raypath.study.splits import make_folds, thin_classes
 from raypath.study.tables import read_table
 from raypath.terminal import progress_bar
+
+_LookedUp = Sequence[StoredBag | Order | Failure]
 
 
 @dataclass(frozen=True)
@@ -70,21 +75,24 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
     for name, listing in list_inputs(study, table, cohort, findings.problems).items():
         try:
-            findings.inputs[name] = _summary(name, listing, study.store, findings.problems)
+            stored = look_up(listing, study.store) if isinstance(listing, FileListing) else []
+            findings.inputs[name] = _summary(name, listing, stored, findings.problems)
+            if cohort and isinstance(listing, FileListing):
+                _check_masking(name, listing, stored, cohort, findings)
         except StorageError as error:  # which each further file would only repeat
             findings.problems.append(str(error))
             break
     return findings
 
 
-def _summary(name: str, listing: Listing, store: str, problems: Problems) -> InputSummary:
+def _summary(name: str, listing: Listing, stored: _LookedUp, problems: Problems) -> InputSummary:
     if not isinstance(listing, FileListing):
         return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
     recipe, workloads, prepared = listing.recipe, [Workload()], 0
     reports = recipe if isinstance(recipe, ReportRecipe) else None
     unpaid: dict[str, int] = {}
     with progress_bar(f"{name}: reading headers", len(listing.sources)) as show:
-        for done, (source, found) in enumerate(zip(listing.sources, look_up(listing, store), strict=True), 1):
+        for done, (source, found) in enumerate(zip(listing.sources, stored, strict=True), 1):
             if isinstance(found, Failure):
                 problems.append(f"{source.uri}: {found.reason}")
             elif not isinstance(found, Order):
@@ -108,6 +116,45 @@ def _summary(name: str, listing: Listing, store: str, problems: Problems) -> Inp
         mask_terms=_what_is_masked(reports) if reports and reports.settings.mask else None,
         textract_pages=sum(unpaid.values()) if reports and reports.settings.ocr == "textract" else None,
     )
+
+
+def _check_masking(name: str, listing: FileListing, stored: _LookedUp, cohort: Cohort, findings: Findings) -> None:
+    """Checks the masked reports whose text can be had without OCR, and notes how many others there are."""
+    recipe = listing.recipe
+    if not (isinstance(recipe, ReportRecipe) and recipe.settings.mask):
+        return
+    texts: dict[str, list[str]] = {}
+    unread = 0
+    with progress_bar(f"{name}: checking masking", len(listing.sources)) as show:
+        for done, (source, found) in enumerate(zip(listing.sources, stored, strict=True), 1):
+            text = _masked_text(recipe, found)
+            if text is None:
+                unread += 1
+            elif text:
+                texts.setdefault(source.patient, []).append(text)
+            show(done)
+    labels = [cohort.labels[patient] for patient in texts]
+    masking = check_masking(recipe.settings, map("\n".join, texts.values()), labels)
+    findings.problems += masking_problems({name: masking}, cohort.classes)
+    if unread:
+        findings.notes.append(
+            f"{name}: {unread:,} of {len(listing.sources):,} reports have not been read yet. Whether they still state "
+            "the label after masking is checked after reading, by `prepare`, `train` or `tune`."
+        )
+
+
+def _masked_text(recipe: ReportRecipe, found: StoredBag | Order | Failure) -> str | None:
+    """A report's masked text, "" if no model would get it, or None if it needs OCR."""
+    if isinstance(found, Failure):
+        return ""
+    try:
+        if isinstance(found, Order):
+            return recipe.text_without_ocr(found)
+        return found.read_text() if found.manifest.status == "done" else ""
+    except StorageError:
+        raise
+    except Exception:  # noqa: BLE001  Reading its header has already put a bad file among the problems.
+        return ""
 
 
 def _what_is_masked(recipe: ReportRecipe) -> tuple[str, ...]:

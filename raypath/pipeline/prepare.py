@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from raypath.errors import InputError
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.spread import Spread
 from raypath.learning.patients import Patient
+from raypath.pipeline.masking_check import MaskingCheck, check_masking, masking_problems
 from raypath.pipeline.output import Output
 from raypath.pipeline.output_claim import claimed_output
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
 from raypath.pipeline.twins import Twins, find_twins, leaders_of, twin_rows
 from raypath.storage.bags import StoredBag
+from raypath.study.input_settings import ReportInput
 from raypath.study.loading import StudyLike, load_study
 
 _LEDGER_COLUMNS = ("patient", "input", "source", "status", "reason", "instances", "reused")
@@ -41,6 +44,17 @@ class Prepared:
             for name, listing in self.plan.listings.items()
             if name in stored and isinstance(listing, FileListing)
         }
+
+    @cached_property
+    def masking_checks(self) -> dict[str, MaskingCheck]:
+        """For each input of masked reports, how closely what is left in them follows the label."""
+        checks = {}
+        for name, settings in self.plan.study.inputs.items():
+            if isinstance(settings, ReportInput) and settings.mask:
+                patients = [patient for patient in self.patients if name in patient.bags]
+                texts = (patient.read_text(name) for patient in patients)
+                checks[name] = check_masking(settings, texts, [patient.label for patient in patients])
+        return checks
 
     @property
     def slides(self) -> list[dict[str, Any]]:
@@ -84,7 +98,8 @@ def prepare(study: StudyLike, *overrides: str, spread: Spread | None = None) -> 
     A file that fails is recorded, and the others are finished. `spread` replaces Ray Data.
 
     Raises:
-        InputError: The settings or tables are wrong, and nothing was started.
+        InputError: The settings or tables are wrong, and nothing was started. Or the reports still state the label
+            after masking; what was read of them is kept.
     """
     plan = make_plan(load_study(study, overrides))
     with claimed_output(plan):
@@ -105,6 +120,8 @@ def prepare_plan(plan: Plan, spread: Spread | None) -> Prepared:
     output.write_table("slides", prepared.slides)
     output.write_table("scans", prepared.scans)
     output.write_table("duplicates", twin_rows(twins))
+    if problems := masking_problems(prepared.masking_checks, plan.cohort.classes):
+        raise InputError(*problems)
     return prepared
 
 

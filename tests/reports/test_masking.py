@@ -1,3 +1,4 @@
+import hashlib
 import re
 import time
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.reports.masking import mask, mask_list
+from raypath.reports.masking import Rules, mask, mask_list
 
 TERMS = mask_list(["KIRC", "KIRP", "KICH", "LUAD", "LUSC"], [])
 
@@ -143,3 +144,25 @@ def test_real_reports_no_longer_name_their_subtype(real_texts):
 )
 def test_reports_that_differ_only_in_their_class_read_the_same_once_masked(classes, terms, texts):
     assert len({mask(text, mask_list(classes, terms)).text for text in texts}) == 1
+
+
+# What commit 902eabf gave with these terms. Its saved models must go on masking so.
+RELEASED_TERMS = ("adenocarcinoma", "clear cell", "jane okonkwo", "metastatic", "papillary", "scc")
+RELEASED_TERMS += ("squamous cell carcinoma", "type 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("No metastatic disease. Margins are free.", "No disease. Margins are free."),
+        ("Type: adenocarcinoma. Predominantly papillary, stage IB.", "Type: Predominantly, stage IB."),
+        ("Possible c1ear cell carcinoma (8310/3), seen by Jane Okonkvo.", "Possible carcinoma, seen by."),
+    ],
+)
+def test_the_first_version_masks_as_it_was_released(text, expected):
+    assert mask(text, RELEASED_TERMS, Rules(version=1)).text == expected
+
+
+def test_the_first_version_masks_real_reports_as_it_was_released(real_texts):
+    masked = "\0".join(mask(text, RELEASED_TERMS, Rules(version=1)).text for text in real_texts)
+    assert hashlib.sha256(masked.encode()).hexdigest()[:16] == "0ae8d04a56cc73ee"
