@@ -50,7 +50,22 @@ def resolve(path: str, folder: str) -> str:
     path = os.path.expanduser(path)  # noqa: PTH111  It leaves a name like ~old.npy alone, where pathlib raises.
     if is_remote(folder) and not path.startswith("/"):
         return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{path}")
-    return os.path.normpath(Path(folder, path))
+    joined = Path(folder, path)
+    plain = os.path.normpath(joined)
+    # The plain spelling keys stored bags, so it stays wherever it names the same file.
+    if ".." not in joined.parts or os.path.realpath(joined) == os.path.realpath(plain):
+        return plain
+    return _following_links(joined)
+
+
+def _following_links(path: Path) -> str:
+    """The path without `..`, which after a linked folder leads to the parent of the link's target."""
+    reached = Path()
+    for part in path.parts:
+        if part == ".." and reached.is_symlink():
+            reached = Path(os.path.realpath(reached))
+        reached = Path(os.path.normpath(reached / part))
+    return str(reached)
 
 
 @contextmanager
