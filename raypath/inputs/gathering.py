@@ -11,6 +11,7 @@ from raypath.inputs.base import Failure, FileRecipe, Order, Source
 from raypath.inputs.listing import FileListing, Listing, TableListing
 from raypath.inputs.slide import SlideRecipe
 from raypath.inputs.slide_bags import Wish, make_slide_bags, sharing_a_decode
+from raypath.inputs.source_identities import SourceIdentities
 from raypath.inputs.spread import Spread
 from raypath.storage import bags, files
 from raypath.storage.bags import LazyBag, StoredBag
@@ -37,7 +38,7 @@ def gather(
 ) -> tuple[list[Entry], dict[str, dict[str, list[LazyBag]]]]:
     """Returns the ledger, and the bags that each patient has by input. Bags and caches lie under `store`."""
     of_files = {name: listing for name, listing in listings.items() if isinstance(listing, FileListing)}
-    before = {name: look_up(listing, store) for name, listing in of_files.items()}
+    before = {name: look_up(listing, store, writes=True) for name, listing in of_files.items()}
     made = _make({name: (own.recipe, _orders(before[name])) for name, own in of_files.items()}, spread)
     ledger: list[Entry] = []
     for name, listing in listings.items():
@@ -52,13 +53,17 @@ def gather(
     return ledger, found
 
 
-def look_up(listing: FileListing, store: str) -> list[StoredBag | Order | Failure]:
-    """For each source, its stored bag, or the order that would make it, or why there can be neither."""
+def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[StoredBag | Order | Failure]:
+    """For each source, its stored bag, or the order that would make it, or why there can be neither.
+
+    With `writes`, the store remembers what was read of local files to identify them.
+    """
+    identities = SourceIdentities(store, writes=writes)
     recipe, shaping = listing.recipe, listing.recipe.shaping()
 
     def find(source: Source) -> StoredBag | Order | Failure:
         try:
-            identity = source.identity(recipe.identities(source))
+            identity = identities.of(source, recipe.identities(source))
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
             stored = bags.open_bag(folder)
             return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)

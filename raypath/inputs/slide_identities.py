@@ -2,6 +2,7 @@
 
 from raypath.errors import S3Error
 from raypath.inputs.base import Source
+from raypath.inputs.source_identities import without_fingerprint
 from raypath.slides.companions import companion_identities
 from raypath.storage import files
 from raypath.storage.ranges import Identity
@@ -20,5 +21,5 @@ def require_unchanged(source: Source, identity: str) -> None:
     its version, so this comes after opening.
     """
     is_remote = any(map(files.is_remote, (*source.uris, source.mask or "")))
-    if is_remote and source.identity(identities_of(source)) != identity:
+    if is_remote and source.identity(identities_of(source)) != without_fingerprint(identity):
         raise S3Error("it, or a file that goes with it, was replaced on S3 during this run. Run again.")
