@@ -45,6 +45,7 @@ class Card(BaseModel, frozen=True):
         recipes: How each input's files become bags.
         backbones: The pretrained networks that it started from, by their names in the settings.
         synthetic: Whether it was trained on synthetic data.
+        knows_ids: Whether it has hashes of its training patients' ids. The copy in MLflow has none.
         folds: The folders that it averages, if it is not itself one fold.
     """
 
@@ -58,6 +59,7 @@ class Card(BaseModel, frozen=True):
     recipes: dict[str, dict[str, Any]]
     backbones: dict[str, dict[str, Any]] = {}
     synthetic: bool = False
+    knows_ids: bool = True
     folds: tuple[str, ...] = ()
 
     def given_name(self, name: str) -> str:
@@ -120,12 +122,16 @@ class SavedModel:
         ]
 
     def has_seen(self, patient_id: str) -> bool:
-        """Whether a patient of this id was used to train or validate it."""
+        """Whether a patient of this id is known to have trained or validated it. See `Card.knows_ids`."""
         return _hashed_id(patient_id) in self.seen
 
     def has_seen_content(self, patient: Patient) -> bool:
         """Whether one of the patient's files was, under whichever name."""
         return not self.seen.isdisjoint(_hashed_content(patient))
+
+    def can_recognise(self, patient: Patient) -> bool:
+        """Whether it has anything to know a training patient by: the id, or a file's content."""
+        return self.card.knows_ids or bool(_hashed_content(patient))
 
 
 class Weights(NamedTuple):
@@ -154,11 +160,16 @@ def save_weights(folder: str, model: Model, seen: Sequence[Patient], familiar: F
 
 def read_weights(folder: str) -> Weights:
     """What `save_weights` saved."""
-    arrays = files.read_arrays(f"{folder}/{_WEIGHTS}")
-    if arrays is None:
-        raise InputError(f"{folder}/{_WEIGHTS} is missing or damaged. Copy the model again, or train it again.")
+    arrays = _read_arrays(f"{folder}/{_WEIGHTS}")
     familiar = Familiar(files.unprefixed("familiar", arrays))
     return Weights(files.unprefixed("model", arrays), arrays["seen"].tolist(), familiar)
+
+
+def _read_arrays(uri: str) -> Arrays:
+    arrays = files.read_arrays(uri)
+    if arrays is None:
+        raise InputError(f"{uri} is missing or damaged. Copy the model again, or train it again.")
+    return arrays
 
 
 def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
@@ -173,6 +184,23 @@ def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
     }
     luggage.pack(whole, folder)
     files.write_json(f"{folder}/model.json", whole)
+
+
+def copy_without_ids(folder: str, names: Sequence[str], target: str, patients: Sequence[Patient]) -> None:
+    """Copies a model's named files, less the hashes of ids, which anybody could reverse by trying ids.
+
+    The hashes of the study's `patients`' files stay: only somebody who has a file can test for it.
+    """
+    of_files = [file_hash for patient in patients for file_hash in _hashed_content(patient)]
+    for name in names:
+        source, copy = f"{folder}/{name}", f"{target}/{name}"
+        if name.startswith(f"{luggage.FOLDER}/"):
+            files.copy_file(source, copy)
+        elif name.endswith(_WEIGHTS):
+            arrays = _read_arrays(source)
+            files.write_arrays(copy, arrays | {"seen": np.intersect1d(arrays["seen"], np.array(of_files, np.int64))})
+        else:
+            files.write_json(copy, files.read_json(source) | {"knows_ids": False})
 
 
 def load_model(folder: str | os.PathLike[str]) -> SavedModel:

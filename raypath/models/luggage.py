@@ -11,6 +11,8 @@ from raypath.cytology.nuclei.saved import detector_files
 from raypath.encoders import hub
 from raypath.storage import files
 
+FOLDER = "files"
+
 Described = dict[str, Any]
 Contents = Callable[[Path], list[Path]]
 
@@ -20,7 +22,7 @@ def pack(card: Described, folder: str) -> None:
 
     def copy(source: Path, key: str, contents: Contents) -> str:
         for file in contents(source):
-            files.upload(file, f"{folder}/files/{key}/{file.relative_to(source.parent)}")
+            files.upload(file, f"{folder}/{FOLDER}/{key}/{file.relative_to(source.parent)}")
         return str(source)
 
     _each_local(card, copy)
@@ -31,7 +33,7 @@ def unpacked(card: Described, folder: str) -> Described:
 
     def find(source: Path, key: str, contents: Contents) -> str:
         for home in (folder, folder.rpartition("/")[0]):
-            if files.exists(copy := f"{home}/files/{key}") and not (files.is_remote(copy) and source.exists()):
+            if files.exists(copy := f"{home}/{FOLDER}/{key}") and not (files.is_remote(copy) and source.exists()):
                 return f"{_downloaded(copy).name if files.is_remote(copy) else copy}/{source.name}"
         return str(source)
 

@@ -12,7 +12,7 @@ from raypath.models.bundle import SavedModel, load_model
 from raypath.pipeline.mlflow_manners import quiet_mlflow, without_password
 from raypath.storage import files
 
-_WITHIN_MLFLOW_MODEL = "artifacts/model"
+WITHIN_MLFLOW_MODEL = "artifacts/model"
 
 
 def full_address(model: str) -> str:
@@ -26,7 +26,7 @@ def opened_model(address: str) -> Iterator[SavedModel]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = _download(address, scratch) if _is_in_mlflow(address) else address
         is_packed = _is_in_mlflow(address) or Path(folder, "MLmodel").exists()
-        yield replace(load_model(f"{folder}/{_WITHIN_MLFLOW_MODEL}" if is_packed else folder), prepares_patients=True)
+        yield replace(load_model(f"{folder}/{WITHIN_MLFLOW_MODEL}" if is_packed else folder), prepares_patients=True)
 
 
 def _is_in_mlflow(model: str) -> bool:
@@ -53,6 +53,6 @@ def _download(address: str, folder: str) -> str:
             f"{address} could not be had from MLflow at {without_password(server)}: {without_password(str(error))}\n"
             "Write it as models:/STUDY-MODEL/VERSION or models:/STUDY-MODEL@ALIAS, or give the model's folder."
         ) from None
-    if not Path(local, _WITHIN_MLFLOW_MODEL, "model.json").exists():
+    if not Path(local, WITHIN_MLFLOW_MODEL, "model.json").exists():
         raise InputError(f"{address} is not a model of raypath's. Give one that `raypath train` registered.")
     return local

@@ -18,7 +18,7 @@ from raypath.evaluation.metrics import Predictions
 from raypath.explain.cases import write_pages
 from raypath.inputs.gathering import Entry
 from raypath.inputs.spread import Spread
-from raypath.models.bundle import Card
+from raypath.models.bundle import Card, SavedModel
 from raypath.pipeline.answers import Answer, answer
 from raypath.pipeline.cluster import is_embedded, off_temporary_folder
 from raypath.pipeline.model_address import full_address, opened_model
@@ -103,8 +103,11 @@ def predict(
         ledger, answers = answer(saved, listed, store, spread, choose)
         write_ledger(output, ledger)
         _write_predictions(output, card, answers)
-        estimates = _validate(output, card, answers)
+        caveat = _recognition_caveat(saved, answers)
+        estimates = _validate(output, card, answers, caveat)
         run_notes = [*listed.notes, *output.finish_results()]
+        if caveat:
+            run_notes.append(f"This copy of the model {caveat}. The one under the study's output also checks ids.")
         shown = choose(answers)
         notes = {own.patient.id: _warnings(own) for own in shown}
         known = {(card.settings.name, own.patient.id): own.finding for own in shown}
@@ -156,7 +159,18 @@ def _write_predictions(output: Output, card: Card, answers: Sequence[Answer]) ->
     output.write_table("predictions", rows)
 
 
-def _validate(output: Output, card: Card, answers: Sequence[Answer]) -> list[Estimate]:
+def _recognition_caveat(model: SavedModel, answers: Sequence[Answer]) -> str:
+    """What a model without its training patients' ids could not check, as the end of a sentence about it."""
+    if model.card.knows_ids:
+        return ""
+    caveat = "holds no ids, and knows a training patient only by an unchanged file"
+    usable = [answer.patient for answer in answers if answer.patient.bags]
+    if unchecked := sum(not model.can_recognise(patient) for patient in usable):
+        caveat += f": {unchecked} of {len(usable)} patients could not be checked at all, and may have trained it"
+    return caveat
+
+
+def _validate(output: Output, card: Card, answers: Sequence[Answer], caveat: str) -> list[Estimate]:
     """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
     labelled = [own for own in answers if own.patient.label >= 0]
     new = [own for own in labelled if not own.trained_on]
@@ -174,7 +188,10 @@ def _validate(output: Output, card: Card, answers: Sequence[Answer]) -> list[Est
         "with nothing usable": len(new) - len(tested),
     }
     notes = [f"leaves out {count} patients {why}" for why, count in left_out.items() if count]
-    notes += ["trained on synthetic data"] * card.synthetic
+    if caveat:
+        notes.append(f"the model {caveat}")
+    if card.synthetic:
+        notes.append("trained on synthetic data")
     inputs = "+".join(dict.fromkeys(map(card.given_name, card.recipes)))
     results = [{"inputs": inputs, **asdict(own), "note": joined(own.note, *notes)} for own in estimates]
     for name, rows in (("results", results), ("confusion", confusion), ("calibration", calibration)):

@@ -4,18 +4,16 @@ import math
 import tempfile
 import time
 import uuid
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from packaging.requirements import Requirement
-
 from raypath.models.base import Curves
+from raypath.models.bundle import copy_without_ids
 from raypath.pipeline.mlflow_manners import in_brief
+from raypath.pipeline.model_registry import OUTPUT_TAG, SYNTHETIC_TAG, register
 from raypath.pipeline.output import SHARED_TABLES, Output
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
@@ -29,7 +27,8 @@ if TYPE_CHECKING:
     from raypath.pipeline.sweep import Trial
 
 _MAX_PARAMETER_CHARS = 6000
-_OUTPUT_TAG = "raypath.output"
+# Mask terms can be people's names, and so can be in a recipe's `terms` and `masking`. A fold can be named by an id.
+_PRIVATE_SETTINGS = ("mask_terms", "terms", "masking", "val_fold")
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -97,7 +96,7 @@ class Tracker:
         self._end_open_runs("KILLED" if status == "KILLED" else "FAILED")
 
     def _end_open_runs(self, status: str) -> None:
-        still_open = f"attributes.status = 'RUNNING' and tags.`{_OUTPUT_TAG}` = '{self._output_id}'"
+        still_open = f"attributes.status = 'RUNNING' and tags.`{OUTPUT_TAG}` = '{self._output_id}'"
         for run in self._client.search_runs([self._experiment], still_open):
             self._client.set_terminated(run.info.run_id, status)
 
@@ -139,8 +138,8 @@ class Tracker:
         self._client.set_registered_model_alias(f"{self._study.name}-{model}", alias, self._versions[model])
 
     def _start(self, name: str) -> str:
-        tags = {"raypath.version": metadata.version("raypath"), "synthetic_data": str(self._study.synthetic).lower()}
-        tags |= {_OUTPUT_TAG: self._output_id} | ({"mlflow.parentRunId": self._parent} if self._parent else {})
+        tags = {"raypath.version": metadata.version("raypath"), SYNTHETIC_TAG: str(self._study.synthetic).lower()}
+        tags |= {OUTPUT_TAG: self._output_id} | ({"mlflow.parentRunId": self._parent} if self._parent else {})
         return self._client.create_run(self._experiment, run_name=name, tags=tags).info.run_id
 
     def _record_result(self, run: str, result: Result) -> None:
@@ -174,42 +173,12 @@ class Tracker:
         )
 
     def _register(self, run: str, model: str, folder: str) -> None:
-        import mlflow.pyfunc
-        from mlflow.exceptions import MlflowException
-
-        with tempfile.TemporaryDirectory() as scratch:
-            for file in self._output.model_files(model):
-                files.copy_file(f"{folder}/{file}", f"{scratch}/model/{file}")
-            mlflow.pyfunc.save_model(
-                f"{scratch}/packed",
-                python_model=str(Path(__file__).with_name("mlflow_model.py")),
-                artifacts={"model": f"{scratch}/model"},
-                code_paths=[_zipped_code(scratch)],
-                pip_requirements=_installed_requirements(),
-                signature=False,
-            )
-            self._client.log_artifacts(run, f"{scratch}/packed", "model")
         name = f"{self._study.name}-{model}"
-        try:
-            self._client.create_registered_model(name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        source = f"{self._client.get_run(run).info.artifact_uri}/model"
-        version = self._client.create_model_version(
-            name, source, run, tags={"synthetic_data": str(self._study.synthetic).lower()}
-        )
-        self._versions[model] = version.version
-
-
-def _zipped_code(folder: str) -> str:
-    """One file, since MLflow makes a request for each."""
-    package, path = Path(__file__).parents[1], f"{folder}/raypath.zip"
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for file in sorted(package.rglob("*")):
-            if "__pycache__" not in file.parts:
-                archive.write(file, file.relative_to(package.parent))
-    return path
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = f"{scratch}/model"
+            copy_without_ids(folder, self._output.model_files(model), copy, self._prepared.patients)
+            self._versions[model] = register(self._client, run, name, copy, self._prepared.plan, self._output_id)
+        self._client.set_tag(run, "raypath.model", f"models:/{name}/{self._versions[model]}")
 
 
 def _id_of(output: str) -> str:
@@ -226,15 +195,11 @@ def _points(prefix: str, curves: Curves) -> list[tuple[str, float, int]]:
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Settings as parameters with dotted names, without those that can name a person."""
     for name, value in settings.items():
+        if name.rpartition(".")[2] in _PRIVATE_SETTINGS:
+            continue
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
         elif value is not None:
             yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _installed_requirements() -> list[str]:
-    """Raypath's own code travels with the model, so only what it depends on is installed."""
-    needs = map(Requirement, metadata.requires("raypath") or ())
-    names = [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

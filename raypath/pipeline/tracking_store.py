@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from raypath.errors import InputError, RunError
 from raypath.pipeline.mlflow_manners import in_brief, quiet_mlflow, without_password
+from raypath.pipeline.model_registry import check_registered_tasks
 from raypath.pipeline.plan import Plan
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.tracking import Tracker
@@ -20,24 +21,26 @@ if TYPE_CHECKING:
 
 
 def check_tracking(plan: Plan) -> None:
-    """Raises an InputError if the server does not answer, or the store would be lost with the job's folder."""
+    """Raises an InputError if the store does not answer, has models of another task, or would be lost with the job."""
     server = os.environ.get("MLFLOW_TRACKING_URI", "")
     if server.startswith("sqlite:///") and is_temporary(str(Path(server.removeprefix("sqlite:///")).absolute())):
         raise InputError(
             f"MLFLOW_TRACKING_URI is {server}, which lies in the job's temporary folder. Name a server, or unset it."
         )
-    if server.startswith(("http://", "https://")):
-        quiet_mlflow()
-        from mlflow import MlflowClient
-        from mlflow.exceptions import MlflowException
+    if not server:
+        return
+    quiet_mlflow()
+    from mlflow import MlflowClient
 
-        try:
-            MlflowClient(server, server).get_experiment_by_name(plan.study.name)
-        except MlflowException as error:
-            raise InputError(
-                f"MLflow at {without_password(server)} cannot be used: {in_brief(error)}\n"
-                "Correct MLFLOW_TRACKING_URI and its credentials, or unset it to record under `output`."
-            ) from None
+    try:
+        check_registered_tasks(MlflowClient(server, server), plan)
+    except InputError:
+        raise
+    except Exception as error:  # noqa: BLE001  Each store has exceptions of its own.
+        raise InputError(
+            f"MLflow at {without_password(server)} cannot be used: {in_brief(error)}\n"
+            "Correct MLFLOW_TRACKING_URI and its credentials, or unset it to record under `output`."
+        ) from None
 
 
 @contextmanager
