@@ -8,7 +8,7 @@ STUDY_SETTINGS, PREDICT_SETTINGS = "raypath-study.json", "raypath-predict.json"
 _RECORD = "raypath-output.json"
 
 # How each file begins that raypath wrote before it kept a record.
-_UNRECORDED_FILES = {
+_UNRECORDED_FILES: dict[str, bytes | tuple[bytes, ...]] = {
     "ledger.csv": b"patient,input,source,status,reason,",
     "slides.csv": b"patient,label,input,source,tiles,mpp,",
     "scans.csv": b"patient,label,input,source,nuclei,",
