@@ -66,13 +66,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["planted", "memory"])
     parser.add_argument("names", nargs="*", default=get_args(Aggregator))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--bags", type=int, default=100, help="how many to train on")
     arguments = parser.parse_args()
     for name in arguments.names:
         if arguments.measure == "planted":
             found = [planted(name, arguments.bags, seed) for seed in range(arguments.seeds)]
-            print("{:9} AUC {:.3f}, {:.0%} of attention on the 1%".format(name, *np.mean(found, axis=0)), flush=True)
+            aucs = " ".join(f"{auc:.3f}" for auc, _ in found)
+            shares = " ".join(f"{share:.0%}" for _, share in found)
+            print(f"{name:9} by seed: AUC {aucs}; attention on the 1% {shares}", flush=True)
         else:
             print("{:9} {:.1f} GB, {:.1f} s".format(name, *in_a_new_process(name)), flush=True)
 

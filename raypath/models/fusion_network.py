@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from raypath.learning.bag_course import BagNetwork, Verdict
 from raypath.models.aggregators.base import Bags
-from raypath.models.aggregators.catalogue import AGGREGATORS
+from raypath.models.aggregators.catalogue import AGGREGATORS, build_aggregator
 from raypath.models.fusions import FUSIONS, Branch, Shape
 from raypath.models.large_bags import LargeBag, RoundedBag
 from raypath.storage.bags import Bag
@@ -34,7 +34,10 @@ class FusionNetwork(BagNetwork):
     def __init__(self, settings: NetworkSettings, features: Mapping[str, int], classes: int) -> None:
         super().__init__()
         self.classes, self._names = classes, list(features)
-        aggregators = [AGGREGATORS[settings.aggregator_of(name)](width, classes) for name, width in features.items()]
+        aggregators = [
+            build_aggregator(settings.aggregator_of(name), width, classes, settings.max_pooling)
+            for name, width in features.items()
+        ]
         self.aggregators: Any = nn.ModuleList(aggregators)
         self._stands_alone = settings.model in AGGREGATORS and len(features) == 1
         if not self._stands_alone:

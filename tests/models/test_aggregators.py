@@ -8,24 +8,35 @@ import pytest
 import torch
 from torch.nn import functional
 
+from benchmarks.aggregators import planted
 from raypath.models.aggregators import abmil
 from raypath.models.aggregators.base import Bags
-from raypath.models.aggregators.catalogue import AGGREGATORS
+from raypath.models.aggregators.catalogue import AGGREGATORS, build_aggregator
+from raypath.models.aggregators.smooth_maximum import smooth_maximum
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.fusions import FUSIONS, Branch, Shape
 from raypath.study.input_settings import ReportInput, SlideInput
 from raypath.study.model_settings import Aggregator, NetworkSettings
 
 LABEL = torch.tensor([1])
+WITH_A_MAXIMUM = ["dsmil", "max_mil"]
+every_form = pytest.mark.parametrize(
+    ("name", "max_pooling"),
+    [*((name, "smooth") for name in AGGREGATORS), *((name, "published") for name in WITH_A_MAXIMUM)],
+)
 
 
 def bags_of(*features):
     return Bags.padded(features, [torch.full((len(own),), 1 / len(own)) for own in features])
 
 
-def built(name, features=12):
+def built(name, max_pooling="published"):
+    """An aggregator with the published random weights, under which instances differ, whichever form it has."""
     torch.manual_seed(0)
-    return AGGREGATORS[name](features, 3).eval()
+    weights = build_aggregator(name, 12, 3, "published").state_dict()
+    aggregator = build_aggregator(name, 12, 3, max_pooling)
+    aggregator.load_state_dict(weights)
+    return aggregator.eval()
 
 
 def total_loss(aggregator, summary, labels=LABEL):
@@ -41,9 +52,9 @@ def test_the_settings_offer_every_aggregator_and_fusion():
     assert set(FUSIONS) == set(get_args(NetworkSettings.model_fields["fusion"].annotation))
 
 
-@pytest.mark.parametrize("name", AGGREGATORS)
-def test_padding_changes_no_output_and_one_instance_is_enough(name):
-    aggregator, labels = built(name), torch.tensor([1, 0, 2])
+@every_form
+def test_padding_changes_no_output_and_one_instance_is_enough(name, max_pooling):
+    aggregator, labels = built(name, max_pooling), torch.tensor([1, 0, 2])
     each = [torch.randn(size, 12) for size in (1, 30, 7)]
     padded = bags_of(*each)
     padded.features[0, 1:] = 50  # whatever padding holds
@@ -59,9 +70,9 @@ def test_padding_changes_no_output_and_one_instance_is_enough(name):
         assert not together.attention[row, len(features) :].any()
 
 
-@pytest.mark.parametrize("name", AGGREGATORS)
-def test_its_own_loss_gives_every_parameter_a_finite_gradient(name):
-    aggregator, labels = built(name).train(), torch.tensor([1, 0])
+@every_form
+def test_its_own_loss_gives_every_parameter_a_finite_gradient(name, max_pooling):
+    aggregator, labels = build_aggregator(name, 12, 3, max_pooling), torch.tensor([1, 0])
     total_loss(
         aggregator, aggregator(bags_of(torch.randn(1, 12), torch.randn(20, 12)), labels), labels
     ).sum().backward()
@@ -84,6 +95,47 @@ def test_dsmil():
     summary = aggregator(bags_of(features), LABEL)
     torch.testing.assert_close((summary.logits[0], summary.vector[0]), (logits, sum(rows) / 3))
     torch.testing.assert_close(total_loss(aggregator, summary)[0], loss)
+
+
+def test_published_max_mil_has_its_loss_on_the_true_maximum():
+    aggregator = built("max_mil")
+    summary = aggregator(bags_of(torch.randn(9, 12)), LABEL)
+    torch.testing.assert_close(total_loss(aggregator, summary)[0], functional.cross_entropy(summary.logits, LABEL))
+
+
+@pytest.mark.parametrize("name", WITH_A_MAXIMUM)
+def test_max_pooling_changes_the_loss_and_no_prediction(name):
+    bags = bags_of(torch.randn(9, 12))
+    smooth, published = (built(name, max_pooling)(bags, LABEL) for max_pooling in ("smooth", "published"))
+    torch.testing.assert_close(smooth[:3], published[:3], atol=0, rtol=0)
+    assert smooth.auxiliary_loss != published.auxiliary_loss
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
+def test_the_smooth_maximum_weighs_instances_alike_at_any_scale(scale):
+    scores = torch.randn(1, 50, 3)
+    weights = (scores / scores.std(1, correction=0, keepdim=True)).softmax(1)
+    scaled = (scale * scores).requires_grad_()
+    pooled = smooth_maximum(scaled, bags_of(scores[0]))
+    pooled.sum().backward()
+    torch.testing.assert_close(pooled / scale, (weights * scores).sum(1))
+    torch.testing.assert_close(scaled.grad, weights)
+
+
+@pytest.mark.parametrize(("max_pooling", "starts_at_zero"), [("smooth", True), ("published", False)])
+def test_max_pooling_reaches_every_aggregator_of_a_fusion(max_pooling, starts_at_zero):
+    slide = SlideInput(kind="slide", column="s", encoder="resnet18")
+    entry = NetworkSettings(model="mpath_net", aggregator={"b": "max_mil"}, max_pooling=max_pooling)
+    dsmil, max_mil = FusionNetwork(entry.completed({"a": slide, "b": slide}), {"a": 4, "b": 4}, 2).aggregators
+    for layer in (dsmil.score, dsmil.classifier, max_mil.classifier):
+        assert (not layer.weight.any()) == starts_at_zero
+
+
+@pytest.mark.parametrize("name", WITH_A_MAXIMUM)
+def test_a_maximum_finds_planted_instances_that_the_published_form_misses(name):
+    auc, attention_on_keys = planted(name, bags=100, seed=1)
+    assert auc > 0.99
+    assert attention_on_keys > 0.9
 
 
 @pytest.mark.parametrize("name", ["abmil", "acmil"])

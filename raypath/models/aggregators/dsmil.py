@@ -6,15 +6,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
+from raypath.models.aggregators.smooth_maximum import smooth_maximum, start_at_zero
 
 _QUERY_WIDTH = 128
 
 
 class Dsmil(Aggregator):
-    """Weighs every instance by its likeness to the one that scores highest for each class."""
+    """Weighs every instance by its likeness to the one that scores highest for each class.
 
-    def __init__(self, features: int, classes: int) -> None:
+    With `smooth`, both classifiers start at zero, and the instance scores' loss is on a smooth maximum.
+    It predicts alike either way.
+    """
+
+    def __init__(self, features: int, classes: int, *, smooth: bool = True) -> None:
         super().__init__()
+        self._smooth = smooth
         self.width = features
         self.score = nn.Linear(features, classes)
         self.query = nn.Sequential(
@@ -25,16 +31,24 @@ class Dsmil(Aggregator):
             if isinstance(layer, nn.Linear):
                 nn.init.orthogonal_(layer.weight)
                 nn.init.zeros_(layer.bias)
+        if smooth:
+            start_at_zero(self.score)
+            # Random weights read the critical instance wrongly half the time, and the queries then learn to avoid it.
+            start_at_zero(self.classifier)
 
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
-        top_scores, critical = bags.hide_padding(self.score(bags.features)).max(1)
+        scores = self.score(bags.features)
+        top_scores, critical = bags.hide_padding(scores).max(1)
         queries = self.query(bags.features)
         likeness = queries @ queries.take_along_dim(critical[..., None], 1).mT / math.sqrt(_QUERY_WIDTH)
         attention = bags.hide_padding(likeness).softmax(1)
         by_class = attention.mT @ bags.features
+        summary = Summary(by_class.mean(1), self.classifier(by_class.flatten(1)), attention)
+        if labels is None:
+            return summary
         # argmax passes no gradient, so the instance scores need a loss of their own, in a fusion too.
-        instance_loss = 0.0 if labels is None else self.bag_loss(top_scores, labels)
-        return Summary(by_class.mean(1), self.classifier(by_class.flatten(1)), attention, instance_loss)
+        pooled_scores = smooth_maximum(scores, bags) if self._smooth else top_scores
+        return summary._replace(auxiliary_loss=self.bag_loss(pooled_scores, labels))
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         one_hot = functional.one_hot(labels, logits.shape[1]).float()

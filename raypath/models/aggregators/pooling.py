@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
+from raypath.models.aggregators.smooth_maximum import smooth_maximum, start_at_zero
 
 
 class Projection(Aggregator):
@@ -36,14 +37,26 @@ class MeanMil(Aggregator):
 
 
 class MaxMil(MeanMil):
-    """The maximum of the instances' logits. Its attention is their softmax over the bag."""
+    """The maximum of the instances' logits. Its attention is their softmax over the bag.
+
+    With `smooth`, the logits start at zero and their loss is on a smooth maximum. It predicts alike either way.
+    """
+
+    def __init__(self, features: int, classes: int, *, smooth: bool = True) -> None:
+        super().__init__(features, classes)
+        self._smooth = smooth
+        if smooth:
+            start_at_zero(self.classifier)
 
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
         instances = self.embed(bags.features)
         logits = bags.hide_padding(self.classifier(instances))
+        summary = Summary(bags.hide_padding(instances).amax(1), logits.amax(1), logits.softmax(1))
+        if labels is None:
+            return summary
         # The loss counts as auxiliary so that in a fusion, too, the logits that attention comes from are trained.
-        loss = 0.0 if labels is None else super().bag_loss(logits.amax(1), labels)
-        return Summary(bags.hide_padding(instances).amax(1), logits.amax(1), logits.softmax(1), loss)
+        pooled_logits = smooth_maximum(logits, bags) if self._smooth else summary.logits
+        return summary._replace(auxiliary_loss=super().bag_loss(pooled_logits, labels))
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return logits.new_zeros(len(labels))
