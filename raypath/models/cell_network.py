@@ -39,9 +39,9 @@ class CellNetwork(CellModel[CellSettings]):
         curves = super()._fit(train, val, context)
         if self.settings.retrain and val and context.train_on_val:
             # The threshold stays: it came from patients that the first network had not seen.
-            self._fit_cells(
-                [*train, *val], [], replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
-            )
+            final_context = replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
+            final_curves = self._fit_cells([*train, *val], [], final_context)
+            return _with_final_curves(curves, final_curves)
         return curves
 
     def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
@@ -92,6 +92,14 @@ class CellNetwork(CellModel[CellSettings]):
         self._architecture, self._statistics = files.from_json_array(state["architecture"]), state["statistics"]
         self._build(weightless_backbone(self._architecture))
         set_weights(self._scorer.network, files.unprefixed("network", state))
+
+
+def _with_final_curves(curves: Curves, final_curves: Curves) -> Curves:
+    """Each epoch's scores, with the final training's beside them under names that start with `final_`."""
+    return [
+        scores | {f"final_{name}": value for name, value in final_scores.items()}
+        for scores, final_scores in zip(curves, final_curves, strict=True)
+    ]
 
 
 def _statistics(cells: CellSet, seed: int) -> np.ndarray:

@@ -125,11 +125,41 @@ def test_nothing_that_is_fitted_depends_on_test_patients(trained):
 
 def test_retraining_adds_the_validation_patients_but_not_in_a_sweep(tiny_encoder, monkeypatch):
     patients, steps = cell_patients(6), []
-    monkeypatch.setattr(loop, "train", lambda network, course, *_: steps.append(sum(n for _, n in course.steps(0))))
+
+    def count_cells(network, course, *_):
+        steps.append(sum(cells for _, cells in course.steps(0)))
+        return []
+
+    monkeypatch.setattr(loop, "train", count_cells)
     for context in (Context(), Context(train_on_val=False)):
         new_cell_model(quick_cells("early_fusion", tiny_encoder, retrain=True)).fit(patients[:4], patients[4:], context)
     counts = [len(patient.read("cells").features) for patient in patients]
     assert steps == [sum(counts[:4]), sum(counts), sum(counts[:4])]
+
+
+def test_the_final_training_has_the_curve_of_a_training_on_all_patients(tiny_encoder):
+    patients = cell_patients(6)
+    entry = quick_cells("early_fusion", tiny_encoder, epochs=2, retrain=True)
+    curves = new_cell_model(entry).fit(patients[:4], patients[4:], Context())
+    in_a_sweep = new_cell_model(entry).fit(patients[:4], patients[4:], Context(train_on_val=False))
+    on_all = new_cell_model(entry).fit(patients, [], Context())
+    final_losses = [scores.pop("final_train_loss") for scores in curves]
+    assert final_losses == [scores["train_loss"] for scores in on_all]
+    assert curves == in_a_sweep
+
+
+def test_the_final_trainings_curve_reaches_mlflow(trained):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(trained.tracking)
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    (run,) = client.search_runs(experiments, "attributes.run_name = 'early_fusion'")
+    for fold, curves in trained.results["early_fusion"].curves.items():
+        points = client.get_metric_history(run.info.run_id, f"fold-{fold}/final_train_loss")
+        assert len(points) == 8
+        assert {point.step: point.value for point in points} == {
+            epoch: scores["final_train_loss"] for epoch, scores in enumerate(curves, 1)
+        }
 
 
 def test_an_interrupted_fit_resumes_and_ends_as_an_unbroken_one(tiny_encoder, tmp_path):
