@@ -11,12 +11,13 @@ site: hospital
 inputs:
   # model.pth is the SimCLR ResNet-18 that the README of github.com/binli123/dsmil-wsi links to.
   slide: {kind: slide, column: slide, mpp: 0.5, tile: 256, encoder: dsmil, weights: model.pth}
-  # The paper's other variants: biobert, clinicalbert, bio-clinicalbert, pathologybert.
+  # This is the paper's variant V1. text_encoders.yaml compares all five.
   # Its reports were read by Amazon Textract. To send yours to AWS too, at your cost, add:
   #   inputs.report.ocr=textract inputs.report.staging=s3://BUCKET/PREFIX
   report: {kind: report, column: report, encoder: sentence-bert, mask: false}
 models:
-  - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false, max_pooling: published}  # brings its text-only form
+  # This one brings its text-only and slide-only forms.
+  - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false, max_pooling: published}
   - {model: mean_mil, inputs: [slide], batch_size: 1, standardize: false}
   - {model: max_mil, inputs: [slide], batch_size: 1, standardize: false, max_pooling: published}
   - {model: abmil, inputs: [slide], batch_size: 1, standardize: false}

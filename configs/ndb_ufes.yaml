@@ -6,7 +6,7 @@ name: ndb-ufes
 cohort: cohort.csv
 patient: patient_id
 label: diagnosis  # OSCC or leukoplakia: give the two kinds of leukoplakia one label first
-positive: OSCC
+# There is no `positive`, so precision, recall and F1 are macro averages, as in the paper.
 inputs:
   image: {kind: image, column: path, encoder: convnext_small}
   clinical:

@@ -141,3 +141,7 @@ def test_the_shipped_file_compares_five_classifiers_on_each_input_and_both():
     learners = ("logistic", "knn", "svm", "random_forest", "xgboost")
     assert names >= {f"{name}{form}" for name in learners for form in ("", "-image", "-clinical")}
     assert {"finetuned-inception_resnet_v2", "finetuned-tf_efficientnetv2_s"} < names
+
+
+def test_the_shipped_file_reports_macro_averages():
+    assert load_study(Path(__file__).parents[2] / "configs/ndb_ufes.yaml").positive is None
