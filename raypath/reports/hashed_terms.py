@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
+import itertools
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -57,10 +59,14 @@ def find_hashed(text: str, terms: Sequence[HashedTerm], salt: str) -> Iterator[S
         return
     letters = Letters(text)
     edges = sorted(letters.word_edges)
+    lengths = {min(term.letters, _END_LETTERS) for term in terms}
+    by_head: dict[str, list[int]] = defaultdict(list)
+    by_tail: dict[str, list[int]] = defaultdict(list)
+    for length, edge in itertools.product(lengths, edges):
+        by_head[_end_byte(salt, letters.squeezed[edge : edge + length])].append(edge)
+        by_tail[_end_byte(salt, letters.squeezed[edge - length : edge])].append(edge)
     for term in terms:
-        length = min(term.letters, _END_LETTERS)
-        starts = [edge for edge in edges if _end_byte(salt, letters.squeezed[edge : edge + length]) == term.head]
-        ends = [edge for edge in edges if _end_byte(salt, letters.squeezed[edge - length : edge]) == term.tail]
+        starts, ends = by_head[term.head], by_tail[term.tail]
         digests = frozenset(term.digests.split())
         for run in _runs_of_words(edges, starts, ends, term.letters):
             start, end = letters.span(*run)

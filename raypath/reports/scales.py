@@ -21,7 +21,8 @@ _NOTE = r"(?:\ ?\((?:m|sn|[im]\w{0,2}[+-]|\d+(?:/\d+)?)\))?"
 _TNM = rf"""
     (?: {_PREFIX}\ ?(?:{_T}|{_N}|{_M}) | {_T}(?=[\ ,;/]{{0,3}}{_PREFIX}?{_N})
       | (?=[TNM](?:[0-4Xx]|is))(?:{_T}|{_N}|{_M}) )
-    {_NOTE} (?: [\ ,;/]{{0,3}} {_PREFIX}? (?: (?!N[Oo]\ (?!{_PREFIX}?{_M})\w){_N} | {_M} ) {_NOTE} )*"""
+    {_NOTE} (?: (?![\ ,;/]{{1,3}}N[Oo]\ (?!{_PREFIX}?{_M})\w) [\ ,;/]{{0,3}} {_PREFIX}? (?:{_N}|{_M}) {_NOTE} )*
+    | [yr]?p[TN][0-4][^\W_]{{0,10}}"""
 _STAGE_GROUP = rf"""
     (?i:(?:(?:patholog\w+|clinical|tumou?r|anatomic|ajcc|uicc|figo|p?tnm)\ ){{0,3}}
         (?:stag(?:e|ing)(?:\ group(?:ing)?)?|stadium|figo|ajcc|uicc)) {_BETWEEN}

@@ -58,7 +58,7 @@ def test_stage_and_grade_stay_unless_they_are_the_label():
     "written",
     [
         *("stage IB", "pT2 pN0", "Pathologic stage: IIIA", "pT2aN0M0", "pTla NX MX", "T2 NO MX", "pT3 NO (0/10)"),
-        *("ypT1c(m) pN1mi(sn) cM0", "STAGE 1a", "FIGO IIIC1", "pTis", "AJCC stage group IV"),
+        *("ypT1c(m) pN1mi(sn) cM0", "STAGE 1a", "FIGO IIIC1", "pTis", "pT2N2MXG2", "AJCC stage group IV"),
     ],
 )
 def test_stage_is_deleted_when_it_is_the_label(label, classes, terms, written):
@@ -68,6 +68,7 @@ def test_stage_is_deleted_when_it_is_the_label(label, classes, terms, written):
 def test_words_that_look_like_a_stage_stay():
     text = "NO tumor. PT is well. The stage is unknown. TTF1, CK7 and T-71000."
     assert masked(text, ["0", "1"], "stage") == text
+    assert masked("A pT3NO cancer", ["0", "1"], "stage") == "A cancer"
     assert masked("pT1b NO INVASION", ["0", "1"], "stage") == "NO INVASION"
 
 
