@@ -7,7 +7,7 @@ from raypath.storage import files
 STUDY_SETTINGS, PREDICT_SETTINGS = "raypath-study.json", "raypath-predict.json"
 _RECORD = "raypath-output.json"
 
-# How each file begins that raypath wrote before it kept a record.
+# How raypath's files begin, for an output that is older than the record or has lost it.
 _UNRECORDED_FILES: dict[str, bytes | tuple[bytes, ...]] = {
     "ledger.csv": b"patient,input,source,status,reason,",
     "slides.csv": b"patient,label,input,source,tiles,mpp,",
@@ -28,6 +28,13 @@ _UNRECORDED_FILES: dict[str, bytes | tuple[bytes, ...]] = {
     "cell_shares.csv": b"model,fold,patient,label,cells,",
     "cell_comparisons.csv": b"model,against,metric,",
     "misalignment.csv": b"model,px,metric,",
+    "folds.csv": b"model,fold,metric,value,low,",
+    "curves.csv": b"model,fold,epoch,",
+    "stack.csv": b"model,fold,member,",
+    "unseen_hospitals.csv": b"model,inputs,metric,",
+    "unseen_hospital_comparisons.csv": b"model,against,metric,",
+    "cell_folds.csv": b"model,fold,metric,value,low,",
+    "cell_confusion.csv": b"model,label,predicted,n",
     "cell_predictions.parquet": b"PAR1",
     "misalignment.png": b"\x89PNG",
     "report.html": b"<!doctype html>",
@@ -77,8 +84,10 @@ def _recognised_files(folder: str) -> list[str]:
     if not names:
         return []
     for name, start in _UNRECORDED_FILES.items():
-        if files.is_file(uri := f"{folder}/{name}") and files.read_start(uri, 100).startswith(start):
-            names.append(name)
+        if files.is_file(uri := f"{folder}/{name}"):
+            found = files.read_start(uri, 100).replace(b"model,repeat,", b"model,")
+            if found.startswith(start):
+                names.append(name)
     below_models = files.names_below(f"{folder}/models")
     for model in {name.partition("/")[0] for name in below_models if name.partition("/")[2] == "model.json"}:
         card = files.read_json(f"{folder}/models/{model}/model.json")
