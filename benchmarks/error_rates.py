@@ -26,7 +26,7 @@ def error_rates(simulations: int) -> dict[str, np.ndarray]:
         for accuracy in (ACCURACY, ACCURACY, ACCURACY - GAP):
             score = expit(rng.normal((2 * labels - 1) * ndtri(accuracy)))
             models.append(
-                Bootstrap(Predictions(labels, np.stack([1 - score, score], 1), np.zeros(PATIENTS)), "ab", seed)
+                Bootstrap([Predictions(labels, np.stack([1 - score, score], 1), np.zeros(PATIENTS))], "ab", seed)
             )
         covered = [own.low <= truth[own.metric] <= own.high for own in models[0].estimates()]
         outcomes.append(

@@ -1,6 +1,6 @@
 """Writes study folders from the public test data, as a user would have them.
 
-python benchmarks/real_cohorts.py lung|three_inputs|reports|files|cells|images FOLDER
+python benchmarks/real_cohorts.py five_classes|lung|noisy_lung|three_inputs|reports|files|cells|images FOLDER
 """
 
 import argparse
@@ -8,10 +8,25 @@ import os
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pandas as pd
 import yaml
 
 MIN_REPORT_CHARS = 100
+
+
+def five_classes(data: Path, folder: Path) -> Path:
+    """1,452 kidney and lung cases with a report and a bag of HIPT's region features a slide (Chen et al. 2022)."""
+    slides, reports = pd.read_csv(data / "tcga-hipt-bags/slides.csv.gz"), _reports(data)
+    slides = slides[slides.case_id.isin(reports.case_id)]
+    paths = _write_hipt_bags(data, folder, set(slides.slide_id))
+    slides = slides.assign(slide=slides.slide_id.map(paths)).dropna(subset="slide")
+    _write_reports(reports.merge(slides[["case_id", "slide"]]), folder, "slide")
+    inputs = {
+        "slide": {"kind": "features", "column": "slide"},
+        "report": {"kind": "report", "column": "report", "encoder": "minilm"},
+    }
+    return _write_study(folder, "tcga-five", inputs, site="hospital")
 
 
 def lung(data: Path, folder: Path) -> Path:
@@ -22,6 +37,18 @@ def lung(data: Path, folder: Path) -> Path:
     image = {"kind": "table", "file": str(features), "columns": ["* *"]}  # only the features' names have spaces
     inputs = {"image": image, "report": {"kind": "report", "column": "report", "encoder": "minilm"}}
     return _write_study(folder, "tcga-lung", inputs, site="hospital", models=["mpath_net", "logistic", "tfidf"])
+
+
+def noisy_lung(data: Path, folder: Path) -> Path:
+    """The lung cases with three more inputs of pure noise: tables of 5, 50 and 500 columns."""
+    study = yaml.safe_load(lung(data, folder).read_text())
+    ids, rng = pd.read_csv(folder / "cohort.csv").case_id, np.random.default_rng(0)
+    for width in (5, 50, 500):
+        noise = pd.DataFrame(rng.normal(size=(len(ids), width)), index=ids).add_prefix("noise_")
+        noise.to_csv(folder / f"noise{width}.csv", float_format="%.4f")
+        study["inputs"][f"noise{width}"] = {"kind": "table", "file": f"noise{width}.csv", "columns": ["noise_*"]}
+    (folder / "noisy.yaml").write_text(yaml.safe_dump(study | {"name": "tcga-lung-noise"}, sort_keys=False))
+    return folder / "noisy.yaml"
 
 
 def three_inputs(data: Path, folder: Path) -> Path:
@@ -97,13 +124,28 @@ def _reports(data: Path) -> pd.DataFrame:
     return table.assign(hospital=hospitals.fillna("site " + table.site))
 
 
-def _write_reports(table: pd.DataFrame, folder: Path) -> None:
+def _write_hipt_bags(data: Path, folder: Path, slide_ids: set[str]) -> dict[str, str]:
+    """Writes the bags of those slides that have one, and returns their paths."""
+    (folder / "slides").mkdir(exist_ok=True)
+    paths = {}
+    for organ in ("kidney", "lung"):
+        packed = dict(np.load(data / f"tcga-hipt-bags/{organ}.npz"))
+        bags = np.split(packed["q"] * packed["step"] + packed["mean"], packed["offsets"][1:-1])
+        for slide_id, bag in zip(packed["slide_id"].tolist(), bags, strict=True):
+            if slide_id in slide_ids:
+                paths[slide_id] = f"slides/{slide_id}.npy"
+                if not (folder / paths[slide_id]).exists():
+                    np.save(folder / paths[slide_id], bag.astype(np.float32))
+    return paths
+
+
+def _write_reports(table: pd.DataFrame, folder: Path, *other_columns: str) -> None:
     (folder / "reports").mkdir(exist_ok=True)
     cohort = table.assign(report="reports/" + table.case_id + ".txt")
     for name, text in zip(cohort.report, cohort.text, strict=True):
         if not (folder / name).exists():  # a rewritten file would be prepared again
             (folder / name).write_text(text, encoding="utf-8")
-    cohort[["case_id", "label", "hospital", "report"]].to_csv(folder / "cohort.csv", index=False)
+    cohort[["case_id", "label", "hospital", "report", *other_columns]].to_csv(folder / "cohort.csv", index=False)
 
 
 def _write_study(folder: Path, name: str, inputs: dict, **settings: object) -> Path:
@@ -119,7 +161,8 @@ def real_data() -> Path:
 
 
 if __name__ == "__main__":
-    cohorts = {write.__name__: write for write in (lung, three_inputs, reports, files, cells, images)}
+    writers = (five_classes, lung, noisy_lung, three_inputs, reports, files, cells, images)
+    cohorts = {write.__name__: write for write in writers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohort", choices=cohorts)
     parser.add_argument("folder", type=Path)

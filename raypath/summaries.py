@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from raypath.errors import RunError
+from raypath.explain import report_words
 from raypath.terminal import out
 
 if TYPE_CHECKING:
@@ -19,13 +20,14 @@ if TYPE_CHECKING:
     from raypath.evaluation.intervals import Estimate
     from raypath.inputs.gathering import Entry
     from raypath.pipeline.check import Findings, InputSummary
+    from raypath.pipeline.comparing import Comparison
     from raypath.pipeline.predict import Predicted
     from raypath.pipeline.prepare import Prepared
-    from raypath.pipeline.results import Comparison, Result
+    from raypath.pipeline.results import Result
     from raypath.pipeline.train import Trained
     from raypath.pipeline.tune import Tuned
 
-_SHOWN_METRICS = {"accuracy": "Accuracy", "f1": "F1", "auc": "AUC"}
+_SHOWN_METRICS = ("accuracy", "f1", "auc")
 
 
 def listed(console: Console, heading: str, lines: Sequence[str], most: int = 20) -> None:
@@ -105,7 +107,10 @@ def prepared(outcome: "Prepared") -> bool:
 
 
 def trained(outcome: "Trained") -> bool:
-    """Prints what was lost, then the scores, and says whether nothing failed."""
+    """Prints what was lost, then the scores and the verdict, and says whether nothing failed."""
+    from raypath.pipeline.cases import leading_result
+    from raypath.pipeline.report_concerns import failing_groups
+
     study = outcome.prepared.plan.study
     listed(out, "Not scored, having no usable input:", outcome.unscored)
     whole = prepared(outcome.prepared)
@@ -113,20 +118,27 @@ def trained(outcome: "Trained") -> bool:
     listed(out, "Notes:", outcome.notes)
 
     results, synthetic = list(outcome.results.values()), " (synthetic data)" * study.synthetic
+    metric = report_words.metric_in_text(study.metric)
     if cells := [(result, result.cells) for result in results if result.cells]:
         title = f"{study.name}: {len(cells[0][1].predictions.probabilities):,} test cells, 95% intervals over patients"
-        _print_scores(title + synthetic, [(result, own.bootstrap.estimates()) for result, own in cells])
-        _print_gains("cells' accuracy", outcome.cell_comparisons)
+        _print_scores(title + synthetic, [(result, own.bootstrap.estimates()) for result, own in cells], study.metric)
+        _print_gains(f"cells' {metric}", outcome.cell_comparisons, study.metric)
     title = f"{study.name}: {len(results[0].patients)} test patients, 95% intervals"
-    _print_scores(title + synthetic, [(result, result.estimates) for result in results])
-    _print_gains("accuracy", outcome.comparisons)
+    if study.repeats > 1:
+        title += f", mean of {study.repeats} repeats"
+    _print_scores(title + synthetic, [(result, result.estimates) for result in results], study.metric)
+    _print_gains(metric, outcome.comparisons, study.metric)
+    lead = leading_result(outcome)
+    listed(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
     if first := next((result for result in results if result.importance), None):
         rises = [
-            f"{own.column}: {own.rise:+.3f} ({own.low:+.2f} to {own.high:+.2f})"
-            for own in first.importance
-            if own.measure == "loss"
+            f"{own.column}: {_signed(own.rise, own.low, own.high)}" for own in first.importance if own.measure == "loss"
         ]
         listed(out, f"Rise in {first.name}'s loss when a column is shuffled (importance.csv):", rises, most=5)
+    for verdict in filter(None, (outcome.verdict, outcome.cell_verdict)):
+        out.print(f"{verdict.answer}: {verdict.evidence}", style="bold")
+        for sentence in (*verdict.checks, *verdict.caveats):
+            out.print(f"  {sentence}")
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
     out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
@@ -180,7 +192,7 @@ def predicted(outcome: "Predicted") -> bool:
         out.print(f"{partial} of them lack an input or a file; the column `reason` says which.")
     if outcome.estimates:
         scores = [
-            f"{_SHOWN_METRICS[own.metric]} {_interval(own)}"
+            f"{report_words.METRIC_NAMES[own.metric]} {_interval(own)}"
             for own in outcome.estimates
             if own.metric in _SHOWN_METRICS
         ]
@@ -219,25 +231,29 @@ def _removed(entries: Sequence["Entry"]) -> str:
     return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common() if count)
 
 
-def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]]) -> None:
-    headings = ("Model", "Inputs", *_SHOWN_METRICS.values())
+def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]], metric: str) -> None:
+    metrics = dict.fromkeys([*_SHOWN_METRICS, metric])
+    headings = ("Model", "Inputs", *(report_words.METRIC_NAMES[name] for name in metrics))
     table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for result, estimates in rows:
         by_metric = {estimate.metric: estimate for estimate in estimates}
-        table.add_row(result.name, result.inputs, *(_interval(by_metric[metric]) for metric in _SHOWN_METRICS))
+        table.add_row(result.name, result.inputs, *(_interval(by_metric[name]) for name in metrics))
     out.print()
     # A narrow terminal or a log may wrap lines, but must not cut names and numbers short.
     Console(markup=False, highlight=False, emoji=False, width=max(out.width, 200)).print(table)
 
 
-def _print_gains(what: str, comparisons: Sequence["Comparison"]) -> None:
-    gains = [
-        f"{found.model} against {found.against}: {found.difference:+.3f} "
-        f"({found.low:+.2f} to {found.high:+.2f}), p = {found.p:.2g}" + f"; {found.note}" * bool(found.note)
-        for found in comparisons
-        if (found.question, found.metric) == ("fusion", "accuracy")
-    ]
+def _print_gains(what: str, comparisons: Sequence["Comparison"], metric: str) -> None:
+    gains = []
+    for found in comparisons:
+        if (found.question, found.metric) == ("fusion", metric):
+            gain = f"{found.model} against {found.against}: {_signed(found.difference, found.low, found.high)}"
+            gains.append("; ".join(filter(None, [f"{gain}, p = {found.p:.2g}", found.note])))
     listed(out, f"What fusion adds to {what} (paired, Holm-corrected):", gains)
+
+
+def _signed(difference: float, low: float, high: float) -> str:
+    return f"{report_words.decimal(difference, signed=True)} ({report_words.interval(low, high, signed=True)})"
 
 
 def _interval(estimate: "Estimate") -> str:

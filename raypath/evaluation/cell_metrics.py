@@ -3,7 +3,7 @@
 Cells are reduced to what each patient contributes, so a resample costs the same however many cells there are.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +48,18 @@ class CellPredictions:
         found["class_auc"] = np.stack([self._auc(label, weights) for label in range(classes)], 1)
         return found | {"auc": defined_mean(found["class_auc"])}
 
+    def among(self, rows: np.ndarray) -> "CellPredictions":
+        """Only the cells of the patients for whom `rows` is true."""
+        cells = rows.repeat(self.counts)
+        return CellPredictions.of(self.patients.among(rows), self.counts[rows], self.probabilities[cells])
+
+    def confusion(self) -> np.ndarray:
+        """Cells by their patient's label (rows) and the class that they were called (columns)."""
+        classes = self.patients.classes
+        counts = np.zeros((classes, classes), int)
+        np.add.at(counts, self.patients.labels, self._calls.reshape(-1, classes))
+        return counts
+
     @cached_property
     def _owners(self) -> np.ndarray:
         return np.arange(len(self.counts)).repeat(self.counts)
@@ -69,29 +81,34 @@ class CellPredictions:
         return wins
 
     def _auc(self, label: int, weights: np.ndarray) -> np.ndarray:
-        per_fold = []
+        per_fold, sizes = [], []
         for fold in np.unique(self.patients.folds):
             within = self.patients.folds == fold
             own, rest = within & (self.patients.labels == label), within & (self.patients.labels != label)
             pairs = (weights[:, own] @ self.counts[own]) * (weights[:, rest] @ self.counts[rest])
             wins = (weights[:, own] @ self._wins[np.ix_(own, rest)] * weights[:, rest]).sum(1)
             per_fold.append(wins / np.where(pairs > 0, pairs, np.nan))
-        return defined_mean(np.stack(per_fold, 1))
+            sizes.append(weights[:, within].sum(1))
+        return defined_mean(np.stack(per_fold, 1), np.stack(sizes, 1))
 
 
 def differences_if_swapped(
-    first: CellPredictions, second: CellPredictions, kept: Iterable[np.ndarray]
-) -> dict[str, np.ndarray]:
-    """Each metric's difference where the models swap all cells of the patients who are not `kept` (swaps, patients)."""
+    first: CellPredictions, second: CellPredictions
+) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """A function that gives each metric's difference when the models swap all cells of some patients.
+
+    It takes which patients are not swapped (swaps, patients).
+    """
     both = CellPredictions(
         first.patients.beside(second.patients),
         np.tile(first.counts, 2),
         np.vstack([first.probabilities, second.probabilities]),
         np.vstack([first.ranks, second.ranks]),
     )
-    chunks = []
-    for own in kept:
-        weights = np.hstack([own, ~own], dtype=float)
+
+    def differences(kept: np.ndarray) -> dict[str, np.ndarray]:
+        weights = np.hstack([kept, ~kept], dtype=float)
         one, other = both.scores(weights), both.scores(1 - weights)
-        chunks.append({metric: one[metric] - other[metric] for metric in METRICS})
-    return {metric: np.concatenate([chunk[metric] for chunk in chunks]) for metric in METRICS}
+        return {metric: one[metric] - other[metric] for metric in METRICS}
+
+    return differences

@@ -1,16 +1,18 @@
 """Paired differences between models that scored the same patients."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import binomtest, rankdata
 
 from raypath.evaluation import cell_metrics
-from raypath.evaluation.intervals import Bootstrap, chunk_sizes, percentiles
+from raypath.evaluation.cell_metrics import CellPredictions
+from raypath.evaluation.intervals import Bootstrap, Scored
 from raypath.evaluation.metrics import METRICS, Predictions, scores
+from raypath.evaluation.resampling import PERMUTATIONS, mean_over_repeats
+from raypath.evaluation.uncertainty import Uncertainty
 
-PERMUTATIONS = 4000
 _ROUNDING = 1e-12
 
 
@@ -26,30 +28,46 @@ class Difference:
     note: str = ""
 
 
-def differences(model: Bootstrap, against: Bootstrap, seed: int) -> list[Difference]:
-    """Patients' accuracy gets the exact McNemar test, and the rest a test that swaps two answers per patient."""
-    rng, patients = np.random.default_rng(seed), len(model.predictions.labels)
-    kept = (rng.integers(2, size=(rows, patients), dtype=bool) for rows in chunk_sizes(PERMUTATIONS, 2 * patients))
-    if model.cells and against.cells:
-        swapped = cell_metrics.differences_if_swapped(model.cells, against.cells, kept)
-    else:
-        swapped = _differences_if_swapped(model.predictions, against.predictions, kept)
+def differences(model: Bootstrap, against: Bootstrap, seed: int, *, is_seeded: bool = False) -> list[Difference]:
+    """Each metric's difference, with a test that swaps the two models' answers for each patient or hospital.
+
+    `is_seeded` says that one of them is a network, whose training depends on luck. With a single repeat, the spread
+    between folds is then the only sign of that luck.
+    """
+    units = model.units[-1]
+    swappers = [_swapper(first, second) for first, second in zip(model.repeats, against.repeats, strict=True)]
+    swapped = mean_over_repeats(swappers, units, units.swaps(seed))
+    of_cells = isinstance(model.repeats[0], CellPredictions)
+    has_exact_test = len(model.repeats) == len(model.units) == 1 and not of_cells
     found = []
     for metric in METRICS:
-        difference = float(model.values[metric] - against.values[metric])
+        uncertainty = _uncertainty(model, against, metric, is_seeded=is_seeded)
+        difference = uncertainty.value
         if np.isnan(difference):
             found.append(Difference(metric, np.nan, np.nan, np.nan, np.nan, model.note(metric)))
             continue
-        low, high = percentiles(difference, model.replicates[metric] - against.replicates[metric])
-        # Two models may differ on a kind of patient too rare to have been seen, which no resample can show.
-        doubt = min(model.doubt(metric), against.doubt(metric))
-        low, high = max(-1, min(low, difference - doubt)), min(1, max(high, difference + doubt))
-        if metric == "accuracy" and not model.cells:
+        low, high = uncertainty.interval()
+        if not of_cells:
+            # Two models may differ on a kind of patient too rare to have been seen, which no resample can show.
+            # Cells need no such bound: every patient has a difference of their own, not just a right or wrong call.
+            doubt = min(model.doubt(metric), against.doubt(metric))
+            low, high = min(low, difference - doubt), max(high, difference + doubt)
+        if metric == "accuracy" and has_exact_test:
             p = mcnemar(model.predictions, against.predictions)
         else:
             p = (1 + np.sum(np.abs(swapped[metric]) >= abs(difference) - _ROUNDING)) / (1 + PERMUTATIONS)
-        found.append(Difference(metric, difference, low, high, float(p)))
+        if uncertainty.training_variance > 0:  # swapping answers knows nothing of training
+            p = max(p, uncertainty.p_of_zero())
+        found.append(Difference(metric, difference, max(-1, low), min(1, high), float(p)))
     return found
+
+
+def _uncertainty(model: Bootstrap, against: Bootstrap, metric: str, *, is_seeded: bool) -> Uncertainty:
+    replicates = [one[metric] - other[metric] for one, other in zip(model.replicates, against.replicates, strict=True)]
+    uncertainty = Uncertainty.of(model.units, replicates, model.by_repeat[metric] - against.by_repeat[metric])
+    if is_seeded and len(model.repeats) == 1:
+        return uncertainty.with_folds(model.by_fold[metric] - against.by_fold[metric], model.fold_sizes)
+    return uncertainty
 
 
 def mcnemar(first: Predictions, second: Predictions) -> float:
@@ -67,17 +85,22 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return corrected
 
 
-def _differences_if_swapped(
-    first: Predictions, second: Predictions, kept: Iterable[np.ndarray]
-) -> dict[str, np.ndarray]:
-    """Lists every patient twice, once per model, so that a swap is a choice of which copy counts."""
-    both, auc_parts, chunks = first.beside(second), auc_difference_by_patient(first, second), []
-    for own in kept:
-        counts = np.hstack([own, ~own], dtype=float)
+def _swapper(first: Scored, second: Scored) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """A function that gives each metric's difference, from which patients are not swapped (swaps, patients)."""
+    if isinstance(first, CellPredictions) and isinstance(second, CellPredictions):
+        return cell_metrics.differences_if_swapped(first, second)
+    assert isinstance(first, Predictions)
+    assert isinstance(second, Predictions)
+    # Every patient is listed twice, once per model, so that a swap is a choice of which copy counts.
+    both, auc_parts = first.beside(second), auc_difference_by_patient(first, second)
+
+    def differences_if_swapped(kept: np.ndarray) -> dict[str, np.ndarray]:
+        counts = np.hstack([kept, ~kept], dtype=float)
         one, other = scores(both, counts, auc=False), scores(both, 1 - counts, auc=False)
-        chunk = {metric: one[metric] - other[metric] for metric in METRICS if metric != "auc"}
-        chunks.append(chunk | {"auc": counts @ np.concatenate([auc_parts, -auc_parts])})
-    return {metric: np.concatenate([chunk[metric] for chunk in chunks]) for metric in METRICS}
+        found = {metric: one[metric] - other[metric] for metric in METRICS if metric != "auc"}
+        return found | {"auc": counts @ np.concatenate([auc_parts, -auc_parts])}
+
+    return differences_if_swapped
 
 
 def auc_difference_by_patient(first: Predictions, second: Predictions) -> np.ndarray:
@@ -87,17 +110,17 @@ def auc_difference_by_patient(first: Predictions, second: Predictions) -> np.nda
     """
     by_class = []
     for label in range(first.classes):
-        parts, folds = np.zeros(len(first.labels)), 0
+        parts, ranked_patients = np.zeros(len(first.labels)), 0
         for fold in np.unique(first.folds):
             rows = np.flatnonzero(first.folds == fold)
             is_positive = first.labels[rows] == label
             if pairs := is_positive.sum() * (~is_positive).sum():
-                folds += 1
+                ranked_patients += len(rows)
                 ranks = rankdata([model.probabilities[rows, label] for model in (first, second)], axis=1)
                 for side, sign in ((is_positive, 1), (~is_positive, -1)):
                     others = np.sort(ranks[:, ~side], axis=None)
                     twice_below = others.searchsorted(ranks[:, side]) + others.searchsorted(ranks[:, side], "right")
-                    parts[rows[side]] = sign * (twice_below[0] - twice_below[1]) / (4 * pairs)
-        if folds:
-            by_class.append(parts / folds)
+                    parts[rows[side]] = sign * len(rows) * (twice_below[0] - twice_below[1]) / (4 * pairs)
+        if ranked_patients:
+            by_class.append(parts / ranked_patients)
     return np.mean(by_class, axis=0) if by_class else np.zeros(len(first.labels))

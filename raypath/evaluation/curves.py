@@ -20,14 +20,15 @@ def confusion(predictions: Predictions) -> np.ndarray:
 
 
 def true_positive_rates(predictions: Predictions, label: int) -> np.ndarray | None:
-    """One class's ROC curve at `FALSE_POSITIVE_RATES`, averaged over the folds that have it and another class."""
-    curves = []
+    """One class's ROC curve at `FALSE_POSITIVE_RATES`, averaged over folds with the weights that AUC gives them."""
+    curves, sizes = [], []
     for fold in np.unique(predictions.folds):
         own = predictions.among(predictions.folds == fold)
         if 0 < np.sum(own.labels == label) < len(own.labels):
             false_rates, true_rates, _ = roc_curve(own.labels == label, own.probabilities[:, label])
             curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
-    return np.mean(curves, axis=0) if curves else None
+            sizes.append(len(own.labels))
+    return np.average(curves, axis=0, weights=sizes) if curves else None
 
 
 def calibration(predictions: Predictions, label: int) -> list[tuple[float, float, int]]:
@@ -42,7 +43,12 @@ def calibration(predictions: Predictions, label: int) -> list[tuple[float, float
 
 def confusion_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The rows of `confusion.csv`."""
-    for (label, predicted), count in np.ndenumerate(confusion(predictions)):
+    return matrix_rows(confusion(predictions), classes)
+
+
+def matrix_rows(counts: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """A row for each entry of a confusion matrix."""
+    for (label, predicted), count in np.ndenumerate(counts):
         yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from raypath.learning.patients import Patient
 from raypath.models.base import Model
 from raypath.models.bundle import SavedModel
-from raypath.models.ensemble import Ensemble
+from raypath.models.combination import Combination
 from raypath.storage.bags import Bag, StoredBag
 from raypath.study.model_settings import NetworkSettings
 
@@ -51,11 +51,11 @@ def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[Attended
 
 
 def leaves_of(model: SavedModel) -> Iterator[Model]:
-    """The models that it averages, with every ensemble taken apart."""
+    """The models that have a say in its answer, with every stack and ensemble taken apart."""
     waiting = list(model.members)
     while waiting:
-        if isinstance(member := waiting.pop(0), Ensemble):
-            waiting += member.members
+        if isinstance(member := waiting.pop(0), Combination):
+            waiting += member.voters
         else:
             yield member
 

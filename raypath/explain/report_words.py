@@ -13,16 +13,31 @@ METRIC_NAMES = {
     "f1": "F1",
     "auc": "AUC",
 }
+# A difference below this is floating-point error.
+_ROUNDING = 1e-9
+
+
+def metric_in_text(metric: str, *, with_article: bool = False) -> str:
+    """A metric's name as it stands within a sentence: `AUC`, `balanced accuracy`, or `an AUC`."""
+    name = METRIC_NAMES[metric] if metric in ("auc", "f1") else METRIC_NAMES[metric].lower()
+    if not with_article:
+        return name
+    return f"{'an' if metric in ('auc', 'f1', 'accuracy') else 'a'} {name}"
 
 
 def decimal(value: float, *, signed: bool = False) -> str:
-    """A score or a difference, to three places."""
-    return f"{value:{'+' * signed}z.3f}".replace("-", "−") if math.isfinite(value) else "undefined"
+    """A score or a difference, to three places. A difference that would round to zero gets as many as it needs."""
+    if not math.isfinite(value):
+        return "undefined"
+    places = 3
+    if signed and _ROUNDING < abs(value) < 0.0005:
+        places = -math.floor(math.log10(abs(value)))
+    return f"{value:{'+' if signed else ''}z.{places}f}".replace("-", "−")
 
 
-def points(difference: float) -> str:
-    """A difference between two shares, in percentage points."""
-    return f"{100 * difference:+z.1f}".replace("-", "−")
+def interval(low: float, high: float, *, signed: bool = False) -> str:
+    """`0.812 to 0.904`."""
+    return f"{decimal(low, signed=signed)} to {decimal(high, signed=signed)}"
 
 
 def p_value(p: float) -> str:

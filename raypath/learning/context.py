@@ -40,8 +40,9 @@ class Context:
         checkpoint_every_s: The least time between checkpoints.
         on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
         train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
-        fitted_members: The states of those members of an ensemble that are fitted already, by position.
-            Each has `held_out`, its probabilities for the validation patients that it reads.
+        by_site: Whether the model will be tested on other hospitals, so that inner folds must hold hospitals out too.
+        fitted_members: The states of those members of a stack or an ensemble that are fitted already, by position.
+            Each has `held_out`, its probabilities for the validation patients that it reads, and any `out_of_fold`.
         stream: Reads batches of cells that do not fit in `cache_bytes`.
     """
 
@@ -54,5 +55,6 @@ class Context:
     checkpoint_every_s: float = 20
     on_epoch: Callable[[int, float, dict[str, float]], None] = lambda epoch, share, scores: None
     train_on_val: bool = True
+    by_site: bool = False
     fitted_members: Mapping[int, Arrays] = field(default_factory=dict)
     stream: Stream = read_ahead

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
+
 from raypath.storage.bags import Bag, LazyBag, StoredBag, pool
 
 _READ_AHEAD_PATIENTS = 3
@@ -43,6 +45,11 @@ class Patient:
     def read_text(self, name: str) -> str:
         """The masked text of all the patient's reports for an input."""
         return "\n".join(bag.read_text() for bag in self.bags[name])
+
+
+def labels_of(patients: Sequence[Patient]) -> np.ndarray:
+    """The patients' labels."""
+    return np.array([patient.label for patient in patients], np.int64)
 
 
 class Feed:

@@ -3,21 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
-from raypath.evaluation.temperature import fit_temperature, tempered
+from raypath.evaluation.calibration import fit_offsets, fit_temperature, middle_answer, shifted, tempered
+from raypath.evaluation.metrics import balancing_weights
 from raypath.learning.context import Context
-from raypath.learning.patients import Patient
+from raypath.learning.patients import Patient, labels_of
+from raypath.models.presence import equalised, patterns_of, telling_inputs
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
 from raypath.study.model_choice import ModelChoice
 
 Settings = TypeVar("Settings", bound=ModelChoice)
 Curves = list[dict[str, float]]
+
+# Class shares to this power are all but even. What is left decides a tie for the largest class.
+_NEARLY_EVEN = 1e-3
+# The keys of the offsets for whichever inputs a patient has, and for a patient who has none.
+_ANY_PATTERN, _NO_INPUT = -1, 0
 
 
 @dataclass(frozen=True)
@@ -40,31 +47,67 @@ class Tested(NamedTuple):
 class Model(ABC, Generic[Settings]):
     """A classifier of patients that owns everything it fits.
 
-    Subclasses see only patients who have at least one of their inputs. Anybody else is given the class shares of the
-    training patients, so that all models score the same patients.
+    Subclasses see only patients who have at least one of their inputs. Anybody else is given `blind_answer`, so that
+    all models score the same patients.
+
+    Attributes:
+        balances_classes: Whether its probabilities assume that all classes are equally common.
+        prior: What it says without evidence: the training class shares, or even shares if it balances classes.
+        out_of_fold: Once calibrated, its inner cross-validation's probabilities for the patients that it was fitted
+            to and reads. None for a model that has no inner cross-validation.
+        hidden_inputs: How many of the training patients' inputs `fit` hid, because having them told the label.
     """
+
+    balances_classes: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, task: Task) -> None:
         self.settings = settings
         self.classes = task.classes
         self.inputs = {name: task.inputs[name] for name in settings.inputs}
-        self._prior = np.full(len(self.classes), np.nan)
+        self.prior = np.full(len(self.classes), np.nan)
         self.temperature = 1.0
+        self.out_of_fold: np.ndarray | None = None
+        self.hidden_inputs = 0
+        # What is added to the log probabilities, by the pattern of inputs that a patient has.
+        self._offsets: dict[int, np.ndarray] = {}
+        self._telling_inputs: list[str] = []
         # A model that goes on to train on validation patients leaves here what it said of them before that.
         self._held_out: np.ndarray | None = None
+        # One with inner cross-validation leaves here its patients and their probabilities, NaN if never held out.
+        self._cross_validated: tuple[Sequence[Patient], np.ndarray] | None = None
+
+    @property
+    def blind_answer(self) -> np.ndarray:
+        """What it says of a patient who has none of its inputs. Usually that is `prior`."""
+        return shifted(self.prior[None], self._offsets.get(_NO_INPUT, np.zeros(1)))[0]
+
+    @property
+    def equalises_presence(self) -> bool:
+        """Whether it must be trained with some inputs hidden, if having them tells the label.
+
+        Balancing the classes does as much for a model of one input, and hides nothing.
+        """
+        return len(self.inputs) > 1 or not self.balances_classes
 
     def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         """Learns from `train`, choosing by `val` where there is a choice, and returns each epoch's scores."""
-        self._prior = np.bincount(labels_of(train), minlength=len(self.classes)) / len(train)
+        shares = np.bincount(labels_of(train), minlength=len(self.classes)) / len(train)
+        self.prior = tempered(shares[None], 1 / _NEARLY_EVEN)[0] if self.balances_classes else shares
         for name in self.inputs:
             if not any(name in patient.bags for patient in train):
                 raise FitError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
+        self._telling_inputs = telling_inputs([*train, *val], self.inputs)
+        if self.equalises_presence:
+            whole, train = train, equalised(train, self._telling_inputs, self.inputs, context.seed)
+            self.hidden_inputs = sum(len(one.bags) - len(other.bags) for one, other in zip(whole, train, strict=True))
+            if len(self.inputs) > 1:  # or else validation would choose the epoch that happens to exploit it
+                val = equalised(val, self._telling_inputs, self.inputs, context.seed)
         train, val = ([patient for patient in group if self.reads(patient)] for group in (train, val))
         return self._fit(train, val, context)
 
-    def predict(self, patients: Sequence[Patient]) -> np.ndarray:
+    def predict(self, patients: Sequence[Patient], context: Context | None = None) -> np.ndarray:
         """Calibrated class probabilities (patients, classes)."""
-        return self.calibrated(patients, self.test(patients, Context()).probabilities)
+        return self.calibrated(patients, self.test(patients, context or Context()).probabilities)
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
         """Predicts without calibration. Every member of the team calls it, so that they can share the work."""
@@ -72,19 +115,30 @@ class Model(ABC, Generic[Settings]):
 
     def held_out(self, val: Sequence[Patient], context: Context) -> np.ndarray:
         """After `fit`, its validation patients' probabilities from weights that were not trained on them."""
+        if not val:
+            return np.zeros((0, len(self.classes)))
         if (before := self._held_out) is None:
             return self.test(val, context).probabilities
         return self._or_prior(val, lambda readable: before)
 
     def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
-        """Sets the temperature."""
+        """Sets the temperature. A model with inner cross-validation uses that, which has far more patients."""
+        if self._cross_validated:
+            self._calibrate_out_of_fold(*self._cross_validated)
+            return
         rows = [row for row, patient in enumerate(val) if patient.has_any(self.inputs)]
-        self.temperature = fit_temperature(labels_of(val)[rows], held_out[rows])
+        labels, probabilities = labels_of(val)[rows], held_out[rows]
+        self.temperature = fit_temperature(labels, probabilities)
+        self._set_blind_answer(labels, tempered(probabilities, self.temperature))
 
     def calibrated(self, patients: Sequence[Patient], probabilities: np.ndarray) -> np.ndarray:
-        """What `test` gave, at the model's temperature. The training class shares stay as they are."""
+        """What `test` gave, at the model's temperature and with its offsets."""
+        usual = self._offsets.get(_ANY_PATTERN, np.zeros(len(self.classes)))
+        offsets = [self._offsets.get(pattern, usual) for pattern in patterns_of(patients, self.inputs).tolist()]
         readable = np.array([self.reads(patient) for patient in patients], bool)
-        return np.where(readable[:, None], tempered(probabilities, self.temperature), probabilities)
+        adjusted = shifted(tempered(probabilities, self.temperature), np.array(offsets))
+        # Answers that are equal but for floating-point error must tie in a ranking.
+        return np.where(readable[:, None], adjusted, self.blind_answer).round(12)
 
     def reads(self, patient: Patient) -> bool:
         """Whether the patient has anything that this model looks at."""
@@ -96,20 +150,48 @@ class Model(ABC, Generic[Settings]):
 
     def state(self) -> Arrays:
         """All that was fitted."""
-        return {"prior": self._prior, "temperature": np.array(self.temperature), **self._state()}
+        return {
+            "prior": self.prior,
+            "temperature": np.array(self.temperature),
+            "offset_patterns": np.array(list(self._offsets), np.int64),
+            "offsets": np.array(list(self._offsets.values())).reshape(-1, len(self.classes)),
+            **self._state(),
+        }
 
     def restore(self, state: Arrays) -> None:
         """Takes back what `state` gave."""
-        self._prior, self.temperature = state["prior"], float(state["temperature"])
+        self.prior, self.temperature = state["prior"], float(state["temperature"])
+        self._offsets = dict(zip(state["offset_patterns"].tolist(), state["offsets"], strict=True))
         self._restore(state)
 
     def take_over(self, fitted: Arrays) -> None:
         """Becomes a model that was fitted on the same fold, given as in `Context.fitted_members`."""
         self.restore(fitted)
-        self._held_out = fitted["held_out"]
+        self._held_out, self.out_of_fold = fitted["held_out"], fitted.get("out_of_fold")
+
+    def _calibrate_out_of_fold(self, patients: Sequence[Patient], probabilities: np.ndarray) -> None:
+        """Also sets the offsets: a model with many features leans to the largest class on patients it has not seen."""
+        is_scored = ~np.isnan(probabilities[:, 0])
+        labels, patterns = labels_of(patients)[is_scored], patterns_of(patients, self.inputs)[is_scored]
+        scored = probabilities[is_scored]
+        unbiased = shifted(scored, fit_offsets(labels, scored, self.prior))
+        self.temperature = fit_temperature(labels, unbiased, balancing_weights(labels))
+        scored = tempered(scored, self.temperature)
+        self._offsets = {_ANY_PATTERN: fit_offsets(labels, scored, self.prior)}
+        if self._telling_inputs:  # how far it leans depends on which inputs it is given
+            for pattern in np.unique(patterns).tolist():
+                if len(set(labels[rows := patterns == pattern])) == len(set(labels)):
+                    self._offsets[pattern] = fit_offsets(labels[rows], scored[rows], self.prior)
+        self.out_of_fold = self.calibrated(patients, probabilities)
+        self._set_blind_answer(labels, self.out_of_fold[is_scored])
+
+    def _set_blind_answer(self, labels: np.ndarray, probabilities: np.ndarray) -> None:
+        """If lacking an input tells the label, those who lack it must rank neither above nor below the others."""
+        if self._telling_inputs and len(labels):
+            self._offsets[_NO_INPUT] = np.log(middle_answer(labels, probabilities) / np.maximum(self.prior, 1e-8))
 
     def _or_prior(self, patients: Sequence[Patient], score: Callable[[Sequence[Patient]], np.ndarray]) -> np.ndarray:
-        probabilities = np.tile(self._prior, (len(patients), 1))
+        probabilities = np.tile(self.prior, (len(patients), 1))
         if rows := [row for row, patient in enumerate(patients) if self.reads(patient)]:
             probabilities[rows] = score([patients[row] for row in rows])
         return probabilities
@@ -125,8 +207,3 @@ class Model(ABC, Generic[Settings]):
 
     @abstractmethod
     def _restore(self, state: Arrays) -> None: ...
-
-
-def labels_of(patients: Sequence[Patient]) -> np.ndarray:
-    """The patients' labels."""
-    return np.array([patient.label for patient in patients], np.int64)

@@ -32,7 +32,7 @@ class CellModel(Model[Settings]):
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
         readable = np.array([self.reads(patient) for patient in patients], bool)
-        probabilities = np.tile(self._prior, (len(patients), 1))
+        probabilities = np.tile(self.prior, (len(patients), 1))
         cells, counts = (
             self._checked_cells([patient for patient in patients if self.reads(patient)], context),
             self._counts(patients),

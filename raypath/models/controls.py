@@ -5,34 +5,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from raypath.learning.context import Context
-from raypath.learning.patients import Patient
-from raypath.models.base import Curves, Model, labels_of
+from raypath.learning.patients import Patient, labels_of
+from raypath.models.base import Curves, Model
 from raypath.storage.files import Arrays, hashed
 from raypath.study.model_settings import ControlSettings
 
 
 class Control(Model[ControlSettings]):
-    """`site_only` gives the class shares of the patient's hospital, and `majority` those of all training patients."""
+    """Gives the class shares of the training patients who are like the patient in the one thing that it knows."""
 
     def reads(self, patient: Patient) -> bool:
-        return self.settings.model == "site_only"
+        return self.settings.model != "majority"
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         patients = [*train, *val] if context.train_on_val else train
-        self._sites, rows = np.unique(
-            np.array([hashed(patient.site) for patient in patients], np.int64), return_inverse=True
-        )
-        self._counts = np.zeros((len(self._sites), len(self.classes)))
+        self._groups, rows = np.unique(self._groups_of(patients), return_inverse=True)
+        self._counts = np.zeros((len(self._groups), len(self.classes)))
         np.add.at(self._counts, (rows, labels_of(patients)), 1)
         return []
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        # The overall shares count as one more patient, and are all that an unknown hospital gets.
-        counts = np.array([self._counts[self._sites == hashed(p.site)].sum(0) for p in patients]) + self._prior
+        # The overall shares count as one more patient, and are all that an unknown group gets.
+        counts = np.array([self._counts[self._groups == group].sum(0) for group in self._groups_of(patients)])
+        counts += self.prior
         return counts / counts.sum(1, keepdims=True)
 
+    def _groups_of(self, patients: Sequence[Patient]) -> np.ndarray:
+        return np.array([hashed(known_to(self.settings.model, patient)) for patient in patients], np.int64)
+
     def _state(self) -> Arrays:
-        return {"sites": self._sites, "counts": self._counts}
+        return {"groups": self._groups, "counts": self._counts}
 
     def _restore(self, state: Arrays) -> None:
-        self._sites, self._counts = state["sites"], state["counts"]
+        self._groups, self._counts = state["groups"], state["counts"]
+
+
+def known_to(control: str, patient: Patient) -> str:
+    """All that a control knows of a patient: their hospital, which inputs they have, or nothing."""
+    if control == "site_only":
+        return patient.site
+    if control == "presence_only":
+        return " ".join(sorted(patient.bags))
+    return ""

@@ -9,6 +9,7 @@ from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves
 from raypath.models.bundle import Card, read_weights, save_weights
+from raypath.models.controls import known_to
 from raypath.models.familiar import Familiar
 from raypath.models.importance import columns_of, permutation_importance
 from raypath.models.registry import FITTING_VERSION
@@ -19,28 +20,29 @@ from raypath.study.splits import Fold
 
 @dataclass(frozen=True)
 class Fitted:
-    """What a fit found: each epoch's scores, and probabilities (test patients, classes)."""
+    """What a fit found: each epoch's scores, probabilities (test patients, classes), and `Model.hidden_inputs`."""
 
     curves: Curves
     probabilities: np.ndarray
+    hidden_inputs: int
 
 
 @dataclass(frozen=True)
 class Fit:
     """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it.
 
-    An ensemble's `members` are fits of their own, which it takes over if they have finished; so is the aligned form of
-    a model that is misaligned only in testing. A sweep's trial is tested on its validation patients,
+    The `members` of a stack or an ensemble are fits of their own, which it takes over if they have finished; so is the
+    aligned form of a model that is misaligned only in testing. A sweep's trial is tested on its validation patients,
     and keeps no weights.
     """
 
     card: Card
     fold: Fold
-    seed: int
     team_size: int
     folder: str
     members: tuple["Fit", ...] = ()
     is_trial: bool = False
+    measures_importance: bool = True
 
     @classmethod
     def keyed(
@@ -48,23 +50,27 @@ class Fit:
         card: Card,
         fold: Fold,
         patients: Mapping[str, Patient],
-        seed: int,
         team_size: int,
         output: str,
         members: Sequence["Fit"],
     ) -> "Fit":
         def seen_of(patient: Patient) -> list:
             keys = [[bag.key for bag in patient.bags.get(name, ())] for name in card.settings.inputs]
-            return [patient.id, patient.label, keys or patient.site]
+            group = [patient.twin, patient.site if fold.by_site else ""]
+            return [patient.id, patient.label, keys or known_to(card.settings.model, patient), *group]
 
         groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
         model = [essence(card.settings), card.classes, card.recipes, card.backbones, [member.key for member in members]]
-        key = files.key_of(FITTING_VERSION, model, groups, seed, team_size)
-        return cls(card, fold, seed, team_size, f"{output}/cache/fits/{key}", tuple(members))
+        key = files.key_of(FITTING_VERSION, model, groups, fold.seed, team_size)
+        return cls(card, fold, team_size, f"{output}/cache/fits/{key}", tuple(members))
 
     @property
     def key(self) -> str:
         return self.folder.rpartition("/")[2]
+
+    def without_importance(self) -> "Fit":
+        """The same fit, less the time that shuffling table columns takes. Its folder must not pass for a whole one."""
+        return replace(self, folder=f"{self.folder}-scores", measures_importance=False)
 
     def with_members(self) -> Iterator["Fit"]:
         """This fit, after all that it builds on."""
@@ -75,7 +81,10 @@ class Fit:
     def result(self) -> Fitted | None:
         """What the fit found, if it has finished."""
         found = files.read_json(f"{self.folder}/fit.json")
-        return found and Fitted(found["curves"], np.array(found["probabilities"]).reshape(-1, len(self.card.classes)))
+        if found is None:
+            return None
+        probabilities = np.array(found["probabilities"]).reshape(-1, len(self.card.classes))
+        return Fitted(found["curves"], probabilities, found["hidden_inputs"])
 
     def cells(self) -> files.Arrays | None:
         """`Tested.cells` of a finished fit, if it scores cells."""
@@ -90,23 +99,25 @@ class Fit:
         train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
         checkpoints = f"{self.folder}/checkpoints"
         fitted = {n: member._state() for n, member in enumerate(self.members) if member.result()}
-        model, context = self.card.unfitted(), replace(context, train_on_val=not self.is_trial)
-        curves = model.fit(train, val, replace(context, seed=self.seed, checkpoints=checkpoints, fitted_members=fitted))
-        probabilities, cells = model.test(test, context := replace(context, seed=self.seed))
+        model = self.card.unfitted()
+        context = replace(context, seed=self.fold.seed, train_on_val=not self.is_trial, by_site=self.fold.by_site)
+        curves = model.fit(train, val, replace(context, checkpoints=checkpoints, fitted_members=fitted))
+        probabilities, cells = model.test(test, context)
         val_read = [patient for patient in val if model.reads(patient) and not self.is_trial]
-        held_out = model.held_out(val_read, context) if val_read else np.zeros((0, len(model.classes)))
+        held_out = model.held_out(val_read, context)
         model.calibrate(val_read, held_out)
         if context.team.rank == 0:
             if not self.is_trial:
                 save_weights(self.folder, model, train + val, Familiar.of(self.card.recipes, train + val))
-                files.write_arrays(f"{self.folder}/val.safetensors", {"held_out": held_out})
-                if columns_of(self.card) and test:
-                    rises = permutation_importance(model, self.card, test, self.seed)
+                out_of_fold = {} if model.out_of_fold is None else {"out_of_fold": model.out_of_fold}
+                files.write_arrays(f"{self.folder}/val.safetensors", {"held_out": held_out} | out_of_fold)
+                if self.measures_importance and columns_of(self.card) and test:
+                    rises = permutation_importance(model, self.card, test, self.fold.seed)
                     files.write_arrays(f"{self.folder}/importance.safetensors", {"rises": rises})
             if cells:
                 files.write_arrays(f"{self.folder}/cells.safetensors", cells)
             found = {"curves": curves, "probabilities": model.calibrated(test, probabilities).tolist()}
-            files.write_json(f"{self.folder}/fit.json", found)
+            files.write_json(f"{self.folder}/fit.json", found | {"hidden_inputs": model.hidden_inputs})
             files.remove_folder(checkpoints)
 
     def _state(self) -> files.Arrays:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from raypath.learning.patients import Feed, Patient
-from raypath.models.scaling import Scalers
-from raypath.storage.bags import Bag
+from raypath.models.scaling import Scaler, Scalers
+from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import ImageInput, InputSettings
 
@@ -52,7 +52,12 @@ class Pooler:
 
 def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[np.ndarray]:
     means = {name: np.full((1 + copies, len(patients), scaler.width), np.nan) for name, scaler in scalers.items()}
-    for row, bags in enumerate(Feed(scalers.read)(patients)):
+    tables = {name: scaler for name, scaler in scalers.items() if scaler.is_of_table}
+    for name, scaler in tables.items():
+        if rows := [row for row, patient in enumerate(patients) if name in patient.bags]:
+            means[name][:, rows] = _table_means(scaler, [patients[row].read(name) for row in rows])
+    of_files = Scalers({name: scaler for name, scaler in scalers.items() if name not in tables})
+    for row, bags in enumerate(Feed(of_files.read)(patients) if of_files else ()):
         for name, bag in bags.items():
             means[name][:, row] = bag.shares @ bag.features
             for copy, features in enumerate(
@@ -60,3 +65,9 @@ def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[n
             ):
                 means[name][copy, row] = bag.shares @ scalers[name](Bag(features)).features
     return list(means.values())
+
+
+def _table_means(scaler: Scaler, bags: Sequence[Bag]) -> np.ndarray:
+    """All patients' rows are scaled together, since a call costs far more than a row."""
+    sizes = np.array([len(bag.features) for bag in bags])
+    return np.add.reduceat(scaler(join(bags)).features, sizes.cumsum() - sizes) / sizes[:, None]

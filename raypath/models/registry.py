@@ -8,7 +8,7 @@ from raypath.study.classical_settings import ClassicalChoice
 from raypath.study.model_choice import ModelChoice
 
 # Part of every fit's key: raise it when the same settings would fit a different model.
-FITTING_VERSION = 3
+FITTING_VERSION = 5
 
 _CLASSES = {
     model_settings.NetworkSettings: "raypath.models.network:Network",
@@ -17,6 +17,7 @@ _CLASSES = {
     model_settings.FinetunedSettings: "raypath.models.image_network:ImageNetwork",
     ClassicalChoice: "raypath.models.classical:Classical",
     model_settings.TfidfSettings: "raypath.models.tfidf:Tfidf",
+    model_settings.StackSettings: "raypath.models.stack:Stack",
     model_settings.EnsembleSettings: "raypath.models.ensemble:Ensemble",
     model_settings.ControlSettings: "raypath.models.controls:Control",
 }

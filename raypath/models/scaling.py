@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from raypath.errors import RunError
 from raypath.learning.patients import Feed, Patient
 from raypath.storage import files
-from raypath.storage.bags import Bag
+from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings, TableInput
 
@@ -20,7 +20,7 @@ _MAX_KNOTS, _ROWS_PER_KNOT = 100, 5
 # A category that only one patient has would only identify that patient.
 _MIN_PATIENTS_PER_LEVEL = 2
 # Few enough to stay in a CPU's cache from one operation to the next.
-ROWS_AT_ONCE = 128
+ROWS_AT_ONCE, _NUMBERS_RANKED_AT_ONCE = 128, 10_000
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,18 @@ class Scaler:
         """Learns from a bag per patient, each counting equally, in one pass."""
         fitted: Arrays = {"limit": np.array(_MAX_DEVIATIONS, np.float32)}
         if isinstance(settings, TableInput):
-            bags = list(bags)
-            fitted |= _fit_table(bags, settings)
-        elif not standardize:
+            rows = list(bags)
+            fitted |= _fit_table(rows, settings)
+            shares = np.concatenate([bag.shares for bag in rows])
+            centre, mean_square = _moments(cls(fitted)._numbers(join(rows)), shares)
+        elif standardize:
+            sums, count = np.zeros((2, 1)), 0
+            for bag in bags:
+                sums, count = sums + _moments(bag.features, bag.shares), count + 1
+            centre, mean_square = sums / count
+        else:
             ones = np.ones(next(iter(bags)).features.shape[1], np.float32)
             return cls({"centre": 0 * ones, "spread": ones, "limit": np.array(np.inf, np.float32)})
-        sums, count = np.zeros((2, 1)), 0
-        for bag in bags:
-            sums = sums + _moments(cls(fitted)._numbers(bag), bag.shares)
-            count += 1
-        centre, mean_square = sums / count
         spread = np.sqrt(np.maximum(mean_square - centre**2, 0))
         spread[spread <= 1e-6 * np.abs(centre)] = np.inf  # a constant teaches nothing, so it stays zero
         return cls(fitted | {"centre": centre.astype(np.float32), "spread": spread.astype(np.float32)})
@@ -58,13 +60,19 @@ class Scaler:
         """The number of features that come out."""
         return len(self.fitted["centre"]) + len(self.fitted.get("levels", ()))
 
+    @property
+    def is_of_table(self) -> bool:
+        return "levels" in self.fitted
+
     def __call__(self, bag: Bag) -> Bag:
         self.require_width(bag)
         features = np.subtract(self._numbers(bag), self.fitted["centre"], dtype=np.float32)
         features /= self.fitted["spread"]
         np.clip(features, -self.fitted["limit"], self.fitted["limit"], out=features)
-        if "levels" in self.fitted:
-            one_hot = np.stack([np.isin(self.fitted["levels"], row) for row in bag.records["levels"]])
+        if self.is_of_table:
+            one_hot = np.zeros((len(features), len(self.fitted["levels"])), bool)
+            for column in bag.records["levels"].T:
+                one_hot |= column[:, None] == self.fitted["levels"]
             features = np.hstack([features, one_hot], dtype=np.float32)
         return Bag(features, bag.records)
 
@@ -78,7 +86,11 @@ class Scaler:
             return bag.features
         # There is no column for "was missing": that often gives away the hospital, and with it the label.
         numbers = np.where(np.isnan(bag.features), self.fitted["median"], bag.features)
-        return _normal_ranks(numbers, self.fitted["knots"]) if "knots" in self.fitted else numbers
+        if "knots" not in self.fitted:
+            return numbers
+        step = max(1, _NUMBERS_RANKED_AT_ONCE // max(1, numbers.shape[1]))
+        chunks = (numbers[first : first + step] for first in range(0, len(numbers), step))
+        return np.vstack([_normal_ranks(chunk, self.fitted["knots"]) for chunk in chunks])
 
 
 def _moments(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:

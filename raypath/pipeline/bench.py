@@ -1,11 +1,13 @@
 """The patients and folds that every model of a run shares."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 
 from raypath.errors import RunError
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
+from raypath.models.presence import telling_inputs
 from raypath.pipeline.capacity import capacity
 from raypath.pipeline.cluster import is_embedded
 from raypath.pipeline.prepare import Prepared
@@ -13,41 +15,92 @@ from raypath.pipeline.twins import leaders_of
 from raypath.storage import files
 from raypath.study.cell_settings import CellSettings
 from raypath.study.model_choice import Training
-from raypath.study.model_settings import EnsembleSettings, ModelSettings
-from raypath.study.splits import Fold, untrainable
+from raypath.study.model_settings import CombinationSettings, ModelSettings
+from raypath.study.settings import Split
+from raypath.study.splits import Fold, make_folds, untrainable
+
+# A few duplicates are accidents. Many are a placeholder file, or a split that ignores who is who.
+_MOST_UNTRAINED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Bench:
     """Folds are the planned ones less the patients with nothing usable, so that mending a file moves nobody else.
 
-    Patients who share identical content go where the first of them was planned.
+    In a random split, patients who share identical content go where the first of them was drawn. A split by column or
+    by hospital is the user's, so it holds, and whoever shares content with a test patient is not trained on.
+
+    Attributes:
+        patients: Those with a usable input, by id.
+        folds: Of all repeats.
+        measures_importance: Whether fits also find out which table columns matter.
     """
 
     prepared: Prepared
     patients: dict[str, Patient]
     folds: list[Fold]
+    measures_importance: bool = True
 
     @classmethod
-    def of(cls, prepared: Prepared) -> "Bench":
-        """Raises a RunError if too few patients are left."""
-        plan, failures = prepared.plan, prepared.failures
+    def of(cls, prepared: Prepared, split: Split | None = None) -> "Bench":
+        """Divides the patients as the study says, or as `split` does.
+
+        Raises:
+            RunError: Too many files failed, or the patients who are left cannot be divided so.
+        """
+        plan, study, split = prepared.plan, prepared.plan.study, split or prepared.plan.study.split
         patients = {patient.id: patient for patient in prepared.patients if patient.bags}
-        lost = {entry.patient for entry in failures} - set(patients)
-        leaders = leaders_of(prepared.twins)
-        folds = [fold for planned in plan.folds if (fold := planned.among(patients).joining(leaders)).test]
-        problems = untrainable(folds, plan.cohort) if folds else ["No test patient has a usable input."]
+        leaders, folds = leaders_of(prepared.twins), []
+        is_fixed = split.by == "site" or split.column is not None
+        for repeat in range(study.repeats):
+            for planned in make_folds(plan.cohort, split, study.seed, repeat):
+                usable = planned.among(patients)
+                fold = usable.keeping_its_test(leaders) if is_fixed else usable.joining(leaders)
+                if fold.test:
+                    folds.append(fold)
+        if study.site and all(_keeps_hospitals_apart(fold, plan.cohort.sites) for fold in folds):
+            folds = [replace(fold, by_site=True) for fold in folds]
+        bench = cls(prepared, patients, folds)
+        if problems := list(_losses(prepared, patients)) or bench._fold_problems(leaders):
+            listed = [f"{entry.source}: {entry.reason}" for entry in prepared.failures[:10]]
+            raise RunError("\n".join([*listed, *problems, f"{study.output}/ledger.csv accounts for every file."]))
+        return bench
+
+    @property
+    def repeats(self) -> list[list[Fold]]:
+        """The folds of each repeat."""
+        numbers = dict.fromkeys(fold.repeat for fold in self.folds)
+        return [[fold for fold in self.folds if fold.repeat == number] for number in numbers]
+
+    @property
+    def untrained(self) -> list[str]:
+        """The patients whom some fold leaves out, because they share content with one that it holds out."""
+        left_out = (self.patients.keys() - {*fold.train, *fold.val, *fold.test} for fold in self.folds)
+        return sorted(set().union(*left_out))
+
+    @property
+    def tests_unseen_hospitals(self) -> bool:
+        """Whether hospitals are known, and every fold tests only ones that it does not train on."""
+        return all(fold.by_site for fold in self.folds)
+
+    @property
+    def tests_known_hospitals(self) -> bool:
+        """Whether some fold tests a patient of a hospital that it trains on."""
+        return bool(self.prepared.plan.cohort.sites) and not self.tests_unseen_hospitals
+
+    def _fold_problems(self, leaders: Mapping[str, str]) -> list[str]:
+        if not self.folds:
+            return ["No test patient has a usable input."]
+        if len(self.untrained) > _MOST_UNTRAINED_SHARE * len(self.patients):
+            return [
+                f"The split cannot hold: {len(self.untrained)} of {len(self.patients)} patients have the same content "
+                "as a patient on its other side. duplicates.csv lists them. If that is a placeholder, such as a stock "
+                "text for a missing report, empty those cells of the cohort. If it is one patient's, give them one id."
+            ]
+        problems = untrainable(self.folds, self.prepared.plan.cohort)
         if problems and leaders:
             problems.append(f"{len(leaders)} patients share content, and were kept together. See duplicates.csv.")
-        if len(lost) > plan.study.max_lost * len(prepared.patients):
-            problems = [
-                f"{len(lost)} of {len(prepared.patients)} patients were lost to failed files, which is more than "
-                f"max_lost ({plan.study.max_lost:.0%}). Mend the files, or raise max_lost."
-            ]
-        if problems:
-            listed = [f"{entry.source}: {entry.reason}" for entry in failures[:10]]
-            raise RunError("\n".join([*listed, *problems, f"{plan.study.output}/ledger.csv accounts for every file."]))
-        return cls(prepared, patients, folds)
+        return problems
 
     def fit(self, model: ModelSettings, fold: Fold) -> Fit:
         """A completed model on a fold."""
@@ -64,7 +117,8 @@ class Bench:
             synthetic=study.synthetic,
         )
         members = [self.fit(member, fold) for member in _members(model)]
-        return Fit.keyed(card, fold, self.patients, study.seed, self.team_size(model), study.output, members)
+        fit = Fit.keyed(card, fold, self.patients, self.team_size(model), study.output, members)
+        return fit if self.measures_importance else fit.without_importance()
 
     def team_size(self, model: ModelSettings) -> int:
         """How many workers share each of a model's fits."""
@@ -81,7 +135,31 @@ class Bench:
         return size
 
 
+def _keeps_hospitals_apart(fold: Fold, sites: Mapping[str, str]) -> bool:
+    return {sites[patient] for patient in fold.test}.isdisjoint(sites[patient] for patient in fold.train + fold.val)
+
+
+def _losses(prepared: Prepared, patients: Mapping[str, Patient]) -> Iterator[str]:
+    """Why so many files are missing that no result could be trusted."""
+    study, classes = prepared.plan.study, prepared.plan.cohort.classes
+    bags = {patient.id: patient.bags for patient in prepared.patients}
+    lost = {entry.patient for entry in prepared.failures if entry.input not in bags[entry.patient]}
+    if len(lost) > study.max_lost * len(bags):
+        yield (
+            f"{len(lost)} of {len(bags)} patients lost an input to failed files, which is more than "
+            f"max_lost ({study.max_lost:.0%}). Mend the files, or raise max_lost."
+        )
+    labels = {patient.label for patient in patients.values()}
+    read = dict.fromkeys(name for contender in study.lineup for name in contender.settings.inputs)
+    for name in telling_inputs(list(patients.values()), read) if patients else ():
+        for label in sorted(labels - {patient.label for patient in patients.values() if name in patient.bags}):
+            yield (
+                f"No patient of the class '{classes[label]}' has a usable '{name}', so having one gives the label "
+                "away. Add their files, or remove that input or that class."
+            )
+
+
 def _members(model: ModelSettings) -> tuple[ModelSettings, ...]:
     if isinstance(model, CellSettings) and model.displaced_px and not model.misalign_training:
         return (model.model_copy(update={"displaced_px": 0}),)
-    return model.members if isinstance(model, EnsembleSettings) else ()
+    return model.members if isinstance(model, CombinationSettings) else ()

@@ -3,21 +3,23 @@
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from raypath.evaluation.cell_metrics import CellPredictions
+from raypath.evaluation.curves import matrix_rows
 from raypath.evaluation.shares import cell_shares
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.comparing import Comparison
 from raypath.pipeline.output import Output
-from raypath.pipeline.result_files import write_tables
-from raypath.pipeline.results import CellResult, Comparison, Result
+from raypath.pipeline.result_files import Row, fold_rows, numbered, over_folds, repeat_column, write_tables
+from raypath.pipeline.results import CellResult, Result
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort
+from raypath.study.settings import Study
 
-Rows = list[dict[str, Any]]
 _PLOTTED = {"f1": "Cell F1", "auc": "Cell AUC"}
 
 
@@ -32,25 +34,25 @@ def write_cell_results(bench: Bench, results: Sequence[Result], comparisons: Seq
         if settings.misalign_px and result.contender.role != "single"
         for own in cells.bootstrap.estimates()
     ]
-    tables = {
-        "cell_results": [
-            {
-                "model": result.name,
-                "inputs": result.inputs,
-                **asdict(own),
-                "cells": len(cells.predictions.probabilities),
-            }
-            for result, cells in scored
-            for own in cells.bootstrap.estimates()
-        ],
-        "cell_shares": [{"model": result.name} | row for result, cells in scored for row in _shares(cells, cohort)],
-        "cell_comparisons": list(map(asdict, comparisons)),
-        "misalignment": misalignment,
+    tables: dict[str, list[Row]] = {
+        name: [] for name in ("cell_results", "cell_folds", "cell_confusion", "cell_shares")
     }
+    for result, cells in scored:
+        matrices = (matrix_rows(repeat.confusion(), cohort.classes) for repeat in cells.repeats)
+        shares = (_shares(*repeat, cohort) for repeat in zip(cells.repeats, cells.thresholds, strict=True))
+        rows = {
+            "cell_results": _results(result, cells),
+            "cell_folds": fold_rows(study, cohort.classes, cells.bootstrap),
+            "cell_confusion": numbered(study, matrices),
+            "cell_shares": numbered(study, shares),
+        }
+        for name, table in tables.items():
+            table += [{"model": result.name} | row for row in rows[name]]
+    tables |= {"cell_comparisons": list(map(asdict, comparisons)), "misalignment": misalignment}
     write_tables(study, tables)
     title = study.name + " (synthetic data)" * study.synthetic
     contents = {
-        "cell_predictions.parquet": _predictions([(result.name, cells) for result, cells in scored], cohort),
+        "cell_predictions.parquet": _predictions(study, [(result.name, cells) for result, cells in scored], cohort),
         "misalignment.png": _plot(misalignment, title),
     }
     output = Output(study.output)
@@ -61,37 +63,45 @@ def write_cell_results(bench: Bench, results: Sequence[Result], comparisons: Seq
             output.remove(name)
 
 
-def _shares(cells: CellResult, cohort: Cohort) -> Iterator[dict[str, Any]]:
-    own = cells.predictions
-    shares = cell_shares(own.probabilities, own.counts)
-    for row, patient in enumerate(cells.patients):
-        thresholds = (1 - cells.thresholds[row], cells.thresholds[row]) if len(cohort.classes) == 2 else ()
+def _results(result: Result, cells: CellResult) -> Iterator[Row]:
+    for estimate in cells.bootstrap.estimates():
+        row = {"inputs": result.inputs, **asdict(estimate), "cells": len(cells.predictions.probabilities)}
+        yield row | over_folds(cells.bootstrap, estimate.metric)
+
+
+def _shares(cells: CellPredictions, by_patient: np.ndarray, cohort: Cohort) -> Iterator[Row]:
+    """`by_patient` has each one's threshold."""
+    shares, patients = cell_shares(cells.probabilities, cells.counts), cells.patients
+    for row, patient in enumerate(patients.patient_keys.tolist()):
+        thresholds = (1 - by_patient[row], by_patient[row]) if len(cohort.classes) == 2 else ()
         yield (
-            {"fold": own.patients.folds[row], "patient": patient, "label": cohort.classes[own.patients.labels[row]]}
-            | {"cells": own.counts[row]}
+            {"fold": patients.folds[row], "patient": patient, "label": cohort.classes[patients.labels[row]]}
+            | {"cells": cells.counts[row]}
             | {f"share_{name}": share for name, share in zip(cohort.classes, shares[row], strict=True)}
             | {f"threshold_{name}": threshold for name, threshold in zip(cohort.classes, thresholds, strict=False)}
         )
 
 
-def _predictions(scored: Sequence[tuple[str, CellResult]], cohort: Cohort) -> bytes:
+def _predictions(study: Study, scored: Sequence[tuple[str, CellResult]], cohort: Cohort) -> bytes:
     tables = []
-    for name, cells in scored:
-        own = cells.predictions
-        owners = np.arange(len(own.counts), dtype=np.int32).repeat(own.counts)
-        by_patient = {"model": [name] * len(own.counts), "fold": own.patients.folds.tolist(), "patient": cells.patients}
-        columns = {column: pa.array(values).dictionary_encode().take(owners) for column, values in by_patient.items()}
-        columns["cell"] = np.concatenate([np.arange(count, dtype=np.int32) for count in own.counts])
-        tables.append(
-            pa.table(columns | {f"p_{c}": p for c, p in zip(cohort.classes, own.probabilities.T, strict=True)})
-        )
+    for name, result in scored:
+        for repeat, cells in enumerate(result.repeats):
+            count, patients = len(cells.counts), cells.patients
+            owners = np.arange(count, dtype=np.int32).repeat(cells.counts)
+            constants = {"model": name} | repeat_column(study, repeat)
+            by_patient = {column: [value] * count for column, value in constants.items()}
+            by_patient |= {"fold": patients.folds.tolist(), "patient": patients.patient_keys.tolist()}
+            columns = {name: pa.array(values).dictionary_encode().take(owners) for name, values in by_patient.items()}
+            columns["cell"] = np.concatenate([np.arange(size, dtype=np.int32) for size in cells.counts])
+            columns |= {f"p_{label}": p for label, p in zip(cohort.classes, cells.probabilities.T, strict=True)}
+            tables.append(pa.table(columns))
     content = io.BytesIO()
     if tables:
         parquet.write_table(pa.concat_tables(tables), content)
     return content.getvalue()
 
 
-def _plot(rows: Rows, title: str) -> bytes:
+def _plot(rows: list[Row], title: str) -> bytes:
     if not rows:
         return b""
     from matplotlib.figure import Figure

@@ -179,7 +179,7 @@ def _validate(output: Output, card: Card, answers: Sequence[Answer], caveat: str
     if tested:
         labels, probabilities = np.array([own.patient.label for own in tested]), [own.probabilities for own in tested]
         found = Predictions(labels, np.array(probabilities), np.zeros(len(tested)), card.positive)
-        estimates = Bootstrap(found, card.classes, 0).estimates()
+        estimates = Bootstrap([found], card.classes, 0).estimates()
         confusion, calibration = (
             list(rows(found, card.classes)) for rows in (curves.confusion_rows, curves.calibration_rows)
         )

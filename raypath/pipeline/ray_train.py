@@ -26,7 +26,6 @@ from raypath.pipeline.capacity import ONE_CPU, Capacity, capacity, grow, one_gpu
 from raypath.pipeline.cluster import beside_driver, is_embedded
 from raypath.pipeline.provisions import Provisions
 from raypath.pipeline.ray_data import stream_batches
-from raypath.study.model_choice import Training
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 
@@ -40,7 +39,7 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     Returns:
         Why each fit that failed did, by its folder.
     """
-    room = capacity(compute, wants_gpus=any(_is_network(fit) for fit in fits))
+    room = capacity(compute, wants_gpus=any(fit.card.settings.has_network for fit in fits))
     together, apart = ([n for n, fit in enumerate(fits) if (fit.team_size > 1) == side] for side in (True, False))
     numbers = {fit.folder: n for n, fit in enumerate(fits)}
     needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
@@ -53,15 +52,11 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     return {fit.folder: errors.get(n, stopped) for n, fit in enumerate(fits) if fit.result() is None}
 
 
-def _is_network(fit: Fit) -> bool:
-    return any(isinstance(leaf, Training) for leaf in fit.card.settings.leaves)
-
-
 def _scaling(fits: Sequence[Fit], compute: Compute, room: Capacity) -> Any:
     """A whole team, or for fits side by side as many workers as can be had now."""
     gpu = one_gpu(compute) if room.gpus else {}
     least = max(fit.team_size for fit in fits)
-    worth_a_worker = sum(map(_is_network, fits)) if gpu else len(fits)
+    worth_a_worker = sum(fit.card.settings.has_network for fit in fits) if gpu else len(fits)
     wanted = least if least > 1 else min(worth_a_worker, compute.workers or room.gpus or room.cpus)
     workers = min(wanted, grow(compute, ONE_CPU | gpu, wanted=wanted, least=least))
     most = max(1, min((compute.cpus or room_for(ONE_CPU)) // workers, _MAX_THREADS_PER_WORKER))

@@ -145,7 +145,7 @@ class _AshaPerFold(FIFOScheduler):
         self._merit = sweep.merit
         self._best: dict[str, float] = defaultdict(lambda: -float("inf"))
         self._rungs = {
-            fold.name: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
+            fold.key: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
             for fold in sweep.bench.folds
         }
         for earlier in sweep.trials:  # a resumed sweep keeps its standards

@@ -1,6 +1,6 @@
 """`report.html`: a whole study for a reader."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,8 @@ from raypath.pipeline.report_concerns import Concern, concerns, input_counts
 from raypath.pipeline.report_controls import leakage, read_phrases
 from raypath.pipeline.report_curves import curves_and_matrices
 from raypath.pipeline.report_methods import methods, sweep_winners
-from raypath.pipeline.report_scores import cell_scores, importance, patient_scores
-from raypath.pipeline.report_verdict import METRIC, fusion_verdict
+from raypath.pipeline.report_scores import cell_scores, importance, patient_scores, stack_weights, subgroup_scores
 from raypath.pipeline.results import Result
-from raypath.study.lineup import Contender
 
 if TYPE_CHECKING:
     from raypath.pipeline.sweep import Sweep
@@ -25,20 +23,15 @@ if TYPE_CHECKING:
 _MOST_ERRORS = 10
 
 
-def write_report(
-    trained: "Trained", lineup: Sequence[Contender], pages: Mapping[str, str], sweep: "Sweep | None" = None
-) -> str:
+def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | None" = None) -> str:
     """Writes the report, and returns the copy that may leave the output. `pages` are the case pages, by patient.
 
-    Whatever names a patient, a file or a phrase is under `private`, which that copy's template is never given.
+    Whatever names a patient, hospital, file or phrase is under `private`, which that copy's template is never given.
     """
     plan, lead, results = trained.prepared.plan, leading_result(trained), list(trained.results.values())
     output, found = Output(plan.study.output), concerns(trained, lead, sweep.trials if sweep else ())
     phrases = read_phrases(output.folder) if output.read("phrases.csv") else []
-    accuracies = {own.name: own.score(METRIC) for own in results}
-    of_cells = {own.name: float(own.cells.bootstrap.values[METRIC]) for own in results if own.cells}
-    has_cell_gains = any(own.question == "fusion" for own in trained.cell_comparisons)
-    cell_lineup = [own for own in lineup if own.name in of_cells]
+    metric = plan.study.metric
     shared = {
         "words": report_words,
         "name": plan.study.name,
@@ -51,10 +44,13 @@ def write_report(
         "concerns": [Concern(own.tone, own.text) for own in found],
         "notes": trained.notes,
         "inputs": input_counts(trained.prepared),
-        "verdict": fusion_verdict(lineup, trained.comparisons, accuracies, "patients"),
-        "cell_verdict": has_cell_gains and fusion_verdict(cell_lineup, trained.cell_comparisons, of_cells, "cells"),
-        "scores": patient_scores(results, trained.comparisons, lead),
-        "cells": cell_scores(results, trained.cell_comparisons),
+        "repeats": len(lead.repeats),
+        "resampled": "hospitals" if lead.bootstrap.units[-1].are_hospitals else "patients",
+        "verdict": trained.verdict,
+        "cell_verdict": trained.cell_verdict,
+        "scores": patient_scores(results, trained.comparisons, lead, metric),
+        "cells": cell_scores(results, trained.cell_comparisons, metric),
+        "stack": stack_weights(plan.study, results),
         "importance": importance(results, lead),
         "sweep": sweep and sweep_winners(sweep),
         "curves": curves_and_matrices(results, lead, plan.cohort.classes),
@@ -69,6 +65,7 @@ def write_report(
         "phrases": phrases,
         "errors": _errors(trained, lead),
         "pages": pages,
+        "subgroups": subgroup_scores(trained.subgroups[lead.name], metric),
     }
     output.write_bytes(REPORT, render("report.html", private=private, **shared))
     return render("report.html", private=None, **shared).decode()

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from raypath.explain.report_words import counted, decimal, series
+from raypath.explain.report_words import counted, decimal, interval, metric_in_text, series
 from raypath.inputs.gathering import Entry
+from raypath.pipeline.comparing import tone_of
 from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.report_controls import telling_controls
-from raypath.pipeline.report_verdict import METRIC, tone_of
 from raypath.pipeline.results import Result
 from raypath.study.input_settings import CELL_KINDS
 
@@ -38,8 +38,21 @@ class Concern:
 
 def concerns(trained: "Trained", lead: Result, trials: Sequence["Trial"]) -> list[Concern]:
     """The gravest first."""
-    found = [*_failures(trained, trials), *_gaps(trained.prepared), *_twins(trained.prepared), *_scores(trained, lead)]
+    found = [*_failures(trained, trials), *_gaps(trained.prepared), *_twins(trained), *_scores(trained, lead)]
     return sorted(found, key=lambda concern: concern.tone != "bad")
+
+
+def failing_groups(trained: "Trained", lead: Result) -> list[str]:
+    """A line for each hospital or other group in which the leading model does clearly worse."""
+    lines = []
+    for scores in trained.subgroups[lead.name]:
+        if failure := scores.failure:
+            lines.append(
+                f"{scores.group.name} ({counted(failure.n, 'patient')}): {metric_in_text(failure.metric)} "
+                f"{decimal(failure.value)} ({interval(failure.low, failure.high)}), "
+                f"against {decimal(lead.score(failure.metric))} for all"
+            )
+    return lines
 
 
 def input_counts(prepared: Prepared) -> list[dict[str, Any]]:
@@ -99,30 +112,38 @@ def _gaps(prepared: Prepared) -> Iterator[Concern]:
         yield Concern("warn", f"Over half of the cells were dropped from {pairs} of scans. See scans.csv.", thinned)
 
 
-def _twins(prepared: Prepared) -> Iterator[Concern]:
-    for conflicts, ending in ((True, "under different labels, so one is wrong"), (False, "and stayed together")):
+def _twins(trained: "Trained") -> Iterator[Concern]:
+    for conflicts, ending in ((True, "under different labels, so one is wrong"), (False, "and no split parted them")):
         groups = [
             series(f"{patient} ({label})" for patient, label in group.labels.items())
-            for group in prepared.twins
+            for group in trained.prepared.twins
             if group.conflicts == conflicts
         ]
         if groups:
             text = f"{counted(len(groups), 'group')} of patients had identical content {ending}. See duplicates.csv."
             yield Concern("bad" if conflicts else "warn", text, groups)
+    if untrained := trained.bench.untrained:
+        text = f"To keep the split as given, {counted(len(untrained), 'such patient')} had to stay out of training."
+        yield Concern("warn", text, untrained)
 
 
 def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
     for control in telling_controls(trained.results.values()):
         yield Concern("warn", f"{control.warning} ({control.name} has an AUC of {decimal(control.auc.value)}).")
+    if failing := failing_groups(trained, lead):
+        text = f"{lead.name} does clearly worse in {counted(len(failing), 'group')} of patients. See subgroups.csv."
+        yield Concern("bad", text, failing)
+    metric = trained.prepared.plan.study.metric
     unbeaten = [
         found.against
         for found in trained.comparisons
-        if (found.question, found.metric, found.model) == ("control", METRIC, lead.name) and tone_of(found) != "good"
+        if (found.question, found.metric, found.model) == ("control", metric, lead.name) and tone_of(found) != "good"
     ]
     if unbeaten:
         controls = "control" if len(unbeaten) == 1 else "controls"
-        yield Concern("warn", f"{lead.name} is not clearly more accurate than the {controls} {series(unbeaten)}.")
-    flawless = [name for name, own in trained.results.items() if own.score(METRIC) == 1]
+        text = f"In {metric_in_text(metric)}, {lead.name} does not clearly beat the {controls} {series(unbeaten)}."
+        yield Concern("warn", text)
+    flawless = [name for name, own in trained.results.items() if own.score("accuracy") == 1]
     if flawless and len(lead.patients) >= _LEAST_FOR_SUSPICION and not trained.prepared.plan.study.synthetic:
         yield Concern("warn", f"{series(flawless)} made no error at all. Make sure that no input gives the label away.")
 

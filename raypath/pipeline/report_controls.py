@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from raypath.explain.charts import Span
 from raypath.explain.report_words import counted, series
-from raypath.pipeline.prepare import Prepared
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.masking_summary import masking_summary
 from raypath.pipeline.report_scores import differences, spans
 from raypath.pipeline.results import Result
+from raypath.pipeline.shortcuts import CHANCE_AUC
 from raypath.storage import files
 from raypath.storage.sheets import as_written
 from raypath.study.input_settings import ReportInput, TableInput
@@ -20,13 +22,16 @@ from raypath.study.input_settings import ReportInput, TableInput
 if TYPE_CHECKING:
     from raypath.pipeline.train import Trained
 
-_CHANCE_AUC = 0.5
 # What each control knows, and what it means if that is enough.
 _MEANINGS = {
     "majority": ("How common each class is", ""),
     "site_only": (
         "The patient's hospital",
         "The hospital alone predicts the label, so a model may be reading stain, scanner or report template",
+    ),
+    "presence_only": (
+        "Which inputs the patient has",
+        "Who has which inputs predicts the label, so the cohort was collected differently for different classes",
     ),
     "mean_colour": (
         "Each cell's mean colour",
@@ -57,7 +62,7 @@ def controls(results: Iterable[Result]) -> list[Control]:
                 levels[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
             for name, estimates in levels.items():
                 accuracy, auc = spans(estimates, ("accuracy", "auc"))
-                found.append(Control(name, knows, accuracy, auc, warning if auc.low > _CHANCE_AUC else ""))
+                found.append(Control(name, knows, accuracy, auc, warning if auc.low > CHANCE_AUC else ""))
     return found
 
 
@@ -68,10 +73,11 @@ def telling_controls(results: Iterable[Result]) -> list[Control]:
 
 def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:
     """All of it but the phrases."""
+    gains = [found for found in trained.comparisons if (found.question, found.model) == ("control", lead.name)]
     return {
         "controls": controls(trained.results.values()),
-        "gains": differences(c for c in trained.comparisons if (c.question, c.model) == ("control", lead.name)),
-        "guards": _guards(trained.prepared),
+        "gains": differences(gains, trained.prepared.plan.study.metric),
+        "guards": _guards(trained.bench),
     }
 
 
@@ -86,23 +92,19 @@ def read_phrases(output: str) -> list[dict[str, str]]:
     )
 
 
-def _guards(prepared: Prepared) -> list[str]:
-    study, hospitals = prepared.plan.study, counted(len(set(prepared.plan.cohort.sites.values())), "hospital")
+def _guards(bench: Bench) -> list[str]:
+    prepared, study = bench.prepared, bench.prepared.plan.study
+    hospitals = counted(len({patient.site for patient in bench.patients.values()}), "hospital")
     guards = ["No patient is on both sides of a split, nor are two patients who share identical content."]
     if study.site is None:
         guards.append("The study names no site column, so it cannot tell whether a model reads the hospital.")
-    elif study.split.by == "site":
-        guards.append(f"The split is by hospital, and the cohort has {hospitals}.")
-    elif study.split.column:
-        guards.append(f"The column “{study.split.column}” gives the split, which was not checked against hospitals.")
+    elif bench.tests_unseen_hospitals:
+        guards.append(f"None of the {hospitals} is on both sides of a split, so site_only is not applicable.")
     else:
-        guards.append(f"The split ignores the cohort's {hospitals}. Set split.by: site to test on unseen ones.")
+        guards.append(f"The split does not keep the cohort's {hospitals} apart. Set split.by: site to do so.")
     for name, own in study.inputs.items():
         if isinstance(own, ReportInput):
-            masked = "Names of the diagnoses were masked in “{}”."
-            guards.append(
-                (masked if own.mask else "Nothing was masked in “{}”, which may state the label.").format(name)
-            )
+            guards.append(f"“{name}”: {masking_summary(prepared, name)}")
         if isinstance(own, TableInput):
             waived = f", except for {series(own.allow)}, which the study allows" * bool(own.allow)
             guards.append(f"No column of “{name}” was found to give the label away{waived}.")

@@ -48,7 +48,10 @@ def _largest(sizes: np.ndarray, most: int) -> list[int]:
 def _rocs(results: Sequence[Result], label: int) -> list[tuple[str, float]]:
     """Each model's curve and AUC. They share their patients, so all have one or none has."""
     return [
-        (polyline([0, *curves.FALSE_POSITIVE_RATES], [0, *rates]), float(own.bootstrap.values["class_auc"][label]))
+        (
+            polyline([0, *curves.FALSE_POSITIVE_RATES], [0, *rates]),
+            float(own.bootstrap.by_repeat["class_auc"][label, 0]),
+        )
         for own in results
         if (rates := curves.true_positive_rates(own.predictions, label)) is not None
     ]

@@ -8,10 +8,12 @@ from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from raypath.evaluation.comparisons import PERMUTATIONS
-from raypath.evaluation.intervals import RESAMPLES
+from raypath.evaluation.resampling import PERMUTATIONS, RESAMPLES
 from raypath.explain.report_words import counted, series, setting, settings
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.masking_summary import masking_summary
 from raypath.pipeline.plan import Plan
+from raypath.pipeline.prepare import Prepared
 from raypath.pipeline.results import Result
 from raypath.study.cell_settings import CellSettings
 from raypath.study.input_settings import CellsInput, ImageInput, ReportInput, ScansInput, SlideInput, TableInput
@@ -34,12 +36,12 @@ def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
     asked = [result for result in trained.results.values() if result.contender.role == "asked"]
     sentences = [
         _cohort(trained),
-        *(_input(plan, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
+        *(_input(trained.prepared, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
         _models(list(trained.results.values()), asked),
-        _split(plan),
+        _split(trained.bench),
         *([_sweep(sweep)] if sweep else []),
-        _calibration(plan),
-        _statistics(plan),
+        _calibration(trained.bench),
+        _statistics(plan, asked[0] if asked else next(iter(trained.results.values()))),
         f"The software was {_versions()}.",
     ]
     entries = [
@@ -51,7 +53,7 @@ def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
 
 def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
     """What each fold chose, and how that did on its validation patients."""
-    tune, winners = sweep.space.tune, [sweep.winner(fold.name) for fold in sweep.bench.folds]
+    tune, winners = sweep.space.tune, [sweep.winner(fold.key) for fold in sweep.bench.folds]
     return {
         "metric": tune.metric,
         "statuses": series(f"{n:,} {status}" for status, n in Counter(own.status for own in sweep.trials).items()),
@@ -78,17 +80,17 @@ def _cohort(trained: "Trained") -> str:
     return f"The cohort had {patients}{hospitals}{unscored}. The classes of “{study.label}” were {classes}."
 
 
-def _input(plan: Plan, name: str) -> str:
-    recipe: Any = plan.listings[name].recipe
+def _input(prepared: Prepared, name: str) -> str:
+    recipe: Any = prepared.plan.listings[name].recipe
     match own := recipe.settings:
         case SlideInput():
             made = f"slides cut into {own.tile} px tiles at {own.mpp:g} µm/px and embedded with {_encoder(recipe)}"
         case ImageInput():
             made = f"images resized to {own.size[0]}×{own.size[1]} px and embedded with {_encoder(recipe)}"
         case ReportInput():
-            masked = "with diagnoses masked" if own.mask else "without masking"
             read = "read by Amazon Textract, less tables, tick boxes and handwriting, " * (own.ocr == "textract")
-            made = f"reports {read}{masked}, cut into passages and embedded with {_encoder(recipe)}"
+            made = f"reports {read}cut into passages and embedded with {_encoder(recipe)}"
+            return f"The input “{name}” was {made}. {masking_summary(prepared, name)}"
         case TableInput():
             made = (
                 f"{len(recipe.numeric):,} numeric and {len(recipe.categorical):,} categorical columns, "
@@ -117,18 +119,22 @@ def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:
     return text
 
 
-def _split(plan: Plan) -> str:
-    study, split, folds = plan.study, plan.study.split, plan.folds
-    how = "by hospital" if split.by == "site" else "at random within each class"
-    how = f"as the column “{split.column}” says" if split.column else how
-    parts = f"into {len(folds)} folds" if len(folds) > 1 else "once"
+def _split(bench: Bench) -> str:
+    study, folds, repeats = bench.prepared.plan.study, bench.folds, bench.repeats
+    how = "by hospital" if bench.tests_unseen_hospitals else "at random within each class"
+    if study.split.column:
+        how = f"as the column “{study.split.column}” says"
+    parts = f"into {len(repeats[0])} folds" if len(repeats[0]) > 1 else "once"
     train, val, test = (
-        round(sum(len(getattr(f, side)) for f in folds) / len(folds)) for side in ("train", "val", "test")
+        round(sum(len(getattr(fold, side)) for fold in folds) / len(folds)) for side in ("train", "val", "test")
     )
-    return (
-        f"Patients were divided {parts} {how} (seed {study.seed}), with {'on average ' * (len(folds) > 1)}"
+    text = (
+        f"Patients were divided {parts} {how} (seed {study.seed}), with {'on average ' if len(folds) > 1 else ''}"
         f"{train:,} for training, {val:,} for validation and {test:,} for testing, the same for all models."
     )
+    if len(repeats) > 1:
+        text += f" All of this was done {len(repeats)} times with successive seeds, and scores are the means."
+    return text
 
 
 def _sweep(sweep: "Sweep") -> str:
@@ -140,21 +146,28 @@ def _sweep(sweep: "Sweep") -> str:
     )
 
 
-def _calibration(plan: Plan) -> str:
-    if not any(fold.val for fold in plan.folds):
-        return "No patient was held out for validation, so probabilities were not calibrated."
+def _calibration(bench: Bench) -> str:
+    if not any(fold.val for fold in bench.folds):
+        return "No patient was held out for validation, so only models with inner cross-validation were calibrated."
     return "Probabilities were temperature-calibrated on held-out patients of each fold's training side."
 
 
-def _statistics(plan: Plan) -> str:
+def _statistics(plan: Plan, result: Result) -> str:
     positive = plan.cohort.positive
     averages = "are macro averages" if positive is None else f"describe {plan.cohort.classes[positive]}"
+    by_hospital, is_repeated = result.bootstrap.units[-1].are_hospitals, len(result.repeats) > 1
+    resampled = "hospitals or patients, whichever gave the wider," if by_hospital else "patients"
+    luck = "include the spread between repeats" if is_repeated else "are conditional on the fitted models"
+    test = f"{PERMUTATIONS:,} swaps of their answers for each {'hospital' if by_hospital else 'patient'}"
+    if is_repeated:
+        test += " and a t test that includes that spread, whichever gave the larger p"
+    elif not by_hospital:
+        test = f"the exact McNemar test for patients' accuracy and otherwise by {test}"
     return (
-        f"Precision, recall and F1 {averages}, and AUC is one class against the rest, averaged within folds. "
-        f"The 95% intervals come from {RESAMPLES:,} resamples of the test patients and are conditional on the fitted "
-        "models. Models were compared on the same patients, by the exact McNemar test for patients' accuracy and "
-        f"otherwise by {PERMUTATIONS:,} swaps of their answers; p-values, but not intervals, are Holm-corrected "
-        "within each metric and question."
+        f"Precision, recall and F1 {averages}, and AUC is one class against the rest, taken within folds and weighted "
+        f"by their patients. The 95% intervals come from {RESAMPLES:,} resamples of the test {resampled} and {luck}. "
+        f"Models were compared on the same patients, by {test}; p-values, but not intervals, are Holm-corrected within "
+        "each metric and question."
     )
 
 

@@ -1,6 +1,6 @@
 """The tables of results under a study's output."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,24 +8,50 @@ import numpy as np
 
 from raypath.evaluation import curves
 from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import Predictions
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.experiment import Experiment
 from raypath.pipeline.output import Output
-from raypath.pipeline.results import Comparison, Result, joined
+from raypath.pipeline.results import Result, joined
+from raypath.pipeline.subgroups import SubgroupScores
+from raypath.study.model_settings import StackSettings
 from raypath.study.settings import Study
 
-Rows = Iterator[dict[str, Any]]
+Row = dict[str, Any]
+Rows = Iterator[Row]
 
 
-def write_results(bench: Bench, results: Sequence[Result], comparisons: Sequence[Comparison]) -> None:
-    """Writes every table. One with no rows is removed, so that none is left over from an earlier run."""
+def write_results(bench: Bench, experiment: Experiment, subgroups: Mapping[str, Sequence[SubgroupScores]]) -> None:
+    """Writes every table about patients. One with no rows is removed, so that none is left from an earlier run."""
+    study, classes = bench.prepared.plan.study, bench.prepared.plan.cohort.classes
+    results, unseen = list(experiment.results.values()), experiment.unseen_hospitals
+
+    def of_each_model(rows_of: Callable[[Result], Iterable[Row]], models: Iterable[Result] = results) -> list[Row]:
+        return [{"model": result.name} | row for result in models for row in rows_of(result)]
+
+    def of_each_repeat(rows_of: Callable[[Predictions, Sequence[str]], Rows]) -> list[Row]:
+        return of_each_model(lambda result: numbered(study, (rows_of(repeat, classes) for repeat in result.repeats)))
+
     tables = {
-        name: [{"model": result.name} | row for result in results for row in rows_of(result, bench)]
-        for name, rows_of in _TABLES.items()
+        "predictions": of_each_repeat(_predictions),
+        "results": of_each_model(_results),
+        "comparisons": list(map(asdict, experiment.comparisons)),
+        "folds": of_each_model(lambda result: fold_rows(study, classes, result.bootstrap)),
+        "classes": of_each_model(lambda result: _classes(result, classes)),
+        "subgroups": of_each_model(lambda result: _subgroups(subgroups[result.name])),
+        "unseen_hospitals": of_each_model(_results, unseen.results.values() if unseen else ()),
+        "unseen_hospital_comparisons": list(map(asdict, unseen.comparisons if unseen else ())),
+        "confusion": of_each_repeat(curves.confusion_rows),
+        "roc": of_each_repeat(_roc),
+        "calibration": of_each_repeat(curves.calibration_rows),
+        "curves": of_each_model(lambda result: _training_curves(study, result)),
+        "stack": of_each_model(lambda result: stack_rows(study, result)),
+        "importance": of_each_model(lambda result: map(asdict, result.importance)),
     }
-    write_tables(bench.prepared.plan.study, tables | {"comparisons": list(map(asdict, comparisons))})
+    write_tables(study, tables)
 
 
-def write_tables(study: Study, tables: Mapping[str, list[dict[str, Any]]]) -> None:
+def write_tables(study: Study, tables: Mapping[str, list[Row]]) -> None:
     """Writes tables by name, saying in every note if the data is synthetic."""
     for name, rows in tables.items():
         for row in rows:
@@ -34,61 +60,80 @@ def write_tables(study: Study, tables: Mapping[str, list[dict[str, Any]]]) -> No
         Output(study.output).write_table(name, rows)
 
 
-def _predictions(result: Result, bench: Bench) -> Rows:
-    classes, own = bench.prepared.plan.cohort.classes, result.predictions
-    for patient, fold, label, row in zip(
-        result.patients, own.folds.tolist(), own.labels, own.probabilities, strict=True
-    ):
+def repeat_column(study: Study, repeat: int) -> Row:
+    """The column that says which repeat a row is from, if the study has several."""
+    return {"repeat": repeat} if study.repeats > 1 else {}
+
+
+def numbered(study: Study, by_repeat: Iterable[Iterable[Row]]) -> Rows:
+    """The rows of all repeats in turn."""
+    for repeat, rows in enumerate(by_repeat):
+        yield from (repeat_column(study, repeat) | row for row in rows)
+
+
+def fold_rows(study: Study, classes: Sequence[str], bootstrap: Bootstrap) -> Rows:
+    """Each fold's scores, with intervals over its own test patients."""
+    for repeat, scored in enumerate(bootstrap.repeats):
+        folds = scored.folds if isinstance(scored, Predictions) else scored.patients.folds
+        for fold in dict.fromkeys(folds.tolist()):
+            for estimate in Bootstrap([scored.among(folds == fold)], classes, study.seed).estimates():
+                yield repeat_column(study, repeat) | {"fold": fold, **asdict(estimate)}
+
+
+def over_folds(bootstrap: Bootstrap, metric: str) -> Row:
+    """The plain mean and the standard deviation of a metric, over the folds in which it is defined."""
+    values = bootstrap.by_fold[metric][np.isfinite(bootstrap.by_fold[metric])]
+    return {
+        "fold_mean": float(values.mean()) if len(values) else np.nan,
+        "fold_sd": float(values.std(ddof=1)) if len(values) > 1 else np.nan,
+    }
+
+
+def stack_rows(study: Study, result: Result) -> Rows:
+    """The weight that each fold of a stack gave each member."""
+    for fit, history in result.histories:
+        if isinstance(settings := fit.card.settings, StackSettings):
+            for position, member in enumerate(settings.members):
+                described = {"fold": fit.fold.name, "member": member.name, "inputs": "+".join(member.inputs)}
+                yield repeat_column(study, fit.fold.repeat) | described | {"weight": history[0][f"weight_{position}"]}
+
+
+def _predictions(predictions: Predictions, classes: Sequence[str]) -> Rows:
+    patients, folds = predictions.patient_keys.tolist(), predictions.folds.tolist()
+    for patient, fold, label, row in zip(patients, folds, predictions.labels, predictions.probabilities, strict=True):
         named = {"fold": fold, "patient": patient, "label": classes[label], "predicted": classes[row.argmax()]}
         yield named | {f"p_{name}": probability for name, probability in zip(classes, row.tolist(), strict=True)}
 
 
-def _results(result: Result, bench: Bench) -> Rows:
+def _results(result: Result) -> Rows:
     for estimate in result.estimates:
-        yield {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
+        row = {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
+        yield row | over_folds(result.bootstrap, estimate.metric)
 
 
-def _classes(result: Result, bench: Bench) -> Rows:
-    for label, name in enumerate(bench.prepared.plan.cohort.classes):
+def _classes(result: Result, classes: Sequence[str]) -> Rows:
+    for label, name in enumerate(classes):
         yield from ({"class": name, **asdict(estimate)} for estimate in result.bootstrap.class_estimates(label))
 
 
-def _subgroups(result: Result, bench: Bench) -> Rows:
-    plan = bench.prepared.plan
-    groups = {
-        f"lacks {name}": lacking
-        for name in plan.listings
-        if (lacking := np.array([name not in bench.patients[patient].bags for patient in result.patients])).any()
-    }
-    if groups and (complete := ~np.any(list(groups.values()), axis=0)).any():
-        groups["has every input"] = complete
-    for group, rows in groups.items():
-        within = Bootstrap(result.predictions.among(rows), plan.cohort.classes, plan.study.seed)
-        yield from ({"patients": group, **asdict(estimate)} for estimate in within.estimates())
+def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
+    for scores in groups:
+        for estimate in scores.estimates:
+            row = {"patients": scores.group.name, **asdict(estimate)}
+            if scores.failure and scores.failure.metric == estimate.metric:
+                row["note"] = joined(estimate.note, "clearly worse than for all test patients")
+            yield row | {"column": scores.group.column, "group": scores.group.value}
 
 
-def _confusion(result: Result, bench: Bench) -> Rows:
-    return curves.confusion_rows(result.predictions, bench.prepared.plan.cohort.classes)
-
-
-def _roc(result: Result, bench: Bench) -> Rows:
-    for label, name in enumerate(bench.prepared.plan.cohort.classes):
-        if (rates := curves.true_positive_rates(result.predictions, label)) is not None:
+def _roc(predictions: Predictions, classes: Sequence[str]) -> Rows:
+    for label, name in enumerate(classes):
+        if (rates := curves.true_positive_rates(predictions, label)) is not None:
             for false_rate, true_rate in zip(curves.FALSE_POSITIVE_RATES, rates, strict=True):
                 yield {"class": name, "false_positive_rate": false_rate, "true_positive_rate": true_rate}
 
 
-def _calibration(result: Result, bench: Bench) -> Rows:
-    return curves.calibration_rows(result.predictions, bench.prepared.plan.cohort.classes)
-
-
-_TABLES: dict[str, Callable[[Result, Bench], Rows]] = {
-    "predictions": _predictions,
-    "results": _results,
-    "classes": _classes,
-    "subgroups": _subgroups,
-    "confusion": _confusion,
-    "roc": _roc,
-    "calibration": _calibration,
-    "importance": lambda result, bench: map(asdict, result.importance),
-}
+def _training_curves(study: Study, result: Result) -> Rows:
+    for fit, history in result.histories:
+        for epoch, scores in enumerate(history, 1):
+            if any(name.endswith("train_loss") for name in scores):  # other models record only what they chose
+                yield repeat_column(study, fit.fold.repeat) | {"fold": fit.fold.name, "epoch": epoch} | scores

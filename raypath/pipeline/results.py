@@ -1,35 +1,41 @@
-"""From finished fits to each model's scores, and the planned comparisons between them."""
+"""From finished fits to each model's scores."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import combinations, compress
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from scipy import stats
 
 from raypath.evaluation.cell_metrics import CellPredictions
-from raypath.evaluation.comparisons import differences, holm
 from raypath.evaluation.intervals import Bootstrap, Estimate
-from raypath.evaluation.metrics import METRICS, Predictions
+from raypath.evaluation.metrics import Predictions
 from raypath.models.base import Curves
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
 from raypath.models.importance import MEASURES, columns_of
 from raypath.pipeline.bench import Bench
-from raypath.pipeline.output import Output
 from raypath.study.lineup import Contender
 from raypath.study.settings import Study
 
 
 @dataclass(frozen=True)
 class CellResult:
-    """The test patients who have cells, their cells' scores, and the threshold of each one's fold."""
+    """What a model said of the cells of those test patients who have any.
 
-    patients: list[str]
-    predictions: CellPredictions
+    Attributes:
+        thresholds: For each repeat, the threshold of each such patient's fold.
+    """
+
+    repeats: list[CellPredictions]
+    thresholds: list[np.ndarray]
     bootstrap: Bootstrap
-    thresholds: np.ndarray
+
+    @property
+    def predictions(self) -> CellPredictions:
+        """Those of the first repeat."""
+        return self.repeats[0]
 
 
 @dataclass(frozen=True)
@@ -49,24 +55,29 @@ class Importance:
 class Result:
     """One model: what it said of each test patient, and how well it did.
 
+    Scores are means over the repeats. The saved model, and `predictions`, `patients`, `cards` and `curves`, are those
+    of the first repeat.
+
     Attributes:
-        cards: Each fold's description.
-        folder: Where it is saved. A control or a misaligned form is not.
+        histories: The fit of each fold of each repeat, with its epochs' scores.
+        repeats: What it said of the test patients in each repeat.
         blind: How many test patients had none of its inputs.
+        hides_inputs: Whether it was trained with some inputs hidden, because having them told the label.
         cells: What it said of their cells, if it scores cells.
         importance: What its table columns are worth, the most first.
+        folder: Where it is saved. A control or a misaligned form is not.
     """
 
     contender: Contender
-    cards: dict[str, Card]
-    folder: str | None
-    patients: list[str]
+    histories: list[tuple[Fit, Curves]]
+    repeats: list[Predictions]
     bootstrap: Bootstrap
     estimates: list[Estimate]
-    curves: dict[str, Curves]
     blind: int
+    hides_inputs: bool
     cells: CellResult | None
     importance: list[Importance]
+    folder: str | None = None
 
     @property
     def name(self) -> str:
@@ -78,13 +89,29 @@ class Result:
 
     @property
     def predictions(self) -> Predictions:
-        return self.bootstrap.predictions
+        return self.repeats[0]
+
+    @property
+    def patients(self) -> list[str]:
+        return self.predictions.patient_keys.tolist()
+
+    @property
+    def saved_fits(self) -> list[Fit]:
+        return [fit for fit, _ in self.histories if fit.fold.repeat == 0]
+
+    @property
+    def cards(self) -> dict[str, Card]:
+        return {fit.fold.name: fit.card for fit in self.saved_fits}
+
+    @property
+    def curves(self) -> dict[str, Curves]:
+        return {fit.fold.name: curves for fit, curves in self.histories if fit.fold.repeat == 0}
 
     @property
     def caveat(self) -> str:
         """What must be said beside its scores."""
         lacked = f"{self.blind} of {len(self.patients)} test patients have no {self.inputs.replace('+', ' or ')}"
-        return f"{lacked}, and were given the training class shares" if self.blind else ""
+        return f"{lacked}, and were all given the same answer" if self.blind else ""
 
     def is_registered(self, study: Study) -> bool:
         """Whether it is saved, and may go to MLflow."""
@@ -95,44 +122,47 @@ class Result:
         return float(self.bootstrap.values[metric])
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """A row of `comparisons.csv`. `p` is corrected within its question and metric."""
-
-    model: str
-    against: str
-    metric: str
-    difference: float
-    low: float
-    high: float
-    p: float
-    p_uncorrected: float
-    question: str
-    note: str
-
-
 def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
-    """Saves the model that a finished fit per fold makes up, and scores it."""
-    cohort, study = bench.prepared.plan.cohort, bench.prepared.plan.study
-    folder, blind = None, 0
-    if contender.role in ("asked", "single"):
-        folds = {fit.fold.name: (fit.card, fit.folder) for fit in fits}
-        folder = Output(study.output).save_model(contender.name, folds)
+    """Scores a model, from a finished fit for each fold of each repeat."""
+    plan, found = bench.prepared.plan, {fit.folder: fitted for fit in fits if (fitted := fit.result())}
+    by_repeat = [list(group) for _, group in groupby(fits, key=lambda fit: fit.fold.repeat)]
+    repeats = [
+        _predictions(bench, group, np.concatenate([found[fit.folder].probabilities for fit in group]))
+        for group in by_repeat
+    ]
+    bootstrap = Bootstrap(repeats, plan.cohort.classes, plan.study.seed)
+    blind = 0
     if contender.settings.inputs:
-        blind = sum(not bench.patients[p].has_any(fit.card.settings.inputs) for fit in fits for p in fit.fold.test)
-    found = {fit.fold.name: fitted for fit in fits if (fitted := fit.result())}
-    patients = [patient for fit in fits for patient in fit.fold.test]
-    predictions = Predictions(
-        labels=np.array([cohort.labels[patient] for patient in patients]),
-        probabilities=np.concatenate([fitted.probabilities for fitted in found.values()]),
-        folds=np.array([fit.fold.name for fit in fits for _ in fit.fold.test]),
-        positive=cohort.positive,
-    )
-    bootstrap = Bootstrap(predictions, cohort.classes, study.seed)
-    cards, curves = {fit.fold.name: fit.card for fit in fits}, {fold: fitted.curves for fold, fitted in found.items()}
-    cells = _collect_cells(bench, fits, patients, predictions)
+        tested = [(fit, bench.patients[patient]) for fit in by_repeat[0] for patient in fit.fold.test]
+        blind = sum(not patient.has_any(fit.card.settings.inputs) for fit, patient in tested)
+    parts = (part.result() for fit in fits for part in fit.with_members())
     return Result(
-        contender, cards, folder, patients, bootstrap, bootstrap.estimates(), curves, blind, cells, _importance(fits)
+        contender,
+        [(fit, found[fit.folder].curves) for fit in fits],
+        repeats,
+        bootstrap,
+        bootstrap.estimates(),
+        blind,
+        hides_inputs=any(fitted and fitted.hidden_inputs for fitted in parts),
+        cells=_collect_cells(bench, by_repeat, repeats),
+        importance=_importance(by_repeat[0]),
+    )
+
+
+def joined(*notes: str) -> str:
+    """Those of the notes that say something, as one."""
+    return "; ".join(filter(None, notes))
+
+
+def _predictions(bench: Bench, fits: Sequence[Fit], probabilities: np.ndarray) -> Predictions:
+    patients = [bench.patients[patient] for fit in fits for patient in fit.fold.test]
+    return Predictions(
+        labels=np.array([patient.label for patient in patients]),
+        probabilities=probabilities,
+        folds=np.array([fit.fold.name for fit in fits for _ in fit.fold.test]),
+        positive=bench.prepared.plan.cohort.positive,
+        ids=np.array([patient.id for patient in patients]),
+        hospitals=np.array([patient.site for patient in patients]) if bench.tests_unseen_hospitals else None,
     )
 
 
@@ -154,65 +184,16 @@ def _importance(fits: Sequence[Fit]) -> list[Importance]:
     return rows
 
 
-def _collect_cells(
-    bench: Bench, fits: Sequence[Fit], patients: list[str], predictions: Predictions
-) -> CellResult | None:
-    found = [cells for fit in fits if (cells := fit.cells())]
-    counts = np.concatenate([cells["counts"] for cells in found] or [np.zeros(0)])
-    if len(found) < len(fits) or not (has_cells := counts > 0).any():
-        return None
+def _collect_cells(bench: Bench, by_repeat: Sequence[Sequence[Fit]], repeats: list[Predictions]) -> CellResult | None:
+    scored, thresholds = [], []
+    for fits, predictions in zip(by_repeat, repeats, strict=True):
+        found = [cells for fit in fits if (cells := fit.cells())]
+        counts = np.concatenate([cells["counts"] for cells in found] or [np.zeros(0)])
+        if len(found) < len(fits) or not (has_cells := counts > 0).any():
+            return None
+        probabilities = np.vstack([cells["probabilities"] for cells in found])
+        scored.append(CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities))
+        by_patient = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
+        thresholds.append(by_patient[has_cells])
     plan = bench.prepared.plan
-    probabilities = np.vstack([cells["probabilities"] for cells in found])
-    own = CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities)
-    thresholds = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
-    bootstrap = Bootstrap(own.patients, plan.cohort.classes, plan.study.seed, own)
-    return CellResult(list(compress(patients, has_cells)), own, bootstrap, thresholds[has_cells])
-
-
-def compare_results(results: Mapping[str, Result], seed: int, *, of_cells: bool = False) -> list[Comparison]:
-    """Asks four questions, each of pairs that were fixed before any score was seen."""
-    bootstraps = {name: own.bootstrap for name, own in results.items()}
-    if of_cells:
-        bootstraps = {name: own.cells.bootstrap for name, own in results.items() if own.cells}
-    asked, controls = (
-        [name for name, own in results.items() if own.contender.role == role] for role in ("asked", "control")
-    )
-    pairs_by_question = {
-        "fusion": [(name, single) for name in asked for single in results[name].contender.singles],
-        "ranking": list(combinations(asked, 2)),
-        "control": [(name, control) for name in asked for control in controls],
-        "misalignment": [(name, own.contender.aligned) for name, own in results.items() if own.contender.aligned],
-    }
-    comparisons = []
-    for question, pairs in pairs_by_question.items():
-        found = [
-            Comparison(
-                model,
-                against,
-                **asdict(replace(own, note=joined(own.note, *_caveats(results[model], results[against])))),
-                p_uncorrected=own.p,
-                question=question,
-            )
-            for model, against in pairs
-            if model in bootstraps
-            and against in bootstraps
-            and (not of_cells or results[model].inputs == results[against].inputs)
-            for own in differences(bootstraps[model], bootstraps[against], seed)
-        ]
-        for metric in METRICS:
-            family = [own for own in found if own.metric == metric]
-            corrected = holm([own.p for own in family]).tolist()
-            comparisons += [replace(own, p=p) for own, p in zip(family, corrected, strict=True)]
-    return comparisons
-
-
-def joined(*notes: str) -> str:
-    """Those of the notes that say something, as one."""
-    return "; ".join(filter(None, notes))
-
-
-def _caveats(model: Result, against: Result) -> list[str]:
-    """Reasons for a gap that are not the merit of the inputs or the model."""
-    guessed = [f"{own.name} had to guess for {own.blind} of the patients" for own in (model, against) if own.blind]
-    is_borrowed = against.contender.role == "single" and bool(against.contender.by_fold)
-    return guessed + [f"{against.name} has the settings that were tuned for the fused model"] * is_borrowed
+    return CellResult(scored, thresholds, Bootstrap(scored, plan.cohort.classes, plan.study.seed))

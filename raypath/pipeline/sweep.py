@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from raypath.errors import InputError, RunError
 from raypath.evaluation.selection import merit, validation_scores
-from raypath.models.base import Curves, labels_of
+from raypath.learning.patients import labels_of
+from raypath.models.base import Curves
 from raypath.models.fits import Fit
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.search import propose
@@ -26,6 +27,7 @@ class Trial:
     """One set of values on one fold.
 
     Attributes:
+        fold: The fold's key.
         status: `stopped` means that ASHA ended it early.
         scores: On validation patients.
         seconds: Spent fitting and scoring.
@@ -46,7 +48,7 @@ class Sweep:
 
     def __init__(self, space: Space, bench: Bench, on_end: Callable[[Trial], None]) -> None:
         self.space, self.bench, self._on_end = space, bench, on_end
-        self._folds = {fold.name: fold for fold in bench.folds}
+        self._folds = {fold.key: fold for fold in bench.folds}
         if not all(fold.val for fold in bench.folds):
             raise InputError("A sweep selects on validation patients, and a fold has none. Raise split.val.")
         self._folders = {name: f"{space.study.output}/cache/sweeps/{self._key(name)}" for name in self._folds}

@@ -1,8 +1,8 @@
 """`raypath train`: prepares what is missing, then fits and compares every model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from raypath.errors import Problems, RunError, StorageError, reason_for
@@ -14,6 +14,7 @@ from raypath.pipeline.bench import Bench
 from raypath.pipeline.cases import write_cases
 from raypath.pipeline.cell_results import write_cell_results
 from raypath.pipeline.cluster import connect
+from raypath.pipeline.experiment import Experiment, FitRunner, run_experiment
 from raypath.pipeline.input_audits import audit_inputs
 from raypath.pipeline.output import REPORT, Output
 from raypath.pipeline.output_claim import claimed_output
@@ -21,7 +22,8 @@ from raypath.pipeline.plan import Plan, check_backbones, make_plan
 from raypath.pipeline.prepare import Prepared, prepare_plan
 from raypath.pipeline.report import write_report
 from raypath.pipeline.result_files import write_results
-from raypath.pipeline.results import Comparison, Result, collect, compare_results
+from raypath.pipeline.results import Result
+from raypath.pipeline.subgroups import SubgroupScores, score_subgroups
 from raypath.pipeline.tracking import Tracker
 from raypath.pipeline.tracking_store import check_tracking, tracked
 from raypath.study.lineup import Contender
@@ -32,32 +34,24 @@ from raypath.study.splits import thin_classes
 if TYPE_CHECKING:
     from raypath.pipeline.sweep import Sweep
 
-FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute], dict[str, str]]
-
 
 @dataclass(frozen=True)
-class Trained:
-    """How a study came out.
+class Trained(Experiment):
+    """How a study came out: all that an `Experiment` holds, and what was made of it.
 
     Attributes:
         prepared: The ledger and patients.
-        results: By model.
-        comparisons: The rows of `comparisons.csv`.
-        cell_comparisons: Those of `cell_comparisons.csv`.
-        failed_models: Why each model that has no result failed.
+        bench: The folds that were really used.
+        subgroups: Each model's scores in each group of patients.
         notes: What a reader of the scores should know. MLflow gets them, so they name no patient, file or phrase.
-        reused_fits: How many fits an earlier run had finished.
         tracking: MLflow's address.
         report: The URI of `report.html`.
     """
 
     prepared: Prepared
-    results: dict[str, Result]
-    comparisons: list[Comparison]
-    cell_comparisons: list[Comparison]
-    failed_models: dict[str, str]
+    bench: Bench
+    subgroups: dict[str, list[SubgroupScores]]
     notes: list[str]
-    reused_fits: int
     tracking: str
     report: str
 
@@ -80,9 +74,8 @@ def train(
             the report or the case pages could not be written, by when the models are registered.
     """
     with set_up(make_plan(load_study(study, overrides)), spread) as (bench, tracker):
-        lineup = bench.prepared.plan.study.lineup
-        trained = compare(bench, lineup, tracker, run_fits)
-        present(trained, lineup, tracker)
+        trained = compare(bench, bench.prepared.plan.study.lineup, tracker, run_fits)
+        present(trained, tracker)
     return trained
 
 
@@ -101,59 +94,54 @@ def set_up(plan: Plan, spread: Spread | None, as_given: Study | None = None) -> 
 
 def compare(bench: Bench, lineup: Sequence[Contender], tracker: Tracker, run_fits: FitRunner | None) -> Trained:
     """Fits what is not fitted yet, then scores, saves and records every contender."""
-    plan = bench.prepared.plan
-    fits = {
-        own.name: [bench.fit(own.by_fold.get(fold.name, own.settings).renamed(own.name), fold) for fold in bench.folds]
-        for own in lineup
-    }
-    distinct = {part.folder: part for own in fits.values() for fit in own for part in fit.with_members()}
-    to_do = sorted((fit for fit in distinct.values() if fit.result() is None), key=lambda fit: bool(fit.members))
-    errors = (run_fits or _on_ray_train)(to_do, bench.patients, plan.study.compute) if to_do else {}
-
-    failed = {name: errors[fit.folder] for name, own in fits.items() for fit in own if fit.folder in errors}
-    if all(own.name in failed or own.role == "control" for own in lineup):
-        raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
-    output = Output(plan.study.output)
-    results = {own.name: collect(bench, own, fits[own.name]) for own in lineup if own.name not in failed}
-    comparisons = compare_results(results, plan.study.seed)
-    write_results(bench, list(results.values()), comparisons)
-    cell_comparisons = compare_results(results, plan.study.seed, of_cells=True)
-    write_cell_results(bench, list(results.values()), cell_comparisons)
-    notes = [
-        *audit_inputs(bench),
-        *thin_classes(bench.folds, plan.cohort),
-        *(
-            f"{series(name for name, own in results.items() if own.caveat == caveat)}: {caveat}."
-            for caveat in dict.fromkeys(own.caveat for own in results.values() if own.caveat)
-        ),
-        *(
-            f"Fold {own.name} has no validation patient, so networks keep their last epoch."
-            for own in bench.folds
-            if not own.val
-        ),
-        *(
-            f"{name} holds training patients' rows, so it is saved but not registered. To send it to MLflow, set "
-            "register_training_rows: true."
-            for name, result in results.items()
-            if result.contender.role == "asked" and not result.is_registered(plan.study)
-        ),
-    ]
+    output = Output(bench.prepared.plan.study.output)
+    experiment = run_experiment(bench, lineup, run_fits or _on_ray_train)
+    results = {name: _saved(result, output) for name, result in experiment.results.items()}
+    experiment, subgroups = replace(experiment, results=results), score_subgroups(bench, results)
+    write_results(bench, experiment, subgroups)
+    write_cell_results(bench, list(results.values()), experiment.cell_comparisons)
+    notes = [*audit_inputs(bench), *_notes(bench, list(results.values()))]
     notes += output.finish_results(results)  # after the last table
-    tracker.log(list(results.values()), failed)
+    tracker.log(list(results.values()), experiment.failed_models)
     return Trained(
-        bench.prepared,
-        results,
-        comparisons,
-        cell_comparisons,
-        failed,
-        notes,
-        len(distinct) - len(to_do),
-        tracker.address,
-        output.uri(REPORT),
+        **vars(experiment),
+        prepared=bench.prepared,
+        bench=bench,
+        subgroups=subgroups,
+        notes=notes,
+        tracking=tracker.address,
+        report=output.uri(REPORT),
     )
 
 
-def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, sweep: "Sweep | None" = None) -> None:
+def _saved(result: Result, output: Output) -> Result:
+    if result.contender.role not in ("asked", "single"):
+        return result
+    folds = {fit.fold.name: (fit.card, fit.folder) for fit in result.saved_fits}
+    return replace(result, folder=output.save_model(result.name, folds))
+
+
+def _notes(bench: Bench, results: Sequence[Result]) -> Iterator[str]:
+    plan = bench.prepared.plan
+    yield from thin_classes(bench.folds, plan.cohort)
+    for caveat in dict.fromkeys(result.caveat for result in results if result.caveat):
+        yield f"{series(result.name for result in results if result.caveat == caveat)}: {caveat}."
+    if hiding := [result.name for result in results if result.hides_inputs]:
+        yield (
+            f"{series(hiding)}: the classes differ in who has an input. So that this could not be learned, the input "
+            "was hidden from some training patients, until all classes had it equally often."
+        )
+    if unvalidated := [fold.key for fold in bench.folds if not fold.val]:
+        yield f"Fold {series(unvalidated)} has no validation patient, so networks keep their last epoch."
+    for result in results:
+        if result.contender.role == "asked" and not result.is_registered(plan.study):
+            yield (
+                f"{result.name} holds training patients' rows, so it is saved but not registered. To send it to "
+                "MLflow, set register_training_rows: true."
+            )
+
+
+def present(trained: Trained, tracker: Tracker, sweep: "Sweep | None" = None) -> None:
     """Writes the case pages and the report. It comes last, so that no fault in a page can cost a model."""
     pages: dict[str, str] = {}
     shared_copy = ""
@@ -161,7 +149,7 @@ def present(trained: Trained, lineup: Sequence[Contender], tracker: Tracker, swe
         try:
             pages = write_cases(trained)
         finally:
-            shared_copy = write_report(trained, lineup, pages, sweep)
+            shared_copy = write_report(trained, pages, sweep)
     except StorageError:
         raise
     except Exception as error:

@@ -6,10 +6,12 @@ from typing import Any
 
 from raypath.inputs.spread import Spread
 from raypath.pipeline.cluster import connect
+from raypath.pipeline.experiment import FitRunner
 from raypath.pipeline.output import Output
 from raypath.pipeline.plan import make_plan
+from raypath.pipeline.result_files import repeat_column
 from raypath.pipeline.sweep import Sweep, Trial
-from raypath.pipeline.train import FitRunner, Trained, compare, present, set_up
+from raypath.pipeline.train import Trained, compare, present, set_up
 from raypath.study.lineup import Contender
 from raypath.study.loading import StudyLike
 from raypath.study.space import Space
@@ -21,7 +23,7 @@ class Tuned:
 
     Attributes:
         trials: All of them, in order.
-        winners: By fold.
+        winners: By the key of their fold.
         reused_trials: How many an earlier run had ended.
         model: The winners' name among the results, and with the study's name before it, in the registry.
         trained: The winners compared with the study's other models on test patients.
@@ -56,14 +58,15 @@ def tune(
         if sweep.waiting:
             (run_trials or _on_ray_tune)(sweep)
         trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
-        winners = {fold.name: sweep.winner(fold.name) for fold in bench.folds}
-        Output(space.study.output).write_table("trials", [_row(trial, winners) for trial in trials])
+        winners = {fold.key: sweep.winner(fold.key) for fold in bench.folds}
+        places = {fold.key: repeat_column(space.study, fold.repeat) | {"fold": fold.name} for fold in bench.folds}
+        rows = [places[trial.fold] | _row(trial, winners) for trial in trials]
+        Output(space.study.output).write_table("trials", rows)
         tuned = _contenders(space, winners)
-        lineup = [*tuned, *space.study.lineup]
-        trained = compare(bench, lineup, tracker, run_fits)
+        trained = compare(bench, [*tuned, *space.study.lineup], tracker, run_fits)
         if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
             tracker.set_alias(tuned[0].name, "best")
-        present(trained, lineup, tracker, sweep)
+        present(trained, tracker, sweep)
     return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)
 
 
@@ -82,7 +85,7 @@ def _contenders(space: Space, winners: dict[str, Trial]) -> list[Contender]:
 
 def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
     return (
-        {"fold": trial.fold, "trial": trial.number, "status": trial.status, "winner": winners[trial.fold] is trial}
+        {"trial": trial.number, "status": trial.status, "winner": winners[trial.fold] is trial}
         | trial.values
         | {name: value for name, value in trial.scores.items() if name.startswith("val_")}
         | {"epochs": len(trial.curves), "seconds": trial.seconds, "error": trial.error}

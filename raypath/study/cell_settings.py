@@ -76,6 +76,10 @@ class CellSettings(CellChoice, Training):
         """What a completed entry reads."""
         return (self.modality,) if self.modality else ScansInput.modalities
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(f"{name}: {modality}" for name in self.inputs for modality in self.modalities)
+
     def completed(self, inputs: Inputs) -> Self:
         has, is_fused = self._cells(inputs).modalities, self.model not in _ONE_MODALITY
         if is_fused and self.modality:

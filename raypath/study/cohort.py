@@ -1,7 +1,7 @@
 """The cohort table to patients and their labels."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
@@ -9,6 +9,7 @@ from raypath.study.settings import Study
 from raypath.study.tables import Table, folded
 
 MAX_CLASSES = 200
+MAX_SUBGROUPS = 50
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Cohort:
         positive: The position of the class that precision, recall and F1 describe, if the study names one.
         sites: Each patient's hospital, if the study names that column.
         assigned: Each patient's cell of the split column, if the study names one.
+        subgroups: For each column of `subgroups`, the value of each patient who has one.
     """
 
     table: Table
@@ -30,6 +32,7 @@ class Cohort:
     positive: int | None
     sites: dict[str, str]
     assigned: dict[str, str]
+    subgroups: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def read_cohort(study: Study, table: Table) -> Cohort:
@@ -41,6 +44,11 @@ def read_cohort(study: Study, table: Table) -> Cohort:
         if column is not None:
             with problems.gathered():
                 values[role] = one_per_patient(table, rows, column)
+    subgroups = {}
+    for column in study.subgroups:
+        if folded(column) != folded(study.site or ""):  # hospitals are scored apart in any case
+            with problems.gathered():
+                subgroups[column] = _subgroups(table, rows, column)
     problems.raise_any()
 
     classes = tuple(sorted(set(values["label"].values())))
@@ -50,7 +58,7 @@ def read_cohort(study: Study, table: Table) -> Cohort:
             f"Name a column with 2 to {MAX_CLASSES} classes as `label`."
         )
     labels = {patient: classes.index(label) for patient, label in values["label"].items()}
-    return Cohort(table, labels, classes, _positive(study, classes), values["site"], values["split"])
+    return Cohort(table, labels, classes, _positive(study, classes), values["site"], values["split"], subgroups)
 
 
 def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
@@ -91,6 +99,16 @@ def one_per_patient(table: Table, rows: dict[str, list[int]], column: str, *, re
             )
     if problems:
         raise InputError(*problems)
+    return values
+
+
+def _subgroups(table: Table, rows: dict[str, list[int]], column: str) -> dict[str, str]:
+    values = one_per_patient(table, rows, column, required=False)
+    if (count := len(set(values.values()))) > MAX_SUBGROUPS:
+        raise InputError(
+            f"{table.uri}: column '{column}' has {count:,} distinct values, and a column of `subgroups` may have "
+            f"{MAX_SUBGROUPS}. Add a column that puts them in bands, such as age groups, and name that one."
+        )
     return values
 
 

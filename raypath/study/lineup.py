@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raypath.study.cell_settings import CellSettings, MeanColourSettings
-from raypath.study.model_settings import ControlSettings, ModelSettings
+from raypath.study.model_settings import CombinationSettings, ControlSettings, ModelSettings
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,33 @@ class Contender:
     def name(self) -> str:
         return self.settings.name
 
+    @property
+    def is_fused(self) -> bool:
+        """Whether the study lists it, and it combines several inputs or modalities."""
+        return self.role == "asked" and bool(self.settings.single_forms())
+
+    def rivals(self, lineup: Sequence["Contender"]) -> list[str]:
+        """The names of the models that a fused one must beat: its own forms, and every other on a single input."""
+        others = [
+            other.name for other in lineup if other.role in ("asked", "single") and len(other.settings.parts) == 1
+        ]
+        return list(dict.fromkeys([*self.singles, *others]))
+
 
 def essence(model: ModelSettings) -> dict[str, Any]:
     """What decides a fitted model, which is all but names."""
-    members = {"members": [essence(member) for member in model.members]} if model.model == "ensemble" else {}
-    return model.model_dump(mode="json", exclude={"name"}) | members
+    values = model.model_dump(mode="json", exclude={"name"})
+    if isinstance(model, CombinationSettings):
+        values["members"] = [essence(member) for member in model.members]
+    return values
 
 
-def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: bool) -> list[Contender]:
+def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: bool, inputs: int) -> list[Contender]:
     """Adds what is missing to completed entries. A form that two models share is listed once."""
     known = list(asked)
-    lineup = []
-    for model in asked:
+    by_position: dict[int, list[Contender]] = {}
+    # A stack comes last, so that a form which it shares is named after the model that it really is.
+    for position, model in sorted(enumerate(asked), key=lambda entry: entry[1].model == "stack"):
         singles, added = [], []
         for single in model.single_forms().values() if controls else ():
             twin = next((other for other in known if essence(other) == essence(single)), None)
@@ -54,7 +69,8 @@ def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: boo
         if isinstance(model, CellSettings):
             added += [Contender(form, "misaligned", aligned=model.name) for form in model.misaligned_forms()]
         is_control = not model.inputs or model.model == "mean_colour"
-        lineup += [Contender(model, "control" if is_control else "asked", tuple(singles)), *added]
+        by_position[position] = [Contender(model, "control" if is_control else "asked", tuple(singles)), *added]
+    lineup = [contender for position in sorted(by_position) for contender in by_position[position]]
 
     cell_inputs = dict.fromkeys(
         leaf.inputs[0] for model in asked for leaf in model.leaves if isinstance(leaf, CellSettings)
@@ -66,8 +82,8 @@ def make_lineup(asked: Sequence[ModelSettings], *, controls: bool, has_site: boo
     listed = {model.model for model in asked}
     if "site_only" in listed and not has_site:
         raise ValueError("models: site_only needs the cohort's hospital column. Name it as `site`.")
-    for control, applies in (("majority", controls), ("site_only", controls and has_site)):
-        if applies and control not in listed:
+    for control, applies in (("majority", True), ("site_only", has_site), ("presence_only", inputs > 1)):
+        if controls and applies and control not in listed:
             lineup.append(Contender(ControlSettings.model_validate({"model": control, "name": control}), "control"))
     name, count = Counter(contender.name.lower() for contender in lineup).most_common(1)[0]
     if count > 1:

@@ -30,13 +30,23 @@ class ModelChoice(Strict):
 
     @property
     def leaves(self) -> tuple["ModelChoice", ...]:
-        """Itself, or for an ensemble all its members."""
+        """Itself, or for a stack or an ensemble all its members."""
         return (self,)
 
     @property
     def holds_rows(self) -> bool:
         """Whether the fitted model contains training patients' own values."""
         return False
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The things that a completed entry reads, of which a fused model has several: its inputs or modalities."""
+        return self.inputs
+
+    @property
+    def has_network(self) -> bool:
+        """Whether it trains a network, whose result depends on the seed."""
+        return any(isinstance(leaf, Training) for leaf in self.leaves)
 
     @property
     def reads_pixels(self) -> bool:

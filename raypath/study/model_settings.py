@@ -124,14 +124,12 @@ class TfidfSettings(ModelChoice):
     c: float | None = Field(None, gt=0)
 
 
-class EnsembleSettings(ModelChoice):
-    """Other models' probabilities, averaged. Without `members`, each input gets its plain baseline."""
+class CombinationSettings(ModelChoice):
+    """A model made of other models. Without `members`, each input gets its plain model."""
 
     kinds = (*ModelChoice.kinds, *CELL_KINDS)
 
-    model: Literal["ensemble"]
     members: tuple["ModelSettings", ...] = ()
-    rule: Literal["geometric", "mean"] = "geometric"
 
     @property
     def backbones(self) -> tuple[str, ...]:
@@ -140,6 +138,10 @@ class EnsembleSettings(ModelChoice):
     @property
     def leaves(self) -> tuple[ModelChoice, ...]:
         return tuple(leaf for member in self.members for leaf in member.leaves)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part for member in self.members for part in member.parts))
 
     @property
     def holds_rows(self) -> bool:
@@ -155,7 +157,7 @@ class EnsembleSettings(ModelChoice):
         plain = [plain_model(name, settings) for name, settings in own.items()]
         members = tuple(member.completed(own) for member in self.members or plain)
         if not all(member.inputs for member in members):
-            raise ValueError("models: a control cannot be a member of an ensemble. Remove it from `members`.")
+            raise ValueError(f"models: a control cannot be a member of {done.name}. Remove it from `members`.")
         taken = tuple(name for name in own if any(name in member.inputs for member in members))
         return done.model_copy(update={"members": members, "inputs": taken})
 
@@ -164,10 +166,23 @@ class EnsembleSettings(ModelChoice):
         return members[0] if len(members) == 1 else super().on(inputs).model_copy(update={"members": members})
 
 
+class StackSettings(CombinationSettings):
+    """A weighted sum of other models' logits, with only those that clearly help."""
+
+    model: Literal["stack"]
+
+
+class EnsembleSettings(CombinationSettings):
+    """Other models' probabilities, averaged."""
+
+    model: Literal["ensemble"]
+    rule: Literal["geometric", "mean"] = "geometric"
+
+
 class ControlSettings(ModelChoice):
     """A baseline that reads no input."""
 
-    model: Literal["majority", "site_only"]
+    model: Literal["majority", "site_only", "presence_only"]
     inputs: Texts = Field((), max_length=0)
 
     def completed(self, inputs: Inputs) -> Self:
@@ -194,9 +209,11 @@ ModelSettings = Annotated[
     | FinetunedSettings
     | ClassicalSettings
     | TfidfSettings
+    | StackSettings
     | EnsembleSettings
     | ControlSettings,
     Field(discriminator="model"),
     BeforeValidator(_spelled_out),
 ]
+StackSettings.model_rebuild()
 EnsembleSettings.model_rebuild()

@@ -5,16 +5,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from raypath.evaluation.metrics import Metric
 from raypath.strict import Strict
 from raypath.study.classical_settings import LogisticSettings
-from raypath.study.fields import Name, OutputPath, StudyPath, Text
+from raypath.study.fields import Name, OutputPath, StudyPath, Text, Texts
 from raypath.study.input_settings import CELL_KINDS, InputSettings
 from raypath.study.lineup import Contender, make_lineup
-from raypath.study.model_settings import ModelSettings, NetworkSettings, plain_model
+from raypath.study.model_settings import ModelSettings, NetworkSettings, StackSettings, plain_model
 from raypath.study.tune_settings import Tune
 
 DEFAULT_FOLDS = 5
-_BAG_MODELS = (NetworkSettings(model="mpath_net"), LogisticSettings(model="logistic"))
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -76,13 +76,16 @@ class Study(Strict):
     patient: Text
     label: Text
     site: Text | None = None
+    subgroups: Texts = ()
     positive: Text | None = None
+    metric: Metric = "auc"
     output: OutputPath = Field("out")
     bag_store: OutputPath | None = None
     inputs: dict[Name, InputSettings] = Field(min_length=1)
     models: tuple[ModelSettings, ...] = Field((), min_length=1, validate_default=False)
     controls: bool = True
     split: Split = Split()
+    repeats: int = Field(1, ge=1, le=100)
     tune: Tune | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     max_lost: float = Field(0.02, ge=0, le=1)
@@ -99,17 +102,24 @@ class Study(Strict):
     @property
     def entries(self) -> tuple[ModelSettings, ...]:
         """`models`, or else the usual ones for its inputs."""
-        cells = {name: own for name, own in self.inputs.items() if own.kind in CELL_KINDS}
-        for_bags: tuple[ModelSettings, ...] = _BAG_MODELS if len(cells) < len(self.inputs) else ()
-        if all(own.kind in ("image", "table", *CELL_KINDS) for own in self.inputs.values()):
-            for_bags = for_bags[1:]  # with a vector a patient, a network has nothing to aggregate
-        return self.models or (*for_bags, *(plain_model(*named) for named in cells.items()))
+        if self.models:
+            return self.models
+        cells = {name: settings for name, settings in self.inputs.items() if settings.kind in CELL_KINDS}
+        # An image or a table is one vector a patient, so a network would have nothing to aggregate.
+        has_bags = any(settings.kind not in ("image", "table", *CELL_KINDS) for settings in self.inputs.values())
+        is_fused = len(self.inputs) > 1
+        usual: list[ModelSettings] = [StackSettings(model="stack")] if is_fused else []
+        if has_bags:
+            usual.append(NetworkSettings(model="mpath_net"))
+        if len(cells) < len(self.inputs) and not (has_bags and is_fused):
+            usual.append(LogisticSettings(model="logistic"))
+        return (*usual, *(plain_model(name, settings) for name, settings in cells.items()))
 
     @property
     def lineup(self) -> list[Contender]:
         """Every model that `train` compares."""
         asked = [model for entry in self.entries for model in entry.meanings(self.inputs)]
-        return make_lineup(asked, controls=self.controls, has_site=self.site is not None)
+        return make_lineup(asked, controls=self.controls, has_site=self.site is not None, inputs=len(self.inputs))
 
     def registers(self, model: ModelSettings) -> bool:
         """Whether a model may go to MLflow."""
@@ -122,7 +132,7 @@ class Study(Strict):
     @field_validator("models", mode="before")
     @classmethod
     def _with_named_members(cls, entries: Any) -> Any:
-        """An ensemble may name another entry instead of repeating it."""
+        """A stack or an ensemble may name another entry instead of repeating it."""
         if not isinstance(entries, list | tuple):
             return [entries]
         named = {str(entry["name"]): entry for entry in entries if isinstance(entry, dict) and "name" in entry}

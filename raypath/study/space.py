@@ -36,7 +36,8 @@ class Space:
         entries = {
             done.name: entry for entry in self.study.entries if (done := entry.completed(self.study.inputs)).inputs
         }
-        name = self.tune.model or next(iter(entries))
+        # A stack has no settings of its own to vary.
+        name = self.tune.model or min(entries, key=lambda name: entries[name].model == "stack")
         if name not in entries:
             raise InputError(f"tune.model: no model is called '{name}'. {suggest(name, list(entries))}")
         self._entry, self.base = entries[name], entries[name].completed(self.study.inputs)

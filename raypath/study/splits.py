@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,32 +18,66 @@ _ROLES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# Networks of different folds get different seeds, so that the folds also show the luck of training.
+_SEED_STEP = 1_000_003
+# A column that puts fewer patients in a fold may hold ids, unless its values are as short as fold numbers.
+_FEWEST_PER_NAMED_FOLD, _LONGEST_FOLD_NUMBER = 5, 3
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Three groups of patient ids with nobody in two of them."""
+    """Three groups of patient ids with nobody in two of them.
+
+    Attributes:
+        seed: Decides how models are trained on it.
+        repeat: Which of the study's repeats it belongs to, from 0.
+        by_site: Whether its test patients' hospitals are kept out of training.
+        has_given_val: Whether the user's column says who validates.
+    """
 
     name: str
     train: tuple[str, ...]
     val: tuple[str, ...]
     test: tuple[str, ...]
+    seed: int = 0
+    repeat: int = 0
+    by_site: bool = False
+    has_given_val: bool = False
+
+    @property
+    def key(self) -> str:
+        """Tells it from the folds of other repeats too."""
+        return f"{self.name} of repeat {self.repeat}" if self.repeat else self.name
 
     def among(self, patients: Collection[str]) -> "Fold":
         """The fold without anybody else."""
-        return Fold(
-            self.name, *(tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
-        )
+        train, val, test = (tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
+        return replace(self, train=train, val=val, test=test)
 
     def joining(self, leaders: Mapping[str, str]) -> "Fold":
         """The fold with some patients moved to wherever another is."""
         groups = [set(group) for group in (self.train, self.val, self.test)]
         everyone = sorted(set().union(*groups))
-        return Fold(self.name, *(tuple(p for p in everyone if leaders.get(p, p) in group) for group in groups))
+        train, val, test = (tuple(p for p in everyone if leaders.get(p, p) in group) for group in groups)
+        return replace(self, train=train, val=val, test=test)
+
+    def keeping_its_test(self, leaders: Mapping[str, str]) -> "Fold":
+        """The fold with the same test patients, and without anybody else who has the leader of one of them."""
+        tested = {leaders.get(patient, patient) for patient in self.test}
+        kept = [patient for patient in self.train + self.val if leaders.get(patient, patient) not in tested]
+        fold = self.among({*kept, *self.test})
+        if not self.has_given_val:
+            return fold.joining({patient: leaders[patient] for patient in kept if patient in leaders})
+        validated = {leaders.get(patient, patient) for patient in fold.val}
+        return replace(fold, train=tuple(p for p in fold.train if leaders.get(p, p) not in validated))
 
 
-def make_folds(cohort: Cohort, split: Split, seed: int) -> list[Fold]:
-    """Divides the cohort. No patient is tested twice, and every fold trains on every class."""
+def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list[Fold]:
+    """Divides the cohort. No patient is tested twice, and every fold trains on every class.
+
+    A repeat is what the next seed would give.
+    """
+    seed += repeat
     rng = np.random.default_rng(seed)
     everyone = list(cohort.labels)
     given_val: list[str] = []
@@ -67,10 +101,20 @@ def make_folds(cohort: Cohort, split: Split, seed: int) -> list[Fold]:
         raise InputError(f"{cohort.table.uri}: {len(everyone)} patients cannot fill {count} folds. Lower split.folds.")
 
     folds = []
-    for name, test in tests.items():
+    for position, (name, test) in enumerate(tests.items()):
         rest = sorted(set(everyone) - set(test))
         val = given_val or _draw(rest, cohort, round(split.val * len(everyone)), rng)
-        folds.append(Fold(name, tuple(sorted(set(rest) - set(val))), tuple(sorted(val)), tuple(sorted(test))))
+        folds.append(
+            Fold(
+                name,
+                train=tuple(sorted(set(rest) - set(val))),
+                val=tuple(sorted(val)),
+                test=tuple(sorted(test)),
+                seed=(seed + position * _SEED_STEP) % 2**32,
+                repeat=repeat,
+                has_given_val=bool(given_val),
+            )
+        )
     if problems := untrainable(folds, cohort):
         raise InputError(*problems)
     return folds
@@ -101,7 +145,7 @@ def _absences(folds: Sequence[Fold], cohort: Cohort, group: str) -> dict[str, li
         present = {cohort.labels[patient] for patient in getattr(fold, group)}
         for label, name in enumerate(cohort.classes):
             if label not in present:
-                absences.setdefault(name, []).append(fold.name)
+                absences.setdefault(name, []).append(fold.key)
     return absences
 
 
@@ -130,6 +174,8 @@ def _from_column(cohort: Cohort, column: str) -> tuple[dict[str, list[str]], lis
     roles = set(groups) & set(_ROLES.values())
     if not roles and len(groups) > 1:
         in_order = sorted(groups, key=lambda name: (len(name), name))
+        if _may_be_ids(groups):  # the names of folds reach MLflow
+            return {str(position): groups[name] for position, name in enumerate(in_order)}, []
         # Folds name folders, so odd characters go; their position keeps such names apart.
         return {
             name if re.fullmatch(r"[\w.-]+", name) else f"{position}_" + re.sub(r"\W", "_", name): groups[name]
@@ -141,6 +187,14 @@ def _from_column(cohort: Cohort, column: str) -> tuple[dict[str, list[str]], lis
         f"{cohort.table.uri}: column '{column}' holds {', '.join(map(repr, sorted(groups)))}. "
         "It must hold train, test and optionally val, or else the names of two or more folds."
     )
+
+
+def _may_be_ids(groups: Mapping[str, Sequence[str]]) -> bool:
+    """Whether a split column's values could tell who its patients are."""
+    if all(list(patients) == [name] for name, patients in groups.items()):
+        return True
+    are_small = sum(map(len, groups.values())) < _FEWEST_PER_NAMED_FOLD * len(groups)
+    return are_small and max(map(len, groups)) > _LONGEST_FOLD_NUMBER
 
 
 def _set_aside(cohort: Cohort, tests: dict[str, list[str]], split: Split) -> tuple[dict[str, list[str]], list[str]]:

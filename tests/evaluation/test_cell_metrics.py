@@ -28,7 +28,7 @@ def test_a_resample_of_patients_scores_as_their_repeated_cells_do_in_scikit_lear
         assert found[name][0] == pytest.approx(expected)
     within = [cell_folds == fold for fold in (0, 1)]
     aucs = [metrics.roc_auc_score(truth[own], second[own], sample_weight=weights[own]) for own in within]
-    assert found["auc"][0] == pytest.approx(np.mean(aucs))
+    assert found["auc"][0] == pytest.approx(np.average(aucs, weights=[times[:4].sum(), times[4:].sum()]))
 
 
 def test_thousands_of_cells_from_few_patients_neither_narrow_an_interval_nor_prove_a_difference():
@@ -37,7 +37,7 @@ def test_thousands_of_cells_from_few_patients_neither_narrow_an_interval_nor_pro
     for wrong in ([0, 1], [0, 1, 2]):
         calls = np.where(np.isin(np.arange(10), wrong), 1 - labels, labels)
         cells = predicted(labels, np.zeros(10), counts, (0.1 + 0.8 * calls).repeat(counts))
-        bootstraps.append(Bootstrap(cells.patients, "ab", 0, cells))
+        bootstraps.append(Bootstrap([cells], "ab", 0))
     accuracy = bootstraps[0].estimates()[0]
     assert accuracy.value == pytest.approx(0.8)
     assert accuracy.high - accuracy.low > 0.35
@@ -51,3 +51,20 @@ def test_the_threshold_lies_midway_between_the_classes_and_becomes_one_half():
     assert threshold == pytest.approx(0.2)
     assert patient_scores(shares, threshold).argmax(1).tolist() == [0, 0, 1, 1]
     assert choose_threshold(shares, np.array([1, 1, 0, 0])) == choose_threshold(shares, np.ones(4)) == 0.5
+
+
+def test_more_cells_right_in_every_one_of_a_few_patients_is_a_clear_gain():
+    labels, counts = np.arange(14) % 2, np.full(14, 100)
+    bootstraps = []
+    for right in (92, 80):
+        calls = np.where(np.arange(1400) % 100 < right, labels.repeat(100), 1 - labels.repeat(100))
+        bootstraps.append(Bootstrap([predicted(labels, np.zeros(14), counts, 0.1 + 0.8 * calls)], "ab", 0))
+    for found in differences(*bootstraps, 0):
+        assert 0 < found.low <= found.difference == pytest.approx(0.12)
+        assert found.p < 0.01
+
+
+def test_the_confusion_matrix_counts_cells():
+    labels, counts, second = np.array([0, 1, 1]), np.array([4, 2, 3]), np.random.default_rng(0).random(9)
+    expected = metrics.confusion_matrix(labels.repeat(counts), second > 0.5)
+    np.testing.assert_array_equal(predicted(labels, np.zeros(3), counts, second).confusion(), expected)

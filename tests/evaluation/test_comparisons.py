@@ -1,9 +1,11 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 from scipy.stats import binom, rankdata
 from sklearn.metrics import f1_score
 
@@ -19,7 +21,7 @@ def calling(labels, called):
 
 
 def compared(first, second):
-    return {found.metric: found for found in differences(Bootstrap(first, "ab", 0), Bootstrap(second, "ab", 0), 0)}
+    return {found.metric: found for found in differences(Bootstrap([first], "ab", 0), Bootstrap([second], "ab", 0), 0)}
 
 
 def test_p_values_equal_those_of_every_possible_swap():
@@ -76,3 +78,31 @@ def test_a_planted_phrase_is_listed_and_noise_is_not():
         for n, (text, label) in enumerate(zip(texts, labels, strict=True))
     ]
     assert telling_phrases(planted, labels) == [(1, "fuhrman", 0.5, 0)]
+
+
+def trained_by_luck(rng, folds):
+    """Answers of one model whose every fit either finds the signal or does not."""
+    labels, fold_of = np.arange(200) % 2, np.arange(200) * folds // 200
+    score = expit(rng.normal(size=200) + rng.choice([0.3, 3], folds)[fold_of] * (labels - 0.5))
+    return Predictions(labels, np.column_stack([1 - score, score]), fold_of)
+
+
+@pytest.mark.parametrize(("repeats", "folds"), [(5, 1), (1, 5)])
+def test_the_luck_of_training_is_not_called_a_difference(repeats, folds):
+    rng, naive, aware = np.random.default_rng(0), 0, 0
+    for _ in range(20):
+        models = [[trained_by_luck(rng, folds) for _ in range(repeats)] for _ in range(2)]
+        naive += compared(models[0][0], models[1][0])["auc"].p < 0.05
+        auc = differences(*(Bootstrap(model, "ab", 0) for model in models), 0, is_seeded=True)[-1]
+        aware += auc.p < 0.05 and not auc.low <= 0 <= auc.high
+    assert naive >= 6
+    assert aware <= 3
+
+
+def test_a_gain_in_one_of_six_unseen_hospitals_is_not_a_gain_in_general():
+    labels, hospitals = np.arange(300) % 2, np.arange(300) // 50
+    better, worse = calling(labels, labels), calling(labels, np.where(hospitals == 0, 1 - labels, labels))
+    assert compared(better, worse)["accuracy"].p < 0.001
+    found = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
+    assert found.p == 1
+    assert found.low < 0

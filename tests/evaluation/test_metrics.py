@@ -1,8 +1,10 @@
+from dataclasses import astuple, replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest, bootstrap
+from scipy.stats import binomtest, bootstrap, ttest_1samp
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
@@ -12,7 +14,7 @@ from raypath.evaluation.metrics import METRICS, Predictions, scores
 
 
 def estimates(found, classes, seed):
-    return Bootstrap(found, classes, seed).estimates()
+    return Bootstrap([found], classes, seed).estimates()
 
 
 def noisy(patients, classes, seed=0, folds=1, positive=None):
@@ -86,7 +88,7 @@ def test_curves_and_class_scores_agree_with_scikit_learn():
     observed, predicted = calibration_curve(is_first, score + 1e-9, n_bins=10)
     np.testing.assert_allclose(np.array(curves.calibration(nudged, 0))[:, :2].T, [predicted, observed])
     expected = metrics.precision_recall_fscore_support(found.labels, found.predicted)
-    own = Bootstrap(found, "abc", 0).class_estimates(2)
+    own = Bootstrap([found], "abc", 0).class_estimates(2)
     assert [*(estimate.value for estimate in own[:3]), own[0].n] == pytest.approx([values[2] for values in expected])
 
 
@@ -95,3 +97,41 @@ def test_a_perfect_precision_is_only_as_certain_as_its_number_of_calls():
     found = Predictions(labels, np.eye(2)[(np.arange(300) < 5).astype(int)], np.zeros(300), positive=1)
     precision = estimates(found, "ab", 0)[METRICS.index("precision")]
     assert (precision.value, precision.low) == (1, pytest.approx(binomtest(5, 5).proportion_ci(method="wilson").low))
+
+
+def test_folds_count_by_their_patients_and_n_is_those_who_could_be_ranked():
+    """One fold of 40 is ranked rightly, one of 2 wrongly, and one of 10 has a single class."""
+    labels = np.concatenate([np.arange(40) % 2, [0, 1], np.zeros(10, int)])
+    score = np.concatenate([0.2 + 0.6 * labels[:40], [0.8, 0.2], np.full(10, 0.5)])
+    found = Predictions(labels, np.stack([1 - score, score], 1), np.repeat([0, 1, 2], [40, 2, 10]))
+    auc = Bootstrap([found], "ab", 0).estimate("auc")
+    assert (auc.value, auc.n) == (pytest.approx(40 / 42), 42)
+    assert auc.note == "leaves out 10 of the test patients: their folds test only one class"
+
+
+def test_with_a_split_by_hospital_intervals_cover_the_score_on_new_hospitals():
+    rng, hospitals, labels = np.random.default_rng(0), np.arange(400) // 50, np.arange(400) % 2
+    covered = {"patients": 0, "hospitals": 0}
+    for seed in range(40):
+        is_right = rng.random(400) < rng.uniform(0.6, 1, 8)[hospitals]
+        found = Predictions(labels, np.eye(2)[np.where(is_right, labels, 1 - labels)], np.zeros(400))
+        for unit, resampled in ("patients", found), ("hospitals", replace(found, hospitals=hospitals)):
+            accuracy = Bootstrap([resampled], "ab", seed).estimate("accuracy")
+            covered[unit] += accuracy.low <= 0.8 <= accuracy.high
+    assert covered["hospitals"] >= 36
+    assert covered["patients"] <= 32
+
+
+def test_repeats_are_averaged_and_matched_by_patient_so_that_they_add_no_patients():
+    once = replace(noisy(200, 2), ids=np.arange(200))
+    shuffled = once.among(np.random.default_rng(0).permutation(200))
+    alone, repeated = (Bootstrap(repeats, "ab", 0).estimate("accuracy") for repeats in ([once], [once, shuffled]))
+    assert astuple(repeated)[1:5] == pytest.approx(astuple(alone)[1:5])
+
+
+def test_when_only_training_varies_the_interval_is_the_t_interval_of_the_repeats():
+    labels, accuracies = np.arange(4000) % 2, [0.6, 0.7, 0.8, 0.9, 0.75]
+    called = [np.where(np.arange(4000) < 4000 * accuracy, labels, 1 - labels) for accuracy in accuracies]
+    found = Bootstrap([Predictions(labels, np.eye(2)[calls], np.zeros(4000)) for calls in called], "ab", 0)
+    accuracy = found.estimate("accuracy")
+    assert (accuracy.low, accuracy.high) == pytest.approx(ttest_1samp(accuracies, 0).confidence_interval(), abs=0.003)

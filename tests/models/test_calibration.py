@@ -30,12 +30,13 @@ def test_a_model_that_trains_on_validation_patients_is_calibrated_on_what_it_sai
     assert model.temperature > 2
 
 
-def test_a_learner_that_cross_validation_has_calibrated_is_left_as_it_is():
+def test_a_learner_with_inner_folds_is_calibrated_on_those_and_not_on_a_few_validation_patients():
     model, val = new_model(MEMORISING), planted_patients(6, seed=1)
     model.fit(planted_patients(30), val, Context())
-    before = model.predict(val)
+    model.calibrate([], model.held_out([], Context()))
+    without_them = model.predict(val)
     model.calibrate(val, model.held_out(val, Context()))
-    assert (model.predict(val) == before).all()
+    assert (model.predict(val) == without_them).all()
 
 
 def test_calibration_lowers_an_overconfident_networks_loss_on_new_patients():

@@ -13,10 +13,10 @@ from sklearn.svm import SVC
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
+from raypath.models.cross_validation import inner_folds
 from raypath.models.learners import forest, knn, svm
 from raypath.models.learners.base import Examples
 from raypath.models.learners.catalogue import LEARNERS
-from raypath.models.linear import inner_folds
 from tests.builders import FEATURES, accuracy, held, new_model
 
 RNG = np.random.default_rng(0)

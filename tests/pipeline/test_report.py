@@ -93,9 +93,7 @@ def study(tmp_path_factory):
         return {fit.folder: f"cannot read {marked(7)} in {folder}/private" for fit in fits if fit.result() is None}
 
     trained = raypath.train(path, spread=InProcess(), run_fits=without_knn)
-    return SimpleNamespace(
-        folder=folder, out=folder / "out", trained=trained, lineup=trained.prepared.plan.study.lineup
-    )
+    return SimpleNamespace(folder=folder, out=folder / "out", trained=trained)
 
 
 def test_it_reads_in_order_and_starts_with_what_was_lost(study):
@@ -114,6 +112,7 @@ def test_it_reads_in_order_and_starts_with_what_was_lost(study):
         assert cells_of(page, "#inputs")[0][:6] == ["slide", "features", "38", "38", "1", "1"]
         for place in ("header", "#verdict", "#comparison h2", "#methods"):
             assert "synthetic" in page.locator(place).inner_text()
+        assert "Masking deleted nothing from the 39 reports" in page.locator("#leakage").inner_text()
         methods = page.locator("#methods").inner_text()
         for expected in ("2 folds", "seed 0", "temperature-calibrated", f"numpy {np.__version__}", "c: 1"):
             assert expected in methods
@@ -121,9 +120,7 @@ def test_it_reads_in_order_and_starts_with_what_was_lost(study):
 
 def test_its_numbers_are_those_of_the_tables(study):
     gains = [
-        row
-        for row in read_csv(study.out / "comparisons.csv")
-        if (row["question"], row["metric"]) == ("fusion", "accuracy")
+        row for row in read_csv(study.out / "comparisons.csv") if (row["question"], row["metric"]) == ("fusion", "auc")
     ]
     with opened(study.trained.report) as page:
         assert_scores_agree(page, "#patient-scores", study.out / "results.csv")
@@ -132,8 +129,8 @@ def test_its_numbers_are_those_of_the_tables(study):
             expected = [float(row[column]) for column in ("difference", "low", "high", "p")]
             assert numbers(f"{interval} {p}") == pytest.approx(expected, abs=1e-3)
         least = min(gains, key=lambda row: float(row["difference"]))
-        expected = [100 * float(least[column]) for column in ("difference", "low", "high")]
-        assert numbers(page.locator("#verdict").inner_text())[-3:] == pytest.approx(expected, abs=0.051)
+        expected = [float(least[column]) for column in ("difference", "low", "high")]
+        assert numbers(page.locator("#verdict").inner_text())[-3:] == pytest.approx(expected, abs=5.1e-4)
         counts = [row["n"] for row in read_csv(study.out / "confusion.csv") if row["model"] == "logistic"]
         assert page.locator(".matrix").first.locator("tbody td").all_inner_texts() == counts
         loss = next(row for row in read_csv(study.out / "importance.csv") if row["measure"] == "loss")
@@ -149,7 +146,7 @@ def test_marks_lie_where_their_axis_says_and_the_page_fits_its_window(study, wid
         ticks = page.locator("#patient-plot tfoot svg").first.locator("text:not(.minor)")
         values = [float(text) for text in ticks.all_text_contents()]
         dots = centres(page.locator("#patient-plot tbody td:nth-child(2) circle"))
-        expected = [result.score("accuracy") for result in study.trained.results.values()]
+        expected = [result.score("auc") for result in study.trained.results.values()]
         assert np.interp(dots, centres(ticks), values) == pytest.approx(expected, abs=0.015)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
@@ -196,12 +193,15 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     classes = tuple(f"class {number}" for number in range(200))
     patients = [f"patient{number}" for number in range(20_000)]
     rng, labels = np.random.default_rng(0), np.arange(len(patients)) % len(classes)
-    predictions = Predictions(labels, rng.dirichlet(np.ones(len(classes)), len(patients)), labels * 0)
-    bootstrap = Bootstrap(predictions.among(np.arange(len(patients)) < 2), classes, 0)  # the whole would take minutes
-    bootstrap.predictions = predictions
+    predictions = Predictions(
+        labels, rng.dirichlet(np.ones(len(classes)), len(patients)), labels * 0, ids=np.array(patients)
+    )
+    bootstrap = Bootstrap([predictions.among(np.arange(len(patients)) < 2)], classes, 0)  # the whole would take minutes
     first, prepared = study.trained.results["logistic"], study.trained.prepared
     contenders = [replace(first.contender, settings=first.contender.settings.renamed(f"m{n}")) for n in range(120)]
-    results = {own.name: replace(first, contender=own, bootstrap=bootstrap, patients=patients) for own in contenders}
+    results = {
+        own.name: replace(first, contender=own, bootstrap=bootstrap, repeats=[predictions]) for own in contenders
+    }
     plan = replace(
         prepared.plan,
         study=prepared.plan.study.model_copy(update={"output": str(tmp_path)}),
@@ -211,12 +211,17 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     trained = replace(
         study.trained,
         prepared=replace(prepared, plan=plan, ledger=ledger),
-        results=results | {name: replace(own, bootstrap=bootstrap) for name, own in study.trained.results.items()},
+        results=results
+        | {
+            name: replace(own, bootstrap=bootstrap, repeats=[predictions])
+            for name, own in study.trained.results.items()
+        },
         comparisons=[replace(own, model=name) for name in results for own in study.trained.comparisons],
         notes=["A note."] * 500,
+        subgroups={"m0": study.trained.subgroups["logistic"] * 500},
         report=f"{tmp_path}/report.html",
     )
-    write_report(trained, contenders, {})
+    write_report(trained, {})
     assert Path(trained.report).stat().st_size < 250_000
     with opened(trained.report, 360) as page:
         text = page.locator("main").text_content()

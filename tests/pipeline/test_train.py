@@ -70,12 +70,12 @@ def test_controls_score_as_the_hospitals_and_class_sizes_dictate(study):
 def test_planned_comparisons_are_paired_and_corrected(study):
     rows = [row for row in read_csv(study.folder / "out/comparisons.csv") if row["metric"] == "accuracy"]
     assert list(rows[0])[:7] == ["model", "against", "metric", "difference", "low", "high", "p"]
-    assert Counter(row["question"] for row in rows) == {"fusion": 6, "ranking": 3, "control": 6}
+    assert Counter(row["question"] for row in rows) == {"fusion": 3 * 4, "ranking": 3, "control": 3 * 3}
     for row in rows:
         model, against = (study.trained.results[row[key]].score("accuracy") for key in ("model", "against"))
         assert float(row["low"]) <= float(row["difference"]) == pytest.approx(model - against, abs=1e-6)
     strongest = min((row for row in rows if row["question"] == "control"), key=lambda row: float(row["p"]))
-    assert float(strongest["p"]) == pytest.approx(6 * float(strongest["p_uncorrected"]), rel=1e-5)
+    assert float(strongest["p"]) == pytest.approx(9 * float(strongest["p_uncorrected"]), rel=1e-5)
 
 
 def test_patients_who_lack_an_input_are_scored_apart_and_named_beside_the_score(study):
@@ -88,6 +88,9 @@ def test_patients_who_lack_an_input_are_scored_apart_and_named_beside_the_score(
         "lacks slide": "1",
         "lacks clinical": "1",
         "has every input": "27",
+        "site: a": "11",
+        "site: b": "12",
+        "site: both": "6",
     }
     assert rows[0]["note"].startswith("undefined")
     notes = {row["model"]: row["note"] for row in read_csv(study.folder / "out/results.csv")}
@@ -101,13 +104,13 @@ def uncalibrated(result):
     return powers / powers.sum(1, keepdims=True)
 
 
-def test_an_ensemble_is_the_geometric_mean_of_its_members(study):
+def test_an_ensemble_is_the_geometric_mean_of_its_calibrated_members(study):
     fused, *members = (study.trained.results[name] for name in ("ensemble", "logistic-slide", "logistic-clinical"))
-    product = np.sqrt(np.prod([uncalibrated(member) for member in members], axis=0))
+    product = np.sqrt(np.prod([member.predictions.probabilities for member in members], axis=0))
     complete = np.array(fused.patients) > "p002"
     np.testing.assert_allclose(uncalibrated(fused)[complete], (product / product.sum(1)[:, None])[complete], atol=1e-3)
     lacking = fused.patients.index("p000")
-    np.testing.assert_allclose(uncalibrated(fused)[lacking], uncalibrated(members[1])[lacking])
+    np.testing.assert_allclose(uncalibrated(fused)[lacking], members[1].predictions.probabilities[lacking], atol=1e-3)
 
 
 def test_no_fold_has_seen_a_patient_that_it_tested(study):
@@ -137,7 +140,9 @@ def test_a_second_run_reuses_every_bag_and_fit_and_never_loads_ray(study):
     before = (study.folder / "out/predictions.csv").read_text()
     script = "import sys, raypath; t = raypath.train(sys.argv[1]); print(t.reused_fits, 'ray' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", script, study.path], text=True)
-    assert printed.split() == [str(2 * len(study.trained.results)), "False"]
+    by_hospital = study.trained.unseen_hospitals
+    fits = 2 * len(study.trained.results) + len(by_hospital.bench.folds) * len(by_hospital.results)
+    assert printed.split() == [str(fits), "False"]
     assert {row["reused"] for row in read_csv(study.folder / "out/ledger.csv") if row["input"] == "slide"} == {"True"}
     assert (study.folder / "out/predictions.csv").read_text() == before
 
@@ -187,7 +192,7 @@ def test_a_few_lost_patients_are_listed_first_and_many_stop_the_run(tmp_path, ca
     assert capsys.readouterr().out.split()[:7] == ["Not", "scored,", "having", "no", "usable", "input:", "p007"]
     assert len(trained.results["logistic"].patients) == 49
     (tmp_path / "8.npy").unlink()
-    with pytest.raises(RunError, match="2 of 50 patients were lost"):
+    with pytest.raises(RunError, match="2 of 50 patients lost an input"):
         train_here(path)
 
 

@@ -31,8 +31,9 @@ def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
     trained = raypath.run_demo(tmp_path / "demo", "clinical")
     assert summaries.trained(trained)
     gains = [own for own in trained.comparisons if (own.question, own.metric) == ("fusion", "accuracy")]
-    assert len(gains) == 10
-    assert all(own.difference > 0 for own in gains)
+    assert len(gains) == 5 * 10
+    assert all(gain.difference > 0 for gain in gains if gain.against.startswith(gain.model))
+    assert trained.verdict.answer == "Fusion helps"
     assert {own.column for own in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
     learners = ["logistic", "knn", "svm", "random_forest", "xgboost"]
     assert_folds_reproduce_their_predictions(tmp_path / "demo", learners, InProcess())

@@ -4,6 +4,8 @@ import pytest
 
 from raypath.errors import InputError
 from raypath.study.loading import load_study
+from raypath.study.settings import Study
+from raypath.study.space import Space
 
 STUDY = """\
 name: study
@@ -122,8 +124,27 @@ def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load)
         ("mine", "asked", ()),
         ("majority", "control", ()),
         ("site_only", "control", ()),
+        ("presence_only", "control", ()),
     ]
     assert [own.name for own in load("controls=false").lineup] == ["mpath_net"]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "names"),
+    [
+        (["features", "table"], ["stack", "stack-x0", "stack-x1", "mpath_net", "mpath_net-x0", "mpath_net-x1"]),
+        (["table", "table"], ["stack", "logistic", "logistic-x0", "logistic-x1"]),
+        (["features"], ["mpath_net", "logistic"]),
+        (["table"], ["logistic"]),
+    ],
+)
+def test_several_inputs_get_a_stack_first_and_a_sweep_passes_over_it(kinds, names):
+    by_kind = {"features": {"kind": "features", "column": "file"}, "table": {"kind": "table", "columns": ["age"]}}
+    inputs = {f"x{number}": by_kind[kind] for number, kind in enumerate(kinds)}
+    tune = {"space": {"c" if "mpath_net" not in names else "lr": [0.1, 1]}}
+    study = Study(name="s", cohort="c", patient="id", label="l", inputs=inputs, tune=tune)
+    assert [model.name for model in study.lineup if model.role != "control"] == names
+    assert Space(study).base.name == next(name for name in names if not name.startswith("stack"))
 
 
 def test_an_ensemble_names_other_entries_and_its_single_input_forms_are_its_members(load):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from raypath.errors import InputError
 from raypath.study.cohort import read_cohort
 from raypath.study.settings import Study
-from raypath.study.splits import make_folds, thin_classes
+from raypath.study.splits import Fold, make_folds, thin_classes
 from raypath.study.tables import Table
 from tests.builders import FEATURES
 
@@ -129,3 +129,23 @@ def test_hospitals_are_never_on_both_sides(seed, split):
 def test_a_split_by_hospital_that_is_impossible_says_why(split, sites, message):
     with pytest.raises(InputError, match=message):
         divide("12345678", "xxxxyyyy", split | {"by": "site"}, site=list(sites), part=["train", "test"] * 4)
+
+
+@pytest.mark.parametrize("values", [[f"p{n}" for n in range(12)], [f"MRN-77{n // 2}" for n in range(12)]])
+def test_folds_are_numbered_if_their_names_could_be_ids(values):
+    _, folds = divide([f"p{n}" for n in range(12)], list("ab" * 6), {"column": "fold"}, fold=values)
+    assert [fold.name for fold in folds] == [str(number) for number in range(len(set(values)))]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 12)), max_size=30), st.booleans())
+def test_a_given_split_keeps_its_test_patients_and_no_content_is_on_two_sides(patients, has_given_val):
+    sides = [tuple(f"p{n:02d}" for n, (side, _) in enumerate(patients) if side == wanted) for wanted in range(3)]
+    content = {f"p{n:02d}": number for n, (_, number) in enumerate(patients)}
+    leaders = {patient: min(p for p in content if content[p] == content[patient]) for patient in content}
+    fold = Fold("0", *sides, has_given_val=has_given_val).keeping_its_test(leaders)
+    assert fold.test == sides[2]
+    train, val, test = ({content[patient] for patient in side} for side in (fold.train, fold.val, fold.test))
+    assert len(train) + len(val) + len(test) == len(train | val | test)
+    assert train | val | test == set(content.values())
+    if has_given_val:
+        assert set(fold.val) <= set(sides[1])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from raypath.evaluation.temperature import fit_temperature, tempered
+from raypath.evaluation.calibration import fit_offsets, fit_temperature, tempered
 
 
 @pytest.mark.parametrize("planted", [0.4, 1, 3])
@@ -33,3 +33,11 @@ def test_no_temperature_changes_a_call(seed, temperature):
     said = np.random.default_rng(seed).dirichlet(np.ones(4), 20)
     assert (tempered(said, temperature).argmax(1) == said.argmax(1)).all()
     np.testing.assert_allclose(tempered(said, temperature).sum(1), 1)
+
+
+def test_a_planted_lean_to_one_class_is_taken_out_and_an_absent_class_is_left_alone():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(5000) < 0.1).astype(int)
+    log_odds = rng.normal(2 * labels - 1, np.sqrt(2))  # right for even classes
+    said = softmax(np.column_stack([0 * log_odds, log_odds - 1.5, 0 * log_odds]), axis=1)
+    assert fit_offsets(labels, said, np.ones(3)) == pytest.approx([-0.75, 0.75, 0], abs=0.05)

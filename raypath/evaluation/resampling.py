@@ -1,0 +1,70 @@
+"""Random draws of patients or hospitals, for intervals and tests. One draw applies to all repeats at once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raypath.evaluation.metrics import Predictions, defined_mean
+
+RESAMPLES = 2000
+PERMUTATIONS = 4000
+_VALUES_AT_ONCE = 250_000
+
+
+@dataclass(frozen=True)
+class Units:
+    """The things that are drawn, which are patients or hospitals.
+
+    Attributes:
+        count: How many there are.
+        rows: For each repeat, the unit that each test patient belongs to.
+    """
+
+    count: int
+    rows: list[np.ndarray]
+    are_hospitals: bool
+
+    @classmethod
+    def of(cls, repeats: Sequence[Predictions]) -> list["Units"]:
+        """The patients, and then the hospitals if the split is by hospital and several were tested."""
+        found = [cls._numbered([repeat.patient_keys for repeat in repeats], are_hospitals=False)]
+        hospitals = [repeat.hospitals for repeat in repeats if repeat.hospitals is not None]
+        if hospitals and (units := cls._numbered(hospitals, are_hospitals=True)).count > 1:
+            found.append(units)
+        return found
+
+    @classmethod
+    def _numbered(cls, names: Sequence[np.ndarray], *, are_hospitals: bool) -> "Units":
+        distinct = np.unique(np.concatenate(names))
+        return cls(len(distinct), [distinct.searchsorted(repeat) for repeat in names], are_hospitals)
+
+    def resamples(self, seed: int) -> Iterator[np.ndarray]:
+        """How often each unit is drawn, in chunks (resamples, units)."""
+        rng = np.random.default_rng(seed)
+        for rows in _chunk_sizes(RESAMPLES, len(self.rows[0])):
+            drawn = rng.integers(self.count, size=(rows, self.count)) + self.count * np.arange(rows)[:, None]
+            yield np.bincount(drawn.ravel(), minlength=rows * self.count).reshape(rows, self.count).astype(float)
+
+    def swaps(self, seed: int) -> Iterator[np.ndarray]:
+        """Whether each unit keeps the answers of two models where they are, in chunks (swaps, units)."""
+        rng = np.random.default_rng(seed)
+        for rows in _chunk_sizes(PERMUTATIONS, 2 * len(self.rows[0])):
+            yield rng.integers(2, size=(rows, self.count), dtype=bool)
+
+
+def mean_over_repeats(
+    scorers: Sequence[Callable[[np.ndarray], dict[str, np.ndarray]]], units: Units, draws: Iterable[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Each metric on each draw. A repeat's scorer takes the draws for its test patients (draws, patients)."""
+    chunks = []
+    for drawn in draws:
+        scored = [score(drawn[:, rows]) for score, rows in zip(scorers, units.rows, strict=True)]
+        chunks.append({name: defined_mean(np.stack([found[name] for found in scored], -1)) for name in scored[0]})
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def _chunk_sizes(total: int, patients: int) -> list[int]:
+    """Divides draws into chunks that stay in a CPU's cache."""
+    step = max(1, _VALUES_AT_ONCE // patients)
+    return [min(step, total - done) for done in range(0, total, step)]

@@ -1,0 +1,90 @@
+"""Combines the two kinds of luck in a score: who was tested, and how the models happened to be trained."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from raypath.evaluation.metrics import defined_mean
+from raypath.evaluation.resampling import Units
+
+Z = 1.959964  # the normal quantile of a 95% interval
+# A variance below this is rounding.
+_LEAST_VARIANCE = 1e-20
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """How far a score, or a difference between two, could be off.
+
+    Attributes:
+        below: How far the 95% interval of the resamples reaches below `value`. `above` is the other side.
+        test_variance: The variance of the resamples.
+        training_variance: The variance that training adds to `value`.
+        training_freedom: The degrees of freedom with which that is known.
+    """
+
+    value: float
+    below: float
+    above: float
+    test_variance: float
+    training_variance: float = 0
+    training_freedom: int = 0
+
+    @classmethod
+    def of(cls, units: Sequence[Units], replicates: Sequence[np.ndarray], by_repeat: np.ndarray) -> "Uncertainty":
+        """From the value in each repeat, and on resamples of each kind of unit, of which the widest counts."""
+        value = float(defined_mean(by_repeat))
+        if math.isnan(value):
+            return cls(value, value, value, value)
+        below = above = variance = 0.0
+        for unit, values in zip(units, replicates, strict=True):
+            deviations = np.append(values[np.isfinite(values)], value) - value
+            if unit.are_hospitals:
+                deviations *= _small_sample_factor(unit.count)
+            low, high = np.percentile(deviations, [2.5, 97.5]).tolist()
+            below, above, variance = max(below, -low), max(above, high), max(variance, float(deviations.var()))
+        uncertainty, defined = cls(value, below, above, variance), by_repeat[np.isfinite(by_repeat)]
+        if len(defined) < 2:
+            return uncertainty
+        return uncertainty._with_training(defined.var(ddof=1) / len(defined), len(defined) - 1)
+
+    def with_folds(self, by_fold: np.ndarray, sizes: np.ndarray) -> "Uncertainty":
+        """Puts down to training whatever spread between folds their test patients do not explain."""
+        is_defined = np.isfinite(by_fold)
+        values, folds = by_fold[is_defined], int(is_defined.sum())
+        if folds < 2:
+            return self
+        weights = sizes[is_defined] / sizes[is_defined].sum()
+        variance = np.sum((weights * (values - weights @ values)) ** 2) * folds / (folds - 1)
+        return self._with_training(variance - self.test_variance, folds - 1)
+
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval."""
+        if not self.training_variance:
+            return self.value - self.below, self.value + self.above
+        training, factor = Z * math.sqrt(self.training_variance), float(stdtrit(self._freedom, 0.975)) / Z
+        below, above = math.hypot(self.below, training), math.hypot(self.above, training)
+        return self.value - factor * below, self.value + factor * above
+
+    def p_of_zero(self) -> float:
+        """The two-sided t test of a true value of zero, for when training adds variance."""
+        error = math.sqrt(self.test_variance + self.training_variance)
+        return float(2 * stdtr(self._freedom, -abs(self.value) / error))
+
+    @property
+    def _freedom(self) -> float:
+        """Welch and Satterthwaite's degrees of freedom, taking the variance of the resamples as known."""
+        return self.training_freedom * (1 + self.test_variance / self.training_variance) ** 2
+
+    def _with_training(self, variance: float, freedom: int) -> "Uncertainty":
+        if variance < _LEAST_VARIANCE:
+            return self
+        return replace(self, training_variance=float(variance), training_freedom=freedom)
+
+
+def _small_sample_factor(count: int) -> float:
+    """How much too narrow the resamples of a few units are, compared with a t interval."""
+    return math.sqrt(count / (count - 1)) * float(stdtrit(count - 1, 0.975)) / Z

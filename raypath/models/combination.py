@@ -1,0 +1,96 @@
+"""What `stack` and `ensemble` share: members that are fitted and calibrated alone, and whose answers are combined."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient
+from raypath.models.base import Curves, Model, Task, Tested
+from raypath.models.registry import create_model
+from raypath.storage import files
+from raypath.storage.files import Arrays
+from raypath.study.model_settings import CombinationSettings
+
+Settings = TypeVar("Settings", bound=CombinationSettings)
+
+# No single member's certainty may veto all the others.
+LEAST_PROBABILITY = 1e-6
+
+
+class Combination(Model[Settings]):
+    """A model made of other models. A member abstains on a patient who has none of its inputs."""
+
+    def __init__(self, settings: Settings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.members = [create_model(member, task) for member in settings.members]
+
+    @property
+    def voters(self) -> list[Model]:
+        """The members that have a say."""
+        return self.members
+
+    @property
+    def equalises_presence(self) -> bool:
+        return False  # each member sees to that itself
+
+    def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        for position, member in enumerate(self.members):
+            if position in context.fitted_members:
+                member.take_over(context.fitted_members[position])
+            else:
+                fit_calibrated(member, train, val, within(context, str(position)))
+        curves = super().fit(train, val, context)
+        if readable := [patient for patient in val if self.reads(patient)]:
+            answers = [member.calibrated(readable, member.held_out(readable, context)) for member in self.voters]
+            self._held_out = self._combine(readable, answers)
+        return curves
+
+    def test(self, patients: Sequence[Patient], context: Context) -> Tested:
+        """Members score with the context's device."""
+
+        def score(readable: Sequence[Patient]) -> np.ndarray:
+            return self._combine(readable, [member.predict(readable, context) for member in self.voters])
+
+        return Tested(self._or_prior(patients, score), {})
+
+    def attention(self, patient: Patient) -> dict[str, np.ndarray]:
+        by_member = [member.attention(patient) for member in self.voters]
+        attention = super().attention(patient)
+        for name in attention:
+            if given := [found[name] for found in by_member if name in found]:
+                attention[name] = np.mean(given, axis=0)
+        return attention
+
+    @abstractmethod
+    def _combine(self, patients: Sequence[Patient], by_voter: Sequence[np.ndarray]) -> np.ndarray:
+        """Probabilities (patients, classes), from each voter's calibrated ones."""
+
+    def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        return self.test(patients, Context()).probabilities
+
+    def _state(self) -> Arrays:
+        state: Arrays = {}
+        for position, member in enumerate(self.members):
+            state |= files.prefixed(str(position), member.state())
+        return state
+
+    def _restore(self, state: Arrays) -> None:
+        for position, member in enumerate(self.members):
+            member.restore(files.unprefixed(str(position), state))
+
+
+def within(context: Context, name: str) -> Context:
+    """The context for a model that is fitted as part of another, with a folder of checkpoints of its own."""
+    checkpoints = context.checkpoints and f"{context.checkpoints}/{name}"
+    return replace(context, checkpoints=checkpoints, fitted_members={})
+
+
+def fit_calibrated(model: Model, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> None:
+    """Fits a model and calibrates it. A sweep scores its trials on `val`, so there they cannot calibrate."""
+    model.fit(train, val, context)
+    readable = [patient for patient in val if model.reads(patient) and context.train_on_val]
+    model.calibrate(readable, model.held_out(readable, context))

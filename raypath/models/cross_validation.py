@@ -1,0 +1,100 @@
+"""Cross-validation within a fold's training patients, to choose settings and to get out-of-fold scores."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from raypath.evaluation.metrics import balancing_weights, log_loss
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient, labels_of
+
+_INNER_FOLDS = 3
+_LOG_SCALES = (-3, 3)
+
+Candidate = TypeVar("Candidate")
+InnerFolds = list[tuple[np.ndarray, np.ndarray]]
+
+
+class Choice(NamedTuple, Generic[Candidate]):
+    """The best candidate.
+
+    Attributes:
+        scale: What its scores are multiplied by, to become log probabilities.
+        probabilities: Out of fold (patients, classes). NaN for a patient whom no inner fold held out.
+    """
+
+    candidate: Candidate
+    scale: float
+    probabilities: np.ndarray
+
+
+def groups_of(patients: Sequence[Patient], *, by_site: bool) -> list[str]:
+    """What must not be on both sides of an inner split: a hospital, or else patients who share content."""
+    if not by_site:
+        return [patient.group for patient in patients]
+    site_of_group = {patient.group: patient.site for patient in patients}
+    return [site_of_group[patient.group] for patient in patients]
+
+
+def inner_folds_of(patients: Sequence[Patient], context: Context) -> InnerFolds:
+    """Inner folds like the outer ones. Patients are split if there are too few hospitals to hold any out."""
+    labels = labels_of(patients)
+    if context.by_site and (folds := inner_folds(labels, context.seed, groups_of(patients, by_site=True))):
+        held_labels = {label for _, held in folds for label in labels[held]}
+        if held_labels == set(labels):
+            return folds
+    return inner_folds(labels, context.seed, groups_of(patients, by_site=False))
+
+
+def inner_folds(labels: np.ndarray, seed: int, groups: Sequence[str]) -> InnerFolds:
+    """Kept and held-out rows, or none if there are too few. A class too small to divide is always kept."""
+    usable, names = np.flatnonzero(np.bincount(labels)[labels] >= _INNER_FOLDS), np.array(groups)
+    count = min(_INNER_FOLDS, len(set(names[usable])))
+    if len(set(labels[usable])) < 2 or count < 2:
+        return []
+    are_shared = len(set(groups)) < len(groups)
+    splitter = (StratifiedGroupKFold if are_shared else StratifiedKFold)(count, shuffle=True, random_state=seed)
+    splits = splitter.split(usable, labels[usable], names[usable] if are_shared else None)
+    folds = [(np.flatnonzero(~np.isin(names, names[usable[held]])), usable[held]) for _, held in splits]
+    return [(kept, held) for kept, held in folds if len(held) and set(labels[kept]) == set(labels)]
+
+
+def choose(
+    candidates: Iterable[Candidate],
+    score: Callable[[Candidate, np.ndarray, np.ndarray], np.ndarray],
+    labels: np.ndarray,
+    folds: InnerFolds,
+    *,
+    is_calibrated: bool,
+) -> Choice[Candidate]:
+    """The candidate with the least out-of-fold loss.
+
+    Classes count alike in that loss, as they do in training. Otherwise a candidate could win by leaning to the
+    largest class, which is what overfitting to noise does.
+
+    Args:
+        candidates: The settings to try.
+        score: Fits a candidate to the kept rows, and gives the held-out rows a score for each class.
+        labels: Of all rows.
+        folds: At least one.
+        is_calibrated: Whether those scores are log probabilities already.
+    """
+    rows = np.concatenate([held for _, held in folds])
+    weights = balancing_weights(labels[rows])
+
+    def tried(candidate: Candidate) -> tuple[float, Choice[Candidate]]:
+        scores = np.vstack([score(candidate, kept, held) for kept, held in folds])
+
+        def loss(log_scale: float) -> float:
+            return log_loss(labels[rows], softmax(np.exp(log_scale) * scores, axis=1), weights)
+
+        log_scale = 0 if is_calibrated else minimize_scalar(loss, bounds=_LOG_SCALES).x
+        probabilities = np.full((len(labels), scores.shape[1]), np.nan)
+        probabilities[rows] = softmax(np.exp(log_scale) * scores, axis=1)
+        return loss(log_scale), Choice(candidate, float(np.exp(log_scale)), probabilities)
+
+    return min(map(tried, candidates), key=lambda trial: trial[0])[1]

@@ -1,0 +1,94 @@
+"""`stack`: a weighted sum of other models' logits, with weights that are fitted on out-of-fold scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from raypath.evaluation.calibration import fit_offsets
+from raypath.learning.context import Context
+from raypath.learning.patients import Patient, labels_of
+from raypath.models.base import Curves, Model, Task
+from raypath.models.combination import LEAST_PROBABILITY, Combination, fit_calibrated, within
+from raypath.models.cross_validation import groups_of, inner_folds_of
+from raypath.models.registry import create_model
+from raypath.models.stack_weights import choose_weights
+from raypath.storage.files import Arrays
+from raypath.study.model_settings import StackSettings
+
+
+class Stack(Combination[StackSettings]):
+    """Starts from its best member, and adds another only if that clearly helps.
+
+    Attributes:
+        weights: One for each member. A member of weight zero is never run on a new patient.
+    """
+
+    balances_classes = True
+
+    def __init__(self, settings: StackSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self._task = task
+        self.weights = np.ones(len(self.members))
+        # What is added to each member's log probabilities, so that they favour no class (members, classes).
+        self._biases = np.zeros((len(self.members), len(self.classes)))
+
+    @property
+    def voters(self) -> list[Model]:
+        return [member for member, weight in zip(self.members, self.weights, strict=True) if weight > 0]
+
+    def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
+        """The weights have calibrated it on all training patients, and these few would only add noise."""
+
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        patients = [*train, *val] if context.train_on_val else list(train)
+        labels = labels_of(patients)
+        evidence = np.zeros((len(self.members), len(patients), len(self.classes)))
+        for position, member in enumerate(self.members):
+            rows = np.flatnonzero([member.reads(patient) for patient in patients])
+            probabilities = member.out_of_fold
+            if probabilities is None:
+                probabilities = self._cross_validate(position, [patients[row] for row in rows], val, context)
+            is_scored = ~np.isnan(probabilities[:, 0])
+            rows, probabilities = rows[is_scored], probabilities[is_scored]
+            self._biases[position] = -np.log(np.maximum(member.prior, LEAST_PROBABILITY))
+            if not member.balances_classes:
+                unbiased = softmax(self._evidence(position, probabilities), axis=1)
+                self._biases[position] += fit_offsets(labels[rows], unbiased, np.ones(len(self.classes)))
+            evidence[position, rows] = self._evidence(position, probabilities)
+        if evidence.any():  # with too few patients for inner folds, all members are summed
+            groups = groups_of(patients, by_site=context.by_site)
+            if len(set(groups)) < 2:
+                groups = groups_of(patients, by_site=False)
+            self.weights = choose_weights(evidence, labels, groups)
+        return [{f"weight_{position}": weight for position, weight in enumerate(self.weights.tolist())}]
+
+    def _cross_validate(
+        self, position: int, patients: Sequence[Patient], val: Sequence[Patient], context: Context
+    ) -> np.ndarray:
+        """Out-of-fold probabilities for a member that has none of its own, by training it again in each inner fold."""
+        probabilities, val_ids = np.full((len(patients), len(self.classes)), np.nan), {patient.id for patient in val}
+        for number, (kept, held) in enumerate(inner_folds_of(patients, context)):
+            inner_train = [patients[row] for row in kept if patients[row].id not in val_ids]
+            inner_val = [patients[row] for row in kept if patients[row].id in val_ids]
+            model = create_model(self.settings.members[position], self._task)
+            fit_calibrated(model, inner_train, inner_val, within(context, f"{position}-inner-{number}"))
+            probabilities[held] = model.predict([patients[row] for row in held], context)
+        return probabilities
+
+    def _evidence(self, position: int, probabilities: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(probabilities, LEAST_PROBABILITY)) + self._biases[position]
+
+    def _combine(self, patients: Sequence[Patient], by_voter: Sequence[np.ndarray]) -> np.ndarray:
+        logits = np.tile(np.log(np.maximum(self.prior, LEAST_PROBABILITY)), (len(patients), 1))
+        for position, probabilities in zip(np.flatnonzero(self.weights).tolist(), by_voter, strict=True):
+            rows = [row for row, patient in enumerate(patients) if self.members[position].reads(patient)]
+            logits[rows] += self.weights[position] * self._evidence(position, probabilities[rows])
+        return softmax(logits, axis=1)
+
+    def _state(self) -> Arrays:
+        return super()._state() | {"weights": self.weights, "biases": self._biases}
+
+    def _restore(self, state: Arrays) -> None:
+        super()._restore(state)
+        self.weights, self._biases = state["weights"], state["biases"]

@@ -1,0 +1,134 @@
+"""Fits a study's models, then scores, compares and judges them. It writes nothing but the fits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from raypath.errors import RunError
+from raypath.learning.patients import Patient
+from raypath.models.fits import Fit
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.comparing import Comparison, compare_results
+from raypath.pipeline.results import Result, collect
+from raypath.pipeline.shortcuts import (
+    UnseenHospitals,
+    hospital_check,
+    plan_unseen_hospitals,
+    presence_check,
+    telling_shortcuts,
+)
+from raypath.pipeline.verdict import Check, Design, Scoreboard, Shortcut, Verdict, fusion_verdict, judged_models
+from raypath.study.lineup import Contender
+from raypath.study.settings import Compute
+
+FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """How a study's models did.
+
+    Attributes:
+        results: By model.
+        failed_models: Why each model that has no result failed.
+        comparisons: The rows of `comparisons.csv`.
+        cell_comparisons: Those of `cell_comparisons.csv`.
+        unseen_hospitals: The plain models with hospitals held out, if the study's own folds do not hold them out.
+        verdict: Whether fusion helps.
+        cell_verdict: The same for single cells, if a fused model scores them.
+        reused_fits: How many fits an earlier run had finished.
+    """
+
+    results: dict[str, Result]
+    failed_models: dict[str, str]
+    comparisons: list[Comparison]
+    cell_comparisons: list[Comparison]
+    unseen_hospitals: UnseenHospitals | None
+    verdict: Verdict
+    cell_verdict: Verdict | None
+    reused_fits: int
+
+
+def run_experiment(bench: Bench, lineup: Sequence[Contender], run_fits: FitRunner) -> Experiment:
+    """Fits what is not fitted yet, all in one call of `run_fits`.
+
+    Raises:
+        RunError: Only controls could be fitted.
+    """
+    study = bench.prepared.plan.study
+    lineup = [model for model in lineup if _applies(model, bench)]
+    unseen = plan_unseen_hospitals(bench, lineup)
+    fits = _fits(bench, lineup)
+    unseen_fits = _fits(unseen.bench, unseen.lineup) if unseen and unseen.bench else {}
+    planned = [fit for by_fold in (*fits.values(), *unseen_fits.values()) for fit in by_fold]
+    distinct = {part.folder: part for fit in planned for part in fit.with_members()}
+    to_do = sorted((fit for fit in distinct.values() if fit.result() is None), key=lambda fit: bool(fit.members))
+    errors = run_fits(to_do, bench.patients, study.compute) if to_do else {}
+
+    failed = _failures(fits, errors)
+    if all(model.name in failed or model.role == "control" for model in lineup):
+        raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
+    results = {model.name: collect(bench, model, fits[model.name]) for model in lineup if model.name not in failed}
+    if unseen and unseen.bench and not _failures(unseen_fits, errors):
+        found = {model.name: collect(unseen.bench, model, unseen_fits[model.name]) for model in unseen.lineup}
+        unseen = replace(unseen, results=found, comparisons=compare_results(found, study.seed))
+
+    comparisons = compare_results(results, study.seed)
+    scores = {name: result.score(study.metric) for name, result in results.items()}
+    board = Scoreboard(lineup, study.metric, scores, comparisons)
+    design = _design(bench, board, results, unseen)
+    cell_comparisons = compare_results(results, study.seed, of_cells=True)
+    return Experiment(
+        results,
+        failed,
+        comparisons,
+        cell_comparisons,
+        unseen,
+        verdict=fusion_verdict(board, design),
+        cell_verdict=_cell_verdict(replace(board, comparisons=cell_comparisons), results, design),
+        reused_fits=len(distinct) - len(to_do),
+    )
+
+
+def _applies(model: Contender, bench: Bench) -> bool:
+    """Whether a model is worth fitting. A control is not if the study's design leaves it nothing to know."""
+    if model.settings.model == "site_only":
+        return bench.tests_known_hospitals
+    if model.settings.model == "presence_only":
+        return len({frozenset(patient.bags) for patient in bench.patients.values()}) > 1
+    return True
+
+
+def _fits(bench: Bench, lineup: Sequence[Contender]) -> dict[str, list[Fit]]:
+    return {
+        model.name: [
+            bench.fit(model.by_fold.get(fold.key, model.settings).renamed(model.name), fold) for fold in bench.folds
+        ]
+        for model in lineup
+    }
+
+
+def _failures(fits: Mapping[str, Sequence[Fit]], errors: Mapping[str, str]) -> dict[str, str]:
+    return {name: errors[fit.folder] for name, by_fold in fits.items() for fit in by_fold if fit.folder in errors}
+
+
+def _design(bench: Bench, board: Scoreboard, results: Mapping[str, Result], unseen: UnseenHospitals | None) -> Design:
+    shortcuts, judged = telling_shortcuts(results), judged_models(board)
+    checks: dict[Shortcut, Check] = {}
+    if unseen:
+        checks["hospital"] = hospital_check(unseen, board)
+    if "presence" in shortcuts and judged:
+        checks["presence"] = presence_check(bench, board, judged[0], results)
+    scope = "on unseen hospitals" if bench.tests_unseen_hospitals else ""
+    return Design(len(bench.repeats), scope, shortcuts, checks)
+
+
+def _cell_verdict(board: Scoreboard, results: Mapping[str, Result], design: Design) -> Verdict | None:
+    """The checks were made on patients, so for cells a shortcut stays unchecked."""
+    if not any(comparison.question == "fusion" for comparison in board.comparisons):
+        return None
+    scores = {
+        name: float(result.cells.bootstrap.values[board.metric]) for name, result in results.items() if result.cells
+    }
+    lineup = [model for model in board.lineup if model.name in scores]
+    scope = " ".join(filter(None, ["for single cells", design.scope]))
+    return fusion_verdict(replace(board, lineup=lineup, scores=scores), replace(design, scope=scope, checks={}))

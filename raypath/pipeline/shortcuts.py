@@ -1,0 +1,113 @@
+"""Tests of whether a model's gain survives without a shortcut: the hospital, or who has which inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from raypath.errors import InputError, RunError
+from raypath.evaluation.intervals import Bootstrap
+from raypath.explain.report_words import counted, interval
+from raypath.pipeline.bench import Bench
+from raypath.pipeline.comparing import Comparison, compare_pairs
+from raypath.pipeline.results import Result
+from raypath.pipeline.verdict import Check, Scoreboard, Shortcut, judged_models
+from raypath.study.input_settings import CELL_KINDS
+from raypath.study.lineup import Contender, essence, make_lineup
+from raypath.study.model_settings import StackSettings, plain_model
+from raypath.study.settings import DEFAULT_FOLDS, Split
+
+CHANCE_AUC = 0.5
+_CONTROLS: dict[str, Shortcut] = {"site_only": "hospital", "presence_only": "presence"}
+
+
+@dataclass(frozen=True)
+class UnseenHospitals:
+    """The plain models and their stack, with hospitals held out.
+
+    Attributes:
+        bench: Its folds. None if there can be none, and then `obstacle` says why.
+    """
+
+    bench: Bench | None
+    lineup: Sequence[Contender] = ()
+    results: Mapping[str, Result] = field(default_factory=dict)
+    comparisons: Sequence[Comparison] = ()
+    obstacle: str = ""
+
+
+def telling_shortcuts(results: Mapping[str, Result]) -> dict[Shortcut, float]:
+    """The shortcuts whose controls are clearly above chance, each with its AUC."""
+    found = {}
+    for result in results.values():
+        shortcut = _CONTROLS.get(result.contender.settings.model)
+        if shortcut and (auc := result.bootstrap.estimate("auc")).low > CHANCE_AUC:
+            found[shortcut] = auc.value
+    return found
+
+
+def plan_unseen_hospitals(bench: Bench, lineup: Sequence[Contender]) -> UnseenHospitals | None:
+    """What to fit with hospitals held out, for the inputs of the model that the verdict is about.
+
+    There is nothing to do if the study's own folds already test only unseen hospitals.
+    """
+    study = bench.prepared.plan.study
+    if not (study.controls and bench.tests_known_hospitals):
+        return None
+    first = min(lineup, key=lambda model: (not model.is_fused, model.role != "asked")).settings
+    if any(study.inputs[name].kind in CELL_KINDS for name in first.inputs):
+        return UnseenHospitals(None, obstacle="cells have no plain model. Set split.by: site to train on such folds")
+    hospitals = len({patient.site for patient in bench.patients.values()})
+    try:
+        by_site = Bench.of(bench.prepared, Split(folds=min(max(hospitals, 2), DEFAULT_FOLDS), by="site"))
+    except (InputError, RunError):
+        return UnseenHospitals(None, obstacle="they cannot be divided so that every fold trains on every class")
+    if len(first.inputs) > 1:
+        model = StackSettings(model="stack", inputs=first.inputs).completed(study.inputs).renamed("stack")
+        plain_lineup = make_lineup([model], controls=True, has_site=False, inputs=len(first.inputs))
+    else:
+        single = plain_model(first.inputs[0], study.inputs[first.inputs[0]]).completed(study.inputs)
+        plain_lineup = [Contender(single, "asked")]
+    models = [model for model in plain_lineup if model.role != "control"]
+    return UnseenHospitals(replace(by_site, measures_importance=False), models)
+
+
+def hospital_check(unseen: UnseenHospitals, claims: Scoreboard) -> Check:
+    """How the plain models did on unseen hospitals. `claims` are the scores on the study's own folds."""
+    metric = claims.metric
+    if unseen.obstacle:
+        return Check(f"Hospitals could not be held out: {unseen.obstacle}.")
+    if len(unseen.results) < len(unseen.lineup):
+        return Check("Hospitals could not be held out: the plain models could not be fitted on such folds.")
+    scores = {name: result.score(metric) for name, result in unseen.results.items()}
+    board, first = Scoreboard(unseen.lineup, metric, scores, unseen.comparisons), unseen.lineup[0]
+    if first.is_fused:
+        text = f"With hospitals held out, the plain models' {board.gain_in_words(first)}"
+        refutes = any(
+            essence(model.settings) == essence(first.settings)
+            and board.gains(first)[0].high < claims.gains(model)[0].difference
+            for model in judged_models(claims)[:1]
+        )
+        return Check(text, confirms=board.tone(first) == "good", refutes=refutes)
+    estimate = unseen.results[first.name].bootstrap.estimate(metric)
+    bounds = interval(estimate.low, estimate.high)
+    return Check(f"With hospitals held out, {board.score_in_words(first.name)} (95% interval {bounds}).")
+
+
+def presence_check(bench: Bench, board: Scoreboard, model: Contender, results: Mapping[str, Result]) -> Check:
+    """How a fused model did among the test patients who have every input that it or a rival reads."""
+    study, classes = bench.prepared.plan.study, bench.prepared.plan.cohort.classes
+    rivals = [name for name in model.rivals(board.lineup) if name in results]
+    inputs = {name for compared in (model.name, *rivals) for name in results[compared].contender.settings.inputs}
+    complete = [patient.id for patient in bench.patients.values() if inputs <= patient.bags.keys()]
+    bootstraps = {}
+    for name in (model.name, *rivals):
+        repeats = [repeat.among(np.isin(repeat.patient_keys, complete)) for repeat in results[name].repeats]
+        if any(len(set(repeat.labels)) < 2 for repeat in repeats):
+            return Check("Too few test patients have every input to be scored apart.")
+        bootstraps[name] = Bootstrap(repeats, classes, study.seed)
+    comparisons = compare_pairs("fusion", [(model.name, rival) for rival in rivals], results, bootstraps, study.seed)
+    scores = {name: float(bootstrap.values[board.metric]) for name, bootstrap in bootstraps.items()}
+    among = replace(board, scores=scores, comparisons=comparisons)
+    patients = counted(bootstraps[model.name].units[0].count, "test patient")
+    return Check(f"Among the {patients} with every input, {among.gain_in_words(model)}", among.tone(model) == "good")
