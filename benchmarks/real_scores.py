@@ -1,14 +1,14 @@
-"""Five-fold scores on real cohorts with the shipped defaults, as the mean of seeds 0-2.
+"""Scores on real cohorts with the shipped defaults, through `raypath train`.
 
-    python -m benchmarks.real_scores CASE FOLDER
+    python -m benchmarks.real_scores CASE FOLDER [KEY=VALUE ...]
 
-Beside raypath's models stands a plain baseline on the same folds and text: scikit-learn's logistic regression on TF-IDF
-of words and pairs, and for the lung cases its product with one on quantile-scaled image features. Text gets C=10, since
-at scikit-learn's default it underfits and would be too easy to beat.
+Beside raypath's models stands a plain baseline on the same folds and text: the product of two of scikit-learn's logistic
+regressions, on TF-IDF of words and pairs and on the quantile-scaled mean of the image features. Text gets C=10, since at
+scikit-learn's default it underfits and would be too easy to beat.
 """
 
 import argparse
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,61 +20,73 @@ from sklearn.preprocessing import QuantileTransformer
 
 import raypath
 from benchmarks import real_cohorts
-from raypath.evaluation.metrics import Predictions, scores
-from raypath.pipeline.prepare import Prepared
+from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import Predictions
+from raypath.learning.patients import Patient
+from raypath.study.splits import Fold
 
-TEXT_MODELS = "models=[tfidf, logistic, abmil]"
+ALL_FUSIONS = "models=[stack, mpath_net, ensemble]"
 CASES = {
-    "unmasked": (real_cohorts.reports, [TEXT_MODELS, "inputs.report.mask=false"]),
-    "masked": (real_cohorts.reports, [TEXT_MODELS]),
-    "by-hospital": (real_cohorts.reports, ["models=[tfidf, logistic]", "split.by=site"]),
-    "lung": (real_cohorts.lung, ["models=[mpath_net, logistic, ensemble]"]),
+    "five-classes": (real_cohorts.five_classes, [ALL_FUSIONS]),
+    "five-classes-by-hospital": (real_cohorts.five_classes, [ALL_FUSIONS, "split.by=site"]),
+    "five-classes-as-published": (
+        real_cohorts.five_classes,
+        [ALL_FUSIONS, "inputs.report.mask=false", "split={train: 0.7, val: 0.1, test: 0.2}"],
+    ),
+    "lung": (real_cohorts.lung, ["models=[stack, mpath_net, ensemble, logistic]", "repeats=3"]),
+    "noisy-lung": (real_cohorts.noisy_lung, ["models=[stack, ensemble]", "repeats=3"]),
 }
-SEEDS = (0, 1, 2)
+METRICS = ("accuracy", "balanced_accuracy", "auc")
 
 
-def plain_baseline(prepared: Prepared) -> Predictions:
-    patients = {patient.id: patient for patient in prepared.patients}
-    rows = {"report": {name: patient.read_text("report") for name, patient in patients.items()}}
-    steps = {"report": [TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)]}
-    if "image" in prepared.plan.listings:
-        rows["image"] = {name: patient.read("image").features.mean(0) for name, patient in patients.items()}
-        steps["image"] = [
-            SimpleImputer(strategy="median"),
-            QuantileTransformer(n_quantiles=100, output_distribution="normal"),
-        ]
-    labels, products, folds = [], [], []
-    for fold in prepared.plan.folds:
+def plain_baseline(patients: dict[str, Patient], image_input: str, folds: Sequence[Fold]) -> Predictions:
+    texts = {name: patient.read_text("report") for name, patient in patients.items()}
+    means = {name: patient.read(image_input).features.mean(0) for name, patient in patients.items()}
+    of_text = make_pipeline(
+        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
+        LogisticRegression(C=10, class_weight="balanced", max_iter=2000),
+    )
+    of_image = make_pipeline(
+        SimpleImputer(strategy="median"),
+        QuantileTransformer(n_quantiles=100, output_distribution="normal"),
+        LogisticRegression(class_weight="balanced", max_iter=2000),
+    )
+    labels, products, fold_names = [], [], []
+    for fold in folds:
         known, product = fold.train + fold.val, 1
-        for name, own in rows.items():
-            model = make_pipeline(
-                *steps[name],
-                LogisticRegression(C=10 if name == "report" else 1, class_weight="balanced", max_iter=2000),
-            )
-            model.fit([own[p] for p in known], [patients[p].label for p in known])
-            product = product * model.predict_proba([own[p] for p in fold.test])
+        for model, rows in ((of_text, texts), (of_image, means)):
+            model.fit([rows[name] for name in known], [patients[name].label for name in known])
+            product = product * model.predict_proba([rows[name] for name in fold.test])
         products.append(product / product.sum(1, keepdims=True))
-        labels += [patients[p].label for p in fold.test]
-        folds += [fold.name] * len(fold.test)
-    return Predictions(np.array(labels), np.vstack(products), np.array(folds))
+        labels += [patients[name].label for name in fold.test]
+        fold_names += [fold.name] * len(fold.test)
+    ids = np.concatenate([fold.test for fold in folds])
+    return Predictions(np.array(labels), np.vstack(products), np.array(fold_names), ids=ids)
+
+
+def print_scores(name: str, bootstrap: Bootstrap) -> None:
+    estimates = (bootstrap.estimate(metric) for metric in METRICS)
+    print(f"{name:32}", *(f"{e.metric} {e.value:.4f} ({e.low:.3f}-{e.high:.3f})" for e in estimates))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     write, overrides = CASES[arguments.case]
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    study, found = write(real_cohorts.real_data(), arguments.folder), defaultdict(list)
-    for seed in SEEDS:
-        trained = raypath.train(study, *overrides, f"seed={seed}")
-        predictions = {name: result.predictions for name, result in trained.results.items()}
-        for name, own in (predictions | {"plain baseline": plain_baseline(trained.prepared)}).items():
-            found[name].append([scores(own)[metric][0] for metric in ("accuracy", "auc")])
-    for name, by_seed in found.items():
-        accuracy, auc = np.mean(by_seed, axis=0)
-        print(f"{name:20} accuracy {accuracy:.3f}  AUC {auc:.3f}  by seed {np.round(by_seed, 3)[:, 0]}")
+    study = write(real_cohorts.real_data(), arguments.folder)
+    trained = raypath.train(study, *overrides, f"output={arguments.case}", "bag_store=store", *arguments.overrides)
+    for name, result in trained.results.items():
+        print_scores(name, result.bootstrap)
+    bench, plan = trained.bench, trained.prepared.plan
+    baseline = [plain_baseline(bench.patients, next(iter(plan.listings)), folds) for folds in bench.repeats]
+    print_scores("plain baseline", Bootstrap(baseline, plan.cohort.classes, plan.study.seed))
+    for name, result in trained.unseen_hospitals.results.items() if trained.unseen_hospitals else ():
+        print_scores(f"{name}, unseen hospitals", result.bootstrap)
+    print(trained.verdict)
 
 
 if __name__ == "__main__":

@@ -60,8 +60,6 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         table = read_table(study.cohort, study.patient)
     except InputError as error:
         return Findings(problems=Problems(error.problems))
-    with findings.problems.gathered():
-        check_output(study)
     check_backbones(study, findings.problems)
     if study.tune:
         with findings.problems.gathered():
@@ -73,6 +71,8 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
         folds = make_folds(cohort, study.split, study.seed)
         findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
+    with findings.problems.gathered():
+        check_output(study, cohort.classes if cohort else ())
     for name, listing in list_inputs(study, table, cohort, findings.problems).items():
         try:
             stored = look_up(listing, study.store) if isinstance(listing, FileListing) else []

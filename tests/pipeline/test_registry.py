@@ -126,3 +126,14 @@ def test_a_sweep_over_mask_terms_names_nobody_and_its_rerun_keeps_the_alias(tmp_
     store = f"sqlite:///{tmp_path}/out/mlflow.db"
     assert versions(store, "test-tfidf-tuned") == [1]
     assert int(client_of(store).get_model_version_by_alias("test-tfidf-tuned", "best").version) == 1
+
+
+def test_a_split_by_the_id_column_puts_no_id_in_mlflow(tmp_path):
+    rows = [row | {"id": f"mrn-{number}x"} for number, row in enumerate(feature_rows(tmp_path, 6))]
+    network = {"model": "max_mil", "epochs": 1}
+    split = {"column": "id", "val_fold": "mrn-5x"}
+    tune = {"search": "grid", "space": {"lr": [0.001]}}
+    tune_here(write_study(tmp_path, rows, {"x": FEATURES}, models=[network], split=split, tune=tune, **QUICK))
+    stored = in_mlflow(tmp_path / "out")
+    assert b"/val_loss" in stored
+    assert b"mrn-" not in stored
