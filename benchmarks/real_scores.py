@@ -2,9 +2,9 @@
 
     python -m benchmarks.real_scores CASE FOLDER [KEY=VALUE ...]
 
-Beside raypath's models stands a plain baseline on the same folds and text: the product of two of scikit-learn's logistic
-regressions, on TF-IDF of words and pairs and on the quantile-scaled mean of the image features. Text gets C=10, since at
-scikit-learn's default it underfits and would be too easy to beat.
+Beside raypath's models stands a plain baseline on the same folds and text: the product of two of scikit-learn's
+logistic regressions, on TF-IDF of words and pairs and on the quantile-scaled mean of the image features. Text gets
+C=10, since at scikit-learn's default it underfits and would be too easy to beat.
 """
 
 import argparse
