@@ -29,16 +29,16 @@ class Difference:
 
 
 def differences(model: Bootstrap, against: Bootstrap, seed: int, *, is_seeded: bool = False) -> list[Difference]:
-    """Each metric's difference, with a test that swaps the two models' answers for each patient or hospital.
+    """Each metric's difference, with a test that swaps the two models' answers for each patient.
 
     `is_seeded` says that one of them is a network, whose training depends on luck. With a single repeat, the spread
     between folds is then the only sign of that luck.
     """
-    units = model.units[-1]
+    patients = model.units[0]
     swappers = [_swapper(first, second) for first, second in zip(model.repeats, against.repeats, strict=True)]
-    swapped = mean_over_repeats(swappers, units, units.swaps(seed))
+    swapped = mean_over_repeats(swappers, patients, patients.swaps(seed))
     of_cells = isinstance(model.repeats[0], CellPredictions)
-    has_exact_test = len(model.repeats) == len(model.units) == 1 and not of_cells
+    has_exact_test = len(model.repeats) == 1 and not of_cells
     found = []
     for metric in METRICS:
         uncertainty = _uncertainty(model, against, metric, is_seeded=is_seeded)
@@ -56,8 +56,7 @@ def differences(model: Bootstrap, against: Bootstrap, seed: int, *, is_seeded: b
             p = mcnemar(model.predictions, against.predictions)
         else:
             p = (1 + np.sum(np.abs(swapped[metric]) >= abs(difference) - _ROUNDING)) / (1 + PERMUTATIONS)
-        if uncertainty.training_variance > 0:  # swapping answers knows nothing of training
-            p = max(p, uncertainty.p_of_zero())
+        p = max(p, uncertainty.p_of_zero())  # swapping answers knows nothing of hospitals or of training
         found.append(Difference(metric, difference, max(-1, low), min(1, high), float(p)))
     return found
 

@@ -90,7 +90,8 @@ def scores(predictions: Predictions, counts: np.ndarray | None = None, *, auc: b
     one_hot = np.eye(predictions.classes)
     truth, called = one_hot[predictions.labels], one_hot[predictions.predicted]
     hits, calls, patients = np.split(counts @ np.hstack([truth * called, called, truth]), 3, axis=1)
-    found = {"accuracy": hits.sum(1) / patients.sum(1)}
+    everybody = patients.sum(1)
+    found = {"accuracy": hits.sum(1) / np.where(everybody > 0, everybody, np.nan)}
     patients[patients == 0] = np.nan
     by_class = {
         "precision": np.where(np.isnan(patients), np.nan, hits / np.maximum(calls, 1)),

@@ -9,6 +9,8 @@ from raypath.evaluation.metrics import Predictions, defined_mean
 
 RESAMPLES = 2000
 PERMUTATIONS = 4000
+# With fewer, the spread between hospitals is all but unknown, and scores are about those hospitals alone.
+FEWEST_RESAMPLED_HOSPITALS = 3
 _VALUES_AT_ONCE = 250_000
 
 
@@ -27,10 +29,10 @@ class Units:
 
     @classmethod
     def of(cls, repeats: Sequence[Predictions]) -> list["Units"]:
-        """The patients, and then the hospitals if the split is by hospital and several were tested."""
+        """The patients, and then the hospitals if the split is by hospital and enough were tested."""
         found = [cls._numbered([repeat.patient_keys for repeat in repeats], are_hospitals=False)]
         hospitals = [repeat.hospitals for repeat in repeats if repeat.hospitals is not None]
-        if hospitals and (units := cls._numbered(hospitals, are_hospitals=True)).count > 1:
+        if hospitals and (units := cls._numbered(hospitals, are_hospitals=True)).count >= FEWEST_RESAMPLED_HOSPITALS:
             found.append(units)
         return found
 

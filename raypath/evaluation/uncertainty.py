@@ -22,6 +22,7 @@ class Uncertainty:
     Attributes:
         below: How far the 95% interval of the resamples reaches below `value`. `above` is the other side.
         test_variance: The variance of the resamples.
+        hospital_p: The two-sided t test of a true value of zero, over hospitals. It is 0 if they are not resampled.
         training_variance: The variance that training adds to `value`.
         training_freedom: The degrees of freedom with which that is known.
     """
@@ -30,6 +31,7 @@ class Uncertainty:
     below: float
     above: float
     test_variance: float
+    hospital_p: float = 0
     training_variance: float = 0
     training_freedom: int = 0
 
@@ -39,14 +41,16 @@ class Uncertainty:
         value = float(defined_mean(by_repeat))
         if math.isnan(value):
             return cls(value, value, value, value)
-        below = above = variance = 0.0
+        below = above = variance = hospital_p = 0.0
         for unit, values in zip(units, replicates, strict=True):
             deviations = np.append(values[np.isfinite(values)], value) - value
             if unit.are_hospitals:
-                deviations *= _small_sample_factor(unit.count)
+                deviations *= math.sqrt(unit.count / (unit.count - 1))
+                hospital_p = _t_test(value, float(deviations.var()), unit.count - 1)
+                deviations *= stdtrit(unit.count - 1, 0.975) / Z  # as wide as a t interval
             low, high = np.percentile(deviations, [2.5, 97.5]).tolist()
             below, above, variance = max(below, -low), max(above, high), max(variance, float(deviations.var()))
-        uncertainty, defined = cls(value, below, above, variance), by_repeat[np.isfinite(by_repeat)]
+        uncertainty, defined = cls(value, below, above, variance, hospital_p), by_repeat[np.isfinite(by_repeat)]
         if len(defined) < 2:
             return uncertainty
         return uncertainty._with_training(defined.var(ddof=1) / len(defined), len(defined) - 1)
@@ -70,9 +74,10 @@ class Uncertainty:
         return self.value - factor * below, self.value + factor * above
 
     def p_of_zero(self) -> float:
-        """The two-sided t test of a true value of zero, for when training adds variance."""
-        error = math.sqrt(self.test_variance + self.training_variance)
-        return float(2 * stdtr(self._freedom, -abs(self.value) / error))
+        """The larger p of the t tests over hospitals and over training, or 0 if neither applies."""
+        if not self.training_variance:
+            return self.hospital_p
+        return max(self.hospital_p, _t_test(self.value, self.test_variance + self.training_variance, self._freedom))
 
     @property
     def _freedom(self) -> float:
@@ -85,6 +90,5 @@ class Uncertainty:
         return replace(self, training_variance=float(variance), training_freedom=freedom)
 
 
-def _small_sample_factor(count: int) -> float:
-    """How much too narrow the resamples of a few units are, compared with a t interval."""
-    return math.sqrt(count / (count - 1)) * float(stdtrit(count - 1, 0.975)) / Z
+def _t_test(value: float, variance: float, freedom: float) -> float:
+    return float(2 * stdtr(freedom, -abs(value) / math.sqrt(max(variance, _LEAST_VARIANCE))))

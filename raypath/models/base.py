@@ -23,7 +23,7 @@ Curves = list[dict[str, float]]
 
 # Class shares to this power are all but even. What is left decides a tie for the largest class.
 _NEARLY_EVEN = 1e-3
-# The keys of the offsets for whichever inputs a patient has, and for a patient who has none.
+# Offsets are kept by the pattern of inputs that a patient has. One is for any pattern that has none of its own.
 _ANY_PATTERN, _NO_INPUT = -1, 0
 
 
@@ -71,6 +71,8 @@ class Model(ABC, Generic[Settings]):
         # What is added to the log probabilities, by the pattern of inputs that a patient has.
         self._offsets: dict[int, np.ndarray] = {}
         self._telling_inputs: list[str] = []
+        # Held-out patients' labels and calibrated answers, if lacking its inputs tells the label.
+        self._answers_to_draw: tuple[np.ndarray, np.ndarray] | None = None
         # A model that goes on to train on validation patients leaves here what it said of them before that.
         self._held_out: np.ndarray | None = None
         # One with inner cross-validation leaves here its patients and their probabilities, NaN if never held out.
@@ -140,6 +142,21 @@ class Model(ABC, Generic[Settings]):
         # Answers that are equal but for floating-point error must tie in a ranking.
         return np.where(readable[:, None], adjusted, self.blind_answer).round(12)
 
+    def with_guesses(self, patients: Sequence[Patient], probabilities: np.ndarray, seed: int) -> np.ndarray:
+        """Test patients' calibrated probabilities, in which lacking the model's inputs cannot help a score.
+
+        If lacking them tells the label, any one answer for all such patients would favour a class. So each gets the
+        answer of a held-out patient, drawn with all classes equally likely.
+        """
+        rows = [row for row, patient in enumerate(patients) if not self.reads(patient)]
+        if not (rows and self._answers_to_draw):
+            return probabilities
+        labels, answers = self._answers_to_draw
+        chances = balancing_weights(labels) / len(labels)
+        guessed = probabilities.copy()
+        guessed[rows] = np.random.default_rng(seed).choice(answers, len(rows), p=chances)
+        return guessed
+
     def reads(self, patient: Patient) -> bool:
         """Whether the patient has anything that this model looks at."""
         return patient.has_any(self.inputs)
@@ -188,6 +205,7 @@ class Model(ABC, Generic[Settings]):
     def _set_blind_answer(self, labels: np.ndarray, probabilities: np.ndarray) -> None:
         """If lacking an input tells the label, those who lack it must rank neither above nor below the others."""
         if self._telling_inputs and len(labels):
+            self._answers_to_draw = labels, probabilities
             self._offsets[_NO_INPUT] = np.log(middle_answer(labels, probabilities) / np.maximum(self.prior, 1e-8))
 
     def _or_prior(self, patients: Sequence[Patient], score: Callable[[Sequence[Patient]], np.ndarray]) -> np.ndarray:
@@ -207,3 +225,17 @@ class Model(ABC, Generic[Settings]):
 
     @abstractmethod
     def _restore(self, state: Arrays) -> None: ...
+
+
+def fit_calibrated(
+    model: Model, train: Sequence[Patient], val: Sequence[Patient], context: Context
+) -> tuple[Curves, np.ndarray]:
+    """Fits a model and calibrates it. Returns its epochs' scores, and `held_out` for the patients that calibrated it.
+
+    A sweep scores its trials on `val`, so there those patients cannot calibrate.
+    """
+    curves = model.fit(train, val, context)
+    readable = [patient for patient in val if model.reads(patient) and context.train_on_val]
+    held_out = model.held_out(readable, context)
+    model.calibrate(readable, held_out)
+    return curves, held_out

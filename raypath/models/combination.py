@@ -1,7 +1,7 @@
 """What `stack` and `ensemble` share: members that are fitted and calibrated alone, and whose answers are combined."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Curves, Model, Task, Tested
+from raypath.models.base import Curves, Model, Task, Tested, fit_calibrated
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.files import Arrays
@@ -19,6 +19,9 @@ Settings = TypeVar("Settings", bound=CombinationSettings)
 
 # No single member's certainty may veto all the others.
 LEAST_PROBABILITY = 1e-6
+
+# Gives a member's calibrated probabilities for some rows of the patients. Members go by their position.
+Ask = Callable[[int, list[int]], np.ndarray]
 
 
 class Combination(Model[Settings]):
@@ -30,7 +33,7 @@ class Combination(Model[Settings]):
 
     @property
     def voters(self) -> list[Model]:
-        """The members that have a say."""
+        """The members that have a say on a patient who has every input."""
         return self.members
 
     @property
@@ -45,15 +48,18 @@ class Combination(Model[Settings]):
                 fit_calibrated(member, train, val, within(context, str(position)))
         curves = super().fit(train, val, context)
         if readable := [patient for patient in val if self.reads(patient)]:
-            answers = [member.calibrated(readable, member.held_out(readable, context)) for member in self.voters]
-            self._held_out = self._combine(readable, answers)
+            answers = [member.calibrated(readable, member.held_out(readable, context)) for member in self.members]
+            self._held_out = self._combine(readable, lambda position, rows: answers[position][rows])
         return curves
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
         """Members score with the context's device."""
 
         def score(readable: Sequence[Patient]) -> np.ndarray:
-            return self._combine(readable, [member.predict(readable, context) for member in self.voters])
+            def ask(position: int, rows: list[int]) -> np.ndarray:
+                return self.members[position].predict([readable[row] for row in rows], context)
+
+            return self._combine(readable, ask)
 
         return Tested(self._or_prior(patients, score), {})
 
@@ -66,8 +72,8 @@ class Combination(Model[Settings]):
         return attention
 
     @abstractmethod
-    def _combine(self, patients: Sequence[Patient], by_voter: Sequence[np.ndarray]) -> np.ndarray:
-        """Probabilities (patients, classes), from each voter's calibrated ones."""
+    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
+        """Probabilities (patients, classes), from those of the members."""
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
         return self.test(patients, Context()).probabilities
@@ -87,10 +93,3 @@ def within(context: Context, name: str) -> Context:
     """The context for a model that is fitted as part of another, with a folder of checkpoints of its own."""
     checkpoints = context.checkpoints and f"{context.checkpoints}/{name}"
     return replace(context, checkpoints=checkpoints, fitted_members={})
-
-
-def fit_calibrated(model: Model, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> None:
-    """Fits a model and calibrates it. A sweep scores its trials on `val`, so there they cannot calibrate."""
-    model.fit(train, val, context)
-    readable = [patient for patient in val if model.reads(patient) and context.train_on_val]
-    model.calibrate(readable, model.held_out(readable, context))

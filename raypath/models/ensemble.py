@@ -8,7 +8,7 @@ from scipy.special import softmax
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.base import Curves
-from raypath.models.combination import LEAST_PROBABILITY, Combination
+from raypath.models.combination import LEAST_PROBABILITY, Ask, Combination
 from raypath.study.model_settings import EnsembleSettings
 
 
@@ -19,12 +19,13 @@ class Ensemble(Combination[EnsembleSettings]):
         self.prior = np.mean([member.prior for member in self.members], axis=0)
         return []
 
-    def _combine(self, patients: Sequence[Patient], by_voter: Sequence[np.ndarray]) -> np.ndarray:
+    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
         votes = np.array([[member.reads(patient) for patient in patients] for member in self.members], float)
         weights = (votes / votes.sum(0))[..., None]
         # Members differ in what they say without evidence. Left so, the answer would depend on which of them abstain.
         ratios = np.array([self.prior / np.maximum(member.blind_answer, LEAST_PROBABILITY) for member in self.members])
-        probabilities = np.array(by_voter) * ratios[:, None]
+        everybody = list(range(len(patients)))
+        probabilities = np.array([ask(position, everybody) for position in range(len(self.members))]) * ratios[:, None]
         probabilities /= probabilities.sum(2, keepdims=True)
         if self.settings.rule == "mean":
             return (weights * probabilities).sum(0)

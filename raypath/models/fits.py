@@ -7,7 +7,7 @@ import numpy as np
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Curves
+from raypath.models.base import Curves, fit_calibrated
 from raypath.models.bundle import Card, read_weights, save_weights
 from raypath.models.controls import known_to
 from raypath.models.familiar import Familiar
@@ -101,11 +101,10 @@ class Fit:
         fitted = {n: member._state() for n, member in enumerate(self.members) if member.result()}
         model = self.card.unfitted()
         context = replace(context, seed=self.fold.seed, train_on_val=not self.is_trial, by_site=self.fold.by_site)
-        curves = model.fit(train, val, replace(context, checkpoints=checkpoints, fitted_members=fitted))
+        curves, held_out = fit_calibrated(
+            model, train, val, replace(context, checkpoints=checkpoints, fitted_members=fitted)
+        )
         probabilities, cells = model.test(test, context)
-        val_read = [patient for patient in val if model.reads(patient) and not self.is_trial]
-        held_out = model.held_out(val_read, context)
-        model.calibrate(val_read, held_out)
         if context.team.rank == 0:
             if not self.is_trial:
                 save_weights(self.folder, model, train + val, Familiar.of(self.card.recipes, train + val))
@@ -116,7 +115,8 @@ class Fit:
                     files.write_arrays(f"{self.folder}/importance.safetensors", {"rises": rises})
             if cells:
                 files.write_arrays(f"{self.folder}/cells.safetensors", cells)
-            found = {"curves": curves, "probabilities": model.calibrated(test, probabilities).tolist()}
+            answers = model.with_guesses(test, model.calibrated(test, probabilities), self.fold.seed)
+            found = {"curves": curves, "probabilities": answers.tolist()}
             files.write_json(f"{self.folder}/fit.json", found | {"hidden_inputs": model.hidden_inputs})
             files.remove_folder(checkpoints)
 

@@ -8,11 +8,11 @@ from scipy.special import softmax
 from raypath.evaluation.calibration import fit_offsets
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
-from raypath.models.base import Curves, Model, Task
-from raypath.models.combination import LEAST_PROBABILITY, Combination, fit_calibrated, within
+from raypath.models.base import Curves, Model, Task, fit_calibrated
+from raypath.models.combination import LEAST_PROBABILITY, Ask, Combination, within
 from raypath.models.cross_validation import groups_of, inner_folds_of
 from raypath.models.registry import create_model
-from raypath.models.stack_weights import choose_weights
+from raypath.models.stack_weights import best_first, choose_weights
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import StackSettings
 
@@ -21,7 +21,7 @@ class Stack(Combination[StackSettings]):
     """Starts from its best member, and adds another only if that clearly helps.
 
     Attributes:
-        weights: One for each member. A member of weight zero is never run on a new patient.
+        weights: One for each member. A patient whom no member of weight above zero reads gets the best one that does.
     """
 
     balances_classes = True
@@ -30,6 +30,7 @@ class Stack(Combination[StackSettings]):
         super().__init__(settings, task)
         self._task = task
         self.weights = np.ones(len(self.members))
+        self._best_first = np.arange(len(self.members))
         # What is added to each member's log probabilities, so that they favour no class (members, classes).
         self._biases = np.zeros((len(self.members), len(self.classes)))
 
@@ -60,7 +61,7 @@ class Stack(Combination[StackSettings]):
             groups = groups_of(patients, by_site=context.by_site)
             if len(set(groups)) < 2:
                 groups = groups_of(patients, by_site=False)
-            self.weights = choose_weights(evidence, labels, groups)
+            self.weights, self._best_first = choose_weights(evidence, labels, groups), best_first(evidence, labels)
         return [{f"weight_{position}": weight for position, weight in enumerate(self.weights.tolist())}]
 
     def _cross_validate(
@@ -79,16 +80,20 @@ class Stack(Combination[StackSettings]):
     def _evidence(self, position: int, probabilities: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(probabilities, LEAST_PROBABILITY)) + self._biases[position]
 
-    def _combine(self, patients: Sequence[Patient], by_voter: Sequence[np.ndarray]) -> np.ndarray:
+    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
+        is_read = np.array([[member.reads(patient) for member in self.members] for patient in patients])
+        weights = self.weights * is_read
+        for position in self._best_first.tolist():
+            weights[is_read[:, position] & ~weights.any(1), position] = 1
         logits = np.tile(np.log(np.maximum(self.prior, LEAST_PROBABILITY)), (len(patients), 1))
-        for position, probabilities in zip(np.flatnonzero(self.weights).tolist(), by_voter, strict=True):
-            rows = [row for row, patient in enumerate(patients) if self.members[position].reads(patient)]
-            logits[rows] += self.weights[position] * self._evidence(position, probabilities[rows])
+        for position in range(len(self.members)):
+            if rows := np.flatnonzero(weights[:, position]).tolist():
+                logits[rows] += weights[rows, position, None] * self._evidence(position, ask(position, rows))
         return softmax(logits, axis=1)
 
     def _state(self) -> Arrays:
-        return super()._state() | {"weights": self.weights, "biases": self._biases}
+        return super()._state() | {"weights": self.weights, "biases": self._biases, "best_first": self._best_first}
 
     def _restore(self, state: Arrays) -> None:
         super()._restore(state)
-        self.weights, self._biases = state["weights"], state["biases"]
+        self.weights, self._biases, self._best_first = state["weights"], state["biases"], state["best_first"]

@@ -22,7 +22,7 @@ def choose_weights(evidence: np.ndarray, labels: np.ndarray, groups: Sequence[st
         groups: For each patient, a name that they share with those whose errors are not independent of theirs.
     """
     alone = np.eye(len(evidence))
-    weights = min(alone, key=lambda weights: _losses(weights, evidence, labels).sum())
+    weights = alone[best_first(evidence, labels)[0]]
     waiting = np.flatnonzero(weights == 0).tolist()
     while waiting:
         before = _losses(weights, evidence, labels)
@@ -35,6 +35,11 @@ def choose_weights(evidence: np.ndarray, labels: np.ndarray, groups: Sequence[st
         weights = tried[best]
         waiting.remove(best)
     return weights
+
+
+def best_first(evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The members' positions, in the order of the loss that each has alone."""
+    return np.argsort([_losses(weights, evidence, labels).sum() for weights in np.eye(len(evidence))], kind="stable")
 
 
 def _losses(weights: np.ndarray, evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The comparisons between a study's models. Which pairs are compared is fixed before any score is seen."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -30,10 +29,6 @@ class Comparison:
     p_uncorrected: float
     question: str
     note: str
-
-    @property
-    def is_defined(self) -> bool:
-        return math.isfinite(self.difference)
 
     @property
     def is_significant(self) -> bool:

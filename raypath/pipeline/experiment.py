@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from raypath.errors import RunError
+from raypath.evaluation.resampling import FEWEST_RESAMPLED_HOSPITALS
+from raypath.explain.report_words import counted
 from raypath.learning.patients import Patient
 from raypath.models.fits import Fit
 from raypath.pipeline.bench import Bench
@@ -16,7 +18,7 @@ from raypath.pipeline.shortcuts import (
     presence_check,
     telling_shortcuts,
 )
-from raypath.pipeline.verdict import Check, Design, Scoreboard, Shortcut, Verdict, fusion_verdict, judged_models
+from raypath.pipeline.verdict import Check, Design, Scoreboard, Shortcut, Verdict, fusion_verdict
 from raypath.study.lineup import Contender
 from raypath.study.settings import Compute
 
@@ -112,14 +114,24 @@ def _failures(fits: Mapping[str, Sequence[Fit]], errors: Mapping[str, str]) -> d
 
 
 def _design(bench: Bench, board: Scoreboard, results: Mapping[str, Result], unseen: UnseenHospitals | None) -> Design:
-    shortcuts, judged = telling_shortcuts(results), judged_models(board)
+    shortcuts, model = telling_shortcuts(results), board.judged
     checks: dict[Shortcut, Check] = {}
     if unseen:
         checks["hospital"] = hospital_check(unseen, board)
-    if "presence" in shortcuts and judged:
-        checks["presence"] = presence_check(bench, board, judged[0], results)
-    scope = "on unseen hospitals" if bench.tests_unseen_hospitals else ""
-    return Design(len(bench.repeats), scope, shortcuts, checks)
+    if model:
+        # A fused model also gains if its rivals had to guess for some patients, even from two copies of one input.
+        may_only_cover_more = board.tone(model) == "good" and any(results[g.against].blind for g in board.gains(model))
+        if "presence" in shortcuts or may_only_cover_more:
+            checks["presence"] = presence_check(bench, board, model, results)
+    if not bench.tests_unseen_hospitals:
+        return Design(len(bench.repeats), "", shortcuts, checks)
+    tested = {bench.patients[patient].site for fold in bench.folds for patient in fold.test}
+    caveats = []
+    if len(tested) < FEWEST_RESAMPLED_HOSPITALS:
+        caveats.append(
+            f"With {counted(len(tested), 'test hospital')}, this cannot tell how the gain varies between hospitals."
+        )
+    return Design(len(bench.repeats), "on unseen hospitals", shortcuts, checks, caveats)
 
 
 def _cell_verdict(board: Scoreboard, results: Mapping[str, Result], design: Design) -> Verdict | None:

@@ -27,7 +27,7 @@ from raypath.strict import suggest
 from raypath.study.cell_settings import CellChoice
 from raypath.study.fields import output_folder
 from raypath.study.loading import StudyLike, load_study
-from raypath.study.model_settings import NetworkSettings
+from raypath.study.model_settings import CombinationSettings, NetworkSettings
 from raypath.terminal import progress_bar
 
 
@@ -148,8 +148,8 @@ def _names(listing: FileListing) -> list[str]:
 
 
 def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> str:
-    """The first that the study asks for with a network on one of these inputs."""
-    for name in finished.asked:
+    """The first that the study asks for with a network on one of these inputs. Stacks and ensembles come last."""
+    for name in sorted(finished.asked, key=lambda name: isinstance(finished.card(name).settings, CombinationSettings)):
         for leaf in finished.card(name).settings.leaves:
             if isinstance(leaf, NetworkSettings | CellChoice) and listings.keys() & leaf.inputs:
                 return name

@@ -100,6 +100,7 @@ class Finished:
                 raise self._changed(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
         if model.card.settings.reads_pixels:
             return
+        patients = [patient for patient in patients if patient.has_any(model.card.recipes)]  # the others got a guess
         narrowed = [patient_for(model.card, patient) for patient in patients]
         for patient, found in zip(patients, model.predict(narrowed), strict=True):
             if np.abs(found - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:
@@ -124,7 +125,9 @@ class Finished:
             raise self._changed("cell_predictions.parquet is gone")
         columns = [f"p_{label}" for label in self.plan.cohort.classes]
         with files.reading(uri) as file:
-            wanted = [("model", "=", name), ("patient", "in", list(counts))]
+            wanted: list[tuple[str, str, object]] = [("model", "=", name), ("patient", "in", list(counts))]
+            if "repeat" in parquet.read_schema(file).names:
+                wanted.append(("repeat", "=", 0))
             table = parquet.read_table(file, columns=["patient", *columns], filters=wanted)
         scores = {}
         for patient, count in counts.items():

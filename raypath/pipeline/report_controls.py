@@ -14,7 +14,7 @@ from raypath.pipeline.bench import Bench
 from raypath.pipeline.masking_summary import masking_summary
 from raypath.pipeline.report_scores import differences, spans
 from raypath.pipeline.results import Result
-from raypath.pipeline.shortcuts import CHANCE_AUC
+from raypath.pipeline.shortcuts import is_above_chance
 from raypath.storage import files
 from raypath.storage.sheets import as_written
 from raypath.study.input_settings import ReportInput, TableInput
@@ -62,7 +62,8 @@ def controls(results: Iterable[Result]) -> list[Control]:
                 levels[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
             for name, estimates in levels.items():
                 accuracy, auc = spans(estimates, ("accuracy", "auc"))
-                found.append(Control(name, knows, accuracy, auc, warning if auc.low > CHANCE_AUC else ""))
+                is_telling = any(is_above_chance(estimate) for estimate in estimates if estimate.metric == "auc")
+                found.append(Control(name, knows, accuracy, auc, warning if is_telling else ""))
     return found
 
 

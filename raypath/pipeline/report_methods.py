@@ -158,11 +158,11 @@ def _statistics(plan: Plan, result: Result) -> str:
     by_hospital, is_repeated = result.bootstrap.units[-1].are_hospitals, len(result.repeats) > 1
     resampled = "hospitals or patients, whichever gave the wider," if by_hospital else "patients"
     luck = "include the spread between repeats" if is_repeated else "are conditional on the fitted models"
-    test = f"{PERMUTATIONS:,} swaps of their answers for each {'hospital' if by_hospital else 'patient'}"
-    if is_repeated:
-        test += " and a t test that includes that spread, whichever gave the larger p"
-    elif not by_hospital:
+    test = f"{PERMUTATIONS:,} swaps of their answers"
+    if not is_repeated:
         test = f"the exact McNemar test for patients' accuracy and otherwise by {test}"
+    if spreads := [name for name, applies in (("hospitals", by_hospital), ("repeats", is_repeated)) if applies]:
+        test += f", or by a t test over {series(spreads)} where that gave a larger p"
     return (
         f"Precision, recall and F1 {averages}, and AUC is one class against the rest, taken within folds and weighted "
         f"by their patients. The 95% intervals come from {RESAMPLES:,} resamples of the test {resampled} and {luck}. "

@@ -62,7 +62,7 @@ class Result:
         histories: The fit of each fold of each repeat, with its epochs' scores.
         repeats: What it said of the test patients in each repeat.
         blind: How many test patients had none of its inputs.
-        hides_inputs: Whether it was trained with some inputs hidden, because having them told the label.
+        hidden_inputs: The most inputs that one fold hid from its training patients, because having them told the label.
         cells: What it said of their cells, if it scores cells.
         importance: What its table columns are worth, the most first.
         folder: Where it is saved. A control or a misaligned form is not.
@@ -74,7 +74,7 @@ class Result:
     bootstrap: Bootstrap
     estimates: list[Estimate]
     blind: int
-    hides_inputs: bool
+    hidden_inputs: int
     cells: CellResult | None
     importance: list[Importance]
     folder: str | None = None
@@ -111,7 +111,7 @@ class Result:
     def caveat(self) -> str:
         """What must be said beside its scores."""
         lacked = f"{self.blind} of {len(self.patients)} test patients have no {self.inputs.replace('+', ' or ')}"
-        return f"{lacked}, and were all given the same answer" if self.blind else ""
+        return f"{lacked}, so it had to guess for them" if self.blind else ""
 
     def is_registered(self, study: Study) -> bool:
         """Whether it is saved, and may go to MLflow."""
@@ -143,7 +143,7 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
         bootstrap,
         bootstrap.estimates(),
         blind,
-        hides_inputs=any(fitted and fitted.hidden_inputs for fitted in parts),
+        hidden_inputs=max(fitted.hidden_inputs for fitted in parts if fitted),
         cells=_collect_cells(bench, by_repeat, repeats),
         importance=_importance(by_repeat[0]),
     )

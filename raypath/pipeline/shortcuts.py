@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from raypath.errors import InputError, RunError
-from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.intervals import Bootstrap, Estimate
 from raypath.explain.report_words import counted, interval
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.comparing import Comparison, compare_pairs
 from raypath.pipeline.results import Result
-from raypath.pipeline.verdict import Check, Scoreboard, Shortcut, judged_models
+from raypath.pipeline.verdict import Check, Scoreboard, Shortcut, doubt_in_words
 from raypath.study.input_settings import CELL_KINDS
-from raypath.study.lineup import Contender, essence, make_lineup
+from raypath.study.lineup import Contender, essence, first_fused, make_lineup
 from raypath.study.model_settings import StackSettings, plain_model
 from raypath.study.settings import DEFAULT_FOLDS, Split
 
-CHANCE_AUC = 0.5
+_CHANCE_AUC = 0.5
 _CONTROLS: dict[str, Shortcut] = {"site_only": "hospital", "presence_only": "presence"}
 
 
@@ -36,12 +36,17 @@ class UnseenHospitals:
     obstacle: str = ""
 
 
+def is_above_chance(auc: Estimate) -> bool:
+    """Whether a control clearly predicts the label."""
+    return auc.low > _CHANCE_AUC
+
+
 def telling_shortcuts(results: Mapping[str, Result]) -> dict[Shortcut, float]:
     """The shortcuts whose controls are clearly above chance, each with its AUC."""
     found = {}
     for result in results.values():
         shortcut = _CONTROLS.get(result.contender.settings.model)
-        if shortcut and (auc := result.bootstrap.estimate("auc")).low > CHANCE_AUC:
+        if shortcut and is_above_chance(auc := result.bootstrap.estimate("auc")):
             found[shortcut] = auc.value
     return found
 
@@ -54,14 +59,16 @@ def plan_unseen_hospitals(bench: Bench, lineup: Sequence[Contender]) -> UnseenHo
     study = bench.prepared.plan.study
     if not (study.controls and bench.tests_known_hospitals):
         return None
-    first = min(lineup, key=lambda model: (not model.is_fused, model.role != "asked")).settings
+    first = (first_fused(lineup) or next(model for model in lineup if model.role == "asked")).settings
     if any(study.inputs[name].kind in CELL_KINDS for name in first.inputs):
         return UnseenHospitals(None, obstacle="cells have no plain model. Set split.by: site to train on such folds")
     hospitals = len({patient.site for patient in bench.patients.values()})
+    if hospitals == 1:
+        return UnseenHospitals(None, obstacle="all patients come from one")
     try:
-        by_site = Bench.of(bench.prepared, Split(folds=min(max(hospitals, 2), DEFAULT_FOLDS), by="site"))
-    except (InputError, RunError):
-        return UnseenHospitals(None, obstacle="they cannot be divided so that every fold trains on every class")
+        by_site = Bench.of(bench.prepared, Split(folds=min(hospitals, DEFAULT_FOLDS), by="site"))
+    except (InputError, RunError):  # their messages name hospitals and files, and MLflow gets the verdict
+        return UnseenHospitals(None, obstacle="the cohort cannot be divided so. A run with split.by=site says why")
     if len(first.inputs) > 1:
         model = StackSettings(model="stack", inputs=first.inputs).completed(study.inputs).renamed("stack")
         plain_lineup = make_lineup([model], controls=True, has_site=False, inputs=len(first.inputs))
@@ -82,13 +89,9 @@ def hospital_check(unseen: UnseenHospitals, claims: Scoreboard) -> Check:
     scores = {name: result.score(metric) for name, result in unseen.results.items()}
     board, first = Scoreboard(unseen.lineup, metric, scores, unseen.comparisons), unseen.lineup[0]
     if first.is_fused:
-        text = f"With hospitals held out, the plain models' {board.gain_in_words(first)}"
-        refutes = any(
-            essence(model.settings) == essence(first.settings)
-            and board.gains(first)[0].high < claims.gains(model)[0].difference
-            for model in judged_models(claims)[:1]
-        )
-        return Check(text, confirms=board.tone(first) == "good", refutes=refutes)
+        claimed = claims.judged
+        is_same_model = claimed is not None and essence(claimed.settings) == essence(first.settings)
+        return _check("With hospitals held out, the plain models'", board, claims if is_same_model else None)
     estimate = unseen.results[first.name].bootstrap.estimate(metric)
     bounds = interval(estimate.low, estimate.high)
     return Check(f"With hospitals held out, {board.score_in_words(first.name)} (95% interval {bounds}).")
@@ -110,4 +113,16 @@ def presence_check(bench: Bench, board: Scoreboard, model: Contender, results: M
     scores = {name: float(bootstrap.values[board.metric]) for name, bootstrap in bootstraps.items()}
     among = replace(board, scores=scores, comparisons=comparisons)
     patients = counted(bootstraps[model.name].units[0].count, "test patient")
-    return Check(f"Among the {patients} with every input, {among.gain_in_words(model)}", among.tone(model) == "good")
+    return _check(f"Among the {patients} with every input,", among, board)
+
+
+def _check(opening: str, board: Scoreboard, claims: Scoreboard | None) -> Check:
+    """The outcome for a board's fused model. `claims` are its scores in the study itself, if it is there."""
+    model = board.judged
+    if model is None:
+        return Check(f"{opening} fusion cannot be judged: {board.obstacle}")
+    text, least_gain = f"{opening} {board.gain_in_words(model)}", board.gains(model)[0]
+    if board.tone(model) == "unclear" and (deciding := board.deciding(model)).low > 0:
+        text += f" {doubt_in_words(deciding)}"
+    claimed = claims.gains(claims.judged)[0].difference if claims and claims.judged else -np.inf
+    return Check(text, confirms=board.tone(model) == "good", refutes=least_gain.high < claimed)

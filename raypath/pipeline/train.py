@@ -126,10 +126,11 @@ def _notes(bench: Bench, results: Sequence[Result]) -> Iterator[str]:
     yield from thin_classes(bench.folds, plan.cohort)
     for caveat in dict.fromkeys(result.caveat for result in results if result.caveat):
         yield f"{series(result.name for result in results if result.caveat == caveat)}: {caveat}."
-    if hiding := [result.name for result in results if result.hides_inputs]:
+    if hiding := [result.name for result in results if result.hidden_inputs]:
+        most = max(result.hidden_inputs for result in results)
         yield (
-            f"{series(hiding)}: the classes differ in who has an input. So that this could not be learned, the input "
-            "was hidden from some training patients, until all classes had it equally often."
+            f"{series(hiding)}: the classes differ in who has an input. So that this could not be learned, up to "
+            f"{most:,} of a fold's training patients' inputs were hidden, until all classes had them equally often."
         )
     if unvalidated := [fold.key for fold in bench.folds if not fold.val]:
         yield f"Fold {series(unvalidated)} has no validation patient, so networks keep their last epoch."

@@ -1,12 +1,13 @@
 """Whether fusion helps, in one sentence. Its metric and its model are fixed before any score is seen."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from raypath.explain.report_words import decimal, interval, metric_in_text, p_value, series
 from raypath.pipeline.comparing import Comparison, Tone, tone_of
-from raypath.study.lineup import Contender
+from raypath.study.lineup import Contender, first_fused
 
 Shortcut = Literal["hospital", "presence"]
 
@@ -52,6 +53,25 @@ class Scoreboard:
     metric: str
     scores: Mapping[str, float]
     comparisons: Sequence[Comparison] = ()
+
+    @property
+    def judged(self) -> Contender | None:
+        """The model that the verdict is about, if it can be judged."""
+        return None if self.obstacle else first_fused(self.lineup)
+
+    @property
+    def obstacle(self) -> str:
+        """Why the first fused model cannot be judged, if it cannot."""
+        model = first_fused(self.lineup)
+        if model is None:
+            return "none of its models combines several inputs or modalities."
+        if not model.singles:
+            return "that takes the fused model's single-input forms and the controls. Set controls: true."
+        if model.name not in self.scores or not self.gains(model):
+            return f"{series(self.unfitted(model))} could not be fitted."
+        if math.isnan(self.scores[model.name]):
+            return f"{metric_in_text(self.metric)} is undefined on these folds. Set another `metric`, or another split."
+        return ""
 
     def gains(self, model: Contender) -> list[Comparison]:
         """A fused model against each of its rivals, the best rival first."""
@@ -113,17 +133,14 @@ class Design:
         scope: Whom the scores are about, if not simply the test patients, such as `on unseen hospitals`.
         shortcuts: Those that predict the label alone, each with its control's AUC.
         checks: The tests that take a shortcut away.
+        caveats: Sentences on the design itself.
     """
 
     repeats: int = 1
     scope: str = ""
     shortcuts: Mapping[Shortcut, float] = field(default_factory=dict)
     checks: Mapping[Shortcut, Check] = field(default_factory=dict)
-
-
-def judged_models(board: Scoreboard) -> list[Contender]:
-    """The fused models that can be judged, in the study's order. The verdict is about the first."""
-    return [model for model in board.lineup if model.is_fused and model.singles and board.gains(model)]
+    caveats: Sequence[str] = ()
 
 
 def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
@@ -133,9 +150,9 @@ def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
         for shortcut, auc in design.shortcuts.items()
     ]
     checks += [check.text for check in design.checks.values()]
-    if not (judged := judged_models(board)):
-        return Verdict("unclear", "This study cannot say whether fusion helps", _why_not(board), checks)
-    first, *others = judged
+    if obstacle := board.obstacle:
+        return Verdict("unclear", "This study cannot say whether fusion helps", obstacle, checks)
+    first, *others = (model for model in board.lineup if model.is_fused and model.name in board.scores)
     tone, answer = _answer(board.tone(first), design)
     evidence = board.gain_in_words(first)
     if design.scope:
@@ -143,7 +160,7 @@ def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
 
     deciding, caveats = board.deciding(first), []
     if tone_of(deciding) == "unclear":
-        caveats.append(_doubt(deciding))
+        caveats.append(doubt_in_words(deciding))
     if deciding.note:
         caveats.append(f"{deciding.note}.")
     if failed := [name for model in board.lineup if model.is_fused for name in board.unfitted(model)]:
@@ -151,46 +168,42 @@ def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
     for other_tone, words in _OF_OTHER_MODELS.items():
         if names := [model.name for model in others if board.tone(model) == other_tone]:
             caveats.append(f"{series(names)} {'is' if len(names) == 1 else 'are'} {words}.")
-    caveats.append(_luck(design.repeats))
+    caveats += [*design.caveats, _luck(design.repeats)]
     return Verdict(tone, answer, evidence, checks, caveats)
 
 
 def _answer(tone: Tone, design: Design) -> tuple[Tone, str]:
     """The answer, with what the shortcuts do to it."""
-    if not design.shortcuts:
-        refuted = [name for name, check in design.checks.items() if check.refutes and not check.confirms]
-        if tone == "good" and refuted:
-            return "unclear", f"The gain from fusion does not hold {_WITHOUT_SHORTCUT[refuted[0]]}"
-        return tone, _ANSWERS[tone]
     if tone != "good":
-        return tone, f"{_ANSWERS[tone]}, and any score may rest partly on {_alone_predicting(list(design.shortcuts))}"
-    unchecked = [name for name in design.shortcuts if not design.checks.get(name, Check("")).confirms]
-    if unchecked:
-        return (
-            "unclear",
-            f"The gain from fusion may not be real, since it could come from {_alone_predicting(unchecked)}",
-        )
-    where = series(_WITHOUT_SHORTCUT[name] for name in design.shortcuts)
-    return "good", f"Fusion helps, also {where}, so not only through {_alone_predicting(list(design.shortcuts))}"
+        doubt = f", and any score may rest partly on {_alone_predicting(design.shortcuts)}" if design.shortcuts else ""
+        return tone, _ANSWERS[tone] + doubt
+    if unchecked := [name for name in design.shortcuts if not design.checks.get(name, Check("")).confirms]:
+        source = _alone_predicting(unchecked)
+        return "unclear", f"The gain from fusion may not be real, since it could come from {source}"
+    if refuted := [name for name, check in design.checks.items() if check.refutes and not check.confirms]:
+        return "unclear", f"The gain from fusion does not hold {series(_WITHOUT_SHORTCUT[name] for name in refuted)}"
+    if design.shortcuts:
+        where = series(_WITHOUT_SHORTCUT[name] for name in design.shortcuts)
+        return "good", f"Fusion helps, also {where}, so not only through {_alone_predicting(design.shortcuts)}"
+    return "good", _ANSWERS["good"]
 
 
-def _alone_predicting(shortcuts: Sequence[Shortcut]) -> str:
+def _alone_predicting(shortcuts: Collection[Shortcut]) -> str:
     which = "which alone predicts" if len(shortcuts) == 1 else "each of which alone predicts"
     return f"{series(_SHORTCUTS[name] for name in shortcuts)}, {which} the label"
 
 
 def _luck(repeats: int) -> str:
     if repeats > 1:
-        return f"Scores are means of {repeats} repeats, and their intervals include the luck of splitting and training."
+        return f"Scores are means of {repeats} repeats, and their intervals include the luck of training."
     return (
-        "With one repeat, this study cannot tell how much of the difference is the luck of this split and of training. "
+        "With one repeat, this study cannot tell how much of the difference is the luck of training. "
         "Set repeats: 3 or more to count that in."
     )
 
 
-def _doubt(gain: Comparison) -> str:
-    if not gain.is_defined:
-        return "The metric is undefined for these test patients."
+def doubt_in_words(gain: Comparison) -> str:
+    """Why a difference is not clear."""
     if gain.is_significant:
         return (
             f"The test finds a difference (p is {p_value(gain.p)}), but the interval, which allows for how few "
@@ -198,18 +211,4 @@ def _doubt(gain: Comparison) -> str:
         )
     if gain.low <= 0 <= gain.high:
         return "The interval includes zero, so a gain is neither shown nor ruled out."
-    return (
-        "The interval leaves out zero, but the test does not confirm the difference once it is corrected for the "
-        f"number of comparisons (p is {p_value(gain.p)})."
-    )
-
-
-def _why_not(board: Scoreboard) -> str:
-    fused = [model for model in board.lineup if model.is_fused]
-    if not fused:
-        return "none of its models combines several inputs or modalities."
-    if not any(model.singles for model in fused):
-        return "no single-input form was fitted to compare with. Set controls: true."
-    failed = [model.name for model in fused if model.name not in board.scores]
-    failed = failed or [name for model in fused for name in board.unfitted(model)]
-    return f"{series(dict.fromkeys(failed))} could not be fitted."
+    return f"The interval leaves out zero, but the corrected test does not confirm it (p is {p_value(gain.p)})."

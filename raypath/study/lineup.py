@@ -44,6 +44,11 @@ class Contender:
         return list(dict.fromkeys([*self.singles, *others]))
 
 
+def first_fused(lineup: Sequence[Contender]) -> Contender | None:
+    """The model that the verdict is about."""
+    return next((model for model in lineup if model.is_fused), None)
+
+
 def essence(model: ModelSettings) -> dict[str, Any]:
     """What decides a fitted model, which is all but names."""
     values = model.model_dump(mode="json", exclude={"name"})

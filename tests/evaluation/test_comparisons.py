@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
-from scipy.stats import binom, rankdata
+from scipy.stats import binom, rankdata, ttest_1samp
 from sklearn.metrics import f1_score
 
 from raypath.evaluation.comparisons import auc_difference_by_patient, differences, holm
@@ -104,5 +104,14 @@ def test_a_gain_in_one_of_six_unseen_hospitals_is_not_a_gain_in_general():
     better, worse = calling(labels, labels), calling(labels, np.where(hospitals == 0, 1 - labels, labels))
     assert compared(better, worse)["accuracy"].p < 0.001
     found = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
-    assert found.p == 1
+    assert found.p == pytest.approx(ttest_1samp([1, 0, 0, 0, 0, 0], 0).pvalue, abs=0.02)
     assert found.low < 0
+
+
+def test_a_gain_in_each_of_four_unseen_hospitals_is_clear():
+    labels, hospitals = np.arange(400) % 2, np.arange(400) // 100
+    is_wrong = np.arange(400) % 100 < 10 + 2 * hospitals
+    better, worse = calling(labels, labels), calling(labels, np.where(is_wrong, 1 - labels, labels))
+    found = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
+    assert found.p == pytest.approx(ttest_1samp([10, 12, 14, 16], 0).pvalue, rel=0.2)
+    assert found.low > 0

@@ -86,8 +86,7 @@ def planted_tile_scores(demo_folder, name):
 
 def assert_attention_finds_planted_tiles(demo_folder):
     """Attention, overlay and GeoJSON rank the planted tiles first, and most of the top tiles are planted."""
-    # MPath-Net's DSMIL lies at about 0.9, and on either side of it by seed and processor.
-    for name, least in (("abmil", 0.9), ("mpath_net", 0.85)):
+    for name, least in (("abmil", 0.9), ("mpath_net", 0.9)):
         print(name, scores := planted_tile_scores(demo_folder, name))
         assert min(scores["attention"], scores["overlay"], scores["geojson"]) >= least
         assert scores["top_tiles"] >= least - 0.1  # by chance, a third

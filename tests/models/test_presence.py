@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
-from raypath.models.combination import fit_calibrated
+from raypath.models.base import fit_calibrated
 from raypath.models.presence import equalised, telling_inputs
 from tests.builders import FEATURES, held, new_model
 

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
-from raypath.models.combination import fit_calibrated
+from raypath.models.base import fit_calibrated
 from raypath.models.network import Network
 from raypath.models.stack_weights import choose_weights
 from tests.builders import FEATURES, accuracy, held, new_model
@@ -65,6 +65,14 @@ def test_three_useless_inputs_cost_a_stack_nothing():
     stack, alone = fitted("stack", gaps), fitted({"model": "logistic", "inputs": ["image"]}, gaps)
     assert stack.weights.tolist() == [0, 1, 0, 0]
     np.testing.assert_allclose(stack.predict(patients(50, 1, gaps)), alone.predict(patients(50, 1, gaps)), atol=1e-6)
+
+
+def test_a_patient_with_only_an_input_that_the_stack_left_out_is_scored_by_that_input():
+    gaps = {"strong": 6, "weak": 1}
+    stack = fitted("stack", gaps)
+    assert stack.weights.tolist() == [1, 0]
+    lacking = patients(50, 1, {"weak": 1})
+    np.testing.assert_allclose(stack.predict(lacking), stack.members[1].predict(lacking), atol=1e-6)
 
 
 def test_a_network_is_a_member_through_folds_that_it_did_not_train_on(monkeypatch):

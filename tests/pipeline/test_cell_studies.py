@@ -70,7 +70,9 @@ def test_the_report_gives_cells_their_own_scores_and_sentence(trained, tiny_enco
     output = Path(trained.report).parent
     with opened(trained.report) as page:
         assert_scores_agree(page, "#cell-scores", output / "cell_results.csv")
-        assert "of test cells" in page.locator("#cell-verdict").inner_text()
+        assert "for single cells, early_fusion has an AUC of" in page.locator("#cell-verdict").inner_text()
+        counts = table(trained, "cell_confusion.csv").query("model == 'early_fusion'").n.astype(str).tolist()
+        assert page.locator("#cell-confusions .matrix").first.locator("tbody td").all_inner_texts() == counts
         assert "mean_colour on cells has an AUC of" in page.locator("#concerns").inner_text()
         assert cells_of(page, "#misalignment")[0][0].split() == ["early_fusion-4px", "against", "early_fusion"]
     assert str(Path(tiny_encoder).parent) not in shared_copy(output.parent).read_text()
@@ -189,6 +191,23 @@ def test_a_network_that_diverges_late_fails_instead_of_keeping_an_early_epoch(ti
 
     with pytest.raises(RunError, match="NaN or infinite in epoch 3"):
         model.fit(cell_patients(6), [], Context(on_epoch=spoil))
+
+
+def test_repeats_of_a_cell_model_are_all_recorded_and_its_pages_are_the_firsts(rows, tiny_encoder, tmp_path):
+    model = quick_cells("single_stream", tiny_encoder, modality="brightfield", epochs=1)
+    trained = train_here(
+        write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, models=[model], repeats=2, controls=False)
+    )
+    cells = pd.read_parquet(tmp_path / "out/cell_predictions.parquet")
+    count = len(next(iter(trained.results.values())).cells.predictions.probabilities)
+    assert cells.repeat.value_counts().to_dict() == {0: count, 1: count}
+    assert pd.read_csv(tmp_path / "out/cell_confusion.csv").groupby("repeat").n.sum().tolist() == [count, count]
+    by_fold = pd.read_csv(tmp_path / "out/cell_folds.csv").query("metric == 'f1'").value
+    assert pd.read_csv(tmp_path / "out/cell_results.csv").query("metric == 'f1'").fold_sd.item() == pytest.approx(
+        by_fold.std(), abs=1e-6
+    )
+    assert pd.read_csv(tmp_path / "out/curves.csv").groupby(["repeat", "fold"]).train_loss.count().tolist() == [1] * 4
+    assert list((tmp_path / "out/cases").iterdir())
 
 
 def test_cells_unlike_the_training_ones_are_refused(trained):

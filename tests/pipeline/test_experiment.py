@@ -40,8 +40,8 @@ def test_a_control_shows_how_much_it_tells_who_has_a_file_and_the_verdict_says_s
     assert aucs.pop("presence_only") == pytest.approx(0.925, abs=0.04)
     assert max(aucs.values()) < 0.62
     assert "who has which inputs, which alone predicts the label" in found.verdict.answer
-    assert found.results["logistic"].hides_inputs
-    assert not found.results["stack"].hides_inputs
+    assert found.results["logistic"].hidden_inputs > 50
+    assert not found.results["stack"].hidden_inputs
 
 
 def test_a_real_gain_stands_beside_files_that_are_missing_by_class():
@@ -50,6 +50,36 @@ def test_a_real_gain_stands_beside_files_that_are_missing_by_class():
     second[rng.random(500) < np.where(labels, 0.05, 0.35)] = np.nan
     verdict = run_study(table(labels, first=first, second=second)).verdict
     assert verdict.answer.startswith("Fusion helps, also among patients who have every input")
+
+
+def test_lacking_a_file_helps_neither_the_calls_nor_the_auc_of_three_classes():
+    rng, labels = np.random.default_rng(0), np.arange(450) % 3
+    file = rng.normal(size=(450, 3))
+    file[:, 0] += 3 * np.where(labels == 2, rng.integers(2, size=450), labels)  # the last class looks like both others
+    clinical, lacks = rng.normal(size=(450, 2)), rng.random(450) < np.where(labels == 2, 0.9, 0.05)
+    whole, thinned = (
+        run_study(
+            table(labels, clinical=clinical, file=values), models=[{"model": "logistic", "inputs": ["file"]}, "stack"]
+        )
+        for values in (file, np.where(lacks[:, None], np.nan, file))
+    )
+    for model in ("logistic-file", "stack"):
+        for metric in ("balanced_accuracy", "auc"):
+            assert thinned.results[model].score(metric) < whole.results[model].score(metric) + 0.03
+
+
+def test_two_copies_of_one_input_only_cover_more_patients():
+    rng, labels = np.random.default_rng(0), np.arange(600) % 2
+    image = rng.normal(size=(600, 1)) + 2 * labels[:, None]
+    first, second = (np.where(rng.random((600, 1)) < 0.3, np.nan, image) for _ in range(2))
+    verdict = run_study(table(labels, first=first, second=second)).verdict
+    assert verdict.answer == "The gain from fusion does not hold among patients who have every input"
+
+
+def test_an_undefined_metric_is_no_verdict():
+    patients = cohort("gain", 0)[:12]
+    verdict = run_study(patients, split={"folds": 12}).verdict
+    assert str(verdict).startswith("This study cannot say whether fusion helps: AUC is undefined")
 
 
 def test_an_input_that_a_whole_class_lacks_is_refused():

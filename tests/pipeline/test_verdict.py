@@ -87,6 +87,7 @@ def test_nothing_is_claimed_over_a_model_that_was_not_fitted():
     partial = verdict(gains, failed=["svm-y"])
     assert (partial.tone, partial.caveats[0]) == ("unclear", "The comparison is incomplete without svm-y.")
     assert verdict(gains, failed=["svm"]).evidence == "svm could not be fitted."
+    assert verdict(gains | {"knn": [GAIN, GAIN]}, failed=["svm"]).evidence == "svm could not be fitted."
     assert "controls: true" in verdict(gains, controls=False).evidence
 
 
@@ -110,7 +111,8 @@ def test_a_gain_stands_only_if_it_survives_without_every_shortcut(checks, tone, 
 
 
 def test_a_gain_that_is_gone_on_unseen_hospitals_is_not_claimed_though_they_do_not_predict_the_label():
-    found = verdict({"svm": [GAIN, GAIN]}, checks={"hospital": Check("", refutes=True)})
+    checks = {"hospital": Check("", refutes=True), "presence": Check("", confirms=True)}
+    found = verdict({"svm": [GAIN, GAIN]}, shortcuts={"presence": 0.7}, checks=checks)
     assert (found.tone, found.answer) == ("unclear", "The gain from fusion does not hold on unseen hospitals")
 
 
