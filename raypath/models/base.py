@@ -84,6 +84,11 @@ class Model(ABC, Generic[Settings]):
         return shifted(self.prior[None], self._offsets.get(_NO_INPUT, np.zeros(1)))[0]
 
     @property
+    def draws_guesses(self) -> bool:
+        """Whether `with_guesses` changed the answers of its test patients who had none of its inputs."""
+        return _NO_INPUT in self._offsets
+
+    @property
     def equalises_presence(self) -> bool:
         """Whether it must be trained with some inputs hidden, if having them tells the label.
 

@@ -25,7 +25,8 @@ def choose_weights(evidence: np.ndarray, labels: np.ndarray, groups: Sequence[st
     weights = alone[best_first(evidence, labels)[0]]
     waiting = np.flatnonzero(weights == 0).tolist()
     while waiting:
-        before = _losses(weights, evidence, labels)
+        # Fitting a lone member's weight also lowers the loss, and a newcomer must not get the credit for that.
+        before = _losses(_fit(evidence, labels, weights > 0), evidence, labels)
         tried = {member: _fit(evidence, labels, (weights > 0) | (alone[member] > 0)) for member in waiting}
         gains = {member: before - _losses(found, evidence, labels) for member, found in tried.items()}
         clear = [member for member in waiting if _is_clear(gains[member], labels, groups)]

@@ -150,8 +150,7 @@ def _losses(prepared: Prepared, patients: Mapping[str, Patient]) -> Iterator[str
             f"max_lost ({study.max_lost:.0%}). Mend the files, or raise max_lost."
         )
     labels = {patient.label for patient in patients.values()}
-    read = dict.fromkeys(name for contender in study.lineup for name in contender.settings.inputs)
-    for name in telling_inputs(list(patients.values()), read) if patients else ():
+    for name in telling_inputs(list(patients.values()), study.inputs) if patients else ():
         for label in sorted(labels - {patient.label for patient in patients.values() if name in patient.bags}):
             yield (
                 f"No patient of the class '{classes[label]}' has a usable '{name}', so having one gives the label "

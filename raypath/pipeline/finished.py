@@ -100,7 +100,8 @@ class Finished:
                 raise self._changed(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
         if model.card.settings.reads_pixels:
             return
-        patients = [patient for patient in patients if patient.has_any(model.card.recipes)]  # the others got a guess
+        if model.members[0].draws_guesses:
+            patients = [patient for patient in patients if patient.has_any(model.card.recipes)]
         narrowed = [patient_for(model.card, patient) for patient in patients]
         for patient, found in zip(patients, model.predict(narrowed), strict=True):
             if np.abs(found - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:

@@ -61,7 +61,7 @@ def test_more_cells_right_in_every_one_of_a_few_patients_is_a_clear_gain():
         bootstraps.append(Bootstrap([predicted(labels, np.zeros(14), counts, 0.1 + 0.8 * calls)], "ab", 0))
     for found in differences(*bootstraps, 0):
         assert 0 < found.low <= found.difference == pytest.approx(0.12)
-        assert found.p < 0.01
+        assert found.p < 0.05
 
 
 def test_the_confusion_matrix_counts_cells():

@@ -28,6 +28,12 @@ def test_independent_members_are_summed_and_noise_and_a_copy_get_no_say():
     assert weights[1:3] == pytest.approx([1, 1], abs=0.25)
 
 
+def test_noise_does_not_join_by_letting_a_timid_member_be_weighted_up():
+    rng = np.random.default_rng(0)
+    members = np.array([0.3 * evidence(2, rng), 0.01 * rng.normal(size=(1000, 2))])
+    assert choose_weights(members, LABELS, EVERYBODY_APART).tolist() == [1, 0]
+
+
 def test_a_member_that_helps_in_one_hospital_alone_joins_only_if_hospitals_are_not_held_out():
     rng, hospitals = np.random.default_rng(0), np.arange(1000) // 200
     members = np.array([evidence(1.5, rng), evidence(3, rng) * (hospitals == 0)[:, None]])
@@ -68,10 +74,10 @@ def test_three_useless_inputs_cost_a_stack_nothing():
 
 
 def test_a_patient_with_only_an_input_that_the_stack_left_out_is_scored_by_that_input():
-    gaps = {"strong": 6, "weak": 1}
+    gaps = {"strong": 3, "weak": 0.6}
     stack = fitted("stack", gaps)
     assert stack.weights.tolist() == [1, 0]
-    lacking = patients(50, 1, {"weak": 1})
+    lacking = patients(50, 1, {"weak": 0.6})
     np.testing.assert_allclose(stack.predict(lacking), stack.members[1].predict(lacking), atol=1e-6)
 
 

@@ -119,7 +119,7 @@ def test_the_registered_model_predicts_from_folders_of_images(trained, rows):
 def test_nothing_that_is_fitted_depends_on_test_patients(trained):
     own = trained.results["early_fusion"]
     fold, patients = trained.prepared.plan.folds[0], {patient.id: patient for patient in trained.prepared.patients}
-    blind = Fit(own.cards[fold.name], fold.among({*fold.train, *fold.val}), 0, 1, f"{own.folder}-blind")
+    blind = Fit(own.cards[fold.name], fold.among({*fold.train, *fold.val}), 1, f"{own.folder}-blind")
     blind.run(patients, Context())
     weights = [Path(folder, "weights.safetensors").read_bytes() for folder in (blind.folder, f"{own.folder}/fold-1")]
     assert weights[0] == weights[1]

@@ -228,7 +228,8 @@ def planted(tmp_path_factory):
         rows[-1]["part"] = 2 if number >= 32 else patient // 2 % 2
         if number < 32:
             hot[f"s{number}"] = [[x, y, SIDE_PX, SIDE_PX] for x, y in coords[:2].tolist()]
-    models = ["logistic", {"model": "abmil", "epochs": 12, "lr": 3e-3}]
+    # Either class's tiles would do for a network of one attention branch. DSMIL looks for those of each class.
+    models = ["logistic", {"model": "dsmil", "epochs": 12, "lr": 3e-3}]
     split = {"column": "part", "val_fold": 2}
     study = write_study(folder, rows, {"x": FEATURES}, models=models, controls=False, split=split, case_pages=0)
     return study, train_here(study), hot
@@ -239,7 +240,7 @@ def test_attention_in_geojson_and_heatmaps_lands_on_the_planted_tiles(planted, t
     for kind, count in ("qupath", 36), ("heatmap", 32):
         exported = export_here(study, kind, tmp_path)
         assert (len(exported.written) - 1, len(read_csv(exported.written[-1]))) == (count, count)
-        assert exported.skipped == ["Attention or cell scores for 4 files: no fold of abmil tested their patients."]
+        assert exported.skipped == ["Attention or cell scores for 4 files: no fold of dsmil tested their patients."]
     for name, boxes in hot.items():
         top = objects(tmp_path / f"{name}.geojson", "annotation", "High attention")
         assert box_of(top[0]) in boxes
@@ -253,9 +254,9 @@ def test_attention_in_geojson_and_heatmaps_lands_on_the_planted_tiles(planted, t
 
 def test_attention_is_that_of_the_fold_that_tested_the_patient(planted, tmp_path):
     study, trained, _ = planted
-    export_here(study, "qupath", tmp_path, model="abmil")
+    export_here(study, "qupath", tmp_path, model="dsmil")
     folds = {row["patient"]: row["fold"] for row in read_csv(study.with_name("out") / "predictions.csv")}
-    models = {fold: load_model(f"{study.parent}/out/models/abmil/fold-{fold}") for fold in set(folds.values())}
+    models = {fold: load_model(f"{study.parent}/out/models/dsmil/fold-{fold}") for fold in set(folds.values())}
     for patient in (own for own in trained.prepared.patients if own.id in folds):
         paths = [tmp_path / Path(bag.manifest.source).with_suffix(".geojson").name for bag in patient.bags["x"]]
         written = [tile["properties"]["measurements"]["attention"] for path in paths for tile in objects(path, "tile")]
