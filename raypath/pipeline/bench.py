@@ -21,6 +21,8 @@ from raypath.study.splits import Fold, make_folds, untrainable
 
 # A few duplicates are accidents. Many are a placeholder file, or a split that ignores who is who.
 _MOST_UNTRAINED_SHARE = 0.1
+# A patient who lost one input of several is still scored, so more of those are allowed than `max_lost` says.
+_MOST_PARTLY_LOST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -144,11 +146,16 @@ def _losses(prepared: Prepared, patients: Mapping[str, Patient]) -> Iterator[str
     study, classes = prepared.plan.study, prepared.plan.cohort.classes
     bags = {patient.id: patient.bags for patient in prepared.patients}
     lost = {entry.patient for entry in prepared.failures if entry.input not in bags[entry.patient]}
-    if len(lost) > study.max_lost * len(bags):
-        yield (
-            f"{len(lost)} of {len(bags)} patients lost an input to failed files, which is more than "
-            f"max_lost ({study.max_lost:.0%}). Mend the files, or raise max_lost."
-        )
+    for count, limit, what in (
+        (len(lost - set(patients)), study.max_lost, "were lost"),
+        (len(lost), max(study.max_lost, _MOST_PARTLY_LOST_SHARE), "lost an input"),
+    ):
+        if count > limit * len(bags):
+            yield (
+                f"{count} of {len(bags)} patients {what} to failed files, which is more than {limit:.0%}. "
+                "Mend the files, or raise max_lost."
+            )
+            break
     labels = {patient.label for patient in patients.values()}
     for name in telling_inputs(list(patients.values()), study.inputs) if patients else ():
         for label in sorted(labels - {patient.label for patient in patients.values() if name in patient.bags}):

@@ -225,7 +225,7 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     assert Path(trained.report).stat().st_size < 250_000
     with opened(trained.report, 360) as page:
         text = page.locator("main").text_content()
-        for expected in ("20,000 files could not", "19,980 more", "78 more are in results.csv", "commonest confusions"):
+        for expected in ("20,000 files could not", "19,980 more", "79 more are in results.csv", "commonest confusions"):
             assert expected in text
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

@@ -192,7 +192,7 @@ def test_a_few_lost_patients_are_listed_first_and_many_stop_the_run(tmp_path, ca
     assert capsys.readouterr().out.split()[:7] == ["Not", "scored,", "having", "no", "usable", "input:", "p007"]
     assert len(trained.results["logistic"].patients) == 49
     (tmp_path / "8.npy").unlink()
-    with pytest.raises(RunError, match="2 of 50 patients lost an input"):
+    with pytest.raises(RunError, match="2 of 50 patients were lost"):
         train_here(path)
 
 
