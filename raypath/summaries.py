@@ -132,7 +132,7 @@ def trained(outcome: "Trained") -> bool:
     listed(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
     if first := next((result for result in results if result.importance), None):
         rises = [
-            f"{own.column}: {_signed(own.rise, own.low, own.high)}" for own in first.importance if own.measure == "loss"
+            f"{row.column}: {_signed(row.rise, row.low, row.high)}" for row in first.importance if row.measure == "loss"
         ]
         listed(out, f"Rise in {first.name}'s loss when a column is shuffled (importance.csv):", rises, most=5)
     for verdict in filter(None, (outcome.verdict, outcome.cell_verdict)):

@@ -89,7 +89,8 @@ def _failure(group: Bootstrap, result: Result, metric: str) -> Estimate | None:
     sizes = np.bincount(group.predictions.labels)
     if sizes.sum() < _FEWEST_PATIENTS:
         return None
-    has_classes = np.count_nonzero(sizes >= _FEWEST_OF_A_CLASS) >= 2
+    present = sizes[sizes > 0]
+    has_classes = len(present) > 1 and present.min() >= _FEWEST_OF_A_CLASS
     for judged in (metric, "accuracy") if has_classes else ("accuracy",):
         estimate = group.estimate(judged)
         if estimate.high < result.score(judged) - _FAILING_GAP:
