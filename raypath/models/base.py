@@ -9,10 +9,11 @@ import numpy as np
 
 from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
-from raypath.evaluation.calibration import fit_offsets, fit_temperature, middle_answer, shifted, tempered
+from raypath.evaluation.calibration import fit_temperature, tempered
 from raypath.evaluation.metrics import balancing_weights
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
+from raypath.models.calibrator import Calibrator
 from raypath.models.presence import equalised, patterns_of, telling_inputs
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
@@ -23,8 +24,6 @@ Curves = list[dict[str, float]]
 
 # Class shares to this power are all but even. What is left decides a tie for the largest class.
 _NEARLY_EVEN = 1e-3
-# Offsets are kept by the pattern of inputs that a patient has. One is for any pattern that has none of its own.
-_ANY_PATTERN, _NO_INPUT = -1, 0
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,9 @@ class Model(ABC, Generic[Settings]):
         self.classes = task.classes
         self.inputs = {name: task.inputs[name] for name in settings.inputs}
         self.prior = np.full(len(self.classes), np.nan)
-        self.temperature = 1.0
+        self.calibrator = Calibrator()
         self.out_of_fold: np.ndarray | None = None
         self.hidden_inputs = 0
-        # What is added to the log probabilities, by the pattern of inputs that a patient has.
-        self._offsets: dict[int, np.ndarray] = {}
         self._telling_inputs: list[str] = []
         # Held-out patients' labels and calibrated answers, if lacking its inputs tells the label.
         self._answers_to_draw: tuple[np.ndarray, np.ndarray] | None = None
@@ -81,12 +78,12 @@ class Model(ABC, Generic[Settings]):
     @property
     def blind_answer(self) -> np.ndarray:
         """What it says of a patient who has none of its inputs. Usually that is `prior`."""
-        return shifted(self.prior[None], self._offsets.get(_NO_INPUT, np.zeros(1)))[0]
+        return self.calibrator.blind_answer(self.prior)
 
     @property
     def draws_guesses(self) -> bool:
         """Whether `with_guesses` changed the answers of its test patients who had none of its inputs."""
-        return _NO_INPUT in self._offsets
+        return self.calibrator.blind_offsets is not None
 
     @property
     def equalises_presence(self) -> bool:
@@ -129,21 +126,26 @@ class Model(ABC, Generic[Settings]):
         return self._or_prior(val, lambda readable: before)
 
     def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
-        """Sets the temperature. A model with inner cross-validation uses that, which has far more patients."""
+        """Fits the calibrator. A model with inner cross-validation uses that, which has far more patients."""
+        patients, probabilities = self._cross_validated or (val, held_out)
+        is_scored = np.array([patient.has_any(self.inputs) for patient in patients], bool)
+        is_scored &= ~np.isnan(probabilities[:, 0])
+        labels, patterns = labels_of(patients)[is_scored], patterns_of(patients, self.inputs)[is_scored]
         if self._cross_validated:
-            self._calibrate_out_of_fold(*self._cross_validated)
-            return
-        rows = [row for row, patient in enumerate(val) if patient.has_any(self.inputs)]
-        labels, probabilities = labels_of(val)[rows], held_out[rows]
-        self.temperature = fit_temperature(labels, probabilities)
-        self._set_blind_answer(labels, tempered(probabilities, self.temperature))
+            telling_patterns = patterns if self._telling_inputs else None
+            self.calibrator = Calibrator.out_of_fold(labels, probabilities[is_scored], self.prior, telling_patterns)
+            self.out_of_fold = self.calibrated(patients, probabilities)
+        else:
+            self.calibrator = Calibrator(fit_temperature(labels, probabilities[is_scored]))
+        if self._telling_inputs and len(labels):
+            answers = self.calibrator(probabilities[is_scored], patterns)
+            self.calibrator.centre_blind_answer(labels, answers, self.prior)
+            self._answers_to_draw = labels, answers
 
     def calibrated(self, patients: Sequence[Patient], probabilities: np.ndarray) -> np.ndarray:
-        """What `test` gave, at the model's temperature and with its offsets."""
-        usual = self._offsets.get(_ANY_PATTERN, np.zeros(len(self.classes)))
-        offsets = [self._offsets.get(pattern, usual) for pattern in patterns_of(patients, self.inputs).tolist()]
+        """What `test` gave, after the calibrator."""
         readable = np.array([self.reads(patient) for patient in patients], bool)
-        adjusted = shifted(tempered(probabilities, self.temperature), np.array(offsets))
+        adjusted = self.calibrator(probabilities, patterns_of(patients, self.inputs))
         # Answers that are equal but for floating-point error must tie in a ranking.
         return np.where(readable[:, None], adjusted, self.blind_answer).round(12)
 
@@ -172,46 +174,17 @@ class Model(ABC, Generic[Settings]):
 
     def state(self) -> Arrays:
         """All that was fitted."""
-        return {
-            "prior": self.prior,
-            "temperature": np.array(self.temperature),
-            "offset_patterns": np.array(list(self._offsets), np.int64),
-            "offsets": np.array(list(self._offsets.values())).reshape(-1, len(self.classes)),
-            **self._state(),
-        }
+        return {"prior": self.prior, **self.calibrator.state(len(self.classes)), **self._state()}
 
     def restore(self, state: Arrays) -> None:
         """Takes back what `state` gave."""
-        self.prior, self.temperature = state["prior"], float(state["temperature"])
-        self._offsets = dict(zip(state["offset_patterns"].tolist(), state["offsets"], strict=True))
+        self.prior, self.calibrator = state["prior"], Calibrator.restore(state)
         self._restore(state)
 
     def take_over(self, fitted: Arrays) -> None:
         """Becomes a model that was fitted on the same fold, given as in `Context.fitted_members`."""
         self.restore(fitted)
         self._held_out, self.out_of_fold = fitted["held_out"], fitted.get("out_of_fold")
-
-    def _calibrate_out_of_fold(self, patients: Sequence[Patient], probabilities: np.ndarray) -> None:
-        """Also sets the offsets: a model with many features leans to the largest class on patients it has not seen."""
-        is_scored = ~np.isnan(probabilities[:, 0])
-        labels, patterns = labels_of(patients)[is_scored], patterns_of(patients, self.inputs)[is_scored]
-        scored = probabilities[is_scored]
-        unbiased = shifted(scored, fit_offsets(labels, scored, self.prior))
-        self.temperature = fit_temperature(labels, unbiased, balancing_weights(labels))
-        scored = tempered(scored, self.temperature)
-        self._offsets = {_ANY_PATTERN: fit_offsets(labels, scored, self.prior)}
-        if self._telling_inputs:  # how far it leans depends on which inputs it is given
-            for pattern in np.unique(patterns).tolist():
-                if len(set(labels[rows := patterns == pattern])) == len(set(labels)):
-                    self._offsets[pattern] = fit_offsets(labels[rows], scored[rows], self.prior)
-        self.out_of_fold = self.calibrated(patients, probabilities)
-        self._set_blind_answer(labels, self.out_of_fold[is_scored])
-
-    def _set_blind_answer(self, labels: np.ndarray, probabilities: np.ndarray) -> None:
-        """If lacking an input tells the label, those who lack it must rank neither above nor below the others."""
-        if self._telling_inputs and len(labels):
-            self._answers_to_draw = labels, probabilities
-            self._offsets[_NO_INPUT] = np.log(middle_answer(labels, probabilities) / np.maximum(self.prior, 1e-8))
 
     def _or_prior(self, patients: Sequence[Patient], score: Callable[[Sequence[Patient]], np.ndarray]) -> np.ndarray:
         probabilities = np.tile(self.prior, (len(patients), 1))

@@ -27,7 +27,7 @@ def test_a_model_that_trains_on_validation_patients_is_calibrated_on_what_it_sai
     held_out, readable = model.held_out(mislabelled, Context()), list(map(model.reads, val))
     assert (held_out.argmax(1) == labels_of(val))[readable].all()
     model.calibrate(mislabelled, held_out)
-    assert model.temperature > 2
+    assert model.calibrator.temperature > 2
 
 
 def test_a_learner_with_inner_folds_is_calibrated_on_those_and_not_on_a_few_validation_patients():

@@ -99,7 +99,9 @@ def test_patients_who_lack_an_input_are_scored_apart_and_named_beside_the_score(
 
 
 def uncalibrated(result):
-    temperatures = {fold: raypath.load_model(f"{result.folder}/fold-{fold}").members[0].temperature for fold in "01"}
+    temperatures = {
+        fold: raypath.load_model(f"{result.folder}/fold-{fold}").members[0].calibrator.temperature for fold in "01"
+    }
     powers = result.predictions.probabilities ** np.array([[temperatures[fold]] for fold in result.predictions.folds])
     return powers / powers.sum(1, keepdims=True)
 
