@@ -160,7 +160,9 @@ def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
 
     deciding, caveats = board.deciding(first), []
     if tone_of(deciding) == "unclear":
-        caveats.append(doubt_in_words(deciding))
+        doubt = doubt_in_words(deciding)
+        # The checks come first, and have intervals of their own.
+        caveats.append(f"As for the first comparison: {doubt[0].lower()}{doubt[1:]}" if design.checks else doubt)
     if deciding.note:
         caveats.append(f"{deciding.note}.")
     if failed := [name for model in board.lineup if model.is_fused for name in board.unfitted(model)]:
