@@ -50,7 +50,7 @@ def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path,
     from mlflow import MlflowClient
 
     versions = MlflowClient(*[f"sqlite:///{tmp_path}/mlflow.db"] * 2).search_model_versions("name='test-logistic'")
-    assert [files.filesystem(s3).exists(f"{version.source}/MLmodel") for version in versions] == [True, True]
+    assert [files.filesystem(s3).exists(f"{version.source}/MLmodel") for version in versions] == [True]
 
 
 def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path, monkeypatch):
