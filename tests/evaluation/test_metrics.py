@@ -88,8 +88,10 @@ def test_curves_and_class_scores_agree_with_scikit_learn():
     observed, predicted = calibration_curve(is_first, score + 1e-9, n_bins=10)
     np.testing.assert_allclose(np.array(curves.calibration(nudged, 0))[:, :2].T, [predicted, observed])
     expected = metrics.precision_recall_fscore_support(found.labels, found.predicted)
-    own = Bootstrap([found], "abc", 0).class_estimates(2)
-    assert [*(estimate.value for estimate in own[:3]), own[0].n] == pytest.approx([values[2] for values in expected])
+    of_class = Bootstrap([found], "abc", 0).class_estimates(2)
+    assert [*(estimate.value for estimate in of_class[:3]), of_class[0].n] == pytest.approx(
+        [values[2] for values in expected]
+    )
 
 
 def test_a_perfect_precision_is_only_as_certain_as_its_number_of_calls():

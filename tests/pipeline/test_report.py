@@ -200,7 +200,7 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     first, prepared = study.trained.results["logistic"], study.trained.prepared
     contenders = [replace(first.contender, settings=first.contender.settings.renamed(f"m{n}")) for n in range(120)]
     results = {
-        own.name: replace(first, contender=own, bootstrap=bootstrap, repeats=[predictions]) for own in contenders
+        model.name: replace(first, contender=model, bootstrap=bootstrap, repeats=[predictions]) for model in contenders
     }
     plan = replace(
         prepared.plan,
