@@ -8,11 +8,18 @@ from raypath.storage.files import Arrays
 
 MODEL_FORMAT = 2
 
+# By input kind: the settings that format 1 did not have, with the values that prepare files as it did.
+_FORMAT_1_PREPARATION: dict[str, dict[str, Any]] = {
+    "slide": {"tissue": "h_and_e", "min_focus": 0, "scenes": "first"},
+    "report": {"keep_tables": False},
+}
+
 
 def migrated_card(card: dict[str, Any]) -> dict[str, Any]:
     """The content of a `model.json`, with the settings spelled out whose defaults have changed since."""
     if card["format"] == 1:
-        card = card | {"format": 2, "settings": _with_published_pooling(card["settings"])}
+        recipes = {name: _with_format_1_preparation(recipe) for name, recipe in card["recipes"].items()}
+        card = card | {"format": 2, "settings": _with_published_pooling(card["settings"]), "recipes": recipes}
     return card
 
 
@@ -35,6 +42,11 @@ def _prefixes(settings: dict[str, Any], prefix: str = "") -> list[str]:
     for position, member in enumerate(settings.get("members", ())):
         prefixes += _prefixes(member, f"{prefix}{position}/")
     return prefixes
+
+
+def _with_format_1_preparation(recipe: dict[str, Any]) -> dict[str, Any]:
+    settings = recipe["settings"]
+    return recipe | {"settings": _FORMAT_1_PREPARATION.get(settings["kind"], {}) | settings}
 
 
 def _with_published_pooling(settings: dict[str, Any]) -> dict[str, Any]:

@@ -21,9 +21,11 @@ class Tiling(Strict):
     tile: int = Field(256, ge=16, le=4096)
     mpp_tolerance: float = Field(0.005, ge=0, le=0.1)
     use_pyramid: bool = True
+    tissue: Literal["any_stain", "h_and_e"] = "any_stain"
     min_tissue: float = Field(0.1, ge=0, le=1)
     fill_holes_um: float = Field(150, ge=0, le=2000)
     remove_pen: bool = True
+    min_focus: float = Field(0, ge=0)
     edge_threshold: float = Field(15, ge=0, le=255)
     # OpenSlide applies no profile, so encoders trained on its tiles have seen the scanner's own values.
     icc: Literal["ignore", "apply"] = "ignore"

@@ -34,6 +34,7 @@ class SlideInput(Tiling):
     mpp_column: Text | None = None
     mask_column: Text | None = None
     mask_origin: Origin = "auto"
+    scenes: Literal["all", "first"] = "all"
 
 
 class ImageInput(Strict):
@@ -58,6 +59,7 @@ class ReportInput(Strict):
     weights: LocalPath | None = None
     mask: bool = True
     mask_terms: Texts = ()
+    keep_tables: bool = True
     passage_tokens: int = Field(80, ge=8)
     ocr: OcrEngine = "local"
     staging: Staging | None = None
