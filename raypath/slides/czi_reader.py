@@ -46,6 +46,7 @@ class CziReader:
         scenes = scenes or [(None, self._file.total_bounding_rectangle_no_pyramid)]
         summaries = [f"{scene_name(header, scene)} {box.w:,} × {box.h:,} px".strip() for scene, box in scenes]
         self._scene, self._stage_box = scenes[choice.scene_among(summaries)]
+        self.scene_count = len(scenes)
         self._time = choice.time_among(sizes["T"])
         self._sizes = sizes
         # Scenes may differ in their number of planes.

@@ -23,6 +23,7 @@ class ImageReader:
     """Holds one picture in memory, turned as a viewer would show it."""
 
     name = "image"
+    scene_count = 1
     max_cell_px = MAX_CELL_PX
 
     def __init__(self, path: str) -> None:

@@ -23,6 +23,7 @@ class NdpiReader:
     """Reads every focal plane. OpenSlide would give only the one at depth 0."""
 
     name = "ndpi"
+    scene_count = 1
     max_cell_px = MAX_CELL_PX
 
     def __init__(self, path: str) -> None:

@@ -19,7 +19,7 @@ from raypath.slides.ndpi_reader import NdpiReader
 from raypath.slides.openslide_reader import OpenSlideReader
 from raypath.slides.options import Tiling
 from raypath.slides.places import Place, located
-from raypath.slides.reader import Choice, Reader, cause_of
+from raypath.slides.reader import Choice, Contents, Reader, cause_of
 from raypath.slides.tiff_header import require_one_colour_plane
 from raypath.slides.tiff_layout import Layout, slide_layout, stack_layout
 from raypath.slides.tiff_reader import TiffReader
@@ -74,6 +74,12 @@ class Slide(OpenFile):
 
     mpp_xy: tuple[float, float]
     mpp_source: Literal["header", "cohort"]
+    scene: int = 0
+
+    @property
+    def scene_count(self) -> int:
+        """How many scenes the file holds. Each is opened by itself, and has its own size and coordinates."""
+        return self.backend.scene_count
 
     @property
     def width_px(self) -> int:
@@ -102,16 +108,18 @@ class Slide(OpenFile):
         return tile_grid(self.backend.levels, self.mpp_xy, tiling)
 
 
-def open_slide(path: str, *, mpp: float | None = None, headers_only: bool = False) -> Slide:
-    """Opens a slide on a disk or S3. `mpp` overrides the pixel size in its header.
+def open_slide(path: str, *, mpp: float | None = None, headers_only: bool = False, scene: int = 0) -> Slide:
+    """Opens one scene of a slide on a disk or S3. `mpp` overrides the pixel size in its header.
 
     Raises:
         SourceError: The file is unreadable, is not one brightfield plane, or has no plausible pixel size.
         NeedsCopyError: With `headers_only`, in place of a download.
         RunError: S3 or the local cache failed. Reading pixels may raise it too.
     """
-    with opened(path, _slide_backend, headers_only=headers_only) as (backend, place):
-        return Slide(backend, _pixel_size(backend.mpp_xy, mpp), "header" if mpp is None else "cohort", place=place)
+    choice = Choice(scene)
+    with opened(path, lambda place: _slide_backend(place, choice), headers_only=headers_only) as (backend, place):
+        mpp_xy = _pixel_size(backend.mpp_xy, mpp)
+        return Slide(backend, mpp_xy, "header" if mpp is None else "cohort", scene, place=place)
 
 
 @contextmanager
@@ -156,11 +164,15 @@ def scan_backend(place: Place, choice: Choice) -> Reader:
     choice.time_among(1)
     if is_ndpi:
         return NdpiReader(place.local_path())
-    return _slide_backend(place) if place.vendor else ImageReader(place.local_path())
+    return _slide_backend(place, choice) if place.vendor else ImageReader(place.local_path())
 
 
-def _slide_backend(place: Place) -> Reader:
+def _slide_backend(place: Place, choice: Choice) -> Reader:
     def layout_if_plain(tiff: TiffFile) -> Layout | None:
+        layout = stack_layout(tiff, choice) if tiff.is_ome else None
+        if layout and layout.contents == Contents():
+            return layout
+        choice.scene_among([place.path])
         require_one_colour_plane(tiff)
         is_plain = place.vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first)
         return slide_layout(tiff) if is_plain else None

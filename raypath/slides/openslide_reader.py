@@ -25,6 +25,7 @@ class OpenSlideReader:
     """Reads whatever OpenSlide opens."""
 
     name = "openslide"
+    scene_count = 1
     contents = Contents()
     max_cell_px = (_MAX_READ_SIDE_PX, _MAX_READ_SIDE_PX)
 

@@ -91,6 +91,7 @@ class Reader(Protocol):
     """An open slide or scan file."""
 
     name: str
+    scene_count: int  # in the whole file, of which this reads one
     levels: list[Level]  # largest first
     bounds_px: Box
     mpp_xy: tuple[float, float] | None  # as the header states it, however unlikely

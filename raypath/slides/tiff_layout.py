@@ -28,6 +28,7 @@ class Layout:
     pages: Sequence[Sequence[Sequence[Page]]]  # by level, plane and channel; a page may hold several channels
     contents: Contents
     mpp_xy: tuple[float, float] | None
+    scene_count: int = 1
 
 
 def slide_layout(tiff: TiffFile) -> Layout:
@@ -56,6 +57,7 @@ def stack_layout(tiff: TiffFile, choice: Choice) -> Layout | None:
         [[level[plane] for plane in order] for level in levels],
         describe(series, levels[0], ome_pixels, depths_um),
         stated_mpp(series.keyframe, ome_pixels),
+        len(scenes),
     )
 
 

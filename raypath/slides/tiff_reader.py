@@ -30,6 +30,7 @@ class TiffReader:
         sizes_px = [(first.tags.imagewidth, first.tags.imagelength) for first in firsts]
         self.levels = [Level.of(size_px, sizes_px[0]) for size_px in sizes_px]
         self.bounds_px: Box = (0, 0, *sizes_px[0])
+        self.scene_count = layout.scene_count
         self.mpp_xy = layout.mpp_xy
         self.contents = layout.contents
         self.max_cell_px = _MAX_BAND_PX if firsts[0].columns == 1 else MAX_CELL_PX

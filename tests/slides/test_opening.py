@@ -155,3 +155,14 @@ def test_closed_slide_frees_its_tile_offsets_without_the_garbage_collector(tmp_p
         tracemalloc.stop()
         gc.enable()
     assert closed_bytes < 8 * tiles < open_bytes
+
+
+def test_each_scene_has_its_own_size_and_pixel_size(tmp_path):
+    scenes = [(PIXELS, 0.5), (texture(512, 1024, seed=1), 0.25)]
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        for pixels, mpp in scenes:
+            tiff.write(pixels, tile=(256, 256), metadata={"PhysicalSizeX": mpp, "PhysicalSizeY": mpp})
+    for index, (pixels, mpp) in enumerate(scenes):
+        with open_slide(str(path), scene=index) as slide:
+            assert (slide.scene, slide.scene_count, slide.size_px, slide.mpp) == (index, 2, pixels.shape[1::-1], mpp)
+            assert np.array_equal(all_tiles(slide, Tiling(mpp=mpp, edge_threshold=0)).pixels[0], pixels[:256, :256])
