@@ -116,7 +116,8 @@ def _view(
 
 def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Box], side_px: int) -> _Pixels:
     details = bag.manifest.details
-    tiling = Tiling(**{key: settings[key] for key in Tiling.model_fields if key in settings} | {"edge_threshold": 0})
+    stated = {key: settings[key] for key in Tiling.model_fields if key in settings}
+    tiling = Tiling(**stated | {"edge_threshold": 0, "min_focus": 0})
     try:
         with open_slide(
             bag.manifest.source, mpp=details["mpp"] if details["mpp_source"] == "cohort" else None

@@ -102,7 +102,7 @@ class _Whole:
 
 def tiling_key(settings: SlideInput) -> str:
     """Inputs with the same key cut the same tiles from a slide."""
-    tiling = settings.model_dump(include={*Tiling.model_fields, "mask_origin"} - {"max_corrupt"})
+    tiling = settings.model_dump(include={*Tiling.model_fields, "mask_origin", "scenes"} - {"max_corrupt"})
     return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling)
 
 

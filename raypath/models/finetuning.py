@@ -36,7 +36,7 @@ class TileBag(Bag):
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         """The uint8 tiles of sorted rows."""
-        tiles, unfiltered = [], self.tiling.model_copy(update={"edge_threshold": 0})
+        tiles, unfiltered = [], self.tiling.model_copy(update={"edge_threshold": 0, "min_focus": 0})
         for position, slide in enumerate(self.slides):
             boxes = self.records["box"][rows[self.records["source"][rows] == position]]
             if not len(boxes):  # Opening it could mean downloading it.

@@ -82,7 +82,16 @@ def test_a_rerun_redoes_only_the_slide_whose_mpp_changed_and_lists_a_broken_one(
 
 
 @pytest.mark.parametrize(
-    ("change", "replanned"), [("tile=224", True), ("mpp=1", True), ("icc=apply", True), ("precision=fp32", False)]
+    ("change", "replanned"),
+    [
+        ("tile=224", True),
+        ("mpp=1", True),
+        ("icc=apply", True),
+        ("tissue=h_and_e", True),
+        ("min_focus=0.001", True),
+        ("scenes=first", True),
+        ("precision=fp32", False),
+    ],
 )
 def test_a_setting_that_shapes_a_bag_remakes_it(study, tmp_path, change, replanned):
     path = study({"slide": "a.svs"})
