@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 import torch
@@ -34,11 +35,20 @@ class Course(Protocol):
         """Whether to stop before this epoch."""
 
 
-def take_threads(context: Context) -> None:
-    """Tunes the process, if it is a worker and so ours to tune."""
-    if context.threads:
-        torch.set_num_threads(context.threads)
-        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
+@contextmanager
+def cpu_settings(context: Context) -> Iterator[None]:
+    """Tunes torch for a worker's share of the CPU, and puts the process back as it was afterwards."""
+    if not context.threads:
+        yield
+        return
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(context.threads)
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads_before)
 
 
 def train(network: nn.Module, course: Course, settings: Training, context: Context) -> list[dict[str, float]]:

@@ -32,17 +32,17 @@ class CellNetwork(CellModel[CellSettings]):
         self._backbone = task.backbones[settings.backbone]
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        loop.take_threads(context)
-        if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
-            self.take_over(aligned)
-            return []
-        curves = super()._fit(train, val, context)
-        if self.settings.retrain and val and context.train_on_val:
-            # The threshold stays: it came from patients that the first network had not seen.
-            final_context = replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
-            final_curves = self._fit_cells([*train, *val], [], final_context)
-            return _with_final_curves(curves, final_curves)
-        return curves
+        with loop.cpu_settings(context):
+            if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
+                self.take_over(aligned)
+                return []
+            curves = super()._fit(train, val, context)
+            if self.settings.retrain and val and context.train_on_val:
+                # The threshold stays: it came from patients that the first network had not seen.
+                final_context = replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
+                final_curves = self._fit_cells([*train, *val], [], final_context)
+                return _with_final_curves(curves, final_curves)
+            return curves
 
     def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         cells = self._cells(train).holding(context.cache_bytes)

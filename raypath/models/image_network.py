@@ -69,11 +69,11 @@ class ImageNetwork(Model[FinetunedSettings]):
         self._backbone = task.backbones[settings.backbone]
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        loop.take_threads(context)
-        torch.manual_seed(context.seed)
-        self._network = self._build().to(context.device)
-        course = BagCourse(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
-        return loop.train(self._network, course, self.settings, context)
+        with loop.cpu_settings(context):
+            torch.manual_seed(context.seed)
+            self._network = self._build().to(context.device)
+            course = BagCourse(self._network, train, val, Feed(self._read, context.cache_bytes), self.settings, context)
+            return loop.train(self._network, course, self.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
         return predict(self._network, patients, Feed(self._read), Team())

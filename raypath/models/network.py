@@ -25,19 +25,19 @@ class Network(Model[NetworkSettings]):
     """A network and the scalers in front of it."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        loop.take_threads(context)
-        self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
-        torch.manual_seed(context.seed)
-        self._network = self._build().to(context.device)
-        self._network.trains_in_bf16 = self.settings.precision == "auto" and has_bf16(self._network.device)
-        scored = {patient.id for patient in val}
+        with loop.cpu_settings(context):
+            self._scalers = Scalers.fit(self.inputs, train, standardize=self.settings.standardize)
+            torch.manual_seed(context.seed)
+            self._network = self._build().to(context.device)
+            self._network.trains_in_bf16 = self.settings.precision == "auto" and has_bf16(self._network.device)
+            scored = {patient.id for patient in val}
 
-        def read(patient: Patient) -> dict[str, Bag]:
-            bags = self._read(patient)
-            return bags if patient.id in scored else self._network.for_training(bags)
+            def read(patient: Patient) -> dict[str, Bag]:
+                bags = self._read(patient)
+                return bags if patient.id in scored else self._network.for_training(bags)
 
-        course = BagCourse(self._network, train, val, Feed(read, context.cache_bytes), self.settings, context)
-        return loop.train(self._network, course, course.settings, context)
+            course = BagCourse(self._network, train, val, Feed(read, context.cache_bytes), self.settings, context)
+            return loop.train(self._network, course, course.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
         return predict(self._network, patients, Feed(self._read), Team())

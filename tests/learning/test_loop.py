@@ -1,3 +1,4 @@
+import sys
 import tracemalloc
 from dataclasses import dataclass
 
@@ -110,3 +111,10 @@ def test_lookahead_goes_half_way_back_every_sixth_step():
             parameter.grad = torch.tensor([1.0, -2, 3])
             optimizer.step()
         torch.testing.assert_close(ours, plain if step < 6 else (1 + plain) / 2)
+
+
+def test_a_fit_leaves_the_process_its_threads_and_its_smallest_numbers():
+    threads_before = torch.get_num_threads()
+    new_model(NETWORK | {"epochs": 1}).fit(TRAIN, VAL, Context(threads=threads_before + 1))
+    assert torch.get_num_threads() == threads_before
+    assert sys.float_info.min / 2 > 0
