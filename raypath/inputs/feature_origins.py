@@ -3,89 +3,38 @@
 Features are of use without either, so whatever is missing or makes no sense is left out, and the reason is kept.
 """
 
-import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from raypath.errors import RunError
+from raypath.inputs.feature_contents import open_hdf5, open_npz
+from raypath.inputs.feature_headers import COORDS_NAMES, Header, read_header
 from raypath.slides.opening import MAX_SIDE_PX, is_plausible
 from raypath.storage import files
 from raypath.study.input_settings import FeaturesInput
 
-# In files that raypath exports, JSON of what the format has no place for.
-OWN_ATTRIBUTE = "raypath"
-# The oldest STAMP counted the pixels of a slide that it had resized so that 224 of them span 256 µm.
+# The oldest STAMP counted the pixels of a slide that it had resized so that 224 of them span a tile. STAMP now takes
+# that for 256 µm. But in STAMP 1, which names itself in `extractor`, it was a setting, and files of 448 µm are public.
 _OLD_STAMP_TILE_PX, _OLD_STAMP_TILE_UM = 224, 256
-_MAX_TILES = 20_000_000
+STAMP_1_EXTRACTOR = "STAMP-extract"
 
 
 class _UnplacedError(Exception):
     """Why the tiles' places are not known."""
 
 
-@dataclass(frozen=True)
-class Header:
-    """All but the features: `coords`, the attributes of the file and its datasets together, and the datasets' names."""
-
-    coords: np.ndarray | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    datasets: tuple[str, ...] = ()
-
-    def text(self, name: str) -> str:
-        value = self.attributes.get(name)
-        text = value.decode(errors="replace") if isinstance(value, bytes) else value
-        return text if isinstance(text, str) and text != "None" else ""
-
-    def numbers(self, name: str, count: int) -> np.ndarray | None:
-        """An attribute that holds this many positive numbers, or one for all."""
-        try:
-            values = np.broadcast_to(np.asarray(self.attributes.get(name), float), count)
-        except (TypeError, ValueError):
-            return None
-        return values if (np.isfinite(values) & (values > 0)).all() else None
-
-    def number(self, name: str) -> float | None:
-        values = self.numbers(name, 1)
-        return None if values is None else float(values[0])
-
-    @property
-    def is_stamp(self) -> bool:
-        return "feats" in self.datasets and ("extractor" in self.attributes or "augmented" in self.datasets)
-
-
-@contextmanager
-def open_hdf5(uri: str) -> Iterator[Any]:
-    """An HDF5 file, of which only what is asked for is read."""
-    import h5py
-
-    with files.reading(uri) as file, h5py.File(file) as content:
-        yield content
-
-
-def read_header(content: Any, *datasets: Any) -> Header:
-    """The header of an open HDF5 file, whose attributes may lie on the file, on `coords` or on other `datasets`."""
-    coords = content.get("coords")
-    holders = [holder for holder in (content, coords, *datasets) if holder is not None]
-    attributes = {name: value for holder in holders for name, value in holder.attrs.items()}
-    is_pairs = (getattr(coords, "shape", None) or ())[1:] == (2,) and coords.dtype.kind in "fiu"
-    corners = coords[()] if is_pairs and len(coords) <= _MAX_TILES else None
-    return Header(corners, _own_attributes(attributes) | attributes, tuple(content))
-
-
 def patches_file(uri: str, settings: FeaturesInput) -> str | None:
-    """The file in which CLAM or TRIDENT listed this slide's tiles, if it is there."""
+    """The file in which CLAM, TRIDENT or hs2p listed this slide's tiles, if it is there."""
     folder, name = posixpath.split(uri)
     slide, suffix = posixpath.splitext(name)
     if suffix.lower() == ".npy":
         return None
-    patches = settings.patches or f"{posixpath.dirname(folder)}/patches"
-    candidates = (f"{patches}/{slide}.h5", f"{patches}/{slide}_patches.h5")
+    patches, tiles = (settings.patches or f"{posixpath.dirname(folder)}/{usual}" for usual in ("patches", "tiles"))
+    candidates = (f"{patches}/{slide}.h5", f"{patches}/{slide}_patches.h5", f"{tiles}/{slide}.coordinates.npz")
     return next((candidate for candidate in candidates if candidate != uri and files.exists(candidate)), None)
 
 
@@ -105,7 +54,7 @@ def find_origin(
     boxes, unplaced = None, None
     mpp = mpp if mpp is not None else header.number("raypath_mpp")
     try:
-        header = _with_patches(header, patches)
+        header = _with_patches(header, patches, rows)
         boxes = _boxes(header, rows, mpp, settings)
     except _UnplacedError as error:
         unplaced = str(error)
@@ -125,28 +74,23 @@ def find_origin(
     return boxes, {"encoder": _encoder(header)} | {name: value for name, value in known.items() if value is not None}
 
 
-def _own_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return {f"raypath_{name}": value for name, value in json.loads(attributes[OWN_ATTRIBUTE]).items()}
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return {}
-
-
 def _encoder(header: Header) -> str:
+    if exported := header.text("raypath_encoder"):
+        return exported
     # Before it had `code_hash`, STAMP ended the name with the hash of its own code, which changes with each release.
     return header.text("encoder") or re.sub(r"-[0-9a-f]{8}$", "", header.text("extractor"))
 
 
-def _with_patches(header: Header, patches: str | None) -> Header:
+def _with_patches(header: Header, patches: str | None, rows: int) -> Header:
     """Completes a header from the patches file, unless it needs none."""
     if patches is None or header.is_stamp or (header.coords is not None and _stated_tile_px(header) is not None):
         return header
     try:
-        with open_hdf5(patches) as content:
-            listed = read_header(content)
+        with (open_npz if patches.endswith(".npz") else open_hdf5)(patches) as contents:
+            listed = read_header(contents, "", rows)
     except RunError:  # the storage's fault, so the positions must not be given up
         raise
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, BadZipFile) as error:
         raise _UnplacedError(f"{patches} cannot be read ({error}). Copy it again.") from error
     if listed.coords is None or (header.coords is not None and not _are_among(header.coords, listed.coords)):
         raise _UnplacedError(f"{patches} lists other tiles. Set `patches` to the folder that it was extracted from.")
@@ -160,13 +104,18 @@ def _are_among(points: np.ndarray, others: np.ndarray) -> bool:
 
 def _boxes(header: Header, rows: int, mpp: float | None, settings: FeaturesInput) -> np.ndarray:
     if header.coords is None:
-        raise _UnplacedError("it has no `coords` of (tiles, 2). Use the tool's .h5 files, or set `patches`.")
+        raise _UnplacedError(
+            f"it has no `coords` of (tiles, 2), nor {', '.join(COORDS_NAMES[1:])}, or x and y. "
+            "Use the tool's .h5 files, or set `patches`."
+        )
     if len(header.coords) != rows:
         raise _UnplacedError(f"it has {rows:,} rows of features and {len(header.coords):,} of `coords`. Extract again.")
     corners, side, unit_um = _tiles(header, header.coords.astype(float), settings)
     if unit_um:
         if mpp is None or not is_plausible(mpp):
-            raise _UnplacedError("its `coords` are in µm. Give the slide's µm per pixel in the cohort's mpp column.")
+            raise _UnplacedError(
+                "its `coords` are not in pixels of the slide. Give the slide's µm per pixel in the cohort's mpp column."
+            )
         # The pixels of a slide need not be square, which only raypath's own files record.
         own_px = header.numbers("raypath_box_px", 2)
         px_per_unit = unit_um / mpp * (1 if own_px is None else own_px / np.sqrt(own_px.prod()))
@@ -185,12 +134,17 @@ def _tiles(header: Header, corners: np.ndarray, settings: FeaturesInput) -> tupl
     if (tile_px := _stated_tile_px(header)) is not None:
         return corners, tile_px, None
     unit = header.text("unit")
+    if header.is_stamp and not unit and _has_old_stamp_stride(corners):
+        if not settings.tile_um and header.text("extractor").startswith(STAMP_1_EXTRACTOR):
+            raise _UnplacedError(
+                "STAMP 1 did not record its tiles' size. Set `tile_um` to the `microns` that it was run with "
+                f"({_OLD_STAMP_TILE_UM} by default), and give the slide's µm per pixel in the cohort's mpp column."
+            )
+        return corners, _OLD_STAMP_TILE_PX, (settings.tile_um or _OLD_STAMP_TILE_UM) / _OLD_STAMP_TILE_PX
     if settings.tile_um and unit in ("", "um"):
         return corners, settings.tile_um, 1
     if settings.tile_level0_px and unit in ("", "px") and (unit or not header.is_stamp):
         return corners, settings.tile_level0_px, None
-    if header.is_stamp and not unit and _has_old_stamp_stride(corners):
-        return corners, _OLD_STAMP_TILE_PX, _OLD_STAMP_TILE_UM / _OLD_STAMP_TILE_PX
     raise _UnplacedError("it does not give its tiles' size. Set `patches`, `tile_level0_px` or `tile_um`.")
 
 
@@ -211,7 +165,7 @@ def _stated_tile_px(header: Header) -> np.ndarray | None:
     if (patch_px := header.numbers("patch_size", 2)) is None:
         return None
     if (downsample := header.numbers("downsample", 2)) is not None:
-        return patch_px * downsample
+        return patch_px * downsample * (header.number("custom_downsample") or 1)
     scanned, target = header.number("level0_magnification"), header.number("target_magnification")
     return patch_px * scanned // target if scanned and target else None
 

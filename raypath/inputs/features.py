@@ -1,17 +1,17 @@
 """`kind: features`. Bags made elsewhere are checked and stored like raypath's own."""
 
 import math
-import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from raypath.errors import RunError, SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone
-from raypath.inputs.feature_origins import Header, find_origin, open_hdf5, patches_file, plain_encoder_name, read_header
+from raypath.inputs.feature_contents import Contents, open_hdf5, open_npy, open_torch
+from raypath.inputs.feature_headers import Header, read_header, read_top_header
+from raypath.inputs.feature_origins import STAMP_1_EXTRACTOR, find_origin, patches_file, plain_encoder_name
 from raypath.inputs.spread import Spread
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
@@ -20,13 +20,21 @@ from raypath.study.tables import Table
 
 IMPORT_VERSION = 2
 MAX_VALUES = 2**31
-_ARRAY_NAMES = ("features", "feats", "patch_embeddings")
+# Of how tiles are placed. It is in the manifest and not the key, so that only bags that it may change are made again.
+_PLACING_VERSION = 1
+_OPENERS = {"h5": open_hdf5, "hdf5": open_hdf5, "npy": open_npy, "pt": open_torch}
 
 
 class FeaturesRecipe(FileRecipe, frozen=True):
-    """`.h5`, `.npy` and `.pt` files to bags."""
+    """`.h5`, `.npy` and `.pt` files to bags.
+
+    Attributes:
+        top_coords_only: Read coordinates only from `coords` of (tiles, 2) at the top of an HDF5 file. Placed tiles
+            are sorted and others are not, so a model whose files were read this way must go on doing so.
+    """
 
     settings: FeaturesInput
+    top_coords_only: bool = False
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
         paths, mpp_column = table.paths(self.settings.column), self.settings.mpp_column or table.find("mpp")
@@ -41,10 +49,19 @@ class FeaturesRecipe(FileRecipe, frozen=True):
         ]
 
     def files_of(self, source: Source) -> list[str]:
-        return [source.uri, *filter(None, [patches_file(source.uri, self.settings)])]
+        return [source.uri, *filter(None, [self._patches_file(source.uri)])]
 
     def shaping(self) -> list:
-        return [IMPORT_VERSION, self.settings.tile_level0_px, self.settings.tile_um]
+        shaping: list = [IMPORT_VERSION, self.settings.tile_level0_px, self.settings.tile_um]
+        if self.top_coords_only:
+            shaping.append("top_coords_only")
+        return shaping
+
+    def accepts(self, manifest: Manifest) -> bool:
+        if manifest.version == _PLACING_VERSION or _suffix(manifest.source) == "npy":
+            return True
+        is_stamp_1 = manifest.details.get("encoder", "").startswith(STAMP_1_EXTRACTOR)
+        return not ("unplaced" in manifest.details or is_stamp_1 or self.settings.tile_um)
 
     def layout(self, manifest: Manifest) -> str:
         encoder = plain_encoder_name(manifest.details.get("encoder", ""))
@@ -61,87 +78,55 @@ class FeaturesRecipe(FileRecipe, frozen=True):
     @fails_alone
     def _import(self, order: Order) -> StoredBag:
         uri = order.source.uri
-        with _opened(uri) as array:
+        with _opened(uri) as (contents, path):
+            array = contents.arrays[path]
             features = np.asarray(array, np.float16 if array.dtype == np.float16 else np.float32)
-            header = read_header(array.file, array) if hasattr(array, "attrs") else Header()
+            header = self._header(uri, contents, path, rows=math.prod(features.shape[:-1]))
         if not features.size:
+            reason = "no_tissue: the file has no rows"
             return bags.publish(
-                order.folder,
-                Manifest(source=uri, status="excluded", reason="no_tissue: the file has no rows"),
+                order.folder, Manifest(source=uri, status="excluded", reason=reason, version=_PLACING_VERSION)
             )
         if bad := int((~np.isfinite(features)).sum()):
             raise SourceError(f"{bad} of its values are NaN or infinite. Extract it again, in higher precision.")
         features = features.reshape(-1, features.shape[-1])
+        boxes, details = find_origin(header, self._patches_file(uri), len(features), order.source.mpp, self.settings)
+        bag = Bag(features, {} if boxes is None else {"box": boxes})
+        return bags.publish_whole(order.folder, uri, bag, details, version=_PLACING_VERSION)
+
+    def _header(self, uri: str, contents: Contents, features_path: str, rows: int) -> Header:
+        if not self.top_coords_only:
+            return read_header(contents, features_path, rows)
+        return Header() if _suffix(uri) == "pt" else read_top_header(contents, features_path)
+
+    def _patches_file(self, uri: str) -> str | None:
         patches = patches_file(uri, self.settings)
-        boxes, details = find_origin(header, patches, len(features), order.source.mpp, self.settings)
-        return bags.publish_whole(order.folder, uri, Bag(features, {} if boxes is None else {"box": boxes}), details)
+        return None if patches and self.top_coords_only and _suffix(patches) == "npz" else patches
+
+
+def _suffix(uri: str) -> str:
+    return uri.rpartition(".")[2].lower()
 
 
 @contextmanager
-def _opened(uri: str) -> Iterator[Any]:
-    """The file's array of features, not yet read where the format allows."""
-    openers = {"h5": _hdf5, "hdf5": _hdf5, "npy": _numpy, "pt": _torch}
-    suffix = uri.rpartition(".")[2].lower()
-    if suffix not in openers:
+def _opened(uri: str) -> Iterator[tuple[Contents, str]]:
+    """The file's contents, and the path of the features among them."""
+    if (suffix := _suffix(uri)) not in _OPENERS:
         raise SourceError("features must be in a .h5, .npy or .pt file.")
     try:
-        with openers[suffix](uri) as array:
-            if array.dtype.kind not in "fiub" or not (array.ndim in (1, 2) or array.shape[:-2] == (1,)):
+        with _OPENERS[suffix](uri) as contents:
+            path = contents.features_path()
+            array = contents.arrays[path]
+            # Batch axes have a length of one, before or after that of the instances.
+            long_axes = [length for length in array.shape[:-1] if length != 1]
+            if array.dtype.kind not in "fiub" or array.ndim == 0 or len(long_axes) > 1:
                 raise SourceError(f"it holds {array.dtype} of shape {array.shape}. Save numbers as (instances, width).")
             if array.size > MAX_VALUES:
                 raise SourceError(
                     f"it holds {array.size:,} values, and a bag may hold {MAX_VALUES:,}. Split it by slide."
                 )
-            yield array
+            yield contents, path
     except RunError:  # the storage's fault, not the file's
         raise
     except (OSError, ValueError, EOFError, RuntimeError) as error:
         raise SourceError(f"it cannot be read as .{suffix} ({error}). Copy or save it again.") from error
-
-
-@contextmanager
-def _hdf5(uri: str) -> Iterator[Any]:
-    with open_hdf5(uri) as content:
-        yield _named_array(content)
-
-
-@contextmanager
-def _numpy(uri: str) -> Iterator[Any]:
-    if not files.is_remote(uri):
-        yield np.lib.format.open_memmap(uri, "r")
-        return
-    with files.reading(uri) as file:
-        yield np.lib.format.read_array(file, allow_pickle=False)
-
-
-@contextmanager
-def _torch(uri: str) -> Iterator[Any]:
-    import torch
-
-    try:
-        with files.reading(uri) as file, torch.serialization.safe_globals(_float_array_parts()):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise SourceError(
-            "it holds Python objects, which could run code when loaded. Save a plain tensor or .npy."
-        ) from None
-    tensor = _named_array(content) if isinstance(content, dict) else content
-    if isinstance(tensor, np.ndarray):
-        tensor = torch.from_numpy(tensor)
-    if not isinstance(tensor, torch.Tensor):
-        raise SourceError(f"it holds a {type(tensor).__name__}. Save one tensor of (instances, width).")
-    yield (tensor if tensor.dtype == torch.float16 else tensor.float()).numpy(force=True)
-
-
-def _float_array_parts() -> list[Any]:
-    """What unpickles a NumPy array of floats, which is what TRIDENT's `.pt` holds, and nothing else."""
-    rebuild = np.zeros(0).__reduce__()[0]
-    dtypes = (np.dtypes.Float16DType, np.dtypes.Float32DType, np.dtypes.Float64DType)
-    return [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype, *dtypes]
-
-
-def _named_array(content: Any) -> Any:
-    for name in _ARRAY_NAMES:
-        if name in content:
-            return content[name]
-    raise SourceError(f"it holds {list(content)[:10]} and none of {list(_ARRAY_NAMES)}. Name the array 'features'.")

@@ -133,6 +133,7 @@ def _items(
                 skipped.append(f"{source.uri}: {obstacle}")
             else:
                 items.append(item)
+    skipped += dict.fromkeys(filter(None, map(writer.omission, items)))
     return items, skipped
 
 

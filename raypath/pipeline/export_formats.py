@@ -10,6 +10,7 @@ from raypath.explain import qupath
 from raypath.explain.attention import Attended
 from raypath.explain.feature_files import Extraction, stamp_file, trident_files
 from raypath.explain.heatmaps import Scale, write_pyramid
+from raypath.explain.tool_encoders import Tool
 from raypath.inputs.base import FileRecipe, Source
 from raypath.pipeline.export_folder import ExportFolder
 from raypath.slides.coordinates import Size
@@ -57,6 +58,10 @@ class Format(ABC):
         """Why a slide cannot be written, if it cannot."""
         return item.details.get("unplaced", "")
 
+    def omission(self, item: Item) -> str:
+        """What the format leaves out of a slide that it takes, if anything."""
+        return ""
+
     def slide_id(self, item: Item) -> str:
         return item.name
 
@@ -69,6 +74,17 @@ class Format(ABC):
 
 
 class _Features(Format):
+    tool: ClassVar[Tool]
+
+    def extraction(self, item: Item) -> Extraction:
+        return Extraction.of(self.tool, item.recipe, item.details, item.stored.manifest.width)
+
+    def omission(self, item: Item) -> str:
+        encoder = self.extraction(item).encoder
+        if encoder.width == item.stored.manifest.width:
+            return ""
+        return f"The mean patch token of '{item.input}': {self.tool.upper()}'s {encoder.name} is the class token alone."
+
     def obstacle(self, item: Item) -> str:
         no_mpp = "its pixel size is not known. Give the slide's µm per pixel in the cohort's mpp column."
         return super().obstacle(item) or ("" if "mpp" in item.details else no_mpp)
@@ -77,13 +93,15 @@ class _Features(Format):
 class Trident(_Features):
     """A TRIDENT job's folder."""
 
+    tool = "trident"
+
     def paths(self, item: Item) -> list[str]:
-        arrays = Extraction.of(item.recipe, item.details).trident_paths(item.name)
+        arrays = self.extraction(item).trident_paths(item.name)
         return [item.prefix + path for path in (*arrays, f"contours_geojson/{item.name}.geojson")]
 
     def write(self, item: Item, scored: Scored) -> None:
         bag = item.stored.read()
-        arrays = trident_files(item.name, bag, Extraction.of(item.recipe, item.details))
+        arrays = trident_files(item.name, bag, self.extraction(item))
         contours = qupath.collection(qupath.contours(bag.records["box"]), is_uncropped=True)
         for path, content in zip(self.paths(item), (*arrays, contours), strict=True):
             self.folder.write(path, content)
@@ -92,16 +110,17 @@ class Trident(_Features):
 class Stamp(_Features):
     """STAMP's folder of features."""
 
+    tool = "stamp"
     id_columns = ("PATIENT", "FILENAME")
 
     def slide_id(self, item: Item) -> str:
         return f"{item.name}.h5"
 
     def paths(self, item: Item) -> list[str]:
-        return [item.prefix + Extraction.of(item.recipe, item.details).stamp_path(item.name)]
+        return [item.prefix + self.extraction(item).stamp_path(item.name)]
 
     def write(self, item: Item, scored: Scored) -> None:
-        self.folder.write(self.paths(item)[0], stamp_file(item.stored.read(), Extraction.of(item.recipe, item.details)))
+        self.folder.write(self.paths(item)[0], stamp_file(item.stored.read(), self.extraction(item)))
 
 
 class QuPath(Format):

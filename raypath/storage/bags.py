@@ -108,7 +108,7 @@ def pool(bags: Sequence[Bag]) -> Bag:
 class Manifest(BaseModel):
     """What became of one source file. A failure has no manifest, so it is tried again.
 
-    Sources of one `digest` have the same content.
+    Sources of one `digest` have the same content. `version` is that of a step which the bag's key leaves out.
     """
 
     format: int = BAG_FORMAT
@@ -119,6 +119,7 @@ class Manifest(BaseModel):
     width: int = 0
     parts: int = 0
     digest: str = ""
+    version: int = 0
     details: dict[str, Any] = {}
 
 
@@ -205,12 +206,16 @@ def publish(folder: str, manifest: Manifest) -> StoredBag:
     return StoredBag(folder, manifest)
 
 
-def publish_whole(folder: str, source: str, bag: Bag, details: dict[str, Any], digest: str | None = None) -> StoredBag:
+def publish_whole(
+    folder: str, source: str, bag: Bag, details: dict[str, Any], digest: str | None = None, version: int = 0
+) -> StoredBag:
     """Writes and publishes a bag of one part. Its digest is that of its features, unless one is given."""
     write_part(folder, 0, bag)
     instances, width = bag.features.shape
     digest = digest_of(np.ascontiguousarray(bag.features).data) if digest is None else digest
-    manifest = Manifest(source=source, instances=instances, width=width, parts=1, digest=digest, details=details)
+    manifest = Manifest(
+        source=source, instances=instances, width=width, parts=1, digest=digest, version=version, details=details
+    )
     return publish(folder, manifest)
 
 

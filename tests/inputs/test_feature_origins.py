@@ -4,6 +4,10 @@ import pytest
 import torch
 
 from raypath.errors import InputError
+from raypath.inputs.base import Order, Source
+from raypath.inputs.features import FeaturesRecipe
+from raypath.inputs.spread import InProcess
+from raypath.storage import bags
 from tests.builders import FEATURES, feature_rows, prepare_here, write_study
 
 # Out of reading order, so a box that parted from its row would show. A row's features are its number.
@@ -72,6 +76,96 @@ def test_a_pt_file_is_placed_by_its_patches_file(imported, tmp_path, array, patc
     assert_placed(imported(tmp_path / "pt_files/a.1.pt"))
 
 
+CORNERS = CELLS * 512
+SIDE = {"patch_size_level0": 512}
+LAYOUTS = {
+    "batch axis": {"features": ROWS[None], "coords": CORNERS[None], "coords_patching": CORNERS},
+    "two batch axes": {"features": ROWS[None, None], "coords": CORNERS[None, None]},
+    "batches of one": {"features": ROWS[:, None], "coords": CORNERS[:, None]},
+    "another name": {"embeddings": ROWS, "Coordinates": CORNERS.astype(np.uint32)},
+    "a row for each axis": {"features": ROWS, "coords": CORNERS.T},
+    "an array for each axis": {"features": ROWS, "coords/x": CORNERS[:, 0], "coords/y": CORNERS[:, 1]},
+    "fields": {"features": ROWS, "coords": np.rec.fromarrays(CORNERS.T[::-1], names="y,x")},
+    "one group": {"slide/features": ROWS, "slide/coords": CORNERS, "before/coords": CORNERS + 1},
+    "two groups": {"uni/features": ROWS, "tiles/coords": CORNERS},
+    "unfiltered coords first": {"features": ROWS, "coords": np.zeros((9, 2)), "tile_coords": CORNERS},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_tiles_are_placed_wherever_a_file_keeps_its_coordinates(imported, tmp_path, layout):
+    assert_placed(imported(save(tmp_path / "a.h5", **LAYOUTS[layout]), tile_level0_px=512))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LAYOUTS["batch axis"] | {"on": {"coords_patching": CLAM}},
+        LAYOUTS["batch axis"] | {"on": {"coords_patching": {"patch_size": 512, "patch_level": 0}}},
+        LAYOUTS["batch axis"] | {"on": {"coords_patching": CLAM | {"patch_size": 64, "custom_downsample": 2}}},
+        LAYOUTS["one group"] | {"on": {"slide": SIDE, "before/coords": {"patch_size_level0": 100}}},
+        LAYOUTS["another name"] | SIDE,
+        {"features": ROWS, "attributes": SIDE | {"coords": CORNERS}},
+        {"features": ROWS, "coords": np.hstack([CORNERS, CORNERS + 512])},
+        {"features": ROWS, "coords": np.hstack([CORNERS, np.full((4, 2), 512)])},
+    ],
+)
+def test_the_size_of_tiles_is_read_wherever_a_file_keeps_it(imported, tmp_path, content):
+    assert_placed(imported(save(tmp_path / "a.h5", **content)))
+
+
+@pytest.mark.parametrize("coords", [torch.tensor(CORNERS)[None], CORNERS, CORNERS.tolist()])
+def test_a_torch_dictionary_is_placed_by_its_own_entries(imported, tmp_path, coords):
+    torch.save({"tile_embeds": torch.tensor(ROWS), "coords": coords, "settings": SIDE}, tmp_path / "a.pt")
+    assert_placed(imported(tmp_path / "a.pt"))
+
+
+def test_slide2vec_is_placed_by_its_coordinates_file(imported, tmp_path):
+    for name in ("tiles", "tile_embeddings"):
+        (tmp_path / name).mkdir()
+    np.savez(tmp_path / "tiles/a.coordinates.npz", tile_index=range(4), x=CORNERS[:, 0], y=CORNERS[:, 1])
+    torch.save(torch.tensor(ROWS), tmp_path / "tile_embeddings/a.pt")
+    assert_placed(imported(tmp_path / "tile_embeddings/a.pt", tile_level0_px=512))
+
+
+def test_a_bag_that_an_earlier_release_left_unplaced_is_placed_once(imported, tmp_path):
+    path = save(tmp_path / "a.h5", SIDE, **LAYOUTS["batch axis"])
+    folder = imported(path).folder
+    bags.publish_whole(folder, str(path), bags.Bag(ROWS), {"encoder": "", "unplaced": "it has no `coords`"})
+    assert_placed(imported(path))
+    assert prepare_here(tmp_path / "study.yaml").ledger[0].reused
+
+
+def test_a_model_whose_files_were_unplaced_still_gets_their_rows_in_order(tmp_path):
+    recipe = FeaturesRecipe(settings=FEATURES, top_coords_only=True)
+    paths = save(tmp_path / "a.h5", SIDE, **LAYOUTS["batch axis"]), trident(tmp_path / "b.h5")
+    orders = [Order(Source("p", str(path)), "", f"{path}.bag", str(tmp_path)) for path in paths]
+    batched, plain = recipe.make("x", orders, InProcess())
+    assert batched.read().features.tolist() == ROWS.tolist()
+    assert_placed(plain)
+    assert recipe.shaping() != FeaturesRecipe(settings=FEATURES).shaping()
+
+
+def test_stamp_1_needs_the_size_of_its_tiles(imported, tmp_path):
+    path = stamp(tmp_path / "a.h5", 224, extractor="STAMP-extract-001_01-10-2023_xiyuewang-ctranspath-7c998680")
+    assert "Set `tile_um`" in imported(path, mpp=0.25).manifest.details["unplaced"]
+    assert_placed(imported(path, mpp=0.25, tile_um=448), 1792)
+
+
+def test_a_real_stamp_file_imports_and_is_placed_once_its_scale_is_given(tmp_path, real_data):
+    (path,) = (real_data / "stamp-features").glob("*.h5")
+    with h5py.File(path) as file:
+        features, cells = file["feats"][()], file["coords"][()] // 224
+    rows = [{"id": f"p{n}", "label": "ab"[n % 2], "file": "" if n else path, "mpp": 0.25} for n in range(4)]
+    study = write_study(tmp_path, rows, {"x": FEATURES})
+    unplaced, placed = (prepare_here(study, *more).ledger[0].bag for more in ([], ["inputs.x.tile_um=448"]))
+    assert np.array_equal(unplaced.read().features, features)
+    assert "Set `tile_um`" in unplaced.manifest.details["unplaced"]
+    order = np.lexsort(cells.T)
+    assert np.array_equal(placed.read().features, features[order])
+    assert placed.read().records["box"].tolist() == [[x, y, 1792, 1792] for x, y in cells[order] * 1792]
+
+
 def test_clam_is_placed_once_its_patches_file_or_a_setting_gives_the_size(imported, tmp_path):
     path = clam(tmp_path, "elsewhere")
     assert "Set `patches`" in imported(path).manifest.details["unplaced"]
@@ -110,6 +204,8 @@ def test_every_age_of_stamp_needs_the_pixel_size(imported, tmp_path, step, attri
         (lambda path: trident(path, patch_size="None"), "tiles' size"),
         (lambda path: save(path, features=ROWS, coords=CELLS[:3]), "4 rows of features and 3"),
         (lambda path: save(path, features=ROWS, coords=np.zeros((4, 3))), "no `coords`"),
+        (lambda path: save(path, SIDE, features=ROWS, coords=np.zeros((2, 2, 2))), "no `coords`"),
+        (lambda path: save(path, SIDE, features=ROWS, coords=np.arange(16).reshape(4, 4) ** 2), "no `coords`"),
         (lambda path: save(path, {"raypath": "[1]"}, features=ROWS, coords="x"), "no `coords`"),
         (lambda path: clam(path.parent, cells=CELLS + 1), "lists other tiles"),
         (lambda path: (clam(path.parent), (path.parent / "patches/a.1.h5").write_text("junk"))[0], "cannot be read"),

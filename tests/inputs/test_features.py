@@ -54,6 +54,7 @@ def test_a_file_with_no_rows_is_excluded(study, tmp_path):
         ("a.npy", lambda path: np.save(path, ARRAY[:, :5]), "5 features and most files have 8"),
         ("a.npy", lambda path: np.save(path, np.zeros((2, 3, 8))), "shape (2, 3, 8)"),
         ("a.h5", lambda path: save_h5(path, ARRAY, "coords"), "Name the array 'features'"),
+        ("a.pt", lambda path: torch.save({name: {"feats": ARRAY} for name in "ab"}, path), "several groups"),
         ("a.h5", lambda path: path.write_bytes(b"junk"), "cannot be read as .h5"),
         ("a.csv", lambda path: path.write_text("1,2"), ".h5, .npy or .pt"),
         ("a.npy", lambda path: None, "there is no a.npy"),

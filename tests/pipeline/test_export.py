@@ -18,7 +18,7 @@ from raypath.demo.slides import write_slide
 from raypath.encoders.presets import IMAGE_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.explain.feature_files import encoder_name
+from raypath.explain.tool_encoders import encoder_name
 from raypath.inputs.features import FeaturesRecipe
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
@@ -108,7 +108,8 @@ def test_trident_files_have_its_layout_and_namesakes_stay_apart(slides, bags, tm
         assert (list(patches), file["coords"].dtype, file["features"].dtype) == (["coords"], np.int64, np.float32)
         assert file["coords"][:].tolist() == [[507 * x, 507 * y] for y in range(2) for x in range(3)]
         assert f"features_{file['features'].attrs['encoder']}" == path.parent.name
-        stated = {"patch_size": 256, "patch_size_level0": 507, "level0_magnification": 40, "target_magnification": 20}
+        stated = {"patch_size": 256, "patch_size_level0": 507, "target_magnification": 20}
+        stated["level0_magnification"] = 20 * 507 / 256
         stated |= {"overlap": 0, "level0_width": 1600, "level0_height": 1100, "name": names[0]}
         assert stated.items() <= dict(patches["coords"].attrs).items() == dict(file["coords"].attrs).items()
     (contour,) = json.loads((tmp_path / "contours_geojson/=b.geojson").read_text())["features"]
