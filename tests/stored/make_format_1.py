@@ -7,13 +7,13 @@ MLflow's database, the code packed with a model), and has /STUDY in place of the
 import json
 import re
 import shutil
-import tarfile
 import tempfile
 from pathlib import Path
 
 import mlflow
 import numpy as np
 import pandas as pd
+from archives import pack
 
 import raypath
 from raypath.inputs.spread import InProcess
@@ -76,14 +76,7 @@ def main(folder):
 
     description = folder / "registered/MLmodel"
     description.write_text(re.sub(r": /\S+/", ": ", description.read_text()))
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz"), "w:xz") as archive:
-        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-            if path.suffix not in (".safetensors", ".npy"):
-                path.write_bytes(path.read_bytes().replace(bytes(folder), b"/STUDY"))
-            entry = tarfile.TarInfo(str(path.relative_to(folder)))
-            entry.size = path.stat().st_size
-            with path.open("rb") as file:
-                archive.addfile(entry, file)
+    pack(folder, "format-1.tar.xz")
 
 
 if __name__ == "__main__":

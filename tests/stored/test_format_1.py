@@ -1,9 +1,7 @@
 """What the first release stored still opens, and predicts the same numbers."""
 
-import hashlib
 import json
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +13,9 @@ from raypath.inputs.spread import InProcess
 from raypath.models.bundle import read_weights
 from raypath.models.migration import migrated_state
 from tests.builders import prepare_here, read_csv, train_here
+from tests.stored.archives import released_bag_key, unpack
 
 MODELS = ["max_mil-slide", "dsmil-slide", "logistic", "tfidf", "ensemble"]
-
-
-def unpack(folder):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        for entry in archive:
-            path = folder / entry.name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(archive.extractfile(entry).read().replace(b"/STUDY", bytes(folder)))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +64,11 @@ def test_networks_are_described_with_the_pooling_that_they_were_trained_with(sto
     assert settings.members[0].members[0].max_pooling == "published"
 
 
-def key_as_released(*parts):
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
-
-
 def test_stored_bags_are_reused(tmp_path):
     shaping = json.loads((unpack(tmp_path) / "expected.json").read_text())["feature_shaping"]
     for manifest in list(tmp_path.glob("out/bags/*/manifest.json")):  # a key has its source's path and time
         source = Path(json.loads(manifest.read_text())["source"])
-        identity = key_as_released([[str(source), source.stat().st_size, str(source.stat().st_mtime_ns)]], None, None)
-        manifest.parent.rename(manifest.parent.with_name(key_as_released("features", identity, shaping)))
+        manifest.parent.rename(manifest.parent.with_name(released_bag_key("features", [source], shaping)))
     ledger = prepare_here(tmp_path / "study.yaml").ledger
     assert [entry.reused for entry in ledger if entry.input == "slide"] == [True] * 40
 

@@ -12,7 +12,7 @@ from raypath.pipeline.cases import explain_cases
 from raypath.pipeline.finished import open_finished, read_answers
 from raypath.study.loading import load_study
 from tests.builders import read_csv
-from tests.stored.test_format_1 import unpack
+from tests.stored.archives import unpack
 
 
 def test_a_saved_recipe_keeps_its_version_and_the_key_of_its_bags(tmp_path):
