@@ -23,6 +23,11 @@ class Attended(NamedTuple):
     bag: Bag
     weights: np.ndarray
 
+    def in_scene(self, scene: int) -> tuple[np.ndarray, np.ndarray]:
+        """The level-0 boxes and the weights of one scene's tiles."""
+        rows = self.bag.scenes == scene
+        return self.bag.records["box"][rows], self.weights[rows]
+
 
 def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[Attended]]:
     """The attention on each of a patient's files, by input, averaged over the networks that have any.

@@ -11,10 +11,10 @@ from raypath.explain.findings import Finding, Weighed
 from raypath.explain.heatmaps import Scale, overlay_png
 from raypath.explain.pictures import address, jpeg_address
 from raypath.slides.coordinates import Box, Size, coarsest_level, fit_within
-from raypath.slides.opening import Slide, open_slide
+from raypath.slides.opening import Slide
 from raypath.slides.options import Tiling
 from raypath.slides.overview import read_overview
-from raypath.slides.tiles import read_tiles
+from raypath.slides.rereading import reopen, reread
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
 
@@ -49,7 +49,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class SlideView:
-    """One file. Without a size there is nothing to draw."""
+    """One file, or one scene of it. Without a size there is nothing to draw."""
 
     name: str
     instances: int
@@ -62,37 +62,65 @@ class SlideView:
 
 
 @dataclass(frozen=True)
+class Scene:
+    """A part of a bag that has its own coordinates. For most files that is all of it."""
+
+    bag: StoredBag
+    number: int
+    details: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        file_name = self.bag.manifest.source.rpartition("/")[2]
+        return file_name if self.bag.manifest.scene_count == 1 else f"{file_name}, scene {self.number}"
+
+
+@dataclass(frozen=True)
 class _Pixels:
     overview: str = ""
     tiles: dict[Box, str] = field(default_factory=dict)
     remark: str = ""
 
 
+def scenes_of(bags: Sequence[StoredBag]) -> list[Scene]:
+    """The bags' scenes that have instances."""
+    return [
+        Scene(bag, number, details)
+        for bag in bags
+        for number, details in enumerate(bag.manifest.scenes)
+        if details["instances"]
+    ]
+
+
 def slide_views(
     name: str, settings: Mapping[str, Any], bags: Sequence[StoredBag], findings: Sequence[Finding]
 ) -> list[SlideView]:
-    """At most `MAX_SLIDES` of an input's slides or feature files, starting with the one that got most attention."""
-    attending = [(finding, own) for finding in findings if (own := finding.attention.get(name))]
-    scales = [Scale.of(np.concatenate([weighed.weights for weighed in own.values()])) for _, own in attending]
+    """At most `MAX_SLIDES` scenes of an input's slides or feature files, starting with the one most attended to."""
+    attending = [(finding, by_bag) for finding in findings if (by_bag := finding.attention.get(name))]
+    scales = [Scale.of(np.concatenate([weighed.weights for weighed in by_bag.values()])) for _, by_bag in attending]
+    scenes = scenes_of(bags)
     if attending:
-        bags = sorted(bags, key=lambda bag: -attending[0][1][bag.key].weights.sum())
-    side_px = _OVERVIEW_PX if len(bags) < _MANY_SLIDES else _OVERVIEW_OF_MANY_PX
+        scenes.sort(key=lambda scene: -attending[0][1][scene.bag.key].in_scene(scene.number).weights.sum())
+    side_px = _OVERVIEW_PX if len(scenes) < _MANY_SLIDES else _OVERVIEW_OF_MANY_PX
     views = []
-    for bag in bags[:MAX_SLIDES]:
-        each = [(finding, own[bag.key], scale) for (finding, own), scale in zip(attending, scales, strict=True)]
-        views.append(_view(bag, settings, each, side_px))
+    for scene in scenes[:MAX_SLIDES]:
+        each = [
+            (finding, by_bag[scene.bag.key].in_scene(scene.number), scale)
+            for (finding, by_bag), scale in zip(attending, scales, strict=True)
+        ]
+        views.append(_view(scene, settings, each, side_px))
     return views
 
 
 def _view(
-    bag: StoredBag, settings: Mapping[str, Any], each: Sequence[tuple[Finding, Weighed, Scale]], side_px: int
+    scene: Scene, settings: Mapping[str, Any], each: Sequence[tuple[Finding, Weighed, Scale]], side_px: int
 ) -> SlideView:
-    details, named = bag.manifest.details, (bag.manifest.source.rpartition("/")[2], bag.manifest.instances)
+    details, named = scene.details, (scene.name, scene.details["instances"])
     placed = [(finding, own.boxes, own.weights, scale) for finding, own, scale in each if own.boxes is not None]
     tops = [np.argsort(-weights, kind="stable")[:TOP_TILES] for _, _, weights, _ in placed]
     if settings["kind"] == "slide":
         wanted = {tuple(box) for (_, boxes, _, _), top in zip(placed, tops, strict=True) for box in boxes[top].tolist()}
-        pixels = _read_pixels(bag, settings, sorted(wanted), side_px)
+        pixels = _read_pixels(scene, settings, sorted(wanted), side_px)
     elif placed:
         pixels = _Pixels(remark="These features were made elsewhere, so there is no picture under the map.")
     else:
@@ -114,36 +142,30 @@ def _view(
     return SlideView(*named, pixels.remark, size_px, bounds_px, details.get("mpp"), pixels.overview, panels)
 
 
-def _read_pixels(bag: StoredBag, settings: Mapping[str, Any], boxes: Sequence[Box], side_px: int) -> _Pixels:
-    details = bag.manifest.details
-    stated = {key: settings[key] for key in Tiling.model_fields if key in settings}
-    tiling = Tiling(**stated | {"edge_threshold": 0, "min_focus": 0})
+def _read_pixels(scene: Scene, settings: Mapping[str, Any], boxes: Sequence[Box], side_px: int) -> _Pixels:
+    tiling = Tiling(**{key: settings[key] for key in Tiling.model_fields if key in settings})
     try:
-        with open_slide(
-            bag.manifest.source, mpp=details["mpp"] if details["mpp_source"] == "cohort" else None
-        ) as slide:
-            if list(slide.size_px) != list(details["size_px"]):
-                raise SourceError("it has another size than when it was prepared. Prepare it again.")
+        with reopen(scene.bag.manifest, scene.number) as slide:
             tiles = {box: _tile(slide, tiling, box) for box in boxes}
             levels = slide.backend.levels
             if np.prod(levels[coarsest_level(levels, max(slide.size_px) / side_px)].size_px) > _MAX_READ_PIXELS:
-                return _Pixels(_thumbnail(bag), tiles)
+                return _Pixels(_thumbnail(scene), tiles)
             return _Pixels(jpeg_address(read_overview(slide, side_px, _FINEST_MPP).pixels, side_px), tiles)
     except StorageError:
         raise
     except (SourceError, OSError) as error:
-        return _Pixels(_thumbnail(bag), remark=f"No tiles can be shown from {bag.manifest.source}: {error}")
+        return _Pixels(_thumbnail(scene), remark=f"No tiles can be shown from {scene.bag.manifest.source}: {error}")
 
 
 def _tile(slide: Slide, tiling: Tiling, box: Box) -> str:
-    pixels = read_tiles(slide, tiling, slide.grid(tiling).cells_at(np.array([box]))).pixels
+    pixels = reread(slide, tiling, np.array([box]))
     return jpeg_address(pixels[0], _TILE_PX) if pixels else ""
 
 
-def _thumbnail(bag: StoredBag) -> str:
+def _thumbnail(scene: Scene) -> str:
     """The picture that was stored when the slide was prepared."""
     try:
-        return address(files.read_bytes(f"{bag.folder.rsplit('/', 2)[0]}/{bag.manifest.details['thumbnail']}"), "jpeg")
+        return address(files.read_bytes(f"{scene.bag.folder.rsplit('/', 2)[0]}/{scene.details['thumbnail']}"), "jpeg")
     except StorageError:
         raise
     except OSError:

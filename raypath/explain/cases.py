@@ -7,7 +7,7 @@ from raypath.errors import reason_for
 from raypath.explain import case_texts
 from raypath.explain.case_cells import galleries
 from raypath.explain.case_files import page_name, remove_pages
-from raypath.explain.case_slides import slide_views
+from raypath.explain.case_slides import scenes_of, slide_views
 from raypath.explain.findings import Finding, examine
 from raypath.explain.heatmaps import key_colours
 from raypath.explain.pages import render
@@ -86,7 +86,9 @@ def _section(
     try:
         match kind:
             case "slide" | "features":
-                return section | {"slides": slide_views(name, recipe["settings"], stored, readers)}
+                views = slide_views(name, recipe["settings"], stored, readers)
+                remarks = [f"{bag.manifest.source}: {bag.manifest.reason}." for bag in stored if bag.manifest.reason]
+                return section | {"slides": views, "scenes": len(scenes_of(stored)), "remarks": remarks}
             case "report":
                 return section | {"readings": case_texts.readings(name, patient.bags[name], readers)}
             case "image":

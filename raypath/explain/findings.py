@@ -18,10 +18,15 @@ from raypath.study.input_settings import CELL_KINDS
 
 @dataclass(frozen=True)
 class Weighed:
-    """One file's attention, with each instance's level-0 box if it has one."""
+    """One file's attention, with each instance's level-0 box if it has one, and the scene that it lies in."""
 
     weights: np.ndarray
     boxes: np.ndarray | None
+    scenes: np.ndarray
+
+    def in_scene(self, scene: int) -> "Weighed":
+        rows = self.scenes == scene
+        return Weighed(self.weights[rows], None if self.boxes is None else self.boxes[rows], self.scenes[rows])
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Findin
         elif kind == "table":
             columns[name] = withholding.column_effects(model, patient, name, label)
     attention = {
-        name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box")) for own in attended}
+        name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box"), own.bag.scenes) for own in attended}
         for name, attended in attention_of(model, patient).items()
     }
     sample = f"The inputs of {known.name} were weighed on at most about {withholding.SAMPLED_CELLS} of the cells."

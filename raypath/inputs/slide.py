@@ -9,10 +9,11 @@ from raypath.errors import InputError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload
 from raypath.inputs.slide_bags import Wish, make_slide_bags, tiling_key
 from raypath.inputs.slide_identities import identities_of
+from raypath.inputs.slide_scenes import map_scenes
 from raypath.inputs.spread import Spread
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.names import slide_name
-from raypath.slides.opening import open_slide
+from raypath.slides.opening import Slide
 from raypath.slides.places import NeedsCopyError
 from raypath.storage.bags import Manifest, StoredBag
 from raypath.storage.ranges import Identity
@@ -54,11 +55,13 @@ class SlideRecipe(FileRecipe, frozen=True):
         return manifest.details["corrupt_share"] <= self.settings.max_corrupt
 
     def inspect(self, source: Source) -> Workload:
+        def count_tiles(slide: Slide) -> int:
+            if source.mask and is_drawing(source.mask):
+                read_regions(source.mask, slide.bounds_px, self.settings.mask_origin)
+            return math.prod(slide.grid(self.settings).shape)
+
         try:
-            with open_slide(source.uri, mpp=source.mpp, headers_only=True) as slide:
-                tiles = len(slide.grid(self.settings).cells())
-                if source.mask and is_drawing(source.mask):
-                    read_regions(source.mask, slide.bounds_px, self.settings.mask_origin)
+            tiles = sum(map_scenes(count_tiles, source, self.settings, headers_only=True))
         except NeedsCopyError as unread:
             tile_mm2 = (self.settings.tile * self.settings.mpp / 1000) ** 2
             tiles = math.ceil(sum(size_bytes for _, size_bytes, _ in unread.parts) / _FILE_BYTES_PER_MM2 / tile_mm2)

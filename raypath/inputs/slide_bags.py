@@ -15,6 +15,7 @@ from raypath.inputs.base import Failure, Order, fails_alone, whole_groups
 from raypath.inputs.slide_identities import require_unchanged
 from raypath.inputs.slide_plans import StoredPlan, plan_once
 from raypath.inputs.spread import Spread
+from raypath.slides.contact_sheet import draw_contact_sheet
 from raypath.slides.names import slide_name
 from raypath.slides.opening import open_slide
 from raypath.slides.options import RESAMPLING_FILTER, TILING_VERSION, Tiling
@@ -85,6 +86,7 @@ class _Block:
     number: int
     parts: dict[int, _Part | Failure]
     tiles: Tiles | None = None
+    scene: int = 0
 
     @property
     def folder(self) -> str:
@@ -170,7 +172,7 @@ def _jobs(slides: Sequence[tuple[_Slide, _Planned]], least_tiles: int) -> list[l
             if tiles >= least_tiles:
                 jobs.append([])
                 tiles = 0
-            jobs[-1].append(_Block(slide, number, {}))
+            jobs[-1].append(_Block(slide, number, {}, scene=planned.plan.block_scenes[number]))
             tiles += size
     return jobs
 
@@ -199,7 +201,7 @@ def _read(settings: SlideInput, block: _Block) -> _Block:
     if len(parts) == len(block.slide.folders):
         return replace(block, parts=parts)
     cells = _recent_plan(order, settings, _plan_uri(settings, order)).blocks[block.number]
-    with open_slide(order.source.uri, mpp=order.source.mpp) as slide:
+    with open_slide(order.source.uri, mpp=order.source.mpp, scene=block.scene) as slide:
         require_unchanged(order.source, order.identity)
         return replace(block, parts=parts, tiles=read_tiles(slide, settings, cells))
 
@@ -220,7 +222,7 @@ def _encode_all(encoders: Sequence["TileEncoder"], blocks: list[_Block | Failure
         # It runs inside the first block's step, so that an error fails blocks and not the whole run.
         together = cache(partial(encoder.in_groups, [tiles.pixels for _, tiles in waiting]))
         for position, (block, tiles) in enumerate(waiting):
-            step = _Encoding(block.slide.folders[number], block.number, tiles, together, position)
+            step = _Encoding(block.slide.folders[number], block.number, block.scene, tiles, together, position)
             block.parts[number] = _store(encoder, step)
     return [block if isinstance(block, Failure) else replace(block, tiles=None) for block in blocks]
 
@@ -229,6 +231,7 @@ def _encode_all(encoders: Sequence["TileEncoder"], blocks: list[_Block | Failure
 class _Encoding:
     folder: str
     number: int
+    scene: int
     tiles: Tiles
     together: Callable[[], list[np.ndarray]]
     position: int
@@ -240,14 +243,15 @@ def _store(encoder: "TileEncoder", step: _Encoding) -> _Part:
     if tiles.pixels:
         features = encoder.checked(step.together()[step.position], tiles.pixels)
     counts = tiles.removed | {"bf16": len(features) * (encoder.precision == "bf16")}
-    bags.write_part(step.folder, step.number, Bag(features, {"box": tiles.boxes}), counts)
+    records = {"box": tiles.boxes, "scene": np.full(len(tiles.boxes), step.scene, np.int32)}
+    bags.write_part(step.folder, step.number, Bag(features, records), counts)
     return _Part(tiles.boxes, features.shape[1], counts)
 
 
 @fails_alone
 def _publish(settings: SlideInput, bag: _Whole) -> StoredBag:
     plan = bag.planned.plan
-    boxes = np.concatenate([np.zeros((0, 4), np.int64), *(part.boxes for part in bag.parts)])
+    instances = sum(len(part.boxes) for part in bag.parts)
     removed = Counter(plan.details["removed"])
     for part in bag.parts:
         removed.update(part.counts)
@@ -257,19 +261,46 @@ def _publish(settings: SlideInput, bag: _Whole) -> StoredBag:
         raise SourceError(
             f"{details['corrupt_share']:.1%} of its tiles are damaged. Copy it again, or raise max_corrupt."
         )
-    thumbnail = f"thumbnails/{slide_name(plan.order.source.uri)}.{bag.folder[-8:]}.jpg"
-    files.write_bytes(f"{plan.order.store}/{thumbnail}", plan.thumbnail(boxes))
     manifest = Manifest(
         source=plan.order.source.uri,
-        status="done" if len(boxes) else "excluded",
-        reason="" if len(boxes) else f"no_tissue: {_what_removed_all(removed)}",
-        instances=len(boxes),
+        status="done" if instances else "excluded",
+        reason=_reason(plan, instances, removed),
+        instances=instances,
         width=max((part.width for part in bag.parts), default=0),
         parts=len(bag.parts),
         digest=details.pop("digest"),
-        details=details | {"thumbnail": thumbnail},
+        details=details | _draw_thumbnails(bag),
     )
     return bags.publish(bag.folder, manifest)
+
+
+def _draw_thumbnails(bag: _Whole) -> dict[str, Any]:
+    """Stores the slide's thumbnail, and those of its scenes if it has several. Returns the details that name them."""
+    plan, store = bag.planned.plan, bag.planned.plan.order.store
+    stem = f"thumbnails/{slide_name(plan.order.source.uri)}.{bag.folder[-8:]}"
+    scene_parts: list[list[np.ndarray]] = [[np.zeros((0, 4), np.int64)] for _ in plan.scenes]
+    for scene, part in zip(plan.block_scenes, bag.parts, strict=True):
+        scene_parts[scene].append(part.boxes)
+    scene_boxes = [np.concatenate(parts) for parts in scene_parts]
+    thumbnails = [plan.thumbnail(scene, boxes) for scene, boxes in enumerate(scene_boxes)]
+    if len(thumbnails) == 1:
+        files.write_bytes(f"{store}/{stem}.jpg", thumbnails[0])
+        return {"thumbnail": f"{stem}.jpg"}
+    scenes = []
+    for scene, thumbnail in enumerate(thumbnails):
+        path = f"{stem}/scene-{scene}.jpg"
+        files.write_bytes(f"{store}/{path}", thumbnail)
+        scenes.append(plan.scenes[scene] | {"instances": len(scene_boxes[scene]), "thumbnail": path})
+    files.write_bytes(f"{store}/{stem}.jpg", draw_contact_sheet(thumbnails))
+    return {"thumbnail": f"{stem}.jpg", "scenes": scenes}
+
+
+def _reason(plan: StoredPlan, instances: int, removed: Counter[str]) -> str:
+    """For the ledger: why a slide has no tiles, and whether scenes were left out."""
+    reasons = [] if instances else [f"no_tissue: {_what_removed_all(removed)}"]
+    if (scene_count := plan.details["scene_count"]) > len(plan.scenes):
+        reasons.append(f"only the first of its {scene_count} scenes was tiled (scenes: first)")
+    return "; ".join(reasons)
 
 
 def _what_removed_all(removed: Counter[str]) -> str:

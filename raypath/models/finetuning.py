@@ -16,9 +16,8 @@ from raypath.models.base import Task
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.network import Network
 from raypath.models.scaling import Scaler
-from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
-from raypath.slides.tiles import read_tiles
+from raypath.slides.rereading import reopen, reread
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import SlideInput
 from raypath.study.model_settings import NetworkSettings
@@ -36,17 +35,15 @@ class TileBag(Bag):
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         """The uint8 tiles of sorted rows."""
-        tiles, unfiltered = [], self.tiling.model_copy(update={"edge_threshold": 0, "min_focus": 0})
-        for position, slide in enumerate(self.slides):
-            boxes = self.records["box"][rows[self.records["source"][rows] == position]]
-            if not len(boxes):  # Opening it could mean downloading it.
-                continue
-            mpp = slide.details["mpp"] if slide.details["mpp_source"] == "cohort" else None
+        tiles, boxes = [], self.records["box"][rows]
+        places = np.column_stack([self.records["source"][rows], self.scenes[rows]])
+        # Only the scenes of these rows are opened, since that could mean downloading their slide.
+        for position, scene in np.unique(places, axis=0).tolist():
             try:
-                with open_slide(slide.source, mpp=mpp) as opened:
-                    tiles += read_tiles(opened, unfiltered, opened.grid(unfiltered).cells_at(boxes)).pixels
+                with reopen(self.slides[position], scene) as slide:
+                    tiles += reread(slide, self.tiling, boxes[(places == (position, scene)).all(1)])
             except SourceError as error:
-                raise RunError(f"{slide.source}: {error}") from error
+                raise RunError(f"{self.slides[position].source}: {error}") from error
         if len(tiles) < len(rows):
             raise RunError(f"{self.slides[0].source} or another of its patient's slides is damaged. Copy it again.")
         return np.stack(tiles)

@@ -125,27 +125,43 @@ def _items(
     items, skipped = [], []
     for name, listing in listings.items():
         prefix = f"{name}/" if len(listings) > 1 else ""
-        for source, own_name in zip(listing.sources, _names(listing), strict=True):
+        stored = {}
+        for source in listing.sources:
             entry = entries[name, source.uri]
-            if entry.status != "done" or not isinstance(entry.bag, StoredBag):
+            if entry.status == "done" and isinstance(entry.bag, StoredBag):
+                stored[source] = entry.bag
+            if entry.reason:
                 skipped.append(f"{source.uri}: {entry.reason}")
-            elif obstacle := writer.obstacle(item := Item(name, listing.recipe, source, entry.bag, own_name, prefix)):
-                skipped.append(f"{source.uri}: {obstacle}")
-            else:
-                items.append(item)
+        names = _names(listing, {source.uri: bag.manifest.scene_count for source, bag in stored.items()})
+        for source, bag in stored.items():
+            for scene, details in enumerate(bag.manifest.scenes):
+                item = Item(name, listing.recipe, source, bag, names[source.uri, scene], prefix, scene, details)
+                if not details["instances"]:
+                    skipped.append(f"{source.uri}: scene {scene} has no tiles.")
+                elif obstacle := writer.obstacle(item):
+                    skipped.append(f"{source.uri}: {obstacle}")
+                else:
+                    items.append(item)
     skipped += dict.fromkeys(filter(None, map(writer.omission, items)))
     return items, skipped
 
 
-def _names(listing: FileListing) -> list[str]:
-    """Each source's slide. Namesakes get a digest of their path, even if only case tells them apart."""
-    uris, is_features = [source.uri for source in listing.sources], listing.recipe.settings.kind == "features"
-    names = [posixpath.splitext(posixpath.basename(uri))[0] if is_features else slide_name(uri) for uri in uris]
-    counts = Counter(name.casefold() for name in names)
-    return [
-        name if counts[name.casefold()] == 1 else f"{name}-{files.key_of(uri)[:8]}"
-        for name, uri in zip(names, uris, strict=True)
-    ]
+def _names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[str, int], str]:
+    """By path and scene, the slide's name, with the scene's number if it has several.
+
+    Namesakes get a digest of their path, even if only case tells them apart.
+    """
+    is_features, names = listing.recipe.settings.kind == "features", {}
+    for uri in (source.uri for source in listing.sources):
+        slide = posixpath.splitext(posixpath.basename(uri))[0] if is_features else slide_name(uri)
+        scene_count = scene_counts.get(uri, 1)
+        for scene in range(scene_count):
+            names[uri, scene] = slide if scene_count == 1 else f"{slide}_scene{scene}"
+    counts = Counter(name.casefold() for name in names.values())
+    return {
+        (uri, scene): name if counts[name.casefold()] == 1 else f"{name}-{files.key_of(uri)[:8]}"
+        for (uri, scene), name in names.items()
+    }
 
 
 def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> str:
@@ -212,7 +228,7 @@ def _write_index(path: str, writer: Format, items: Sequence[Item], plan: Plan) -
     rows = [
         dict(zip(writer.id_columns, (item.source.patient, writer.slide_id(item)), strict=True))
         | {"label": cohort.classes[cohort.labels[item.source.patient]], "input": item.input}
-        | {"file": file, "source": item.source.uri}
+        | {"file": file, "source": item.source.uri, "scene": item.scene}
         for item in items
         if f"{folder.uri}/{(file := writer.paths(item)[0])}" in written
     ]

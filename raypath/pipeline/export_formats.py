@@ -1,7 +1,7 @@
 """For each format of `raypath export`: which slides it can take, their files' paths, and how they are written."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,13 +14,19 @@ from raypath.explain.tool_encoders import Tool
 from raypath.inputs.base import FileRecipe, Source
 from raypath.pipeline.export_folder import ExportFolder
 from raypath.slides.coordinates import Size
-from raypath.storage.bags import StoredBag
+from raypath.storage.bags import Bag, StoredBag
 from raypath.study.input_settings import ScansInput
 
 
 @dataclass(frozen=True)
 class Item:
-    """A slide to export, under a `name` that no other of its input has. `prefix` is its input's folder, if any."""
+    """A slide to export, or one scene of it, since a file of any format has one frame of coordinates.
+
+    Attributes:
+        name: No other of its input has it.
+        prefix: Its input's folder, if any.
+        details: The manifest's, as they hold for this scene.
+    """
 
     input: str
     recipe: FileRecipe
@@ -28,10 +34,8 @@ class Item:
     stored: StoredBag
     name: str
     prefix: str
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return self.stored.manifest.details
+    scene: int
+    details: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,15 @@ class Format(ABC):
     folder: ExportFolder
     classes: tuple[str, ...]
     is_uncropped: bool
+    _last_read: dict[str, Bag] = field(default_factory=dict, init=False)
+
+    def read(self, item: Item) -> Bag:
+        """The item's instances. The scenes of a slide come in turn, and their bag is read once."""
+        if item.stored.folder not in self._last_read:
+            self._last_read.clear()
+            self._last_read[item.stored.folder] = item.stored.read()
+        bag = self._last_read[item.stored.folder]
+        return bag.among(bag.scenes == item.scene)
 
     def obstacle(self, item: Item) -> str:
         """Why a slide cannot be written, if it cannot."""
@@ -100,7 +113,7 @@ class Trident(_Features):
         return [item.prefix + path for path in (*arrays, f"contours_geojson/{item.name}.geojson")]
 
     def write(self, item: Item, scored: Scored) -> None:
-        bag = item.stored.read()
+        bag = self.read(item)
         arrays = trident_files(item.name, bag, self.extraction(item))
         contours = qupath.collection(qupath.contours(bag.records["box"]), is_uncropped=True)
         for path, content in zip(self.paths(item), (*arrays, contours), strict=True):
@@ -120,7 +133,7 @@ class Stamp(_Features):
         return [item.prefix + self.extraction(item).stamp_path(item.name)]
 
     def write(self, item: Item, scored: Scored) -> None:
-        self.folder.write(self.paths(item)[0], stamp_file(item.stored.read(), self.extraction(item)))
+        self.folder.write(self.paths(item)[0], stamp_file(self.read(item), self.extraction(item)))
 
 
 class QuPath(Format):
@@ -136,13 +149,13 @@ class QuPath(Format):
         origin_px = bounds_corner_px or (0, 0)
         if isinstance(settings := item.recipe.settings, ScansInput):
             side_px = settings.nucleus_um / item.details["brightfield"]["mpp"]
-            positions = item.stored.read().records["position"]
+            positions = self.read(item).records["position"]
             layers = [qupath.cells(positions, side_px, scored.cells, self.classes, origin_px)]
         else:
-            layers = [qupath.tissue(item.stored.read().records["box"], origin_px)]
+            layers = [qupath.tissue(self.read(item).records["box"], origin_px)]
         if scored.attention:
             attended, scale = scored.attention
-            layers.append(qupath.attention(attended.bag.records["box"], attended.weights, scale, origin_px))
+            layers.append(qupath.attention(*attended.in_scene(item.scene), scale, origin_px))
         features = (feature for layer in layers for feature in layer)
         self.folder.write(self.paths(item)[0], qupath.collection(features, is_uncropped=bounds_corner_px is None))
 
@@ -156,10 +169,10 @@ class Heatmap(Format):
     def write(self, item: Item, scored: Scored) -> None:
         if scored.attention:
             attended, scale = scored.attention
-            boxes = attended.bag.records["box"]
+            boxes, weights = attended.in_scene(item.scene)
             width_px, height_px = item.details.get("size_px") or (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
             with self.folder.writing(self.paths(item)[0]) as uri:
-                write_pyramid(uri, boxes, attended.weights, (width_px, height_px), item.details.get("mpp"), scale)
+                write_pyramid(uri, boxes, weights, (width_px, height_px), item.details.get("mpp"), scale)
 
 
 FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath": QuPath, "heatmap": Heatmap}

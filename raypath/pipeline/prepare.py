@@ -70,6 +70,8 @@ class Prepared:
                     | {name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction")}
                     | {"thumbnail": f"{self.plan.study.store}/{details['thumbnail']}"}
                     | {f"removed_{name}": count for name, count in details["removed"].items()}
+                    | {"scenes": entry.bag.manifest.scene_count}
+                    | {"scenes_with_tiles": sum(scene["instances"] > 0 for scene in entry.bag.manifest.scenes)}
                 )
         return sorted(rows, key=lambda row: row["tiles"])
 

@@ -26,10 +26,10 @@ class Bag:
 
     Attributes:
         features: (instances, width).
-        records: Arrays with a row per instance. `box` is a tile's level-0 x, y, width and height; `span` a passage's
-            first and end character and `tokens` its length; `levels` a table row's hashed categories; `copies` the
-            features of an image's augmented copies; `source` the position,
-            among a patient's files, of the one that the instance came from.
+        records: Arrays with a row per instance. `box` is a tile's level-0 x, y, width and height in its
+            `scene`; `span` a passage's first and end character and `tokens` its length; `levels` a table row's hashed
+            categories; `copies` the features of an image's augmented copies; `source` the position, among a patient's
+            files, of the one that the instance came from.
     """
 
     features: np.ndarray
@@ -40,6 +40,11 @@ class Bag:
         """Each instance's weight in the bag's mean: by length for passages, otherwise equal."""
         sizes = self.records.get("tokens", np.ones(len(self.features))).astype(np.float32)
         return sizes / sizes.sum()
+
+    @property
+    def scenes(self) -> np.ndarray:
+        """The scene of its file that each instance lies in. A bag that does not say has only scene 0."""
+        return self.records.get("scene", np.zeros(len(self.features), np.int32))
 
     def among(self, rows: np.ndarray) -> "Bag":
         """Only some instances, or all in another order."""
@@ -84,13 +89,15 @@ def join(bags: Sequence[Bag]) -> Bag:
     """The bags' instances in turn, with the records that all have."""
     shared = set.intersection(*(set(bag.records) for bag in bags))
     records = {name: np.concatenate([bag.records[name] for bag in bags]) for name in shared}
+    if any("scene" in bag.records for bag in bags):
+        records["scene"] = np.concatenate([bag.scenes for bag in bags])
     return Bag(bags[0].features if len(bags) == 1 else np.concatenate([bag.features for bag in bags]), records)
 
 
 def _in_coordinate_order(parts: Sequence[Bag]) -> Bag:
     """Joins and sorts tiles with one copy of their features."""
     places = join([Bag(part.features[:, :0], part.records) for part in parts])
-    order = np.lexsort(places.records["box"][:, :2].T)
+    order = np.lexsort((*places.records["box"][:, :2].T, places.scenes))
     features = np.empty((len(order), parts[0].features.shape[1]), places.features.dtype)
     ends = np.cumsum([len(part.features) for part in parts])
     for part, rows in zip(parts, np.split(order.argsort(), ends[:-1]), strict=True):
@@ -122,6 +129,17 @@ class Manifest(BaseModel):
     version: int = 0
     details: dict[str, Any] = {}
 
+    @property
+    def scenes(self) -> list[dict[str, Any]]:
+        """The details as they hold for each scene that was tiled, with its `instances`. Most files have one."""
+        common = self.details | {"instances": self.instances}
+        return [common | scene for scene in self.details.get("scenes", [{}])]
+
+    @property
+    def scene_count(self) -> int:
+        """How many scenes the file holds, whether or not all were tiled."""
+        return self.details.get("scene_count", 1)
+
 
 @dataclass(frozen=True)
 class StoredBag:
@@ -135,7 +153,7 @@ class StoredBag:
         return self.folder.rpartition("/")[2]
 
     def read(self) -> Bag:
-        """Reads every part. Tiles come back in coordinate order, top row first."""
+        """Reads every part. Tiles come back scene by scene, in coordinate order, top row first."""
         parts = [part for part in self._read_parts() if len(part.features)]
         return _in_coordinate_order(parts) if all("box" in part.records for part in parts) else join(parts)
 

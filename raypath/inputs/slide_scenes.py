@@ -1,0 +1,54 @@
+"""Which scenes of a slide are tiled, and whether what the cohort says of the file can hold for all of them."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from raypath.errors import SourceError
+from raypath.inputs.base import Source
+from raypath.slides.opening import Slide, open_slide
+from raypath.study.input_settings import SlideInput
+
+_SAME_MPP_TOLERANCE = 0.01
+_Result = TypeVar("_Result")
+
+
+def map_scenes(
+    step: Callable[[Slide], _Result], source: Source, settings: SlideInput, *, headers_only: bool = False
+) -> list[_Result]:
+    """The result of `step` for each scene that the settings ask for, in order.
+
+    Raises:
+        SourceError: One scene cannot be used. That fails the slide, since its bag would lack tissue.
+    """
+    # The first stays open, so that a local copy of a file on S3 is held until the last is done.
+    with open_slide(source.uri, mpp=source.mpp, headers_only=headers_only) as first:
+        if first.scene_count == 1 or settings.scenes == "first":
+            return [step(first)]
+        if source.mask:
+            raise SourceError(
+                f"it has {first.scene_count} scenes, each with its own coordinates, and its mask {source.mask} does "
+                "not say which it was drawn on. Empty that cell of the cohort to have tissue found in all, save each "
+                "scene as a slide with its own mask, or set scenes: first."
+            )
+        results = []
+        for scene in range(first.scene_count):
+            try:
+                with open_slide(source.uri, mpp=source.mpp, headers_only=headers_only, scene=scene) as slide:
+                    _require_one_stated_mpp(first, slide)
+                    results.append(step(slide))
+            except SourceError as error:
+                raise SourceError(f"scene {scene} of its {first.scene_count} cannot be tiled: {error}") from error
+        return results
+
+
+def _require_one_stated_mpp(first: Slide, other: Slide) -> None:
+    """The cohort gives a file one pixel size, which cannot be right for scenes that were scanned at two."""
+    if first.mpp_source != "cohort" or not (first.backend.mpp_xy and other.backend.mpp_xy):
+        return
+    first_mpp, other_mpp = first.backend.mpp_xy[0], other.backend.mpp_xy[0]
+    if not math.isclose(first_mpp, other_mpp, rel_tol=_SAME_MPP_TOLERANCE):
+        raise SourceError(
+            f"its header gives it {other_mpp:.4g} µm/px and scene 0 {first_mpp:.4g}, but the cohort gives both "
+            f"{first.mpp:g}. Empty that cell of the cohort, or save each scene as a slide with its own mpp."
+        )

@@ -1,0 +1,25 @@
+"""From a stored bag back to the pixels of its tiles."""
+
+import numpy as np
+
+from raypath.errors import SourceError
+from raypath.slides.opening import Slide, open_slide
+from raypath.slides.options import Tiling
+from raypath.slides.tiles import read_tiles
+from raypath.storage.bags import Manifest
+
+
+def reopen(manifest: Manifest, scene: int) -> Slide:
+    """Opens a scene of a bag's slide as it was opened to make the bag."""
+    details = manifest.scenes[scene]
+    slide = open_slide(manifest.source, mpp=details["mpp"] if details["mpp_source"] == "cohort" else None, scene=scene)
+    if list(slide.size_px) != list(details["size_px"]):
+        slide.close()
+        raise SourceError("it has another size than when it was prepared. Prepare it again.")
+    return slide
+
+
+def reread(slide: Slide, tiling: Tiling, boxes: np.ndarray) -> list[np.ndarray]:
+    """The tiles that have these level-0 boxes, but for damaged ones. No filter is applied again."""
+    unfiltered = tiling.model_copy(update={"edge_threshold": 0, "min_focus": 0})
+    return read_tiles(slide, unfiltered, slide.grid(unfiltered).cells_at(boxes)).pixels
