@@ -10,11 +10,20 @@ label: subtype  # KIRC, KIRP, KICH, LUAD or LUSC
 site: hospital
 inputs:
   # model.pth is the SimCLR ResNet-18 that the README of github.com/binli123/dsmil-wsi links to.
-  slide: {kind: slide, column: slide, mpp: 0.5, tile: 256, encoder: dsmil, weights: model.pth}
+  slide:
+    kind: slide
+    column: slide
+    mpp: 0.5
+    tile: 256
+    # The published edge filter, in place of raypath's focus filter.
+    edge_threshold: 15
+    min_focus: 0
+    encoder: dsmil
+    weights: model.pth
   # This is the paper's variant V1. text_encoders.yaml compares all five.
   # Its reports were read by Amazon Textract. To send yours to AWS too, at your cost, add:
   #   inputs.report.ocr=textract inputs.report.staging=s3://BUCKET/PREFIX
-  report: {kind: report, column: report, encoder: sentence-bert, mask: false}
+  report: {kind: report, column: report, encoder: sentence-bert, mask: false, keep_tables: false}
 models:
   # This one brings its text-only and slide-only forms.
   - {model: mpath_net, input_dropout: 0, batch_size: 1, standardize: false, max_pooling: published}

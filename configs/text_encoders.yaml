@@ -14,12 +14,20 @@ site: hospital
 output: out-text-encoders
 bag_store: out  # where mpath_net.yaml keeps its bags, so that neither repeats the other's work
 inputs:
-  slide: {kind: slide, column: slide, mpp: 0.5, tile: 256, encoder: dsmil, weights: model.pth}
-  sentence-bert: {kind: report, column: report, encoder: sentence-bert, mask: false}
-  biobert: {kind: report, column: report, encoder: biobert, mask: false}
-  clinicalbert: {kind: report, column: report, encoder: clinicalbert, mask: false}
-  bio-clinicalbert: {kind: report, column: report, encoder: bio-clinicalbert, mask: false}
-  pathologybert: {kind: report, column: report, encoder: pathologybert, mask: false}
+  slide:
+    kind: slide
+    column: slide
+    mpp: 0.5
+    tile: 256
+    edge_threshold: 15
+    min_focus: 0
+    encoder: dsmil
+    weights: model.pth
+  sentence-bert: {kind: report, column: report, encoder: sentence-bert, mask: false, keep_tables: false}
+  biobert: {kind: report, column: report, encoder: biobert, mask: false, keep_tables: false}
+  clinicalbert: {kind: report, column: report, encoder: clinicalbert, mask: false, keep_tables: false}
+  bio-clinicalbert: {kind: report, column: report, encoder: bio-clinicalbert, mask: false, keep_tables: false}
+  pathologybert: {kind: report, column: report, encoder: pathologybert, mask: false, keep_tables: false}
 models:
   - &v1
     name: v1

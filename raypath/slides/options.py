@@ -1,13 +1,13 @@
 """The settings that decide which tiles a slide gives, and their pixels."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from raypath.strict import Strict
 
 # Both belong in a bag's key. Raise the version whenever the same settings would give other tiles or pixels.
-TILING_VERSION = 1
+TILING_VERSION = 2
 RESAMPLING_FILTER = "area"
 
 # Where the coordinates of regions start: at the scanned bounds, as in QuPath, or at the corner of the whole image.
@@ -25,8 +25,12 @@ class Tiling(Strict):
     min_tissue: float = Field(0.1, ge=0, le=1)
     fill_holes_um: float = Field(150, ge=0, le=2000)
     remove_pen: bool = True
-    min_focus: float = Field(0, ge=0)
-    edge_threshold: float = Field(15, ge=0, le=255)
+    min_focus: float = Field(0.42, ge=0, le=1)
+    edge_threshold: float = Field(0, ge=0, le=255)
     # OpenSlide applies no profile, so encoders trained on its tiles have seen the scanner's own values.
     icc: Literal["ignore", "apply"] = "ignore"
     max_corrupt: float = Field(0.01, ge=0, le=1)
+
+    def unfiltered(self) -> Self:
+        """The same settings without the filters that judge a tile's pixels, to read tiles that are already chosen."""
+        return self.model_copy(update={"min_focus": 0, "edge_threshold": 0})

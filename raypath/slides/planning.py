@@ -8,12 +8,16 @@ import numpy as np
 from PIL import Image
 
 from raypath.errors import RunError, SourceError
+from raypath.slides import h_and_e
+from raypath.slides.close_ups import CloseUps
 from raypath.slides.coordinates import Size, fit_within, picture_corners
 from raypath.slides.drawn_regions import is_drawing, read_regions
+from raypath.slides.morphology import fill_holes
 from raypath.slides.opening import Slide
 from raypath.slides.options import Origin, Tiling
 from raypath.slides.overview import Overview, read_overview, resize_mask
-from raypath.slides.tissue import fill_holes, find_ink, find_stain
+from raypath.slides.pen import find_pen
+from raypath.slides.tissue import find_tissue
 from raypath.storage import files
 
 # So that nothing is decoded for two blocks of 256 px tiles: 15 of them end where stored tiles of 240 or 256 px do, and
@@ -61,7 +65,7 @@ def plan_tiles(
     grid = slide.grid(tiling)
     user_mask = _read_mask(mask_path, slide, mask_origin) if mask_path else None
     overview = read_overview(slide)
-    tissue, ink = _survey(overview, max(slide.size_px) * slide.mpp, tiling)
+    tissue, ink = _survey(slide, overview, tiling)
     cells = grid.cells()
     boxes = grid.boxes(cells)
 
@@ -90,15 +94,22 @@ def plan_tiles(
     return TilePlan(cells[kept], block.astype(np.int32), len(cells), removed, ink_fraction, overview.pixels)
 
 
-def _survey(overview: Overview, slide_side_um: float, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
+def _survey(slide: Slide, overview: Overview, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
     """Masks of tissue and of ink, which do not overlap."""
+    slide_side_um = max(slide.size_px) * slide.mpp
     height_px, width_px = overview.unscanned.shape
     size_px = fit_within((width_px, height_px), slide_side_um / _FINEST_SURVEY_MPP)
     mpp = slide_side_um / max(size_px)
     pixels = cv2.resize(overview.pixels, size_px, interpolation=cv2.INTER_AREA)
     scanned = ~resize_mask(overview.unscanned | overview.damaged, size_px, min_share=0)
-    ink = find_ink(pixels, mpp) & scanned
-    return fill_holes(find_stain(pixels, scanned) & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink
+    if tiling.tissue == "h_and_e":
+        stain, ink = h_and_e.find_stain(pixels, scanned), h_and_e.find_ink(pixels, mpp)
+    else:
+        close_ups = CloseUps(slide)
+        stain = find_tissue(pixels, scanned, close_ups)
+        ink = find_pen(pixels, mpp, stain, close_ups)
+    ink &= scanned
+    return fill_holes(stain & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink
 
 
 def _read_mask(path: str, slide: Slide, origin: Origin) -> np.ndarray:

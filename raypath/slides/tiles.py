@@ -1,4 +1,4 @@
-"""Reads one block of tiles at the stated resolution, and applies the published edge filter."""
+"""Reads one block of tiles at the stated resolution, and applies the filters that judge their pixels."""
 
 import io
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from raypath.errors import SourceError
+from raypath.slides.focus import focus_score
 from raypath.slides.opening import Slide
 from raypath.slides.options import Tiling
 from raypath.slides.resampling import resample
@@ -37,12 +38,15 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
     # NumPy asks for huge pages for a large array, which saves about 50 page faults a tile.
     pixels = np.empty((len(cells), tiling.tile, tiling.tile, 3), np.uint8)
     kept: list[int] = []
-    removed = {"edge_filter": 0, "corrupt": 0}
+    removed = {"out_of_focus": 0, "edge_filter": 0, "corrupt": 0}
     for index, patch in enumerate(slide.backend.read(grid, cells, shrink)):
         if patch is None:
             removed["corrupt"] += 1
             continue
         tile = resample(patch.pixels, tiling.tile)
+        if tiling.min_focus and focus_score(tile, tiling.mpp) < tiling.min_focus:
+            removed["out_of_focus"] += 1
+            continue
         if tiling.edge_threshold and edge_score(tile, enough=tiling.edge_threshold) <= tiling.edge_threshold:
             removed["edge_filter"] += 1
             continue

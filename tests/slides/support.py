@@ -15,7 +15,7 @@ from raypath.slides.tiles import read_tiles
 
 GLASS = (242, 241, 243)
 PINK = (220, 140, 185)
-UNFILTERED = Tiling(edge_threshold=0)
+UNFILTERED = Tiling().unfiltered()
 READERS = ["tiff", "openslide"]
 
 

@@ -143,10 +143,10 @@ def test_empty_plan_is_a_result_that_names_the_filter(tmp_path, pixels, responsi
     assert draw_thumbnail(plan.overview, slide.size_px, tiles.boxes).startswith(b"\xff\xd8")
 
 
-def test_blurred_slide_is_emptied_by_the_edge_filter_and_says_so(tmp_path):
+def test_blurred_slide_is_emptied_by_the_focus_filter_and_says_so(tmp_path):
     write_slide(tmp_path / "a.svs", cv2.GaussianBlur(texture(512, 512), None, 4), mpp=0.5)
     with open_slide(str(tmp_path / "a.svs")) as slide:
-        assert read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells).removed["edge_filter"] == 4
+        assert read_stacked(slide, Tiling(), plan_tiles(slide, Tiling()).cells).removed["out_of_focus"] == 4
 
 
 @pytest.mark.parametrize(("scale", "mode"), [(1, "L"), (50, "1"), (300, "RGBA")])
@@ -193,7 +193,7 @@ def test_planning_keeps_what_the_edge_filter_alone_would_on_real_slides(real_dat
     with open_slide(str(real_data / "slides/svs" / name), mpp=0.5) as slide:
         plan = plan_tiles(slide, Tiling())
         skipped = np.array(sorted(set(map(tuple, slide.grid(Tiling()).cells().tolist())) - cell_set(plan)))
-        missed = read_stacked(slide, Tiling(), skipped)
+        missed = read_stacked(slide, Tiling(edge_threshold=15, min_focus=0), skipped)
     assert len(skipped) > 0.2 * plan.grid_tiles
     assert (len(missed.boxes), plan.removed["pen"]) == (0, 0)
 

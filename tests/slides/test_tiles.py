@@ -70,10 +70,10 @@ def test_resampling_is_the_exact_area_average(width, height):
 def test_edge_filter_drops_and_counts_smooth_tiles(tmp_path):
     write_slide(tmp_path / "a.svs", np.hstack([glass(256, 256), texture(256, 256)]), mpp=0.5)
     with open_slide(str(tmp_path / "a.svs")) as slide:
-        tiles = all_tiles(slide, Tiling())
+        tiles = all_tiles(slide, Tiling(edge_threshold=15, min_focus=0))
         assert len(all_tiles(slide, UNFILTERED).boxes) == 2
     assert tiles.boxes.tolist() == [[256, 0, 256, 256]]
-    assert tiles.removed == {"edge_filter": 1, "corrupt": 0}
+    assert tiles.removed == {"out_of_focus": 0, "edge_filter": 1, "corrupt": 0}
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -161,7 +161,7 @@ def test_real_dicom_is_read_through_openslide(real_data):
     with open_slide(str(path)) as slide:
         assert (slide.reader, slide.mpp) == ("openslide", pytest.approx(0.499))
         assert plan_tiles(slide, Tiling()).grid_tiles == 0
-        tiles = all_tiles(slide, Tiling(tile=16, edge_threshold=0))
+        tiles = all_tiles(slide, Tiling(tile=16).unfiltered())
     assert np.array_equal(tiles.pixels, area_averaged(path, tiles.boxes, 16))
 
 
@@ -176,7 +176,7 @@ def test_real_ndpi_pixels_match_across_levels(real_data):
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("mpp", [0.5, 0.37, 1.1])
 def test_pixels_do_not_depend_on_the_block(pyramid, reader, mpp):
-    tiling = Tiling(mpp=mpp, tile=96, edge_threshold=0)
+    tiling = Tiling(mpp=mpp, tile=96).unfiltered()
     with open_with(reader, pyramid, 0.25) as slide:
         cells, together = slide.grid(tiling).cells(), all_tiles(slide, tiling)
         for chosen in np.split(np.random.default_rng(0).permutation(len(cells))[:6], [1]):
@@ -252,7 +252,7 @@ def test_colour_profile_is_applied_once_and_only_on_request(tmp_path, reader):
     def grey_read(icc, **tags):
         write_slide(tmp_path / "a.tiff", glass(256, 256, 55), mpp=0.5, **tags)
         with open_with(reader, tmp_path / "a.tiff", 0.5) as slide:
-            return all_tiles(slide, Tiling(icc=icc, edge_threshold=0)).pixels.mean()
+            return all_tiles(slide, Tiling(icc=icc).unfiltered()).pixels.mean()
 
     assert grey_read("ignore", iccprofile=linear_light_profile()) == grey_read("apply") == 55
     in_srgb = 255 * (1.055 * (55 / 255) ** (1 / 2.4) - 0.055)
