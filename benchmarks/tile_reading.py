@@ -4,7 +4,7 @@
 
 Every reader gives the same boxes of the same slide, in the same order, on one thread. They take turns block by block,
 so a busy machine slows all alike, and the median over blocks is reported. raypath opens the slide again for each block,
-as its workers do; `tile_peers` says how the others are used. Their times include no edge filter, so raypath's is
+as its workers do; `tile_peers` says how the others are used. Their times include no focus filter, so raypath's is
 timed apart.
 """
 
@@ -28,10 +28,11 @@ from benchmarks import tile_peers
 from benchmarks.scanner_slides import Codec, scanner_slide
 from benchmarks.workspace import folder, peer_python
 from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg
+from raypath.slides.focus import focus_score
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import BLOCK_SIDES, plan_tiles
-from raypath.slides.tiles import edge_score, read_tiles
+from raypath.slides.tiles import read_tiles
 
 MIN_AGREEMENT_DB = 45  # with the closest peer
 MIN_LIKENESS_DB = 30  # with all: fastslide filters chroma otherwise, and Pillow's BOX does not weigh cut pixels
@@ -108,10 +109,10 @@ def time_block(path: Path, case: Case, cells: np.ndarray, peers: list[Peer]) -> 
     """Everyone's CPU seconds, and each peer's worst agreement with raypath in dB."""
     started = time.process_time()
     with open_slide(str(path)) as slide:
-        tiles = read_tiles(slide, Tiling(edge_threshold=0), cells)
+        tiles = read_tiles(slide, Tiling().unfiltered(), cells)
     read_at = time.process_time()
     for tile in tiles.pixels:
-        edge_score(tile, enough=Tiling().edge_threshold)
+        focus_score(tile, Tiling().mpp)
     seconds = {"raypath": read_at - started, "filter": time.process_time() - read_at}
     if case.codec != "jpeg2000":
         seconds["entropy"] = entropy_s(path, case, len(cells))
@@ -148,7 +149,7 @@ def compare(path: Path, case: Case, peers: list[Peer], blocks: int) -> None:
     entropy = f"entropy decoding is {times['entropy']:.0%} of that, " if "entropy" in times else ""
     print(
         f"  {'raypath':18}{1 / np.median(per_tile_s['raypath']):5.0f}/s; {entropy}"
-        f"the edge filter adds {times['filter']:.0%}; planning took {planning_s:.2f} s"
+        f"the focus filter adds {times['filter']:.0%}; planning took {planning_s:.2f} s"
     )
     for name, db in worst_db.items():
         rate = 1 / np.median(per_tile_s[name])
