@@ -21,6 +21,8 @@ _NOISE_GAIN = 20
 _MAX_NOISE = 25.0
 # Glass, and pen on glass, have less detail than this.
 _MIN_DETAIL = 2.0
+# Of the tile's variance. A single sharp edge across the tile has several times this.
+_MIN_DETAIL_SHARE = 0.002
 
 
 def focus_score(tile: np.ndarray, tile_mpp: float) -> float:
@@ -33,13 +35,15 @@ def focus_score(tile: np.ndarray, tile_mpp: float) -> float:
     side_px = round(len(tile) * tile_mpp / mpp)
     if side_px < _MIN_SIDE_PX:
         return 1.0
-    levels = _shrunk(cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY), side_px).astype(np.int16)
+    grey = _shrunk(cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY), side_px)
+    levels = grey.astype(np.int16)
     # Larger pixels have averaged more of the noise away.
     noise = min(_noise(_laplacian(levels, _NOISE_STEP_PX)), _MAX_NOISE / mpp**2)
     fine = max(0, _detail(_laplacian(levels, _FINE_STEP_PX)) - noise)
     coarse = _detail(_laplacian(levels, _COARSE_STEP_PX)) - noise
-    # JPEG smears noise over neighbouring pixels, so some of it passes for detail.
-    if coarse < _MIN_DETAIL + noise / 2:
+    # JPEG smears noise over neighbouring pixels, and turns a smooth slope into steps. Both pass for detail.
+    variance = cv2.meanStdDev(grey)[1].item() ** 2
+    if coarse < _MIN_DETAIL + noise / 2 + _MIN_DETAIL_SHARE * variance:
         return 0.0
     return math.sqrt(fine / coarse)
 
