@@ -61,7 +61,7 @@ def read_header(contents: Contents, features_path: str, rows: int) -> Header:
     coords = next((boxes for boxes in found if len(boxes) == rows), found[0] if found else None)
     if coords is not None and coords.shape[1] == 4:
         attributes.setdefault("patch_size_level0", _sides(coords))
-    if np.array_equal(attributes.get("patch_level"), 0):
+    if np.array_equal(attributes.get("patch_level", -1), 0):
         attributes.setdefault("downsample", 1)
     names = tuple(map(posixpath.basename, contents.arrays))
     return Header(None if coords is None else coords[:, :2], _own_attributes(attributes) | attributes, names)
