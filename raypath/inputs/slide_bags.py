@@ -33,6 +33,8 @@ _TILES_PER_GPU_JOB = 512
 _THREADS_PER_GPU = 2
 # About the weights of the largest encoder alone.
 _TEAM_BYTES = 4e9
+# Tiling version 1 had none of these settings. Models that were saved then have these values, and keep their bags.
+_FIRST_TILING = {"tissue": "h_and_e", "min_focus": 0, "scenes": "first"}
 
 # A job reads its block's cells from the stored plan, so the driver holds nothing for each tile.
 _recent_plan = lru_cache(4)(plan_once)
@@ -105,6 +107,8 @@ class _Whole:
 def tiling_key(settings: SlideInput) -> str:
     """Inputs with the same key cut the same tiles from a slide."""
     tiling = settings.model_dump(include={*Tiling.model_fields, "mask_origin", "scenes"} - {"max_corrupt"})
+    if _FIRST_TILING.items() <= tiling.items():
+        return files.key_of(1, RESAMPLING_FILTER, {name: tiling[name] for name in tiling.keys() - _FIRST_TILING})
     return files.key_of(TILING_VERSION, RESAMPLING_FILTER, tiling)
 
 

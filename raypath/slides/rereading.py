@@ -21,5 +21,4 @@ def reopen(manifest: Manifest, scene: int) -> Slide:
 
 def reread(slide: Slide, tiling: Tiling, boxes: np.ndarray) -> list[np.ndarray]:
     """The tiles that have these level-0 boxes, but for damaged ones. No filter is applied again."""
-    unfiltered = tiling.model_copy(update={"edge_threshold": 0, "min_focus": 0})
-    return read_tiles(slide, unfiltered, slide.grid(unfiltered).cells_at(boxes)).pixels
+    return read_tiles(slide, tiling.unfiltered(), slide.grid(tiling).cells_at(boxes)).pixels

@@ -50,7 +50,7 @@ def write_scenes(path, scenes):
 
 
 def slide_input(encoder, **settings):
-    tiling = {"tile": TILE_PX, "remove_pen": False, "edge_threshold": 0, "min_focus": 0}
+    tiling = {"tile": TILE_PX, "min_focus": 0}
     return {"kind": "slide", "column": "slide", "encoder": encoder, "precision": "fp32"} | tiling | settings
 
 
@@ -92,7 +92,9 @@ def test_a_bag_holds_every_scene_as_if_each_were_a_slide(study, tmp_path):
     for scene, alone in zip(whole.bag.manifest.scenes, (first, blank, last), strict=True):
         thumbnails = (tmp_path / "out" / details["thumbnail"] for details in (scene, alone.bag.manifest.details))
         assert len({path.read_bytes() for path in thumbnails}) == 1
-    assert min(Image.open(row["thumbnail"]).size) > 1000
+    sheet, alone = Image.open(row["thumbnail"]), Image.open(tmp_path / "out" / first.bag.manifest.details["thumbnail"])
+    assert psnr(np.asarray(sheet.crop((4, 20, 4 + alone.width, 20 + alone.height))), np.asarray(alone)) > 20
+    assert min(sheet.width / alone.width, sheet.height / alone.height) > 2
 
 
 @pytest.mark.parametrize(("scenes", "tiles"), [("all", 16), ("first", 6)])

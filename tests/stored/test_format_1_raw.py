@@ -188,8 +188,8 @@ def test_attention_is_exported_on_the_tiles_that_the_model_was_tested_on(untouch
 
 
 def test_exported_features_include_those_of_every_stored_tile(untouched, tmp_path):
-    """No model is named, so today's defaults may add tiles."""
-    rows = export(untouched, tmp_path, format="trident")
+    """No model is named, so today's defaults may add tiles and scenes."""
+    rows = [row for row in export(untouched, tmp_path, format="trident") if row["scene"] == "0"]
     assert len(rows) == len(TRAINED)
     by_source = {bag["sources"][0]: bag for bag in untouched.bags("slide").values()}
     for row in rows:
