@@ -14,6 +14,7 @@ from raypath.slides.coordinates import Box, Grid, Level
 from raypath.slides.czi_header import describe, scene_name, step_um
 from raypath.slides.reader import Choice, Patch
 
+_CACHE_BYTES = 2**28  # of decoded tiles, since dozens of a slide's cells lie on each
 _KNOWN_AXES = set("XYZCT")
 _MIN_SHARE_ON_GRID = 0.9  # of the area of a level; tiles at its rim may be trimmed
 # libCZI rounds the size of its picture down, so a zoom of exactly a third could lose a column.
@@ -24,10 +25,15 @@ class CziReader:
     """Reads one scene at one time point. Where mosaic tiles overlap, libCZI puts the later one on top."""
 
     name = "czi"
-    max_cell_px = (4096, 4096)  # A tile is decoded again for each cell that touches it.
+    block_side = 16
+    max_cell_px = (4096, 4096)
 
     def __init__(self, path: str, choice: Choice) -> None:
-        self._file = czi.CziReader(path, reader_options=czi.ReaderOptions(enable_mask_awareness=True))
+        self._file = czi.CziReader(
+            path,
+            cache_options=czi.CacheOptions(max_memory_usage=_CACHE_BYTES),
+            reader_options=czi.ReaderOptions(enable_mask_awareness=True),
+        )
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._settle(choice)

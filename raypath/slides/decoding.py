@@ -1,6 +1,7 @@
 """Decodes one stored JPEG or JPEG 2000 tile, smaller if asked. Damaged data raises ValueError."""
 
 import io
+import re
 
 import cv2
 import imagecodecs
@@ -15,6 +16,8 @@ _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 # libjpeg-turbo leaves its fast Huffman decoder when under 512 bytes a block remain, so streams are padded.
 _PADDING = bytes(4096)
 _FULL_CHROMA, _QUARTER_CHROMA = b"\x11", b"\x22"  # 4:4:4 and 4:2:0
+_COLOUR_FRAME = re.compile(rb"\xff[\xc0-\xc2]\x00\x11\x08....\x03.(.)..(.)..(.)", re.DOTALL)  # each one's sampling
+_JP2_CONTAINER = b"\x00\x00\x00\x0cjP  "
 _CHROMA_SIGMA_PX = 0.528  # gives the weights 1/8, 3/4, 1/8
 _REDUCED = {
     1: 0,
@@ -25,13 +28,16 @@ _REDUCED = {
 
 
 def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bool) -> np.ndarray:
-    """Gives RGB. libjpeg's reduced inverse transform is an area average, to within rounding."""
+    """Gives RGB. libjpeg's reduced inverse transform is an area average, to within rounding.
+
+    `is_rgb` is what the file's tag says. The stream's own markers overrule it, and so does subsampling, which only
+    YCbCr has.
+    """
     if not data.startswith(_JPEG_START):
         raise ValueError("not a JPEG stream")
     padding = _PADDING if data.endswith(_JPEG_END) else b""
-    stream = b"".join(
-        [_JPEG_START, _STORED_AS_RGB if is_rgb else b"", tables[2:-2] if tables else b"", data[2:], padding]
-    )
+    marker = _STORED_AS_RGB if is_rgb and not _is_subsampled(data) else b""
+    stream = b"".join([_JPEG_START, marker, tables[2:-2] if tables else b"", data[2:], padding])
     sampling = _luma_sampling(stream)
     if reduction > 1 and sampling not in (_FULL_CHROMA, _QUARTER_CHROMA):
         # When it reduces 4:2:2, libjpeg drops colour detail that the smaller image has room for.
@@ -49,22 +55,45 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
 
 
 def decode_jpeg2000(data: bytes, reduction: int, *, is_ycbcr: bool) -> np.ndarray:
-    """Gives RGB. A reduced image is the wavelet's low band: off-centre, and only about 30 dB from an area average."""
+    """Gives RGB. A reduced image is the wavelet's low band: off-centre, and only about 30 dB from an area average.
+
+    `is_ycbcr` is what the file's tags say, which counts only if the stream says nothing.
+    """
     try:
         pixels = imagecodecs.jpeg2k_decode(data) if reduction == 1 else _low_band(data, reduction)
     except (OSError, imagecodecs.Jpeg2kError) as error:
         raise ValueError("damaged JPEG 2000 stream") from error
-    # Both decoders take subsampled chroma as the sign of YCbCr, and have then converted it already.
-    if is_ycbcr and not _has_subsampled_chroma(data):
+    if is_ycbcr and not jpeg2000_states_colour(data):
         return cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
     return pixels
 
 
+def jpeg2000_states_colour(data: bytes) -> bool:
+    """Whether decoders make RGB of a stream by themselves, from its container, colour transform or subsampling."""
+    has_colour_transform = _coding_style(data, 8) == 1
+    return data.startswith(_JP2_CONTAINER) or has_colour_transform or jpeg2000_is_subsampled(data)
+
+
+def jpeg2000_is_subsampled(data: bytes) -> bool:
+    """Whether a colour stream has less chroma than luma, which decoders take as the sign of YCbCr."""
+    second_component = data.find(b"\xff\x4f\xff\x51") + 45
+    return data[second_component + 1 : second_component + 3] != b"\x01\x01"
+
+
 def jpeg2000_max_reduction(data: bytes) -> int:
-    """A stream halves once for each wavelet level that its coding-style segment declares."""
+    """A stream halves once for each of its wavelet levels."""
+    return min(2 ** _coding_style(data, 9), MAX_REDUCTION)
+
+
+def _coding_style(data: bytes, position: int) -> int:
+    """One byte of a JPEG 2000 stream's coding-style segment, or 0."""
     segment = data.find(b"\xff\x52\x00")
-    wavelet_levels = int.from_bytes(data[segment + 9 : segment + 10]) if segment >= 0 else 0
-    return min(2**wavelet_levels, MAX_REDUCTION)
+    return int.from_bytes(data[segment + position : segment + position + 1]) if segment >= 0 else 0
+
+
+def _is_subsampled(data: bytes) -> bool:
+    frame = _COLOUR_FRAME.search(data)
+    return frame is not None and len(set(frame.groups())) > 1
 
 
 def _luma_sampling(stream: bytes) -> bytes:
@@ -86,8 +115,3 @@ def _low_band(data: bytes, reduction: int) -> np.ndarray:
         image.reduce = reduction.bit_length() - 1  # type: ignore[method-assign, assignment]
         image.load()
         return np.asarray(image)
-
-
-def _has_subsampled_chroma(data: bytes) -> bool:
-    second_component = data.index(b"\xff\x4f\xff\x51") + 45
-    return data[second_component + 1 : second_component + 3] != b"\x01\x01"

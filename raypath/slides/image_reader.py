@@ -1,73 +1,91 @@
-"""PNG, JPEG and other plain pictures, which can only be decoded whole."""
+"""Pictures that have no tiles of their own to read. A small one is held in memory, and a large one is copied."""
 
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
-from PIL import Image, ImageOps
 
-from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Grid, Level, window
-from raypath.slides.reader import RGB, Contents, Patch, channel_names
-from raypath.slides.stored_tiles import MAX_CELL_PX, MAX_STORED_TILE_PX
+from raypath.slides.pictures import (
+    Picture,
+    picture_contents,
+    picture_mpp,
+    picture_profile,
+    write_raw,
+)
+from raypath.slides.places import Place
+from raypath.slides.raw_copies import MAX_PIXELS_IN_MEMORY, RawCopy
+from raypath.slides.reader import Contents, Patch, Reader, all_scanned
+from raypath.slides.regions import read_region
+from raypath.slides.stored_tiles import BLOCK_SIDE, MAX_CELL_PX
 from raypath.slides.transparency import flatten
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
-_MAX_PIXELS = MAX_STORED_TILE_PX**2
-_TOO_LARGE = f"it has over {_MAX_PIXELS // 10**6} million pixels, too many to decode at once. Save it as a tiled TIFF."
+_MIN_BAND_ROWS = 64
 
 
+@dataclass
 class ImageReader:
-    """Holds one picture in memory, turned as a viewer would show it."""
+    """Reads one plane with no pyramid."""
 
-    name = "image"
-    scene_count = 1
-    max_cell_px = MAX_CELL_PX
+    pixels: np.ndarray | RawCopy  # (height, width, samples); a sample after the channels is alpha
+    contents: Contents
+    mpp_xy: tuple[float, float] | None
+    profile: bytes | None
+    scene_count: int = 1
+    held: ExitStack = field(default_factory=ExitStack)  # what is closed with it
 
-    def __init__(self, path: str) -> None:
-        self.mpp_xy: tuple[float, float] | None = None  # A picture's resolution is meant for printers.
-        self._pixels = np.atleast_3d(_decode(path))
-        height_px, width_px, samples = self._pixels.shape
+    def __post_init__(self) -> None:
+        self.name, self.block_side, self.max_cell_px = "image", BLOCK_SIDE, MAX_CELL_PX
+        height_px, width_px, _ = self.pixels.shape
         self.levels = [Level((width_px, height_px), (1, 1))]
         self.bounds_px: Box = (0, 0, width_px, height_px)
-        channels = RGB if samples >= 3 else channel_names([], 1)
-        self.contents = Contents(channels, samples >= 3, self._pixels.dtype, 8 * self._pixels.itemsize)
+        if isinstance(self.pixels, RawCopy):
+            self.held.callback(self.pixels.close)
 
     def icc_profile(self) -> bytes | None:
-        return None
+        return self.profile
 
     def close(self) -> None:
-        pass
+        self.held.close()
 
     def read(
         self, grid: Grid, cells: np.ndarray, shrink: int, *, plane: int = 0, draft: bool = False
     ) -> Iterator[Patch | None]:
         for cell in cells.tolist():
             box = grid.level_box(*cell)
-            pixels = np.zeros((box[3], box[2], self._pixels.shape[2]), self._pixels.dtype)
-            inside = self._pixels[window(self.bounds_px, box)]
-            pixels[: len(inside), : inside.shape[1]] = inside
+            inside = self.pixels[window(self.bounds_px, box)]
+            overhang = [(0, box[3] - inside.shape[0]), (0, box[2] - inside.shape[1]), (0, 0)]
+            pixels = np.pad(inside, overhang, constant_values=self.contents.background)
             has_alpha = pixels.shape[2] > len(self.contents.channels)
-            yield flatten(pixels, self.contents) if has_alpha else Patch(pixels, np.zeros(pixels.shape[:2], bool))
+            yield flatten(pixels, self.contents) if has_alpha else Patch(pixels, all_scanned(pixels.shape[:2]))
 
 
-def _decode(path: str) -> np.ndarray:
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_FORMATS) as image,
-        ):
-            if image.width * image.height > _MAX_PIXELS:
-                raise SourceError(_TOO_LARGE)
-            if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
-                raise SourceError("it is an animation. Save one frame, or save the stack as an OME-TIFF.")
-            if image.format == "PNG":
-                return imagecodecs.png_decode(Path(path).read_bytes())  # Pillow would cut 16-bit colour to 8.
-            mode = "L" if image.mode in ("1", "L") else "RGBA" if image.has_transparency_data else "RGB"
-            return np.asarray(ImageOps.exif_transpose(image).convert(mode))
-    except Image.DecompressionBombError as error:
-        raise SourceError(_TOO_LARGE) from error
-    except OSError as error:  # The file has been read before, so this is about its content.
-        raise ValueError(error) from error
+def picture_reader(place: Place, picture: Picture, page: int = 0) -> ImageReader:
+    """Reads a libvips image of the file at `place`."""
+    contents, shape = picture_contents(picture), (picture.height, picture.width, picture.bands)
+    pixels: np.ndarray | RawCopy
+    if picture.width * picture.height > MAX_PIXELS_IN_MEMORY:
+        pixels = RawCopy(place, page, shape, contents.dtype, partial(write_raw, picture))
+    else:
+        pixels = picture.numpy().reshape(shape)
+    return ImageReader(pixels, contents, picture_mpp(picture), picture_profile(picture))
+
+
+def copy_of_strips(place: Place, page: int, strips: Reader, rows_per_strip: int) -> ImageReader:
+    """Reads a copy of what `strips` reads, and then owns that. For what libvips cannot decode, or would misread."""
+    width_px, height_px = strips.levels[0].size_px
+    band_rows = -(-_MIN_BAND_ROWS // rows_per_strip) * rows_per_strip
+    strips.max_cell_px = (width_px, band_rows)
+
+    def write(file: BinaryIO) -> None:
+        for top in range(0, height_px, band_rows):
+            file.write(read_region(strips, 0, 1, (0, top, width_px, min(band_rows, height_px - top))).data)
+
+    contents = strips.contents
+    pixels = RawCopy(place, page, (height_px, width_px, len(contents.channels)), contents.dtype, write)
+    reader = ImageReader(pixels, contents, strips.mpp_xy, strips.icc_profile(), strips.scene_count)
+    reader.held.callback(strips.close)
+    return reader

@@ -33,6 +33,11 @@ _MAX_SEGMENT_BYTES = 2**24
 
 def read_layers(file: BinaryIO) -> Iterator["Layer"]:
     """Every level of every plane, without the photographs of the slide."""
+    return (Layer(file, tags) for tags in read_directories(file))
+
+
+def read_directories(file: BinaryIO) -> Iterator["Tags"]:
+    """The tags of each layer. Reads no pixels."""
     signature, offset = struct.unpack("<4sQ", _fetch(file, 0, 12))
     if signature != b"II*\0":
         raise ValueError("not an NDPI file")
@@ -49,7 +54,7 @@ def read_layers(file: BinaryIO) -> Iterator["Layer"]:
         )
         tags = Tags(file, {code: (kind, size, low | high << 32) for (code, kind, size, low), (high,) in entries})
         if tags.number(_MAGNIFICATION) > 0:
-            yield Layer(file, tags)
+            yield tags
         offset = int.from_bytes(table[12 * count : 12 * count + 8], "little")
 
 
@@ -70,6 +75,16 @@ class Tags:
         values = self.values(code).tolist() or [0]
         return values[0][0] / values[0][1] if isinstance(values[0], list) else values[0]
 
+    @property
+    def depth_um(self) -> float:
+        return self.number(_DEPTH_NM) / 1000
+
+    @property
+    def fluorescence_filter(self) -> str:
+        """Its name, or "" in brightfield."""
+        name = self.values(_FILTER).tobytes().rstrip(b"\0").decode(errors="replace").strip()
+        return name if self.number(_WAVELENGTH_NM) else ""
+
 
 class Layer:
     """One level of one focal plane, as a grid of tiles that are one segment wide."""
@@ -81,9 +96,9 @@ class Layer:
         self._offset, self._bytes = tags.entries[_OFFSET][2], tags.entries[_BYTES][2]
         _fetch(file, self._offset + self._bytes - 1, 1)
         self.size_px = int(tags.number(_WIDTH)), int(tags.number(_HEIGHT))
-        self.depth_um = tags.number(_DEPTH_NM) / 1000
+        self.depth_um = tags.depth_um
         self.wavelength_nm = tags.number(_WAVELENGTH_NM)
-        self.filter_name = tags.values(_FILTER).tobytes().rstrip(b"\0").decode(errors="replace").strip()
+        self.fluorescence_filter = tags.fluorescence_filter
         x_per_cm, y_per_cm = (tags.number(code) for code in _RESOLUTIONS)
         has_scale = tags.number(_UNIT) == _CENTIMETRE and x_per_cm and y_per_cm
         self.mpp_xy = (10_000 / x_per_cm, 10_000 / y_per_cm) if has_scale else None

@@ -12,9 +12,9 @@ from raypath.errors import SourceError
 from raypath.slides.companions import files_named_in
 from raypath.slides.coordinates import Box, Grid, Level, Size
 from raypath.slides.decoding import MAX_REDUCTION
-from raypath.slides.ndpi_layers import Layer, read_layers
+from raypath.slides.ndpi_layers import Layer, read_directories, read_layers
 from raypath.slides.reader import RGB, Contents, Patch
-from raypath.slides.stored_tiles import MAX_CELL_PX, assemble_cells
+from raypath.slides.stored_tiles import BLOCK_SIDE, MAX_CELL_PX, assemble_cells
 
 _GREEN_FROM_NM, _RED_FROM_NM = 490, 580
 
@@ -24,6 +24,7 @@ class NdpiReader:
 
     name = "ndpi"
     scene_count = 1
+    block_side = BLOCK_SIDE
     max_cell_px = MAX_CELL_PX
 
     def __init__(self, path: str) -> None:
@@ -42,7 +43,7 @@ class NdpiReader:
                     "Convert it to an OME-TIFF."
                 )
             self._layers = [[[stack[size_px, z] for stack in stacks] for z in depths_um] for size_px in sizes_px]
-            self.contents = _contents(self._layers[0][0], tuple(depths_um))
+            self.contents = _contents([layer.fluorescence_filter for layer in self._layers[0][0]], tuple(depths_um))
             self._files = files.pop_all()
         self.levels = [Level.of(size_px, base_px) for size_px in sizes_px]
         self.bounds_px: Box = (0, 0, *base_px)
@@ -90,19 +91,22 @@ def _by_size_and_depth(layers: Iterator[Layer]) -> dict[tuple[Size, float], Laye
     return stack
 
 
-def _contents(layers: list[Layer], depths_um: tuple[float, ...]) -> Contents:
-    is_brightfield = len(layers) == 1 and not _is_fluorescence(layers[0])
-    names = [(layer.filter_name,) if _is_fluorescence(layer) else RGB for layer in layers]
-    return Contents(sum(names, ()), is_brightfield, planes=len(depths_um), planes_um=depths_um)
+def ndpi_contents(path: str) -> Contents:
+    """What one NDPI file holds, from its tags alone."""
+    with Path(path).open("rb") as file:
+        directories = list(read_directories(file))
+        return _contents([directories[0].fluorescence_filter], tuple(sorted({tags.depth_um for tags in directories})))
 
 
-def _is_fluorescence(layer: Layer) -> bool:
-    return bool(layer.filter_name and layer.wavelength_nm)
+def _contents(filters: list[str], depths_um: tuple[float, ...]) -> Contents:
+    """`filters` has each file's fluorescence filter."""
+    names = [(name,) if name else RGB for name in filters]
+    return Contents(sum(names, ()), filters == [""], planes=len(depths_um), planes_um=depths_um)
 
 
 def _bands(layer: Layer) -> slice:
     """A fluorescence channel is stored in colour, in the band of its emission wavelength."""
-    if not _is_fluorescence(layer):
+    if not layer.fluorescence_filter:
         return slice(None)
     band = (layer.wavelength_nm < _RED_FROM_NM) + (layer.wavelength_nm < _GREEN_FROM_NM)
     return slice(band, band + 1)

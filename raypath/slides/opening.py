@@ -1,4 +1,4 @@
-"""Opens a slide or scan: picks its backend and settles its pixel size, from headers alone."""
+"""Opens a slide or scan, and settles its pixel size."""
 
 import math
 import struct
@@ -9,29 +9,18 @@ from typing import Literal, Self
 from xml.etree.ElementTree import ParseError
 
 from openslide import OpenSlideError
-from tifffile import TiffFile
 
 from raypath.errors import RunError, SourceError
+from raypath.slides.backends import slide_backend
 from raypath.slides.coordinates import Box, Grid, Size, tile_grid
-from raypath.slides.czi_reader import CziReader
-from raypath.slides.image_reader import ImageReader
-from raypath.slides.ndpi_reader import NdpiReader
-from raypath.slides.openslide_reader import OpenSlideReader
+from raypath.slides.eight_bits import EightBitReader, require_known_white
 from raypath.slides.options import Tiling
 from raypath.slides.places import Place, located
-from raypath.slides.reader import Choice, Contents, Reader, cause_of
-from raypath.slides.tiff_header import require_one_colour_plane
-from raypath.slides.tiff_layout import Layout, slide_layout, stack_layout
-from raypath.slides.tiff_reader import TiffReader
-from raypath.slides.tiff_segments import has_plain_tiles
+from raypath.slides.reader import MAX_MPP, MIN_MPP, Choice, Reader, cause_of, is_plausible
 
-# From a 100× oil objective to a 1× overview. Beyond lie unit errors and print resolutions such as 72 dpi.
-_MIN_MPP, _MAX_MPP = 0.07, 16.0
-_EXPECTED = f"slides have {_MIN_MPP:g} to {_MAX_MPP:g}"
 MAX_SIDE_PX = 2_000_000
-_CZI_SIGNATURE = b"ZISR"
-# Other vendors' TIFFs overlap or offset their tiles in ways that only OpenSlide knows.
-_PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+
+_EXPECTED = f"slides have {MIN_MPP:g} to {MAX_MPP:g}"
 # tifffile takes a damaged tag's value as it comes, so the error can be of nearly any type. libCZI raises RuntimeError.
 _HEADER_ERRORS = (
     OpenSlideError,
@@ -103,6 +92,11 @@ class Slide(OpenFile):
     def reader(self) -> str:
         return self.backend.name
 
+    @property
+    def block_side(self) -> int:
+        """Blocks of this many tiles a side can be read apart with little decoded twice."""
+        return self.backend.block_side
+
     def grid(self, tiling: Tiling) -> Grid:
         """Where the tiles lie. Reads no pixels, and raises SourceError if the slide is too coarse for them."""
         return tile_grid(self.backend.levels, self.mpp_xy, tiling)
@@ -117,8 +111,12 @@ def open_slide(path: str, *, mpp: float | None = None, headers_only: bool = Fals
         RunError: S3 or the local cache failed. Reading pixels may raise it too.
     """
     choice = Choice(scene)
-    with opened(path, lambda place: _slide_backend(place, choice), headers_only=headers_only) as (backend, place):
+    with opened(path, lambda place: slide_backend(place, choice), headers_only=headers_only) as (backend, place):
         mpp_xy = _pixel_size(backend.mpp_xy, mpp)
+        if backend.contents.dtype.itemsize > 1:
+            if not headers_only:
+                require_known_white(backend)
+            backend = EightBitReader(backend)
         return Slide(backend, mpp_xy, "header" if mpp is None else "cohort", scene, place=place)
 
 
@@ -150,58 +148,6 @@ def _faults_of_the_file() -> Iterator[None]:
             f"it cannot be opened as a slide ({error}). If it is damaged or truncated, copy it again; "
             "otherwise convert it to a tiled pyramidal TIFF."
         ) from error
-
-
-def scan_backend(place: Place, choice: Choice) -> Reader:
-    """A backend that knows the file's planes and channels, or else the one that reads it as a slide."""
-    if place.signature == _CZI_SIGNATURE:
-        return CziReader(place.local_path(), choice)
-    is_ndpi = place.path.lower().endswith((".ndpi", ".ndpis")) or (place.is_tiff and place.vendor == "hamamatsu")
-    is_plain_tiff = place.is_tiff and not is_ndpi and place.vendor in (*_PLAIN_TIFF_VENDORS, None)
-    if is_plain_tiff and (reader := _tiff_reader(place, lambda tiff: stack_layout(tiff, choice))):
-        return reader
-    choice.scene_among([place.path])
-    choice.time_among(1)
-    if is_ndpi:
-        return NdpiReader(place.local_path())
-    return _slide_backend(place, choice) if place.vendor else ImageReader(place.local_path())
-
-
-def _slide_backend(place: Place, choice: Choice) -> Reader:
-    def layout_if_plain(tiff: TiffFile) -> Layout | None:
-        layout = stack_layout(tiff, choice) if tiff.is_ome else None
-        if layout and layout.contents == Contents():
-            return layout
-        choice.scene_among([place.path])
-        require_one_colour_plane(tiff)
-        is_plain = place.vendor in _PLAIN_TIFF_VENDORS and has_plain_tiles(tiff.pages.first)
-        return slide_layout(tiff) if is_plain else None
-
-    if place.is_tiff and place.vendor != "dicom":
-        if reader := _tiff_reader(place, layout_if_plain):
-            return reader
-        if place.vendor is None:  # so there is no point in downloading it
-            raise ValueError("Unsupported or missing image file")
-    return OpenSlideReader(place.local_path())
-
-
-def _tiff_reader(place: Place, layout_of: Callable[[TiffFile], Layout | None]) -> TiffReader | None:
-    with ExitStack() as unless_kept:
-        tiff = unless_kept.enter_context(place.open_tiff())
-        if (layout := layout_of(tiff)) is None:
-            return None
-        reader = TiffReader(tiff, layout, place.ranges)
-        if place.ranges and not reader.suits_ranges:
-            place.prefer_copy()
-            if not place.ranges:
-                return _tiff_reader(place, layout_of)
-        unless_kept.pop_all()
-        return reader
-
-
-def is_plausible(mpp: float) -> bool:
-    """Whether a microscope could have this pixel size."""
-    return _MIN_MPP <= mpp <= _MAX_MPP
 
 
 def checked_mpp(given: float) -> float:

@@ -10,8 +10,7 @@ from PIL import Image
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Grid, Level, level_zero_point, window
-from raypath.slides.reader import Contents, Patch
-from raypath.slides.tiff_header import ONE_PLANE_ONLY
+from raypath.slides.reader import ONE_PLANE_ONLY, Contents, Patch
 
 _MAX_READ_SIDE_PX = 1024
 _PLANE_COUNTS = ("dicom.TotalPixelMatrixFocalPlanes", "dicom.NumberOfOpticalPaths", "hamamatsu.NoLayers")
@@ -26,6 +25,7 @@ class OpenSlideReader:
 
     name = "openslide"
     scene_count = 1
+    block_side = 16  # So many tiles of 256 px end where its squares do.
     contents = Contents()
     max_cell_px = (_MAX_READ_SIDE_PX, _MAX_READ_SIDE_PX)
 

@@ -12,8 +12,19 @@ from raypath.slides.coordinates import Box, Grid, Level, Size
 
 RGB = ("red", "green", "blue")
 TRUNCATED = "it is truncated: part of its data is not in the file. Copy or download it again."
+ONE_PLANE_ONLY = (
+    "Export one brightfield plane as an RGB pyramidal TIFF, or use kind: scans, "
+    "which reads stacks and fluorescence from NDPI, CZI, OME-TIFF and QPTIFF."
+)
+# From a 100× oil objective to a 1× overview. Beyond lie unit errors and print resolutions such as 72 dpi.
+MIN_MPP, MAX_MPP = 0.07, 16.0
 
 _UINT8 = np.dtype(np.uint8)
+
+
+def is_plausible(mpp: float) -> bool:
+    """Whether a microscope could have this pixel size."""
+    return MIN_MPP <= mpp <= MAX_MPP
 
 
 def cause_of(error: OSError) -> str:
@@ -78,6 +89,11 @@ class Choice:
     def time_among(self, count: int) -> int:
         return _chosen("time", self.time, count, "time points. Export one alone.")
 
+    def require_first(self) -> None:
+        """For a file of one scene and one time point."""
+        self.scene_among([""])
+        self.time_among(1)
+
 
 def _chosen(part: str, index: int | None, count: int, several: str) -> int:
     if count == 1 and index not in (None, 0):
@@ -96,6 +112,7 @@ class Reader(Protocol):
     bounds_px: Box
     mpp_xy: tuple[float, float] | None  # as the header states it, however unlikely
     contents: Contents
+    block_side: int  # squares of this many tiles a side can be read apart with little decoded twice
     max_cell_px: Size  # cells up to this size, row by row, cover a large area with little waste of time or memory
 
     def icc_profile(self) -> bytes | None: ...

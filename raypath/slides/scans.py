@@ -7,9 +7,10 @@ from os import PathLike
 import numpy as np
 
 from raypath.errors import SourceError
+from raypath.slides.backends import open_backend
 from raypath.slides.coordinates import Box
-from raypath.slides.opening import OpenFile, checked_mpp, is_plausible, opened, scan_backend
-from raypath.slides.reader import Choice
+from raypath.slides.opening import OpenFile, checked_mpp, opened
+from raypath.slides.reader import Choice, is_plausible
 from raypath.slides.regions import read_region
 
 _MAX_ASPECT = 1.01
@@ -83,7 +84,7 @@ def open_scan(
         RunError: S3 or the local cache failed. Reading pixels may raise it too.
     """
     choice = Choice(scene, time, scene_setting)
-    with opened(str(path), lambda place: scan_backend(place, choice), headers_only=headers_only) as (backend, place):
+    with opened(str(path), lambda place: open_backend(place, choice), headers_only=headers_only) as (backend, place):
         return Scan(backend, _square_mpp(backend.mpp_xy) if mpp is None else checked_mpp(mpp), place=place)
 
 

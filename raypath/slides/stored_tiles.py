@@ -12,6 +12,7 @@ from raypath.slides.reader import Patch, all_scanned
 
 MAX_STORED_TILE_PX = 8192
 MAX_CELL_PX = (2560, 2560)
+BLOCK_SIDE = 15  # So many tiles of 256 px end where stored tiles of 240 or 256 px do.
 
 
 class _Cut(NamedTuple):

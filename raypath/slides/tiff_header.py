@@ -1,37 +1,27 @@
-"""What a TIFF's tags say about its pyramid, pixel size and planes."""
+"""The pixel size that a TIFF states, in its tags or its description."""
 
 import re
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
+from tifffile import RESUNIT, TiffFile, TiffPage
 
-from raypath.errors import SourceError
-
-ONE_PLANE_ONLY = (
-    "Export one brightfield plane as an RGB pyramidal TIFF, or use kind: scans, "
-    "which reads stacks and fluorescence from NDPI, CZI, OME-TIFF and QPTIFF."
-)
-
-_UM_PER_RESOLUTION_UNIT: dict[int, int] = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000, RESUNIT.MILLIMETER: 1_000}
-_UM_PER_UNIT = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
-
-
-def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
-    """The first image and its tiled reductions, largest first. A label or macro photograph has another shape."""
-    base = tiff.pages.first
-    by_width = {base.imagewidth: base}
-    for page in (entry.aspage() for entry in [*(base.pages or []), *tiff.pages]):
-        if page.is_tiled and page.samplesperpixel == base.samplesperpixel and 0 < page.imagewidth < base.imagewidth:
-            expected_height_px = base.imagelength * page.imagewidth / base.imagewidth
-            if abs(page.imagelength - expected_height_px) <= 2 + 2 * base.imagelength / base.imagewidth:
-                by_width.setdefault(page.imagewidth, page)
-    return [by_width[width] for width in sorted(by_width, reverse=True)]
+_UM_PER_RESOLUTION_UNIT: dict[int, int] = {
+    RESUNIT.INCH: 25_400,
+    RESUNIT.CENTIMETER: 10_000,
+    RESUNIT.MILLIMETER: 1_000,
+    RESUNIT.MICROMETER: 1,
+}
+_MICROMETRE_NAMES = ("µm", "μm", "um", "\\u00B5m", "micron", "microns", "micrometer", "micrometre")
+_UM_PER_UNIT = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "in": 25_400, "inch": 25_400, "m": 1e6}
+_UM_PER_UNIT |= dict.fromkeys(_MICROMETRE_NAMES, 1)
+_APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+(?:[eE][-+]?\d+)?)")
 
 
-def stated_mpp(page: TiffPage, ome_pixels: ElementTree.Element | None) -> tuple[float, float] | None:
+def stated_mpp(page: TiffPage, ome_pixels: Element | None = None) -> tuple[float, float] | None:
     """The pixel size from Aperio's description, OME-XML or the resolution tags; never from a magnification."""
-    if aperio := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description):
-        mpp = float(aperio[1].replace(",", "."))
+    if aperio := _APERIO_MPP.findall(page.description):
+        # A description that was added to may state it twice. OpenSlide, too, takes the last.
+        mpp = float(aperio[-1].replace(",", "."))
         return mpp, mpp
     x_um, y_um = (ome_length_um(ome_pixels, key) for key in ("PhysicalSizeX", "PhysicalSizeY"))
     if x_um is not None and y_um is not None:
@@ -42,7 +32,7 @@ def stated_mpp(page: TiffPage, ome_pixels: ElementTree.Element | None) -> tuple[
     return None
 
 
-def ome_length_um(element: ElementTree.Element | None, key: str) -> float | None:
+def ome_length_um(element: Element | None, key: str) -> float | None:
     """A length in OME-XML. One in an unknown unit counts as 0, which no check accepts."""
     if element is None or key not in element.attrib:
         return None
@@ -52,17 +42,3 @@ def ome_length_um(element: ElementTree.Element | None, key: str) -> float | None
 def imagej_unit_um(tiff: TiffFile) -> float | None:
     """ImageJ names the unit of its resolution and spacing in its description."""
     return _UM_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", ""))
-
-
-def require_one_colour_plane(tiff: TiffFile) -> None:
-    """Refuses z-stacks and fluorescence, of which OpenSlide would show the first plane without a word."""
-    pages = [page.aspage() for page in tiff.pages]
-    largest = max(pages, key=lambda page: page.imagewidth * page.imagelength)
-    planes = sum(page.imagedepth for page in pages if page.shape == largest.shape)
-    if planes > 1:
-        raise SourceError(f"it holds {planes} focal planes or channels. {ONE_PLANE_ONLY}")
-    if largest.dtype != "uint8" or largest.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
-        raise SourceError(f"its pixels are not 8-bit colour. {ONE_PLANE_ONLY}")
-    ndpi_tags = largest.ndpi_tags or {}
-    if ndpi_tags.get("Fluorescence") and ndpi_tags.get("Wavelength"):
-        raise SourceError(f"it is a fluorescence scan ({ndpi_tags['Fluorescence']}). {ONE_PLANE_ONLY}")

@@ -1,16 +1,16 @@
 """The fast path: TIFF, SVS, OME-TIFF and QPTIFF, read one stored tile at a time without OpenSlide."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from tifffile import EXTRASAMPLE, TiffFile
+from tifffile import EXTRASAMPLE, TiffFile, TiffFrame, TiffPage
 
 from raypath.slides.coordinates import Box, Grid, Level, Size, overlapping_cells
-from raypath.slides.reader import Patch, all_scanned
-from raypath.slides.stored_tiles import MAX_CELL_PX, assemble_cells
-from raypath.slides.tiff_layout import Layout
+from raypath.slides.reader import Contents, Patch, all_scanned
+from raypath.slides.stored_tiles import BLOCK_SIDE, MAX_CELL_PX, assemble_cells
 from raypath.slides.tiff_segments import Segments
 from raypath.slides.transparency import flatten
 from raypath.storage.ranges import RangeFile, Span
@@ -18,10 +18,22 @@ from raypath.storage.ranges import RangeFile, Span
 _MAX_BAND_PX = (65_536, 128)  # Every strip under a row of cells stays decoded until the row ends.
 
 
+@dataclass(frozen=True)
+class Layout:
+    """One scene at one time."""
+
+    pages: Sequence[Sequence[Sequence[TiffPage | TiffFrame]]]  # by level, plane and channel; a page may hold several
+    contents: Contents
+    mpp_xy: tuple[float, float] | None
+    scene_count: int = 1
+    channel_order: list[int] | None = None  # where red, green and blue are, if they are stored in another order
+
+
 class TiffReader:
     """Reads the pyramids of an open TIFF, which it then owns. `ranges` is the file under it, if that is on S3."""
 
     name = "tiff"
+    block_side = BLOCK_SIDE
 
     def __init__(self, tiff: TiffFile, layout: Layout, ranges: RangeFile | None = None) -> None:
         self._tiff, self._ranges = tiff, ranges
@@ -30,16 +42,11 @@ class TiffReader:
         sizes_px = [(first.tags.imagewidth, first.tags.imagelength) for first in firsts]
         self.levels = [Level.of(size_px, sizes_px[0]) for size_px in sizes_px]
         self.bounds_px: Box = (0, 0, *sizes_px[0])
+        self._channel_order = layout.channel_order
         self.scene_count = layout.scene_count
         self.mpp_xy = layout.mpp_xy
         self.contents = layout.contents
         self.max_cell_px = _MAX_BAND_PX if firsts[0].columns == 1 else MAX_CELL_PX
-
-    @property
-    def suits_ranges(self) -> bool:
-        """Strips would be fetched again for every box across them, and raw pixels are mapped into memory."""
-        is_raw = any(page.is_raw for level in self._segments for plane in level for page in plane)
-        return self._segments[0][0][0].tags.is_tiled and not is_raw
 
     def icc_profile(self) -> bytes | None:
         return self._segments[0][0][0].tags.iccprofile
@@ -85,9 +92,20 @@ class TiffReader:
             return None
         pixels = np.dstack(parts) if len(parts) > 1 else parts[0]
         extra_samples = pixels.shape[2] - len(self.contents.channels)
-        if extra_samples <= 0:
-            return None if extra_samples else Patch(pixels, all_scanned(shape))
-        return flatten(pixels, self.contents, is_premultiplied=EXTRASAMPLE.UNASSALPHA not in pages[0].tags.extrasamples)
+        if extra_samples < 0:
+            return None
+        if extra_samples:
+            return self._without_extra_samples(pixels, pages[0].tags)
+        return Patch(pixels[..., self._channel_order] if self._channel_order else pixels, all_scanned(shape))
+
+    def _without_extra_samples(self, pixels: np.ndarray, tags: TiffPage) -> Patch:
+        meaning = tags.extrasamples[0] if tags.extrasamples else EXTRASAMPLE.UNSPECIFIED
+        if meaning != EXTRASAMPLE.UNSPECIFIED:
+            return flatten(pixels, self.contents, is_premultiplied=meaning == EXTRASAMPLE.ASSOCALPHA)
+        # It may be alpha, padding or a mask. Only a pixel with nothing in any sample is surely empty.
+        colour, is_empty = pixels[..., : len(self.contents.channels)].copy(), ~pixels.any(axis=2)
+        colour[is_empty] = self.contents.background
+        return Patch(colour, is_empty)
 
     def _was_lost(self, stored: Grid, plane: int, column: int, row: int) -> bool:
         """An empty tile is unscanned glass, unless level 0 has pixels there: then the pyramid has lost it."""

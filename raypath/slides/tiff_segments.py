@@ -1,9 +1,7 @@
 """The pixels of one TIFF page, a stored tile or strip at a time."""
 
-import math
-
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFrame, TiffPage
 
 from raypath.errors import SourceError
 from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg, decode_jpeg2000, jpeg2000_max_reduction
@@ -11,18 +9,30 @@ from raypath.slides.reader import TRUNCATED
 from raypath.slides.stored_tiles import MAX_STORED_TILE_PX
 from raypath.storage.ranges import Span
 
-_JPEG_2000 = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
+JPEG_2000 = (
+    COMPRESSION.APERIO_JP2000_YCBC,
+    COMPRESSION.APERIO_JP2000_RGB,
+    COMPRESSION.JPEG2000,
+    COMPRESSION.JPEG_2000_LOSSY,
+)
+
 _RAW_TILE_PX = 512
+_STREAM_HEADER_BYTES = 1024
 
 
-def has_plain_tiles(page: TiffPage) -> bool:
-    """Whether the page has colour tiles that can be decoded here."""
+def is_raw(page: TiffPage | TiffFrame) -> bool:
+    """Whether its pixels lie in the file as they would in memory, in one run of strips."""
+    tags = page.keyframe or page.aspage()
+    if tags.is_tiled or not tags.is_final:
+        return False
     return (
-        page.is_tiled
-        and page.planarconfig == PLANARCONFIG.CONTIG
-        and page.compression in TIFF.DECOMPRESSORS
-        and (page.photometric == PHOTOMETRIC.RGB or page.compression in (COMPRESSION.JPEG, *_JPEG_2000))
+        np.array_equal(np.diff(page.dataoffsets), page.databytecounts[:-1]) and sum(page.databytecounts) >= tags.nbytes
     )
+
+
+def has_huge_strips(page: TiffPage) -> bool:
+    """Whether one strip is too large to decode at once."""
+    return not page.is_tiled and not is_raw(page) and page.imagewidth * page.rowsperstrip > MAX_STORED_TILE_PX**2
 
 
 class Segments:
@@ -34,8 +44,12 @@ class Segments:
         self._parts = tags.samplesperpixel if tags.planarconfig == PLANARCONFIG.SEPARATE else 1
         self.samples = tags.samplesperpixel
         self._interleaved = self.samples // self._parts
-        self.is_raw = not tags.is_tiled and len(page.dataoffsets) == self._parts and tags.is_final
+        self.is_raw = is_raw(page)
         self._is_jpeg = tags.compression == COMPRESSION.JPEG and tags.bitspersample == 8 and self._interleaved in (1, 3)
+        is_tagged_ycbcr = tags.compression == COMPRESSION.APERIO_JP2000_YCBC or (
+            tags.photometric == PHOTOMETRIC.YCBCR and tags.compression != COMPRESSION.APERIO_JP2000_RGB
+        )
+        self._is_ycbcr = is_tagged_ycbcr and self._interleaved == 3
         if self.is_raw:
             self.tile_px = (_RAW_TILE_PX, _RAW_TILE_PX)
         else:
@@ -46,19 +60,25 @@ class Segments:
     def _require_whole(self) -> None:
         if max(self.tags.tilewidth, self.tags.tilelength) > MAX_STORED_TILE_PX:
             raise SourceError(f"its stored tiles are over {MAX_STORED_TILE_PX} px a side. Save it with smaller tiles.")
-        if math.prod(self.tile_px) > MAX_STORED_TILE_PX**2:
+        if has_huge_strips(self.tags):
             raise SourceError("it is stored in strips too large to decode at once. Save it as a tiled TIFF.")
         offsets, counts = self._page.dataoffsets, self._page.databytecounts
-        is_listed = len(offsets) == len(counts) >= self._parts * (1 if self.is_raw else self.columns * self.rows)
+        is_listed = len(offsets) == len(counts) >= (1 if self.is_raw else self._parts * self.columns * self.rows)
         if not is_listed or (last := max(offsets)) + counts[offsets.index(last)] > self._page.parent.filehandle.size:
             raise SourceError(TRUNCATED)
 
     def max_reduction(self, *, draft: bool) -> int:
-        if self._interleaved != 3 or not self.tags.is_tiled:
+        if self._interleaved != 3 or not self.tags.is_tiled or self.tags.bitspersample != 8:
             return 1
-        if self.tags.compression in _JPEG_2000 and draft:
-            return jpeg2000_max_reduction(self._fetch(int(np.argmax(self._page.databytecounts))))
+        if self.tags.compression in JPEG_2000 and draft:
+            return jpeg2000_max_reduction(self.stream_header())
         return MAX_REDUCTION if self._is_jpeg else 1
+
+    def stream_header(self) -> bytes:
+        """The start of one stored tile, which is compressed as the others are."""
+        file = self._page.parent.filehandle
+        file.seek(self._page.dataoffsets[int(np.argmax(self._page.databytecounts))])
+        return file.read(_STREAM_HEADER_BYTES)
 
     def holds(self, column: int, row: int) -> bool:
         is_inside = column < self.columns and row < self.rows
@@ -96,14 +116,15 @@ class Segments:
         if self._is_jpeg:
             is_rgb = self._interleaved == 3 and tags.photometric == PHOTOMETRIC.RGB
             return decode_jpeg(data, reduction, tables=tables, is_rgb=is_rgb)[..., : self._interleaved]
-        if tags.compression in _JPEG_2000:
-            return decode_jpeg2000(data, reduction, is_ycbcr=tags.compression == COMPRESSION.APERIO_JP2000_YCBC)
+        if tags.compression in JPEG_2000:
+            return decode_jpeg2000(data, reduction, is_ycbcr=self._is_ycbcr)
         return np.asarray(tags.decode(data, index, jpegtables=tables)[0])[0]
 
     def _cut(self, part: int, column: int, row: int) -> np.ndarray:
         tiff, shape = self._page.parent, (self.tags.imagelength, self.tags.imagewidth, self._interleaved)
         stored_type = np.dtype(self.tags.dtype).newbyteorder(tiff.byteorder)
         # Mapped for this tile alone, so that the process holds on to none of the file.
-        whole = tiff.filehandle.memmap_array(stored_type, shape, self._page.dataoffsets[part])
+        offset = self._page.dataoffsets[0] + part * self.tags.nbytes // self._parts
+        whole = tiff.filehandle.memmap_array(stored_type, shape, offset)
         x, y = column * _RAW_TILE_PX, row * _RAW_TILE_PX
         return np.array(whole[y : y + _RAW_TILE_PX, x : x + _RAW_TILE_PX], self.tags.dtype)

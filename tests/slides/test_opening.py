@@ -84,8 +84,7 @@ def test_truncated_file_is_refused_on_opening(tmp_path, share):
 
 def test_files_that_are_not_slides_are_refused(tmp_path):
     (tmp_path / "text.svs").write_text("<html>Not found</html>")
-    tifffile.imwrite(tmp_path / "untiled.tiff", PIXELS)
-    for name, remedy in [("text.svs", "convert"), ("untiled.tiff", "tiled"), ("absent.svs", "path"), ("", "path")]:
+    for name, remedy in [("text.svs", "convert"), ("absent.svs", "path"), ("", "path")]:
         with pytest.raises(SourceError, match=remedy):
             open_slide(str(tmp_path / name), mpp=0.5)
 
@@ -130,9 +129,9 @@ def test_only_one_brightfield_plane_is_a_slide(tmp_path, pixels, cause):
     [
         ("svs/tcga-cr-7395-01a-01-ts1.svs", "no pixel size"),
         ("ndpi/test3-DAPI-2-(387).ndpi", "fluorescence"),
-        ("qptiff/small_vectra.qptiff", "3 focal planes or channels"),
+        ("qptiff/small_vectra.qptiff", "channels: DAPI, FITC, Cy3"),
         ("dicom/small_dicom.dcm", "convert it"),
-        ("czi/tiles_z.czi", "convert it"),
+        ("czi/tiles_z.czi", "2 focal planes"),
     ],
 )
 def test_real_files_that_cannot_be_tiled_say_why(real_data, name, cause):
@@ -155,14 +154,3 @@ def test_closed_slide_frees_its_tile_offsets_without_the_garbage_collector(tmp_p
         tracemalloc.stop()
         gc.enable()
     assert closed_bytes < 8 * tiles < open_bytes
-
-
-def test_each_scene_has_its_own_size_and_pixel_size(tmp_path):
-    scenes = [(PIXELS, 0.5), (texture(512, 1024, seed=1), 0.25)]
-    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
-        for pixels, mpp in scenes:
-            tiff.write(pixels, tile=(256, 256), metadata={"PhysicalSizeX": mpp, "PhysicalSizeY": mpp})
-    for index, (pixels, mpp) in enumerate(scenes):
-        with open_slide(str(path), scene=index) as slide:
-            assert (slide.scene, slide.scene_count, slide.size_px, slide.mpp) == (index, 2, pixels.shape[1::-1], mpp)
-            assert np.array_equal(all_tiles(slide, Tiling(mpp=mpp, edge_threshold=0)).pixels[0], pixels[:256, :256])

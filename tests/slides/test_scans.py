@@ -186,14 +186,6 @@ def test_channels_stored_as_colour_samples_stay_channels(tmp_path, dtype, option
         np.testing.assert_allclose(scan.overview(0, 3), expected(pixels, (0, 0, 204, 150), 3), atol=0.51)
 
 
-def test_pictures_too_large_to_decode_at_once_are_refused(tmp_path):
-    Image.new("1", (9000, 9000)).save(tmp_path / "a.png")
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((9000, 9000), np.uint8), rowsperstrip=9000, compression="zstd")
-    for name in ("a.png", "a.tif"):
-        with pytest.raises(SourceError, match="Save it as a tiled TIFF"):
-            open_scan(tmp_path / name)
-
-
 def test_scene_must_be_chosen_but_a_label_is_no_scene(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
         tiff.write(COLOUR[:20, :20], metadata={"Name": "label image"})
