@@ -14,7 +14,7 @@ from raypath.slides.vips import libvips
 
 Picture = Any  # pyvips.Image
 
-_DTYPES = {"uchar": np.dtype(np.uint8), "ushort": np.dtype(np.uint16)}
+_DTYPES: dict[str, np.dtype] = {"uchar": np.dtype(np.uint8), "ushort": np.dtype(np.uint16)}
 _MAX_INTERLACED_PIXELS = 16_384**2
 _BAND_ROWS = 64
 _CLIPPED_JFIF_DPI = 65_535

@@ -1,7 +1,7 @@
 """Whether one image of a TIFF is a smaller copy of another, and can serve as a level of it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 import cv2
@@ -12,7 +12,7 @@ from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Level
 from raypath.slides.reader import Contents, channel_names
 from raypath.slides.regions import read_region
-from raypath.slides.tiff_images import TiffImage, in_order
+from raypath.slides.tiff_images import Page, TiffImage, in_order
 from raypath.slides.tiff_reader import Layout, TiffReader
 
 _WINDOW_PX, _MAX_WINDOW_PX, _COMPARED_PX = 128, 2048, 32
@@ -25,7 +25,7 @@ def nested_levels(image: TiffImage) -> Iterator[TiffImage]:
     """The images in the SubIFDs of its pages."""
     if not image.first.subifds:
         return
-    nested = [page.aspage().pages or [] for time in image.pages for plane in time for page in plane]
+    nested: list[Iterable[Page]] = [page.aspage().pages or [] for time in image.pages for plane in time for page in plane]
     for pages in zip(*nested, strict=False):
         yield TiffImage.of(in_order(pages, dict(zip("TZC", image.page_counts, strict=True))))
 

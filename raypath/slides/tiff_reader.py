@@ -103,7 +103,7 @@ class TiffReader:
         if meaning != EXTRASAMPLE.UNSPECIFIED:
             return flatten(pixels, self.contents, is_premultiplied=meaning == EXTRASAMPLE.ASSOCALPHA)
         # It may be alpha, padding or a mask. Only a pixel with nothing in any sample is surely empty.
-        colour, is_empty = pixels[..., : len(self.contents.channels)].copy(), ~pixels.any(axis=2)
+        colour, is_empty = pixels[..., : len(self.contents.channels)].copy(), pixels.max(axis=2) == 0
         colour[is_empty] = self.contents.background
         return Patch(colour, is_empty)
 

@@ -45,8 +45,9 @@ def _require_every_page(tiff: TiffFile) -> None:
 
 
 def _possible_bases(pyramids: list[TiffImage], main: TiffImage) -> list[TiffImage]:
-    """Levels follow their own image, though Aperio and QPTIFF put a thumbnail in between."""
-    return pyramids[-1:] + [image for image in pyramids[:-1] if image is main]
+    """Levels follow their own image, though a thumbnail or a label may lie in between."""
+    bases = [image for image in pyramids if image.can_be_scene and (image.first.is_tiled or not main.first.is_tiled)]
+    return bases[-1:] + [image for image in bases[:-1] if image is main]
 
 
 def _is_named_photograph(image: TiffImage, main: TiffImage) -> bool:

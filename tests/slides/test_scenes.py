@@ -1,5 +1,7 @@
 """Which images of a file are scenes, levels and photographs, for slides and scans alike."""
 
+import struct
+
 import numpy as np
 import pytest
 import tifffile
@@ -201,3 +203,16 @@ def write_two_czi_scenes(path):
 
 def test_each_scene_of_a_brightfield_czi_is_a_slide(tmp_path):
     assert_scenes(write_two_czi_scenes(tmp_path / "a.czi"), (LARGE, 0.5, [1]), (SMALL, 0.5, [1]))
+
+
+def test_czi_that_openslide_opens_keeps_openslides_coordinates_as_a_slide(tmp_path):
+    path = write_two_czi_scenes(tmp_path / "a.czi")
+    # pylibCZIrw always writes these axes, which a slide scanner leaves out and OpenSlide refuses.
+    data = bytearray(path.read_bytes().replace(b"Z\0\0\0", b"C\0\0\0").replace(b"T\0\0\0", b"C\0\0\0"))
+    struct.pack_into("<q", data, 104, len(data))  # where the list of attachments lies, which OpenSlide needs
+    path.write_bytes(data + struct.pack("<16sqq", b"ZISRAWATTDIR", 256, 256) + bytes(256))
+    with open_slide(str(path)) as slide, OpenSlide(path) as reference:
+        assert (slide.scene_count, slide.size_px, slide.mpp) == (1, reference.dimensions, 0.5)
+        tiles = all_tiles(slide)
+    assert tiles.boxes[-1].tolist() == [768, 256, 256, 256]
+    assert np.array_equal(tiles.pixels[[0, -1]], [LARGE[:256, :256], SMALL])
