@@ -20,7 +20,7 @@ import tifffile
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
-from raypath.demo.slides import write_slide
+from raypath.demo.slides import write_pyramid
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
@@ -70,13 +70,13 @@ def drawn_patches(glass_noise: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def write_fifth(path: Path, tissue: np.ndarray, glass: np.ndarray, side_px: int) -> Path:
-    """A square 20× slide with a disc of tissue, in levels of 1, 4 and 16."""
+    """A square 20× slide with a disc of tissue."""
     pixels, stained = (
         np.pad(own, [(0, side_px - len(own)), (0, side_px - own.shape[1]), (0, 0)], "wrap") for own in (glass, tissue)
     )
     centre, radius = (int(0.45 * side_px), int(0.55 * side_px)), round(side_px * (TISSUE_SHARE / np.pi) ** 0.5)
     cv2.copyTo(stained, cv2.circle(np.zeros((side_px, side_px), np.uint8), centre, radius, 1, cv2.FILLED), pixels)
-    write_slide(path, pixels, mpp=0.5, downsamples=(1, 4, 16))
+    write_pyramid(path, pixels, mpp=0.5)
     return path
 
 

@@ -31,7 +31,8 @@ from raypath.slides.decoding import MAX_REDUCTION, decode_jpeg
 from raypath.slides.focus import focus_score
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
-from raypath.slides.planning import BLOCK_SIDES, plan_tiles
+from raypath.slides.planning import plan_tiles
+from raypath.slides.stored_tiles import BLOCK_SIDE
 from raypath.slides.tiles import read_tiles
 
 MIN_AGREEMENT_DB = 45  # with the closest peer
@@ -47,7 +48,7 @@ class Case(NamedTuple):
     mpp: float
     stored_px: int
     jpeg_quality: int = 70
-    block_side: int = BLOCK_SIDES["tiff"]
+    block_side: int = BLOCK_SIDE
 
 
 CASES = {

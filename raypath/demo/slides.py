@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 import tifffile
 
+from raypath.slides.vips import libvips
+
 _SLIDE_UM = (640, 512)
 _FIELD_UM = 128  # one tile at the default settings
 # The column and row of those that the tissue always fills.
@@ -47,6 +49,17 @@ def write_slide(
             tiff.write(level, subfiletype=int(downsample > 1 and not is_svs), **options | tiff_options)
 
 
+def write_pyramid(path: str | Path, pixels: np.ndarray, *, mpp: float) -> None:
+    """Writes RGB pixels as a tiled JPEG pyramid of halves, with Aperio's description if `path` ends in `.svs`."""
+    vips = libvips()
+    image = vips.Image.new_from_array(pixels, interpretation="srgb").copy(xres=1000 / mpp, yres=1000 / mpp)
+    if Path(path).suffix == ".svs":
+        image.set_type(vips.GValue.gstr_type, "image-description", f"Aperio-style synthetic slide\n|MPP = {mpp}")
+    image.tiffsave(
+        str(path), tile=True, tile_width=256, tile_height=256, pyramid=True, compression="jpeg", Q=85, resunit="cm"
+    )
+
+
 def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp: float) -> np.ndarray:
     """Writes a piece of tissue on glass, 640 × 512 µm. If `crowded`, part of it is packed with large dark nuclei.
 
@@ -70,7 +83,7 @@ def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp
         cv2.line(pixels, start, end, _PEN_RGBS[rng.integers(len(_PEN_RGBS))], thickness=90)
     scale = _DRAWING_MPP / mpp
     interpolation = cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
-    write_slide(path, cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation), mpp=mpp)
+    write_pyramid(path, cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation), mpp=mpp)
     return np.rint(np.hstack([fields, np.ones_like(fields)]) * _FIELD_UM / mpp).astype(np.int64)
 
 

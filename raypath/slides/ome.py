@@ -65,7 +65,7 @@ def _image(pixels: Element, runs: list[Element], pages: list[TiffPage]) -> TiffI
 
 def _unlisted(images: list[TiffImage], pages: list[TiffPage]) -> list[TiffImage]:
     """Some writers append a pyramid that the XML does not mention."""
-    listed = {page.offset for image in images for time in image.pages for plane in time for page in plane}
+    listed = {page.offset for image in images for page in image.every_page}
     others = [TiffImage.of([[[page]]]) for page in pages if page.offset not in listed]
     for image in others:
         image.can_be_scene = False

@@ -55,6 +55,10 @@ class TiffImage:
         return math.prod(self.size_px)
 
     @property
+    def every_page(self) -> list[Page]:
+        return [page for time in self.pages for plane in time for page in plane]
+
+    @property
     def page_counts(self) -> tuple[int, int, int]:
         """Of time points, planes and channels."""
         return len(self.pages), len(self.pages[0]), len(self.pages[0][0])

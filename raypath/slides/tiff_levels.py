@@ -25,7 +25,7 @@ def nested_levels(image: TiffImage) -> Iterator[TiffImage]:
     """The images in the SubIFDs of its pages."""
     if not image.first.subifds:
         return
-    nested: list[Iterable[Page]] = [page.aspage().pages or [] for time in image.pages for plane in time for page in plane]
+    nested: list[Iterable[Page]] = [page.aspage().pages or [] for page in image.every_page]
     for pages in zip(*nested, strict=False):
         yield TiffImage.of(in_order(pages, dict(zip("TZC", image.page_counts, strict=True))))
 
