@@ -29,13 +29,22 @@ class Sheet:
     def table(self, *cells):
         self._on_page(self._block("TABLE", [self._block("CELL", words) for words in cells]))
 
+    def grid(self, rows, top):
+        """A table with numbered cells."""
+        cells = []
+        for row, texts in enumerate(rows):
+            for column, text in enumerate(texts):
+                words = self.line(text, 0.05 + 0.22 * column, top + PITCH * row) if text else None
+                cells.append(self._block("CELL", words, RowIndex=row + 1, ColumnIndex=column + 1))
+        self._on_page(self._block("TABLE", cells))
+
     def field(self, label, answer):
         key, value = self._block("KEY_VALUE_SET", label), self._block("KEY_VALUE_SET", answer)
         key["Relationships"].append({"Type": "VALUE", "Ids": [value["Id"]]})
         self._on_page(key, value)
 
-    def tick_box(self):
-        return [self._block("SELECTION_ELEMENT", None, SelectionStatus="NOT_SELECTED")]
+    def tick_box(self, status="NOT_SELECTED"):
+        return [self._block("SELECTION_ELEMENT", None, SelectionStatus=status)]
 
     def _text(self, text, left, top):
         right, bottom = left + LETTER * len(text), top + LINE_HEIGHT

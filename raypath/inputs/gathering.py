@@ -85,7 +85,8 @@ def _table_entries(name: str, listing: TableListing, patients: Collection[str]) 
 
 
 def _orders(looked_up: Sequence[StoredBag | Order | Failure]) -> list[Order]:
-    return [found for found in looked_up if isinstance(found, Order)]
+    """One order for each bag. Patients whose cells hold the same text share theirs."""
+    return list({found.folder: found for found in looked_up if isinstance(found, Order)}.values())
 
 
 def _make(lacking: Mapping[str, tuple[FileRecipe, list[Order]]], spread: Spread) -> dict[str, StoredBag | Failure]:

@@ -41,6 +41,8 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str], layout
     for row, source in enumerate(recipe.sources(table, patients)):
         if source is None:
             continue
+        if not source.uris:  # it stands in the table itself
+            sources[source.uri] = source
         for uri in source.uris:
             if (first := sources.setdefault(_behind_links(uri), source)).patient != source.patient:
                 problems.append(

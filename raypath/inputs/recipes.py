@@ -13,6 +13,7 @@ from raypath.inputs.scans import ScansRecipe
 from raypath.inputs.slide import SlideRecipe
 from raypath.inputs.table import TableRecipe
 from raypath.reports.masking import Rules, plan_masking
+from raypath.reports.options import CLEANING_VERSION
 from raypath.study.input_settings import (
     CellsInput,
     FeaturesInput,
@@ -46,7 +47,9 @@ def file_recipe(settings: FileInput, classes: tuple[str, ...], label: str = "") 
         case ReportInput():
             terms, rules = plan_masking(label, classes, settings.mask_terms) if settings.mask else ((), Rules())
             encoder = text_encoder(settings.encoder, settings.weights)
-            return ReportRecipe(settings=settings, encoder=encoder, terms=terms, masking=rules)
+            return ReportRecipe(
+                settings=settings, encoder=encoder, terms=terms, masking=rules, cleaning=CLEANING_VERSION
+            )
         case FeaturesInput():
             return FeaturesRecipe(settings=settings)
         case ScansInput():

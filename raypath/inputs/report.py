@@ -11,13 +11,15 @@ from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, StorageError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, reason_for
+from raypath.inputs.report_cells import CellSource, report_sources
 from raypath.inputs.report_files import read_file
 from raypath.inputs.spread import Spread
 from raypath.inputs.textract_jobs import Courier, Parcel, pages_to_send
-from raypath.reports.cleaning import CLEANING_VERSION, clean
+from raypath.reports.cleaning import clean
 from raypath.reports.document import Document
 from raypath.reports.masking import Rules, given_terms, mask
-from raypath.reports.reading import OCR_VERSION, count_pages, may_need_ocr, read_report
+from raypath.reports.options import LEGACY, TextOptions
+from raypath.reports.reading import OCR_VERSION, count_pages, may_need_ocr, read_report, read_text
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import ReportInput
@@ -47,12 +49,18 @@ class ReportRecipe(FileRecipe, frozen=True):
     Attributes:
         terms: The mask terms that anyone may read.
         masking: The rules, and the other terms as hashes. A model that was saved without them has version 1.
+        cleaning: The version of reading and cleaning. A model that was saved without one has version 2.
     """
 
     settings: ReportInput
     encoder: Encoder
     terms: tuple[str, ...]
     masking: Rules = Rules(version=1)
+    cleaning: int = LEGACY.version
+
+    @property
+    def text_options(self) -> TextOptions:
+        return LEGACY if self.cleaning == LEGACY.version else TextOptions(self.cleaning, self.settings.keep_tables)
 
     @field_serializer("settings")
     def _without_private_settings(self, settings: ReportInput) -> ReportInput:
@@ -70,7 +78,7 @@ class ReportRecipe(FileRecipe, frozen=True):
         return self.settings.ocr == "textract" and may_need_ocr(source.uri)
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
-        found = super().sources(table, patients)
+        found = report_sources(table, self.settings.column, patients)
         local = [own.uri for own in found if own and self.sends(own) and not files.is_remote(own.uri)]
         if local and not self.settings.staging:
             raise InputError(
@@ -79,11 +87,16 @@ class ReportRecipe(FileRecipe, frozen=True):
             )
         return found
 
+    def files_of(self, source: Source) -> list[str]:
+        return list(source.uris)
+
     def shaping(self) -> list:
         passage_tokens = self.encoder.passage_limit(self.settings.passage_tokens)
         return [self._text_key(), ENCODING_VERSION, self.encoder.revision, passage_tokens]
 
     def inspect(self, source: Source) -> Workload:
+        if isinstance(source, CellSource):
+            return Workload(pages=1, core_seconds=_CORE_SECONDS_PER_READ_PAGE, disk_bytes=_BYTES_PER_PAGE)
         is_sent = self.sends(source)
         pages = (pages_to_send if is_sent else count_pages)(source.uri, read_file(source.uri))
         seconds = _CORE_SECONDS_PER_PAGE if may_need_ocr(source.uri) and not is_sent else _CORE_SECONDS_PER_READ_PAGE
@@ -94,11 +107,9 @@ class ReportRecipe(FileRecipe, frozen=True):
         """A report's masked text, "" if it would be excluded, or None if only OCR could give it. Nothing is written."""
         if self.sends(order.source):
             return None
-        if not may_need_ocr(order.source.uri):
-            document = read_report(order.source.uri, read_file(order.source.uri))
-        elif (cached := files.read_json(_ocr_uri(order))) is not None:
-            document = Document.from_json(cached)
-        else:
+        needs_ocr = may_need_ocr(order.source.uri)
+        document = _cached_document(order, self.text_options) if needs_ocr else self._read(order)
+        if document is None:
             return None
         found = self._masked(document)
         return "" if found["excluded"] else found["text"]
@@ -123,14 +134,29 @@ class ReportRecipe(FileRecipe, frozen=True):
         if self.masking.version > 1:
             hashed = [asdict(term) for term in self.masking.hashed]
             masking += [self.masking.scales, self.masking.whole_statements, hashed]
-        return files.key_of(self.settings.ocr, OCR_VERSION, CLEANING_VERSION, self.settings.mask and masking)
+        cleaning = self.cleaning if self.text_options.is_legacy else asdict(self.text_options)
+        return files.key_of(self.settings.ocr, OCR_VERSION, cleaning, self.settings.mask and masking)
+
+    def _read(self, order: Order) -> Document:
+        source, options = order.source, self.text_options
+        if isinstance(source, CellSource):
+            return read_text(source.text, options)
+        if self.sends(source):
+            return Parcel.of(order).document(options)
+        if not may_need_ocr(source.uri):
+            return read_report(source.uri, read_file(source.uri), options)
+        document = _cached_document(order, options)
+        if document is None:
+            document = read_report(source.uri, read_file(source.uri), options, _cached_document(order, LEGACY))
+            files.write_json(_ocr_uri(order, options), document.to_json())
+        return document
 
     @fails_alone
     def _write_text(self, order: Order) -> _Text | StoredBag:
         uri = f"{order.store}/cache/text/{files.key_of(order.identity, self._text_key())}.json"
         found = files.read_json(uri)
         if found is None:
-            found = self._masked(Parcel.of(order).document() if self.sends(order.source) else _read_once(order))
+            found = self._masked(self._read(order))
             files.write_json(uri, found)
         if found["excluded"]:
             manifest = Manifest(
@@ -141,7 +167,7 @@ class ReportRecipe(FileRecipe, frozen=True):
         return _Text(order.folder, order.source.uri, found["details"])
 
     def _masked(self, document: Document) -> dict[str, Any]:
-        cleaned = clean(document)
+        cleaned = clean(document, self.text_options)
         text, removed = cleaned.text, cleaned.removed
         if self.settings.mask:
             masked = mask(text, self.terms, self.masking)
@@ -157,17 +183,14 @@ class ReportRecipe(FileRecipe, frozen=True):
         return partial(_embed, PassageEncoder(self.encoder, device, self.settings.passage_tokens))
 
 
-def _ocr_uri(order: Order) -> str:
-    return f"{order.store}/cache/ocr/{files.key_of(order.identity, OCR_VERSION)}.json"
+def _ocr_uri(order: Order, options: TextOptions) -> str:
+    versions = [OCR_VERSION] if options.is_legacy else [OCR_VERSION, options.version]
+    return f"{order.store}/cache/ocr/{files.key_of(order.identity, *versions)}.json"
 
 
-def _read_once(order: Order) -> Document:
-    uri = _ocr_uri(order)
-    if (cached := files.read_json(uri)) is not None:
-        return Document.from_json(cached)
-    document = read_report(order.source.uri, read_file(order.source.uri))
-    files.write_json(uri, document.to_json())
-    return document
+def _cached_document(order: Order, options: TextOptions) -> Document | None:
+    cached = files.read_json(_ocr_uri(order, options))
+    return None if cached is None else Document.from_json(cached)
 
 
 def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> list[StoredBag | Failure]:

@@ -18,6 +18,7 @@ from raypath.inputs.base import Failure, Order, fails_alone
 from raypath.inputs.report_files import read_file
 from raypath.inputs.spread import Spread
 from raypath.reports.document import Document, Page
+from raypath.reports.options import DEFAULT, TextOptions
 from raypath.reports.reading import count_pages, page_as_png
 from raypath.reports.textract import read_replies
 from raypath.storage import bags, files
@@ -61,12 +62,12 @@ class Parcel:
             raise self._changed()
         return data
 
-    def kept_pages(self) -> list[Page | None] | None:
+    def kept_pages(self, options: TextOptions = DEFAULT) -> list[Page | None] | None:
         """Each page, or None in place of one that is still to be read; or just None before a job was collected."""
         if (replies := files.read_json(self.replies_uri)) is None:
             return None
         try:
-            pages = read_replies(replies)
+            pages = read_replies(replies, options)
         except SourceError as error:
             raise SourceError(f"{error} To pay for a new job, delete {self.folder}.") from None
         if len(pages) != self.pages:
@@ -75,7 +76,7 @@ class Parcel:
             )
         for index, page in enumerate(pages):
             if page is None and (reply := files.read_json(self.page_uri(index))):
-                pages[index] = read_replies([reply])[0]
+                pages[index] = read_replies([reply], options)[0]
         return pages
 
     def unpaid_pages(self) -> int:
@@ -84,8 +85,8 @@ class Parcel:
             return 0 if job and not job["has_failed"] else self.pages
         return pages.count(None)
 
-    def document(self) -> Document:
-        if (pages := self.kept_pages()) is None or None in pages:
+    def document(self, options: TextOptions = DEFAULT) -> Document:
+        if (pages := self.kept_pages(options)) is None or None in pages:
             raise self._changed()
         return Document(tuple(page for page in pages if page))
 

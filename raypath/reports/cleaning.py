@@ -3,16 +3,20 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from raypath.reports import debris
-from raypath.reports.document import Document, Page
+from raypath.reports.barcodes import without_barcodes
+from raypath.reports.document import TICKED, UNTICKED, Document, Page
 from raypath.reports.identifiers import IDENTIFIER
 from raypath.reports.layout import confidence_of, rows_of
-
-CLEANING_VERSION = 2  # raise it when the same document would be cleaned differently
+from raypath.reports.options import DEFAULT, TextOptions
+from raypath.reports.page_numbers import without_page_numbers
+from raypath.reports.rows import Row
+from raypath.reports.tables import with_tables_as_text
+from raypath.reports.ticks import with_plain_boxes, with_ticks_as_text
 
 _MIN_PAGE_CONFIDENCE = 0.75
 _MIN_LEGIBLE_SHARE = 0.4
@@ -50,14 +54,31 @@ class CleanText:
     excluded: str | None
 
 
-def clean(document: Document) -> CleanText:
+def clean(document: Document, options: TextOptions = DEFAULT) -> CleanText:
     """Keep the clinical text, and count what else there was. This is not certified de-identification."""
     removed: Counter[str] = Counter()
     pages = list(_legible_pages(document.pages, removed))
-    rows = [_INVISIBLE.sub("", unicodedata.normalize("NFKC", row)).strip() for row in rows_of(pages, removed)]
-    prose = _without_tables(_without_forms(rows, removed), removed)
-    text = _join([kept for row in prose for kept in _clean_row(row, removed)])
+    if not options.is_legacy:
+        pages = without_page_numbers(_with_plain_signs(pages), removed)
+    rows = _without_review_stamp(list(rows_of(pages, options, removed)), options, removed)
+    if options.keep_tables:
+        prose = [row.text.strip() for row in with_ticks_as_text(list(with_tables_as_text(rows, removed)), removed)]
+    else:
+        prose = list(
+            _without_tables(_without_tick_boxes([_normalised(row.text).strip() for row in rows], removed), removed)
+        )
+    text = _join([kept for row in prose for kept in _clean_row(row, options, removed)])
     return CleanText(text, dict(sorted((+removed).items())), _reason_to_exclude(text, removed))
+
+
+def _normalised(text: str) -> str:
+    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+
+
+def _with_plain_signs(pages: Sequence[Page]) -> list[Page]:
+    """Normalise each line's characters and tick boxes."""
+    texts = iter(with_plain_boxes([_normalised(line.text) for page in pages for line in page.lines]))
+    return [replace(page, lines=tuple(replace(line, text=next(texts)) for line in page.lines)) for page in pages]
 
 
 def _legible_pages(pages: Iterable[Page], removed: Counter[str]) -> Iterator[Page]:
@@ -81,13 +102,18 @@ def _reason_to_exclude(text: str, removed: Counter[str]) -> str | None:
     return "illegible" if is_scrap or debris.legible_share(text) < _MIN_LEGIBLE_SHARE else None
 
 
-def _without_forms(rows: list[str], removed: Counter[str]) -> list[str]:
-    short = {row for row in rows if len(row) <= _MAX_ROW_CHARS}
-    forms = set(filter(debris.TICK_BOX_ROW.search, short))
-    stamp = set(filter(debris.is_review_stamp, short))
-    if len(stamp) > 1:  # one such row alone may be the pathologist's: "No prior malignancy history."
-        forms |= stamp
-    kept = [row for row in rows if row not in forms]
+def _without_review_stamp(rows: list[Row], options: TextOptions, removed: Counter[str]) -> list[Row]:
+    texts = [_normalised(row.text).strip(f" \t|{TICKED}{UNTICKED}" if options.keep_tables else None) for row in rows]
+    stamp = {text for text in set(texts) if len(text) <= _MAX_ROW_CHARS and debris.is_review_stamp(text)}
+    if len(stamp) <= 1:  # one such row alone may be the pathologist's: "No prior malignancy history."
+        return rows
+    kept = [row for row, text in zip(rows, texts, strict=True) if text not in stamp]
+    removed["form"] += len(rows) - len(kept)
+    return kept
+
+
+def _without_tick_boxes(rows: list[str], removed: Counter[str]) -> list[str]:
+    kept = [row for row in rows if len(row) > _MAX_ROW_CHARS or not debris.TICK_BOX_ROW.search(row)]
     removed["form"] += len(rows) - len(kept)
     return kept
 
@@ -107,13 +133,18 @@ def _is_table_row(row: str) -> bool:
     return len(cells) >= _MIN_TABLE_COLUMNS and ":" not in row and max(map(len, cells)) <= _MAX_CELL_WORDS
 
 
-def _clean_row(row: str, removed: Counter[str]) -> list[str]:
+def _clean_row(row: str, options: TextOptions, removed: Counter[str]) -> list[str]:
     """Return the row without its debris, or nothing if that was all of it."""
     if not row:
         return [row]
     own_line = [""] if "\t" in row else []  # a label and its value, in two columns
     items = 0
     row = " ".join(row.split())
+    if not options.is_legacy:
+        row, page_numbers = debris.MISREAD_PAGE_NUMBER.subn(" ", row)
+        row, barcodes = without_barcodes(" ".join(row.split()))
+        removed.update(page_furniture=page_numbers, barcode=barcodes)
+        items = page_numbers + barcodes
     for reason, pattern in _INLINE.items():
         row, count = pattern.subn(" ", row)
         removed[reason] += count

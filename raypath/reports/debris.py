@@ -10,6 +10,11 @@ PAGE_FURNITURE = re.compile(
     r"""(?ix)(?=[pec])\b(?: page\ ?[\dIl]{1,3}\ ?(?:of|/)\ ?\d{1,3}\b | page:?\ \d{1,3}\s*$ | end\ of\ report
     | continued\ (?:on\ )?next\ page | ^confidential\b[^:\d]{0,120}(?:\d{4}\.)?$ )"""
 )
+# The same with a colon, glued to the word before it, or misread.
+MISREAD_PAGE_NUMBER = re.compile(
+    r"""(?x) (?: P[an][gs][eoc~] | PAGE | \b(?:page|[Pp]g\.?) ) :?\ ?[\dIlJ]{1,3}\ ?(?i:o[frt]|/)\ ?'?\d{1,3}\b
+    | (?i: \bcontinu[eo]d\ on\ \S{4}\ pag[eo] )"""
+)
 # Rules, dotted leaders, and symbols that no typist uses.
 STRAY_MARKS = re.compile(r"[-_=*~.·]{4,}|[_*]{2,}|[\\{}«»¬¦•�]+|(?<!\S)[~^_`'\"|·]++(?!\S)(?! ?\d)")
 _BOX = r"(?:[☐☑☒□❑❒]|\[[ xX✓✔]?\])"

@@ -4,6 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple, Self
 
+# How every kind of tick box is written once it has been found.
+TICKED, UNTICKED = "☒", "☐"
+
 
 class Box(NamedTuple):
     """A place on the upright, straightened page, in fractions of its width and height."""

@@ -3,7 +3,7 @@
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from raypath.errors import SourceError
 from raypath.reports import ocr
 from raypath.reports.document import Page
+from raypath.reports.options import TextOptions
 
 MAX_PAGE_PIXELS = 150_000_000  # an A4 page at 1,200 dpi has 139 million
 _TOO_LARGE = f"A page has over {MAX_PAGE_PIXELS:,} pixels. If it is a report and not a slide, save it at 300 dpi."
@@ -35,10 +36,10 @@ def refuse_oversize(width_px: int, height_px: int) -> None:
         raise SourceError(_TOO_LARGE)
 
 
-def read_pages(data: bytes) -> Iterator[Page]:
-    """Read each page by OCR."""
+def read_pages(data: bytes, options: TextOptions, earlier: Mapping[int, Page]) -> Iterator[Page]:
+    """Read each page by OCR, unless it is among those that were read `earlier`."""
     for index in range(count_pages(data)):
-        yield ocr.read_page(draw_page(data, index))
+        yield ocr.read_scan(draw_page(data, index), options, earlier.get(index))
 
 
 def draw_page(data: bytes, index: int) -> np.ndarray:

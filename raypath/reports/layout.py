@@ -3,25 +3,34 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from raypath.reports.debris import is_review_stamp
-from raypath.reports.document import Box, Line, Page
+from raypath.reports.document import TICKED, UNTICKED, Box, Line, Page
+from raypath.reports.options import TextOptions
+from raypath.reports.page_numbers import MARGIN_SHARE
+from raypath.reports.rows import Cell, Row, is_ruled, typed_row
+from raypath.reports.tables import is_result
 
-_MARGIN_SHARE = 0.12  # of the page's height, at the top and at the bottom
 _SAME_PLACE = 0.03  # of the page's height
 _MIN_CONFIDENCE = 0.5
 _CONFIDENCE_DROP = 0.04  # below the page's median: neat handwriting is read well, but not as well as print
 _STEEP_DEG = 8
 _MIN_WRAPPED_LINES = 2
 _MIN_WRAPPED_SHARE = 1 / 3
+_MIN_PROSE_WORDS = 4  # in a column's usual line
 # In heights of the page's usual line:
 _TALL = 1.5
 _RAISED = 1.15
 _PARAGRAPH_GAP = 0.5
 _CELL_GAP = 1.5
+_NARROW_CELL_GAP = 0.5
+_SECTION_GAP = 2.5
+
+_FIELD = re.compile(r"[^:]{1,40}: \S")
+_FULL_STOP = re.compile(r"[^\W\d]{2}\)?\.(?: |$)")
 
 
 class _Placed(NamedTuple):
@@ -31,29 +40,61 @@ class _Placed(NamedTuple):
     slant_deg: float
 
 
-def rows_of(pages: Sequence[Page], removed: Counter[str]) -> Iterator[str]:
-    """Yield rows in reading order, with tabs between cells and an empty row between paragraphs."""
+def rows_of(pages: Sequence[Page], options: TextOptions, removed: Counter[str]) -> Iterator[Row]:
+    """Yield rows in reading order, with an empty row between paragraphs."""
     placed = [[_Placed(n.text, n.box, n.confidence, n.slant_deg) for n in page.lines if n.box] for page in pages]
     running = _running_lines(placed)
     for number, (page, lines) in enumerate(zip(pages, placed, strict=True), start=1):
+        unplaced = [typed_row(line.text) for line in page.lines if not line.box]
         if not lines:
-            yield from (line.text for line in page.lines)
+            yield from unplaced
             continue
         height = median(line.box.height for line in lines)
-        lines = _without(lines, running | _page_number(lines, number), "page_furniture", removed)
-        if page.method == "direct":
-            rows = [[line] for line in lines]
+        if options.is_legacy:
+            furniture = running | _page_number(lines, number)
         else:
+            furniture = {line for line in lines if line in running and not _is_finding(line, lines, running)}
+        lines = _without(lines, furniture, "page_furniture", removed)
+        if page.method != "direct":
             lines = _without(lines, _review_stamp(lines, height), "form", removed)
             if page.method == "ocr":  # Textract says itself which words are handwritten
-                lines = _without(lines, _handwriting(lines, height), "handwriting", removed)
+                written = _handwriting(lines, height)
+                if not options.is_legacy:
+                    written = {line for line in written if line.text not in (TICKED, UNTICKED)}
+                lines = _without(lines, written, "handwriting", removed)
             lines = _without(lines, set(filter(_is_unreadable, lines)), "unreadable", removed)
+        if not options.is_legacy:
             rows = _by_column(_group_rows(lines), height)
+        elif page.method == "direct":
+            rows = [[line] for line in lines]
+        else:
+            rows = _by_column(_group_rows(lines), height, is_legacy=True)
         for index, row in enumerate(rows):
             if index and row[0].box.top - rows[index - 1][0].box.bottom > _PARAGRAPH_GAP * height:
-                yield ""
-            gaps = ("\t" if b.box.left - a.box.right > _CELL_GAP * height else " " for a, b in pairwise(row))
-            yield row[0].text + "".join(gap + line.text for gap, line in zip(gaps, row[1:], strict=True))
+                yield Row("")
+            tables = [line for line in row if page.method == "textract" and options.keep_tables and _is_table(line)]
+            if others := [line for line in row if line not in tables]:
+                yield _row_of(others, height)
+            for table in tables:
+                yield from (Row(""), *map(typed_row, table.text.split("\n")), Row(""))
+        if unplaced and not options.is_legacy:
+            yield from (Row(""), *unplaced, Row(""))
+
+
+def _is_table(line: _Placed) -> bool:
+    return line.text.startswith("| ") and line.text.endswith(" |")
+
+
+def _row_of(lines: list[_Placed], height: float) -> Row:
+    text, cells = lines[0].text, [Cell(lines[0].text, lines[0].box.left, lines[0].box.right)]
+    for before, line in pairwise(lines):
+        gap = line.box.left - before.box.right
+        text += ("\t" if gap > _CELL_GAP * height else " ") + line.text
+        if gap > _NARROW_CELL_GAP * height:
+            cells.append(Cell(line.text, line.box.left, line.box.right))
+        else:
+            cells[-1] = Cell(f"{cells[-1].text} {line.text}", cells[-1].left, line.box.right)
+    return typed_row(text) if is_ruled(text) else Row(text, tuple(cells))
 
 
 def confidence_of(lines: Sequence[Line]) -> float:
@@ -74,7 +115,7 @@ def _running_lines(pages: list[list[_Placed]]) -> set[_Placed]:
     for number, lines in enumerate(pages):
         for line in lines:
             words = re.sub(r"[\W_]", "", line.text.lower())
-            if words and not _MARGIN_SHARE < line.box.middle < 1 - _MARGIN_SHARE:
+            if words and not MARGIN_SHARE < line.box.middle < 1 - MARGIN_SHARE:
                 by_words.setdefault(words, []).append((number, line))
     running: set[_Placed] = set()
     for repeats in by_words.values():
@@ -85,9 +126,18 @@ def _running_lines(pages: list[list[_Placed]]) -> set[_Placed]:
     return running
 
 
+def _is_finding(line: _Placed, lines: list[_Placed], running: set[_Placed]) -> bool:
+    """Whether a repeated line is a box or a result, such as "Negative", in a row that does not repeat."""
+    if not (is_result(line.text) or line.text.startswith((TICKED, UNTICKED))):
+        return False
+    return any(
+        other not in running and abs(other.box.middle - line.box.middle) < line.box.height / 2 for other in lines
+    )
+
+
 def _page_number(lines: list[_Placed], number: int) -> set[_Placed]:
     """Find a bare page number, alone at the foot of the page."""
-    foot = [line for line in lines if line.box.middle > 1 - _MARGIN_SHARE]
+    foot = [line for line in lines if line.box.middle > 1 - MARGIN_SHARE]
     return set(foot) if [line.text.strip("- ") for line in foot] == [str(number)] else set()
 
 
@@ -155,20 +205,69 @@ def _group_rows(lines: list[_Placed]) -> list[list[_Placed]]:
     return [sorted(row, key=lambda line: line.box.left) for row in rows]
 
 
-def _by_column(rows: list[list[_Placed]], height: float) -> list[list[_Placed]]:
+def _by_column(rows: list[list[_Placed]], height: float, *, is_legacy: bool = False) -> list[list[_Placed]]:
     """Where running text stands side by side, put the left column first. Labels and their values stay in one row."""
-    for gutter in sorted({round(line.box.left - height / 2, 3) for row in rows for line in row if _goes_on(line)}):
-        is_crossed = [any(line.box.left < gutter < line.box.right for line in row) for row in rows]
-        for crossed, group in groupby(range(len(rows)), is_crossed.__getitem__):
-            if crossed:
-                continue
-            band = list(group)
-            left = [own for index in band if (own := [line for line in rows[index] if line.box.left < gutter])]
-            right = [own for index in band if (own := [line for line in rows[index] if line.box.left >= gutter])]
-            if _is_running_text(left) and _is_running_text(right) and _level_with(left, right):
+    starts = [line for row in rows for line in row if _goes_on(line) or (not is_legacy and _is_long(line))]
+    for gutter in sorted({round(line.box.left - height / 2, 3) for line in starts}):
+        for band in _bands(rows, gutter, height, is_legacy=is_legacy):
+            left = [part for index in band if (part := [line for line in rows[index] if line.box.left < gutter])]
+            right = [part for index in band if (part := [line for line in rows[index] if line.box.left >= gutter])]
+            are_columns = _is_running_text(left) and _is_running_text(right)
+            if not is_legacy and not are_columns:
+                are_columns = _are_columns(left, right)
+            if are_columns and _level_with(left, right):
                 parts = rows[: band[0]], left, right, rows[band[-1] + 1 :]
-                return [row for part in parts for row in _by_column(part, height)]
+                return [row for part in parts for row in _by_column(part, height, is_legacy=is_legacy)]
     return rows
+
+
+def _bands(rows: list[list[_Placed]], gutter: float, height: float, *, is_legacy: bool) -> Iterator[list[int]]:
+    """Yield the runs of rows that leave a gutter free. A wide gap ends one, and so does a label with its value."""
+    band: list[int] = []
+    for index, row in enumerate(rows):
+        is_crossed = any(line.box.left < gutter < line.box.right for line in row)
+        is_field = not is_legacy and _is_label_and_value(row, gutter)
+        is_apart = not is_legacy and index and row[0].box.top - rows[index - 1][0].box.bottom > _SECTION_GAP * height
+        if band and (is_crossed or is_field or is_apart):
+            yield band
+            band = []
+        if not (is_crossed or is_field):
+            band.append(index)
+    if band:
+        yield band
+
+
+def _is_label_and_value(row: list[_Placed], gutter: float) -> bool:
+    is_pair = len(row) == 2 and row[0].box.left < gutter <= row[1].box.left
+    return is_pair and row[0].text.endswith(":") and not row[1].text.endswith(":") and len(row[1].text.split()) < 3
+
+
+def _is_long(line: _Placed) -> bool:
+    return len(line.text.split()) >= _MIN_PROSE_WORDS or bool(_FIELD.match(line.text))
+
+
+def _are_columns(left: list[list[_Placed]], right: list[list[_Placed]]) -> bool:
+    """Whether sentences stand beside other sentences, or beside fields that have their own labels."""
+    if _is_prose(left):
+        return _is_prose(right) or _is_running_text(right) or _are_fields(right)
+    return _is_prose(right) and _are_fields(left)
+
+
+def _is_prose(rows: list[list[_Placed]]) -> bool:
+    """Tell sentences by their length and their full stops, since capitals hide where they run on."""
+    texts = [row[0].text for row in rows]
+    if len(texts) < 2 or median(len(text.split()) for text in texts) < _MIN_PROSE_WORDS:
+        return False
+    is_tabular = 2 * sum(any(not _is_long(line) for line in row[1:]) for row in rows) > len(rows)
+    are_labels = 3 * sum(text.endswith((":", "?")) for text in texts) > len(texts)
+    all_run_on = texts[0][:1].isupper() and all(_goes_on(row[0]) for row in rows[1:])
+    has_sentences = any(map(_FULL_STOP.search, texts)) or all_run_on or _is_running_text(rows)
+    return has_sentences and not (is_tabular or are_labels)
+
+
+def _are_fields(rows: list[list[_Placed]]) -> bool:
+    fields = sum(bool(_FIELD.match(" ".join(line.text for line in row))) for row in rows)
+    return fields >= max(2, 2 * len(rows) / 3)
 
 
 def _goes_on(line: _Placed) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import cv2
 import numpy as np
 
 from raypath.reports.document import Box, Line, Page
+from raypath.reports.drawn_boxes import DrawnBox, find_blanks, find_boxes, without_boxes
+from raypath.reports.options import TextOptions
 
 MAX_SIDE_PX = 2400  # an A4 page at 200 dpi; more pixels read no better
 _DETECTION_SHRINK = 2  # finding lines needs fewer pixels than reading them
@@ -19,12 +22,24 @@ _PROBE_LINES = 5
 _SURE_CONFIDENCE = 0.95
 
 
-def read_page(grey: np.ndarray) -> Page:
-    """Read a uint8 page of shape (height, width), whichever way up it lies."""
+def read_scan(grey: np.ndarray, options: TextOptions, earlier: Page | None = None) -> Page:
+    """Read a page with its tick boxes. If it has none, what OCR gave for it `earlier` still holds."""
+    if not options.is_legacy and (tick_boxes := [*find_boxes(grey), *find_blanks(grey)]):
+        return read_page(without_boxes(grey, tick_boxes), tick_boxes)
+    return earlier if earlier and earlier.method == "ocr" else read_page(grey)
+
+
+def read_page(grey: np.ndarray, tick_boxes: Sequence[DrawnBox] = ()) -> Page:
+    """Read a uint8 page of shape (height, width), whichever way up it lies, and add the boxes that were on it."""
+    centres = np.array([box.centre for box in tick_boxes]).reshape(-1, 2)
+    sides = np.array([box.side for box in tick_boxes])
     corners = _find_lines(grey)
     if _lies_sideways(corners):
+        centres = np.column_stack([centres[:, 1], grey.shape[1] - centres[:, 0]])
         grey = np.rot90(grey)
         corners = _find_lines(grey)
+    if tick_boxes:
+        corners = np.array([piece for line in corners for piece in _cut_at_boxes(line, centres, sides)])
     if not len(corners):
         # Marks in which no line can be found make a page illegible, not blank.
         is_marked = np.mean(np.abs(grey - np.median(grey)) > _MARK_CONTRAST) > _MAX_BLANK_MARKED_SHARE
@@ -33,12 +48,42 @@ def read_page(grey: np.ndarray) -> Page:
     if _is_upside_down(crops):
         crops = [np.rot90(crop, 2) for crop in crops]
         corners = np.roll(grey.shape[::-1] - corners, 2, axis=1)
+        centres = grey.shape[::-1] - centres
+    readings = _recognise(crops)
+    if tick_boxes:
+        readings += [(box.sign, 1.0) for box in tick_boxes]
+        corners = np.concatenate([corners, _as_lines(centres, sides, corners)])
     boxes, slants_deg = _straighten(corners, grey.shape)
     lines = (
         Line(text, box, round(confidence, 3), slant_deg)
-        for (text, confidence), box, slant_deg in zip(_recognise(crops), boxes, slants_deg, strict=True)
+        for (text, confidence), box, slant_deg in zip(readings, boxes, slants_deg, strict=True)
     )
     return Page(tuple(lines), "ocr")
+
+
+def _cut_at_boxes(line: np.ndarray, centres: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
+    """Cut a line where tick boxes stood in it, so that each option is read by itself."""
+    width, height = _sides_px(line)
+    along, down = (line[1] - line[0]) / width, (line[3] - line[0]) / height
+    xs, ys = (centres - line[0]) @ along, (centres - line[0]) @ down
+    within = (ys > 0) & (ys < height) & (xs > 0) & (xs < width)
+    if not within.any():
+        return [line]
+    starts = [0, *np.sort((xs + sides / 2)[within])]
+    ends = [*np.sort((xs - sides / 2)[within]), width]
+    return [
+        line[[0, 0, 3, 3]] + np.outer([start, end, end, start], along)
+        for start, end in zip(starts, ends, strict=True)
+        if end - start > height / 2
+    ]
+
+
+def _as_lines(centres: np.ndarray, sides: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """Give tick boxes the corners of a line, with the height and the skew of the page's longest."""
+    longest = lines[np.argmax(_sides_px(lines)[0])]
+    along, down = longest[1] - longest[0], longest[3] - longest[0]
+    across = np.outer([-0.5, 0.5, 0.5, -0.5], along / np.linalg.norm(along))
+    return centres[:, None] + sides[:, None, None] * across + np.outer([-0.5, -0.5, 0.5, 0.5], down)
 
 
 @functools.cache

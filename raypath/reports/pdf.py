@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from itertools import pairwise
 
@@ -13,7 +13,11 @@ import pypdfium2.raw as pdfium_c
 from raypath.errors import SourceError
 from raypath.reports import ocr
 from raypath.reports.document import Box, Line, Page
+from raypath.reports.drawn_boxes import find_boxes
 from raypath.reports.images import refuse_oversize
+from raypath.reports.options import TextOptions
+from raypath.reports.pdf_fields import annotations_of, read_fields
+from raypath.reports.pdf_text import Glyph, Insert, Rectangle, lines_of, read_glyphs
 
 _OCR_PX_PER_PT = 200 / 72
 _MAX_PICTURE_SHARE = 0.2  # of the page; more than a logo takes, so the pictures may hold text
@@ -24,6 +28,7 @@ _CELL_GAP = 1.5  # line heights
 _HYPHEN_AT_BREAK = "\x02"  # PDFium's mark for a hyphen and the line break after it
 _LINE = re.compile(rf"[^\r\n{_HYPHEN_AT_BREAK}]+{_HYPHEN_AT_BREAK}?")
 _WORD = re.compile(r"\S+")
+_PLACEHOLDERS = "_[]()☐□❏❑○\uf06f\uf071\uf0a8"
 
 
 def count_pages(data: bytes) -> int:
@@ -32,13 +37,16 @@ def count_pages(data: bytes) -> int:
         return len(document)
 
 
-def read_pages(data: bytes) -> Iterator[Page]:
-    """Read each page directly if it is born digital, and by OCR otherwise."""
+def read_pages(data: bytes, options: TextOptions, earlier: Mapping[int, Page]) -> Iterator[Page]:
+    """Read each page directly if it is born digital, and otherwise by OCR, unless it was read so `earlier`."""
     with _opened(data) as document:
         for index in range(len(document)):
             with closing(document[index]) as page:
-                lines = () if _looks_scanned(page) else _own_lines(page)
-                yield Page(lines, "direct") if lines else ocr.read_page(_render(page).to_numpy())
+                read_directly = _lines_as_drawn if options.is_legacy else _lines_by_position
+                if not _looks_scanned(page) and (lines := read_directly(page)):
+                    yield Page(lines, "direct")
+                else:
+                    yield ocr.read_scan(_render(page).to_numpy(), options, earlier.get(index))
 
 
 def draw_page(data: bytes, index: int) -> np.ndarray:
@@ -74,7 +82,7 @@ def _looks_scanned(page: pdfium.PdfPage) -> bool:
             picture_area_pt2 += _area_pt2(item)
         elif item.type == pdfium_c.FPDF_PAGEOBJ_TEXT and _is_invisible(item):
             return True
-    return picture_area_pt2 > _MAX_PICTURE_SHARE * math.prod(page.get_size()) or _has_typed_annotations(page)
+    return picture_area_pt2 > _MAX_PICTURE_SHARE * math.prod(page.get_size())
 
 
 def _is_invisible(text: pdfium.PdfObject) -> bool:
@@ -89,55 +97,93 @@ def _area_pt2(picture: pdfium.PdfObject | None) -> float:
     return abs(matrix.a * matrix.d - matrix.b * matrix.c) * _area_pt2(picture.container)
 
 
-def _has_typed_annotations(page: pdfium.PdfPage) -> bool:
-    for index in range(pdfium_c.FPDFPage_GetAnnotCount(page)):
-        annotation = pdfium_c.FPDFPage_GetAnnot(page, index)
-        subtype = pdfium_c.FPDFAnnot_GetSubtype(annotation)
-        pdfium_c.FPDFPage_CloseAnnot(annotation)
-        if subtype in (pdfium_c.FPDF_ANNOT_WIDGET, pdfium_c.FPDF_ANNOT_FREETEXT):
-            return True
-    return False
-
-
-def _own_lines(page: pdfium.PdfPage) -> tuple[Line, ...]:
-    """Return the page's own lines, or none if its fonts do not say which characters they draw."""
-    with closing(page.get_textpage()) as characters:
-        codes = (pdfium_c.FPDFText_GetUnicode(characters, index) for index in range(characters.count_chars()))
-        text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
-        if not text.strip() or len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text):
-            return ()
-        view = _View(page, characters)
-        lines = []
-        for line in _LINE.finditer(text):
-            # A bar drawn over a name leaves the name in the file.
-            words = [word for word in _WORD.finditer(text, *line.span()) if view.shows(word)]
-            if words:
-                lines.append(_line_of([word[0] for word in words], [view.box(word) for word in words]))
-    return tuple(lines)
+def _text_of(characters: pdfium.PdfTextPage) -> str:
+    """Return the page's characters, or none if its fonts do not say which they draw."""
+    codes = (pdfium_c.FPDFText_GetUnicode(characters, index) for index in range(characters.count_chars()))
+    text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
+    return "" if not text.strip() or len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text) else text
 
 
 class _View:
-    """Where a page's words lie, and whether a reader can see them."""
+    """Where a page's words lie, and whether a reader can see them. Words are given by their characters' indices."""
 
     def __init__(self, page: pdfium.PdfPage, characters: pdfium.PdfTextPage) -> None:
         bitmap = _render(page)
         self._grey = bitmap.to_numpy()
-        self._to_pixel = bitmap.get_posconv(page).to_bitmap
+        self._converter = bitmap.get_posconv(page)
         self._characters = characters
 
-    def box(self, word: re.Match[str]) -> Box:
+    def box(self, word: Iterable[int]) -> Box:
         height, width = self._grey.shape
         return Box(*(self._edges_px(word, loose=True) / (width, height, width, height)).round(4).tolist())
 
-    def shows(self, word: re.Match[str]) -> bool:
+    def shows(self, word: Iterable[int]) -> bool:
+        """A bar drawn over a name leaves the name in the file."""
         left, top, right, bottom = (self._edges_px(word, loose=False) + np.array([-1, -1, 1, 1])).clip(min=0)
         pixels = self._grey[top:bottom, left:right]
         return bool(pixels.size and np.ptp(pixels) >= _MIN_INK_CONTRAST)
 
-    def _edges_px(self, word: re.Match[str], *, loose: bool) -> np.ndarray:
-        boxes = np.array([self._characters.get_charbox(index, loose=loose) for index in range(*word.span())])
-        corners = [self._to_pixel(*boxes[:, :2].min(axis=0)), self._to_pixel(*boxes[:, 2:].max(axis=0))]
-        return np.sort(corners, axis=0).ravel()
+    def tick_boxes(self) -> Iterator[Insert]:
+        for box in find_boxes(self._grey):
+            corners = [self._converter.to_page(box.left, box.top), self._converter.to_page(box.right, box.bottom)]
+            yield Insert(box.sign, tuple(np.sort(corners, axis=0).ravel().tolist()))
+
+    def _edges_px(self, word: Iterable[int], *, loose: bool) -> np.ndarray:
+        boxes = np.array([self._characters.get_charbox(index, loose=loose) for index in word])
+        to_pixel = self._converter.to_bitmap
+        return np.sort([to_pixel(*boxes[:, :2].min(axis=0)), to_pixel(*boxes[:, 2:].max(axis=0))], axis=0).ravel()
+
+
+def _lines_by_position(page: pdfium.PdfPage) -> tuple[Line, ...]:
+    """Return the page's own lines, form fields and tick boxes, or nothing if it takes OCR to read them."""
+    with closing(page.get_textpage()) as characters:
+        text, fields = _text_of(characters), read_fields(page)
+        if not text or fields is None:
+            return ()
+        view = _View(page, characters)
+        glyphs = read_glyphs(characters, text.replace(_HYPHEN_AT_BREAK, "-"))
+        boxes = []
+        for box in view.tick_boxes():
+            is_field = any(_centre_is_in(box.rectangle, field.rectangle) for field in fields)
+            inside = {glyph for glyph in glyphs if _centre_is_in(glyph.rectangle, box.rectangle)}
+            if not is_field and not any(map(_is_boxed_value, inside)):
+                boxes.append(box)
+                glyphs = [glyph for glyph in glyphs if glyph not in inside]
+        # A field may lie over a box or a rule that was typed for those who fill the form in by hand.
+        glyphs = [
+            glyph
+            for glyph in glyphs
+            if glyph.text not in _PLACEHOLDERS
+            or not any(_centre_is_in(glyph.rectangle, field.rectangle) for field in fields)
+        ]
+        return lines_of(glyphs, [*fields, *boxes], page.get_bbox(), view.shows)
+
+
+def _centre_is_in(inner: Rectangle, outer: Rectangle) -> bool:
+    left, bottom, right, top = outer
+    return left <= (inner[0] + inner[2]) / 2 <= right and bottom <= (inner[1] + inner[3]) / 2 <= top
+
+
+def _is_boxed_value(glyph: Glyph) -> bool:
+    """Whether a square holds a digit or a letter, and so is no tick box."""
+    return glyph.text.isascii() and glyph.text.isalnum() and glyph.text not in "xX"
+
+
+def _lines_as_drawn(page: pdfium.PdfPage) -> tuple[Line, ...]:
+    """Return the page's own lines in the order of drawing, or nothing if it has form fields or typed notes."""
+    subtypes = set(map(pdfium_c.FPDFAnnot_GetSubtype, annotations_of(page)))
+    if subtypes & {pdfium_c.FPDF_ANNOT_WIDGET, pdfium_c.FPDF_ANNOT_FREETEXT}:
+        return ()
+    with closing(page.get_textpage()) as characters:
+        if not (text := _text_of(characters)):
+            return ()
+        view = _View(page, characters)
+        lines = []
+        for line in _LINE.finditer(text):
+            words = [word for word in _WORD.finditer(text, *line.span()) if view.shows(range(*word.span()))]
+            if words:
+                lines.append(_line_of([word[0] for word in words], [view.box(range(*word.span())) for word in words]))
+    return tuple(lines)
 
 
 def _line_of(words: list[str], boxes: list[Box]) -> Line:

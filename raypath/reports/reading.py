@@ -8,8 +8,9 @@ from PIL import Image
 from raypath.errors import SourceError
 from raypath.reports import images, pdf, textract
 from raypath.reports.document import Document, Line, Page
+from raypath.reports.options import DEFAULT, TextOptions
 
-OCR_VERSION = 2  # raise it when the same file would be read differently
+OCR_VERSION = 2  # raise it when OCR would read the same pixels differently
 MAX_PAGES = 500
 MAX_FILE_BYTES = 1_000_000_000
 MAX_TEXT_BYTES = 10_000_000
@@ -47,23 +48,32 @@ def count_pages(name: str, data: bytes) -> int:
     return pages
 
 
-def read_report(name: str, data: bytes) -> Document:
+def read_report(name: str, data: bytes, options: TextOptions = DEFAULT, earlier: Document | None = None) -> Document:
     """Read every page of a PDF, page image, UTF-8 text or saved Textract reply, with OCR for the scanned ones.
 
     Args:
         name: The file's name, whose suffix gives its type.
         data: The file's contents.
+        options: How it is read.
+        earlier: The same file as an earlier version read it, which spares OCR of the pages that would not differ.
 
     Raises:
         SourceError: The file is of an unknown type, damaged, encrypted or too large.
     """
     suffix = PurePath(name).suffix.lower()
     if suffix == ".json":
-        return Document(tuple(textract.read_saved(data)))
+        return Document(tuple(textract.read_saved(data, options)))
     count_pages(name, data)  # refuses a bad file before any OCR is spent on it
     if suffix == ".txt":
-        return Document((Page(tuple(map(Line, _decode(data).splitlines())), "direct"),))
-    return Document(tuple((pdf if suffix == ".pdf" else images).read_pages(data)))
+        return read_text(_decode(data), options)
+    earlier_pages = dict(enumerate(earlier.pages)) if earlier else {}
+    return Document(tuple((pdf if suffix == ".pdf" else images).read_pages(data, options, earlier_pages)))
+
+
+def read_text(text: str, options: TextOptions = DEFAULT) -> Document:
+    """Make pages of plain text, which form feeds part."""
+    pages = [text] if options.is_legacy else [page for page in text.split("\f") if page.strip()] or [text]
+    return Document(tuple(Page(tuple(map(Line, page.splitlines())), "direct") for page in pages))
 
 
 def page_as_png(name: str, data: bytes, index: int) -> bytes:

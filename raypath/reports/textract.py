@@ -1,8 +1,8 @@
-"""From Amazon Textract's replies to pages of print, less their tables, tick boxes and handwriting."""
+"""From Amazon Textract's replies to pages of print, less their handwriting."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_pascal
 
 from raypath.errors import SourceError
-from raypath.reports.document import Box, Line, Page
+from raypath.reports.document import TICKED, UNTICKED, Box, Line, Page
+from raypath.reports.options import DEFAULT, TextOptions
 
 # Of a line's height, above and below. Textract's boxes hug the ink, and the layout rules expect some air around it.
 _PADDING = 0.12
@@ -40,6 +41,13 @@ class _Block(_Part):
     id: str
     page: int | None = None
     relationships: list[_Relationship] | None = None
+    row_index: int | None = Field(None, ge=1)  # of a table's cell
+    column_index: int | None = Field(None, ge=1, le=1000)
+    selection_status: str | None = None  # of a tick box
+
+    @property
+    def sign(self) -> str:
+        return TICKED if self.selection_status == "SELECTED" else UNTICKED
 
     def related(self, kind: str) -> list[str]:
         return [other for own in self.relationships or () if own.type == kind for other in own.ids or ()]
@@ -54,6 +62,10 @@ class _Text(_Block):
     @property
     def corners(self) -> np.ndarray:
         return np.array([(point.x, point.y) for point in self.geometry.polygon])
+
+
+class _TickBox(_Block):
+    geometry: _Geometry | None = None
 
 
 class _Metadata(_Part):
@@ -72,7 +84,7 @@ class _Reply(_Part):
     blocks: list[dict[str, Any]] | None = None
 
 
-def read_saved(data: bytes) -> list[Page]:
+def read_saved(data: bytes, options: TextOptions = DEFAULT) -> list[Page]:
     """Read a JSON file that holds one reply, or a list of one report's replies.
 
     Raises:
@@ -82,7 +94,7 @@ def read_saved(data: bytes) -> list[Page]:
         saved = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise SourceError(f"The file is not JSON ({error}). Save Textract's reply, or a list of them, again.") from None
-    pages = read_replies(saved if isinstance(saved, list) else [saved])
+    pages = read_replies(saved if isinstance(saved, list) else [saved], options)
     if lost := [str(number) for number, page in enumerate(pages, 1) if page is None]:
         raise SourceError(
             f"Textract's reply lacks page {', '.join(lost[:10])}{', …' * (len(lost) > 10)} of {len(pages)}. "
@@ -91,7 +103,7 @@ def read_saved(data: bytes) -> list[Page]:
     return [page for page in pages if page]
 
 
-def read_replies(replies: Sequence[Any]) -> list[Page | None]:
+def read_replies(replies: Sequence[Any], options: TextOptions = DEFAULT) -> list[Page | None]:
     """Read the replies of one job, or of a synchronous call for each page. A page that was not read is None."""
     _refuse_unfinished(replies)
     try:
@@ -109,7 +121,7 @@ def read_replies(replies: Sequence[Any]) -> list[Page | None]:
     on_pages = {part for page in pages if page for part in page.related("CHILD")}
     if all(pages) and any(line.id not in on_pages for line in blocks.of_type("LINE")):
         raise SourceError("Textract's reply has lines that belong to no page. Save it as it came, with every field.")
-    return [blocks.read_page(page) if page else None for page in pages]
+    return [blocks.read_page(page, keep_tables=options.keep_tables) if page else None for page in pages]
 
 
 def _refuse_unfinished(replies: Sequence[Any]) -> None:
@@ -143,25 +155,84 @@ class _Blocks:
     """A report's blocks, which name each other by id, also from one reply to the next."""
 
     def __init__(self, given: Iterable[dict[str, Any]]) -> None:
-        parsed = ((_Text if own.get("BlockType") in ("LINE", "WORD") else _Block).model_validate(own) for own in given)
+        kinds: dict[str, type[_Block]] = {"LINE": _Text, "WORD": _Text, "SELECTION_ELEMENT": _TickBox}
+        parsed = (kinds.get(str(block.get("BlockType")), _Block).model_validate(block) for block in given)
         self._by_id = {block.id: block for block in parsed}
 
     def of_type(self, block_type: str) -> list[_Block]:
         return [block for block in self._by_id.values() if block.block_type == block_type]
 
-    def read_page(self, page: _Block) -> Page:
+    def read_page(self, page: _Block, *, keep_tables: bool) -> Page:
         parts = self._related([page], "CHILD")
-        unwanted = self._unwanted(parts)
-        removed = Counter(unwanted.values())
         lines = [part for part in parts if isinstance(part, _Text)]
-        printed = []
+        unwanted = {} if keep_tables else self._unwanted(parts)
+        removed = Counter(unwanted.values())
+        runs = []
         for line in lines:
             words = [word for word in self._related([line], "CHILD") if isinstance(word, _Text)] or [line]
             words = [word for word in words if word.id not in unwanted]
-            if kept := [word for word in words if word.text_type != "HANDWRITING"]:
-                printed.append(kept)
-            removed["handwriting"] += len(words) - len(kept)
-        return Page(tuple(_placed(printed, lines)), "textract", dict(+removed))
+            if printed := [word for word in words if word.text_type != "HANDWRITING"]:
+                runs.append(printed)
+            removed["handwriting"] += len(words) - len(printed)
+        if not runs:
+            return Page((), "textract", dict(+removed))
+        to_upright = _to_upright(np.array([line.corners for line in lines]))
+        if keep_tables:
+            placed = self._with_tables_and_boxes(parts, runs, to_upright)
+        else:
+            placed = [_placed(words, to_upright) for words in runs]
+        return Page(tuple(placed), "textract", dict(+removed))
+
+    def _with_tables_and_boxes(
+        self, parts: list[_Block], runs: list[list[_Text]], to_upright: np.ndarray
+    ) -> list[Line]:
+        """Place the runs of words with the tick boxes written in, and each table as a whole."""
+        words = {word.id: word for run in runs for word in run}
+        free_boxes = []
+        for box, label in self._tick_boxes(parts).values():
+            if label and label[0].id in words:
+                words[label[0].id] = words[label[0].id].model_copy(update={"text": f"{box.sign} {label[0].text}"})
+            elif box.geometry:
+                fields = {"BlockType": "WORD", "Id": box.id, "Text": box.sign, "Confidence": 100}
+                words[box.id] = _Text.model_validate(fields | {"Geometry": box.geometry})
+                free_boxes.append([words[box.id]])
+        lines = []
+        for table in (part for part in parts if part.block_type == "TABLE"):
+            rows = [[[words.pop(part) for part in cell if part in words] for cell in row] for row in self._grid(table)]
+            if rows := [row for row in rows if any(row)]:
+                lines.append(_table_line(rows, to_upright))
+        for run in (*runs, *free_boxes):
+            if outside_tables := [words[word.id] for word in run if word.id in words]:
+                lines.append(_placed(outside_tables, to_upright))
+        return lines
+
+    def _tick_boxes(self, parts: list[_Block]) -> dict[str, tuple[_TickBox, list[_Text]]]:
+        """Each tick box by id, with the words of its label if Textract names one."""
+        fields = [part for part in parts if part.block_type == "KEY_VALUE_SET"]
+        cells = self._related([part for part in parts if part.block_type == "TABLE"], "CHILD")
+        held = [*parts, *self._related([*fields, *cells], "CHILD")]
+        boxes: dict[str, tuple[_TickBox, list[_Text]]] = {
+            box.id: (box, []) for box in held if isinstance(box, _TickBox)
+        }
+        cell_of = {part: cell.id for cell in cells for part in cell.related("CHILD")}
+        for key in fields:
+            answer = self._related(self._related([key], "VALUE"), "CHILD")
+            label = [word for word in self._related([key], "CHILD") if isinstance(word, _Text)]
+            if len(answer) != 1 or not label:
+                continue
+            # A box in a cell of its own answers to its row and its column, not to one label.
+            if isinstance(box := answer[0], _TickBox) and cell_of.get(box.id) == cell_of.get(label[0].id):
+                boxes[box.id] = box, label
+        return boxes
+
+    def _grid(self, table: _Block) -> list[list[list[str]]]:
+        """A table's rows, as the ids of what each cell holds."""
+        rows: dict[int, dict[int, list[str]]] = {}
+        for cell in self._related([table], "CHILD"):
+            if cell.row_index and cell.column_index:
+                rows.setdefault(cell.row_index, {})[cell.column_index] = cell.related("CHILD")
+        columns = sorted({column for row in rows.values() for column, held in row.items() if held})
+        return [[row.get(column, []) for column in columns] for _, row in sorted(rows.items())]
 
     def _unwanted(self, parts: list[_Block]) -> dict[str, str]:
         """Why each tick box, word of its label or word of a table is left out, by id."""
@@ -182,18 +253,34 @@ class _Blocks:
             raise SourceError(f"Textract's reply names blocks that it does not hold. {_SAVE_ALL}.") from None
 
 
-def _placed(printed: list[list[_Text]], lines: list[_Text]) -> Iterator[Line]:
-    """Make a line of each run of words, with its box on the page turned upright and straightened."""
-    if not printed:
-        return
-    to_upright = _to_upright(np.array([line.corners for line in lines]))
-    for words in printed:
-        corners = (np.concatenate([word.corners for word in words]) - 0.5) @ to_upright + 0.5
-        (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
-        air = _PADDING * (bottom - top)
-        box = Box(*(round(edge, 4) for edge in (left, top - air, right, bottom + air)))
-        confidence = np.average([word.confidence for word in words], weights=[len(word.text) + 1 for word in words])
-        yield Line(" ".join(word.text for word in words), box, round(float(confidence) / 100, 3))
+def _placed(words: list[_Text], to_upright: np.ndarray) -> Line:
+    """Make a line of a run of words, with its box on the page turned upright and straightened."""
+    confidence = np.average([word.confidence for word in words], weights=[len(word.text) + 1 for word in words])
+    return Line(" ".join(word.text for word in words), _box_of(words, to_upright), round(float(confidence) / 100, 3))
+
+
+def _box_of(words: list[_Text], to_upright: np.ndarray) -> Box:
+    corners = (np.concatenate([word.corners for word in words]) - 0.5) @ to_upright + 0.5
+    (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    air = _PADDING * (bottom - top)
+    return Box(*(round(edge, 4) for edge in (left, top - air, right, bottom + air)))
+
+
+def _table_line(rows: list[list[list[_Text]]], to_upright: np.ndarray) -> Line:
+    """Write each row as "| ER | Positive |". All stand at the height of the first, so that nothing comes between."""
+    words = [word for row in rows for cell in row for word in cell]
+    first = _box_of(words[:1], to_upright)
+    box = _box_of(words, to_upright)._replace(top=first.top, bottom=first.bottom)
+    texts = (" | ".join(_cell_text(cell, to_upright) for cell in row) for row in rows)
+    return Line("\n".join(f"| {text} |" for text in texts), box, _placed(words, to_upright).confidence)
+
+
+def _cell_text(words: list[_Text], to_upright: np.ndarray) -> str:
+    if any(word.text in (TICKED, UNTICKED) for word in words):  # Textract lists a cell's boxes before its words
+        boxes = {word.id: _box_of([word], to_upright) for word in words}
+        top, height = min(box.middle for box in boxes.values()), max(box.height for box in boxes.values()) or 1
+        words = sorted(words, key=lambda word: (round((boxes[word.id].middle - top) / height), boxes[word.id].left))
+    return " ".join(word.text for word in words).replace("|", " ")
 
 
 def _to_upright(corners: np.ndarray) -> np.ndarray:

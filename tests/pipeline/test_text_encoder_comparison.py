@@ -81,9 +81,9 @@ def test_five_encoders_are_compared_on_slides_and_reports_that_are_read_once(tin
     overrides += [f"models.{position}.epochs=2" for position in range(len(VARIANTS))]
     reads, read_report = Counter(), report.read_report
 
-    def counted_read(uri, content):
+    def counted_read(uri, *arguments):
         reads[uri] += 1
-        return read_report(uri, content)
+        return read_report(uri, *arguments)
 
     monkeypatch.setattr(report, "read_report", counted_read)
     trained = train_here(shutil.copy(CONFIGS / "text_encoders.yaml", tmp_path), *overrides, "case_pages=1")

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from raypath.reports.cleaning import clean
 from raypath.reports.document import Box, Document, Line, Page
+from raypath.reports.options import TextOptions
 from raypath.reports.reading import read_report
 
 FILLER = "The cut surface is tan and firm, and the margins are free of tumor. " * 3
 
 
-def cleaned(text):
-    return clean(read_report("report.txt", text.encode()))
+def cleaned(text, **options):
+    return clean(read_report("report.txt", text.encode()), TextOptions(**options))
 
 
 def placed(text, left, top, *, height=0.015, confidence=0.99):
@@ -51,6 +52,9 @@ def body(top=0.3):
         ("(555) 555-0100", "identifier"),
         ("lab@example.org", "identifier"),
         ("III IIIIlIII1III II IIII", "barcode"),
+        ("III^1 1111 1 II I", "barcode"),
+        ("II I II I l III U II I li", "barcode"),
+        ("Page: 3 of 6", "page_furniture"),
         ("█████", "redaction"),
         ("Page 2 of 3", "page_furniture"),
         ("☐ Yes ☒ No", "form"),
@@ -60,7 +64,7 @@ def body(top=0.3):
 )
 @pytest.mark.parametrize("separator", ["\n", " "], ids=["own line", "one long line"])
 def test_debris_goes_and_its_neighbours_stay(item, reason, separator):
-    result = cleaned(separator.join([FILLER, item, FILLER]))
+    result = cleaned(separator.join([FILLER, item, FILLER]), keep_tables=reason != "form")
     assert result.text.split() == FILLER.split() * 2
     assert result.removed[reason] >= 1
 
@@ -81,6 +85,13 @@ def test_debris_goes_and_its_neighbours_stay(item, reason, separator):
         "Seen by [ ] and confirmed.",
         "Benign.",
         "pT1a",
+        "3/12",
+        "II",
+        "Grade III",
+        "Nuclear atypia: 0 I II III",
+        "Levels II III IV I will fill",
+        "Pieces 1 1 1 1 1 1 1 1",
+        "Fuhrman grade 2 of 4, in 1 of 2 nodes",
         "Nierenzellkarzinom, größter Durchmesser 4 cm",
         "Почечноклеточный рак",
     ],
@@ -90,13 +101,30 @@ def test_content_stays(text):
     assert (result.text, result.removed, result.excluded) == (text, {}, None)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It is tan.\n1 of 2\nIt is firm.\n- 2 -", "It is tan. It is firm."),
+        ("It is tan.\n1/2\nIt is firm.\n2/2", "It is tan. It is firm."),
+        ("It is tan.\n1\n\fIt is firm.\n2\n\f", "It is tan. It is firm."),
+        ("Positive nodes:\n1 of 2\nFuhrman grade\n2 of 4", "Positive nodes: 1 of 2 Fuhrman grade 2 of 4"),
+        ("Tumor is seen.\n1 of 2\nhilar nodes", "Tumor is seen. 1 of 2 hilar nodes"),
+        ("Hilar\n1/2\nAortic\n3/12\nFoci\n1", "Hilar 1/2 Aortic 3/12 Foci 1"),
+        ("Grade III II^1 1111 1 II I", "Grade III"),
+    ],
+)
+def test_page_numbers_and_barcodes_are_told_from_findings(text, expected):
+    assert cleaned(text).text == expected
+
+
 def test_text_is_normalised_and_rejoined():
     text = "The ﬁrm   carci-\nnoma is well-\ndefined\u200b and\nsolid.\n\nKIDNEY, EXCISION-\nBENIGN\nSize: 2 cm"
     assert cleaned(text).text == "The firm carcinoma is well-defined and solid.\nKIDNEY, EXCISION- BENIGN\nSize: 2 cm"
 
 
-def test_tables_go_and_two_columns_stay():
-    result = cleaned("Block | Site | Pieces\nA1 | tumor | 2\nA2 | margin | 1\nSize\t2 cm\nGrade\t3\nSide\tleft")
+def test_without_keep_tables_they_go_and_two_columns_stay():
+    text = "Block | Site | Pieces\nA1 | tumor | 2\nA2 | margin | 1\nSize\t2 cm\nGrade\t3\nSide\tleft"
+    result = cleaned(text, keep_tables=False)
     assert result.text == "Size 2 cm\nGrade 3\nSide left"
     assert result.removed == {"table": 3}
 
@@ -144,14 +172,16 @@ def test_blank_and_illegible_pages_are_counted():
     assert scanned(smudge).excluded == "illegible"
 
 
-@given(st.text() | st.text("ab1 -\n\t.:(|_I"))
+@given(st.text() | st.text("ab1 -\n\t.:(|_I☐☒X"))
 def test_any_text_gives_tidy_text(text):
     result = cleaned(text)
     assert not re.search(r"\s\s|^\s|\s$|[^\S \n]", result.text)
     assert result.text or result.excluded
 
 
-@pytest.mark.parametrize("unit", ["a", "A", "1", "I ", "1.", "-", " ", "Aa ", "Name: ", "[x] a ", "a-\n", "x@", "^"])
+@pytest.mark.parametrize(
+    "unit", ["a", "A", "1", "I ", "1.", "-", " ", "Aa ", "Name: ", "[x] a ", "a-\n", "x@", "^", "a|b|1\n", "_", "a: ☐"]
+)
 def test_repetitive_text_takes_no_long_time(unit):
     start = time.process_time()
     cleaned(f"a {unit * (100_000 // len(unit))}?a")

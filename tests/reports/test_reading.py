@@ -17,6 +17,7 @@ from raypath.reports import images, ocr, reading
 from raypath.reports.cleaning import clean
 from raypath.reports.document import Box, Document, Line, Page
 from raypath.reports.masking import mask, mask_list
+from raypath.reports.options import TextOptions
 from raypath.reports.reading import count_pages, read_report
 
 LINES = ("The tumor measures 4.5 cm.", "All margins are free.")
@@ -63,7 +64,7 @@ def words(name, data):
 
 @pytest.fixture
 def no_ocr(monkeypatch):
-    monkeypatch.setattr(ocr, "read_page", lambda grey: pytest.fail("OCR was used"))
+    monkeypatch.setattr(ocr, "read_page", lambda *arguments: pytest.fail("OCR was used"))
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270, 4])
@@ -142,7 +143,8 @@ def test_typed_words_under_a_bar_stay_hidden(page, no_ocr):
 
 def test_typed_hyphens_and_tables(no_ocr):
     table = "".join(typed(f"A{row}{x}", x, 150 - 14 * row) for row in range(3) for x in (30, 120, 210))
-    result = clean(read_report("a.pdf", typed_pdf(typed("A small carci-") + typed("noma is seen.", y=186) + table)))
+    document = read_report("a.pdf", typed_pdf(typed("A small carci-") + typed("noma is seen.", y=186) + table))
+    result = clean(document, TextOptions(keep_tables=False))
     assert (result.text, result.removed) == ("A small carcinoma is seen.", {"table": 3})
 
 
@@ -192,7 +194,7 @@ def test_a_damaged_file_is_read_or_refused(kind, data):
     for place in data.draw(st.lists(st.integers(0, 400), max_size=4)):
         content[place] = data.draw(st.integers(0, 255))
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SourceError):
-        patch.setattr(ocr, "read_page", lambda grey: Page((), "ocr"))
+        patch.setattr(ocr, "read_page", lambda *arguments: Page((), "ocr"))
         assert read_report(f"a.{kind}", bytes(content[: data.draw(st.none() | st.integers(0, len(content)))])).pages
 
 

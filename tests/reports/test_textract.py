@@ -11,6 +11,7 @@ from raypath.cohorts.folders import is_kind
 from raypath.errors import InputError, SourceError
 from raypath.reports.cleaning import clean
 from raypath.reports.document import Document
+from raypath.reports.options import TextOptions
 from raypath.reports.reading import count_pages, read_report
 from tests.textract_replies import PITCH, Sheet, job_reply, paged, single_reply
 
@@ -23,8 +24,8 @@ WHOLE_REAL_REPLIES = (
 )
 
 
-def read(saved):
-    return read_report("reply.json", json.dumps(saved).encode())
+def read(saved, **options):
+    return read_report("reply.json", json.dumps(saved).encode(), TextOptions(**options))
 
 
 def two_pages(**options):
@@ -35,12 +36,19 @@ def real(real_data, name):
     return json.loads((real_data / "textract-json" / f"{name}.json").read_bytes())
 
 
-def test_tables_tick_boxes_and_handwriting_are_dropped_and_counted():
+def test_a_ticked_box_gives_its_label_under_its_question():
+    sheet = Sheet("Histologic type")
+    sheet.field(sheet.line("Clear cell", 0.1, 0.215), sheet.tick_box())
+    sheet.field(sheet.line("Papillary", 0.1, 0.23), sheet.tick_box("SELECTED"))
+    assert clean(read(single_reply(sheet))).text == "Histologic type: Papillary"
+
+
+def test_without_keep_tables_they_are_dropped_and_counted_with_tick_boxes_and_handwriting():
     sheet = Sheet("The tumor is ~very ~firm tan and soft.", "~papillary")
     sheet.table(sheet.line("Left kidney", 0.1, 0.4), sheet.line("~7", 0.5, 0.4), sheet.tick_box())
     sheet.field(sheet.line("Clear cell", 0.1, 0.5), sheet.tick_box())
     sheet.field(sheet.line("Margins:", 0.1, 0.6), sheet.line("free", 0.2, 0.6))
-    document = read(single_reply(sheet))
+    document = read(single_reply(sheet), keep_tables=False)
     assert Document.from_json(document.to_json()) == document
     cleaned = clean(document)
     assert cleaned.text == "The tumor is tan and soft.\nMargins: free"
@@ -179,7 +187,7 @@ def test_real_replies_keep_the_printed_words_that_lie_in_no_cell_or_tick_box_lab
     labels = [b for b in blocks if b.get("EntityTypes") == ["KEY"] and b["Relationships"][0]["Ids"][0] in values]
     printed = [word for word in words if word["TextType"] == "PRINTED"]
     expected = Counter(word["Text"] for word in printed if not any(lies_in(word, area) for area in cells + labels))
-    document = read(reply)
+    document = read(reply, keep_tables=False)
     kept = Counter(word for page in document.pages for line in page.lines for word in line.text.split())
     assert kept == expected
     assert kept.total() + sum(sum(page.removed.values()) for page in document.pages) == len(words) + len(boxes)
