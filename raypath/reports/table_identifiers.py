@@ -7,7 +7,7 @@ from raypath.reports.identifiers import IDENTIFIER
 
 _LABEL = re.compile(
     r"""(?ix) (?: (?:patient(?:'?s)?|pt|first|last|family|given|full|middle|maiden|sur|fore)\ ?names? (?:\ ?\(.*)?
-    | names? (?:\ ?\(.*|\ of\ patient)? | patient | pt | client | initials
+    | names? (?:\ ?\(.*|\ of\ patient)? | patient | (?-i:Pt) | client | initials
     | (?:(?:\w+ing|ref|staff|primary|resident|consultant)\ )?
       (?:physician|pathologist|surgeon|provider|doctor|clinician|consultant) (?:\ name|\(s\))?
     | attending | resident | nurse | (?:signed|requested|reported|verified|referred|ordered|reviewed)\ by | signature

@@ -26,7 +26,7 @@ _USUAL_HEADING = re.compile(
     r"""(?ix) (?:bio)?markers? | tests? | antibody | stain | gene | specimen
     | results? | status | interpretation | intensity | score | percent\w*"""
 )
-_SENTENCE_END = re.compile(r"(?:\w{5}\.|,)$")
+_SENTENCE_END = re.compile(r"(?:\w{5}\.|[,;])$")
 _LIST_MARK = re.compile(r"\(?[A-Za-z\d]\d?[.)]|[-•*·]")
 _LABELLED = re.compile(r"[^\W\d][^:]*: *\S")
 _TICKS = (TICKED, "X", "x")

@@ -16,9 +16,11 @@ _MARK = "[xX×✓✔√✗✘]"
 _TICKED = re.compile(rf"[☑✅⊠⌧▣◉⦿🗹🗷\uf078\uf0fd\uf0fe]\ufe0f?|[\[【] {{0,2}}{_MARK} {{0,2}}[\]】]|{UNTICKED} ?[✓✔√✗✘]")
 _UNTICKED = re.compile(r"[□❏❐❑❒◻▢⬜\uf06f\uf071\uf0a8]\ufe0f?")
 _EMPTY_BRACKETS = re.compile(r"[\[【][ _]{0,3}[\]】]")
-_TICKED_BLANK = re.compile(rf"(?<![^\s:|])(?:_{{1,4}} ?{_MARK} ?_{{1,4}}|_{{1,4}}{_MARK}(?!\S)|{_MARK}_{{1,4}})")
+_TICKED_BLANK = re.compile(
+    rf"(?<![^\s:|])(?:_{{1,4}} ?{_MARK} ?_{{1,4}}|_{{1,4}}{_MARK}(?!\S)|{_MARK}_{{1,4}}(?![_\d]))"
+)
 _BLANK = re.compile(r"(?<![^\s:|])_{2,6}(?!_)")
-_LEADING_BLANK = re.compile(r"(?:^|(?<=[\t|])|(?<=  )|(?<=^[+*] )|(?<=\| ))_{2,6}(?![_\d])")
+_LEADING_BLANK = re.compile(r"(?:^|(?<=[\t|])|(?<=  )|(?<=^[+*] )|(?<=\| ))_{2,6}(?![_\d])|(?<= )_{3,6}(?=[A-Z])")
 _BLANK_BEFORE_OPTION = re.compile(r"\s*_{2,6} ?(?:[A-Z]|[ypc]{1,2}[TNM]|$)")
 _TICKED_PARENTHESES = re.compile(rf"(?<![^\s:|])\( ?{_MARK} ?\)")
 _EMPTY_PARENTHESES = re.compile(r"(?<![^\s:|])\( {0,3}\)")

@@ -191,7 +191,7 @@ def test_limits(module, limit, cause, monkeypatch, no_ocr):
 @given(data=st.data())
 def test_a_damaged_file_is_read_or_refused(kind, data):
     content = bytearray(typed_pdf(typed("Benign.")) if kind == "PDF" else saved(picture(), kind))
-    for place in data.draw(st.lists(st.integers(0, 400), max_size=4)):
+    for place in data.draw(st.lists(st.integers(0, min(400, len(content) - 1)), max_size=4)):
         content[place] = data.draw(st.integers(0, 255))
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SourceError):
         patch.setattr(ocr, "read_page", lambda *arguments: Page((), "ocr"))

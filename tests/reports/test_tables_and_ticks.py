@@ -70,6 +70,7 @@ def table_text(request):
         ([("Test", "Result"), ("ER", "Positive"), ("PR", "Negative")], "Test Result\nER Positive\nPR Negative"),
         ([("Site", "Positive", "Total"), ("Axilla", "3", "12")], "Site Axilla: Positive 3, Total 12"),
         ([("", "Present", "Absent"), ("LVI", "X", ""), ("Necrosis", "", "X")], "LVI: Present\nNecrosis: Absent"),
+        ([("pT", "pN", "Stage"), ("2a", "0", "IB")], "pT 2a, pN 0, Stage IB"),
         ([("Finding", "Yes", "No"), ("LVI", "[ ]", "[x]")], "Finding LVI: No"),
         (
             [("Site", "Kidney", "Procedure", "Excision"), ("Size", "4 cm", "Grade", "2")],
@@ -172,6 +173,8 @@ def test_each_question_gets_its_ticked_option_and_no_other(ticked, empty, layout
         ("Extent\n___ Tumor extends into the fat but not into\n    Gerota fascia\n_X_ Confined", "Extent: Confined"),
         ("Type\n___ Solid\n_X_ Other (specify): cystic", "Type: Other (specify): cystic"),
         ("LVI\tNecrosis\n[x] Present\t[ ] Present\n[ ] Absent\t[x] Absent", "LVI Present\nNecrosis Absent"),
+        ("It is 2.5 x_0.5 cm.", "It is 2.5 x_0.5 cm."),
+        ("H3    one node;    H4    one node;\nH5    fat.", "H3 one node; H4 one node; H5 fat."),
         ("___ year old man.\n___ is seen.", "year old man. is seen."),
         ("Karyotype der(X)t(X;3), keratin ( ) stain", "Karyotype der(X)t(X;3), keratin ( ) stain"),
         (
