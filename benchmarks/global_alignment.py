@@ -113,6 +113,20 @@ def true_pairs(cores: dict[str, list[np.ndarray]], draws: int, rng: np.random.Ge
     return float(np.mean(seconds))
 
 
+def sparse_pairs(cores: dict[str, list[np.ndarray]], draws: int, rng: np.random.Generator) -> None:
+    """Only the brightest hundredth of each second-harmonic image is left."""
+    pairs, truths = [], []
+    for he, shg in cores.values():
+        sparse = (shg - np.quantile(shg, 0.99)).clip(0).astype(np.uint8)
+        for draw in range(draws):
+            moving, truth = displaced(sparse, rng, mirrored=draw % 2 == 1)
+            pairs.append((he, moving))
+            truths.append(truth)
+    results = zip(report("1% of the signal", pairs), pairs, truths, strict=True)
+    errors = [worst_corner_px(found.matrix, truth, len(he)) for (found, _), (he, _), truth in results if found.ok]
+    print(f"{'':34} error of those: worst {max(errors, default=np.nan):.2f} px")
+
+
 def other_pairs(folder: Path, cores: dict[str, list[np.ndarray]], rng: np.random.Generator) -> None:
     report("different cores", ((a[0], b[1]) for a, b in permutations(cores.values(), 2)))
     ihc, *panels = np.hsplit(cv2.imread(str(folder / "ihc-fluorescence/Lung1.png")), 6)[:4]
@@ -148,6 +162,7 @@ def main() -> None:
     }
     ours_s = true_pairs(cores, arguments.draws, rng)
     other_pairs(folder, cores, rng)
+    sparse_pairs(cores, 2, np.random.default_rng(arguments.seed + 2))
     theirs_s = published_seconds(*next(iter(cores.values())), arguments.angles, rng)
     print(f"{ours_s:.2f} s a pair against {theirs_s:.0f} s = {theirs_s / ours_s:.0f}×")
 

@@ -8,7 +8,7 @@ import imagecodecs
 
 from raypath.cytology.registration.overlay import overlay
 from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
-from raypath.cytology.registration.rigid import MIN_CONFIDENCE, Alignment, align_overviews
+from raypath.cytology.registration.rigid import MIN_CONFIDENCE, Alignment, align_images, align_overviews
 from raypath.errors import InputError, Problems, SourceError, StorageError
 from raypath.slides.scans import Scan, open_scan
 from raypath.storage import files
@@ -53,11 +53,13 @@ def register(
             {"file": path, "mpp": scan.mpp, "plane": view.plane, "planes": scan.planes}
             for path, scan, view in zip(paths, scans, views, strict=True)
         ]
-    found = align_overviews(views[0], views[1], scale)
+    found = align_overviews(views[0], views[1], scale, align_images)
     shown = overlay(views[0].pixels, views[1].pixels, rescaled(found.matrix, views[0].shrink, views[1].shrink))
     record = {
         "matrix": found.matrix.tolist(),
         **{name: getattr(found, name) for name in ("score", "ok", "confidence", "angle_deg", "mirrored", "scale")},
+        "matched_by": found.matched_by if found.ok else None,
+        "error_px": found.error_px,
         "initial_scale": scale,
         "scale_source": source,
         "fixed": used[0],
@@ -91,7 +93,7 @@ def _scale_and_source(fixed: Scan, moving: Scan, given: float | None) -> tuple[f
 def _refusal(found: Alignment, scale: float, source: str) -> str:
     cause = (
         f"The confidence is {found.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show the same "
-        "specimen and overlap by half."
+        "specimen, or sections near each other, and overlap by half. If one holds several sections, crop it to one."
         if found.score
         else "An image is blank, under 90 px a side, or under a sixteenth as wide as the other; crop the larger."
     )

@@ -138,6 +138,13 @@ def test_a_pair_alike_only_in_fine_detail_is_found_from_a_finer_start():
     assert worst_corner_px(found, truth, shared.shape) < 1
 
 
+def test_a_stated_scale_is_kept_if_the_images_show_no_other():
+    fixed, truth = texture(1), pose((240, 240), (240, 240), 40)
+    found = align_images(fixed, moved(fixed, truth, fixed.shape) + 2 * texture(2, grain_px=1))
+    assert (found.ok, found.matched_by, found.scale) == (True, "detail", pytest.approx(1))
+    assert worst_corner_px(found, truth, fixed.shape) < found.error_px < 4
+
+
 def disc(radius_px):
     return cv2.circle(np.zeros((240, 240), np.float32), (120, 120), radius_px, 1, -1, cv2.LINE_AA)
 
@@ -219,6 +226,15 @@ def test_real_cores_are_aligned_within_two_pixels(real_data, core):
     truth = pose(he.shape, shg.shape, rng.uniform(0, 360), core % 2, rng.uniform(-120, 120, 2))
     found = align_images(he, moved(shg, truth, shg.shape))
     assert found.ok
+    assert worst_corner_px(found, truth, he.shape) < 2
+
+
+@pytest.mark.slow
+def test_a_real_core_with_a_hundredth_of_its_signal_is_aligned_at_its_stated_scale(real_data):
+    he, shg = (images[0] for images in real_cores(real_data))
+    truth = pose(he.shape, shg.shape, 75, shift=(20, -30))
+    found = align_images(he, moved(cv2.subtract(shg, np.quantile(shg, 0.99)), truth, shg.shape))
+    assert (found.ok, found.scale) == (True, pytest.approx(1))
     assert worst_corner_px(found, truth, he.shape) < 2
 
 

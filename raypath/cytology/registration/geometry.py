@@ -27,3 +27,18 @@ def shrinking(factor: float) -> np.ndarray:
 def square(matrix: ArrayLike) -> np.ndarray:
     """A 2×3 matrix as 3×3."""
     return np.vstack([np.asarray(matrix, float), [0, 0, 1]])
+
+
+def fit_similarity(
+    sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, zoom: float | None = None
+) -> np.ndarray:
+    """The shift, turn and, unless it is given, zoom that take points (n, 2) nearest to others, by least squares."""
+    source_centre, target_centre = (np.average(points, axis=0, weights=weights) for points in (sources, targets))
+    before, after = (sources - source_centre) @ [1, 1j], (targets - target_centre) @ [1, 1j]
+    factor = (weights * before.conj() * after).sum() / (weights * abs(before) ** 2).sum()
+    return shift(target_centre) @ turn(np.angle(factor), zoom or abs(factor)) @ shift(-source_centre)
+
+
+def distances(matrix: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """How far from its target a map puts each of the points (n, 2)."""
+    return np.linalg.norm(sources @ matrix[:2, :2].T + matrix[:2, 2] - targets, axis=1)

@@ -17,8 +17,10 @@ _TILES_ACROSS = 16
 _MIN_TILE_PX = 24
 _DECOY_PX = 6
 _DECOYS = [at for at in product(range(-_DECOY_PX, _DECOY_PX + 1), repeat=2) if round(math.hypot(*at)) == _DECOY_PX]
+_OPPOSITES = [_DECOYS.index((-x, -y)) for x, y in _DECOYS]
 _NUDGES = ((2, 0), (-2, 0), (0, 2), (0, -2))
 _DECOY_HANDICAP = 1.25
+_PAIRED_HANDICAP = 1.35
 _PRIOR_COUNT = 10
 _OUTSIDE = LABELS
 
@@ -56,6 +58,13 @@ class Match:
         pairs = [self._labels, self._partners(pose, offset_px)]
         return cv2.calcHist(pairs, [0, 1], None, [LABELS] * 2, [0, LABELS] * 2).astype(float)
 
+    def _about_centre(self, move: np.ndarray) -> np.ndarray:
+        return np.linalg.inv(self._to_centre) @ move @ self._to_centre
+
+    def with_scale(self, pose: np.ndarray, scale: float) -> np.ndarray:
+        """The pose zoomed to that scale, about the middle of the points."""
+        return pose @ self._about_centre(turn(0, scale / np.hypot(*pose[:2, 0])))
+
     def sharpness(self, pose: np.ndarray) -> float:
         """The shared bits that a small shift loses. Those that it keeps come from outline and shading."""
         shifted = [shared_bits(self._counts(pose, offset)) for offset in _NUDGES]
@@ -66,13 +75,15 @@ class Match:
         counts = self._counts(pose)
         return float(shared_bits(counts) / max(counts.sum(), 1))
 
-    def climb(self, pose: np.ndarray, steps_px: tuple[float, ...]) -> np.ndarray:
-        """The nearest peak of mutual information over shift, angle and scale."""
+    def climb(self, pose: np.ndarray, steps_px: tuple[float, ...], *, keep_scale: bool = False) -> np.ndarray:
+        """The nearest peak of mutual information over shift, angle and, unless it is kept, scale."""
         best = self.information(pose)
         for step in steps_px:
             arc = step / self._radius_px
-            moves = [shift((step, 0)), shift((0, step)), turn(arc), turn(0, 1 + arc)]
-            moves = [np.linalg.inv(self._to_centre) @ move @ self._to_centre for move in moves]
+            moves = [shift((step, 0)), shift((0, step)), turn(arc)]
+            if not keep_scale:
+                moves.append(turn(0, 1 + arc))
+            moves = [self._about_centre(move) for move in moves]
             moves += [np.linalg.inv(move) for move in moves]
             for _ in range(_MAX_MOVES):
                 before = best
@@ -83,11 +94,23 @@ class Match:
                     break
         return pose
 
-    def confidence(self, pose: np.ndarray) -> float:
+    def preference(self, pose: np.ndarray, other: np.ndarray) -> float:
+        """How consistently tiles match better at `pose` than at `other`."""
+        partners = np.stack([self._partners(pose), self._partners(other)])
+        inside = (partners != _OUTSIDE).all(0)
+        counts = self._counts(pose) + self._counts(other) + _PRIOR_COUNT
+        evidence = np.log2(counts * counts.sum() / np.outer(counts.sum(1), counts.sum(0)))
+        bits = evidence[self._labels[inside], partners[:, inside]]
+        return consistency(np.bincount(self._tiles[inside], bits[0] - bits[1]))
+
+    def confidence(self, pose: np.ndarray, *, paired: bool = False) -> float:
         """How consistently tiles match better at this pose than a few pixels away, in any direction.
 
         A shared outline gains nothing, since it matches as well when slid along itself. The result is at most the
         square root of the number of tiles that agree, so neither a speck nor a few lucky cells can make it high.
+
+        With `paired`, opposite directions are averaged. That lessens the chance that one of them beats the pose in a
+        tile with few pixels of signal, and an outline still matches as well both ways along itself.
         """
         partners = np.stack([self._partners(pose, offset) for offset in [(0, 0), *_DECOYS]])
         inside = (partners != _OUTSIDE).all(0)
@@ -99,13 +122,21 @@ class Match:
         bits = np.array([np.bincount(tiles, evidence.take(each), _TILES_ACROSS**2) for each in pairs], float)
         # Large tiles show a faint likeness, and small ones a specimen that fills little of the image.
         quartets = bits.reshape(-1, _TILES_ACROSS // 2, 2, _TILES_ACROSS // 2, 2).sum((2, 4)).reshape(len(bits), -1)
-        return max(_agreement(quartets), _agreement(bits) if self._tile_px >= _MIN_TILE_PX else -np.inf)
+        tilings = [quartets, bits] if self._tile_px >= _MIN_TILE_PX else [quartets]
+        return max(_agreement(tiling, paired=paired) for tiling in tilings)
 
 
-def _agreement(bits: np.ndarray) -> float:
-    """From evidence (the pose and then its decoys, tiles): the sum of the tiles' margins over their norm."""
+def _agreement(bits: np.ndarray, *, paired: bool) -> float:
+    """From evidence (the pose and then its decoys, tiles): how consistently the pose beats the best decoy."""
     bits = bits - bits[1:].mean(0)
-    margins = bits[0] - _DECOY_HANDICAP * bits[1:].max(0)
+    decoys = bits[1:]
+    if paired:
+        return consistency(bits[0] - _PAIRED_HANDICAP * (decoys + decoys[_OPPOSITES]).max(0) / 2)
+    return consistency(bits[0] - _DECOY_HANDICAP * decoys.max(0))
+
+
+def consistency(margins: np.ndarray) -> float:
+    """The sum of tiles' margins over their norm, which is at most the square root of the number that are positive."""
     return float(margins.sum() / max(np.linalg.norm(margins), 1))
 
 
