@@ -58,7 +58,9 @@ def slide_backend(place: Place, choice: Choice) -> Reader:
 
 
 def _is_ndpi(place: Place) -> bool:
-    return place.is_tiff and (place.path.lower().endswith(".ndpi") or place.vendor == "hamamatsu")
+    if not place.is_tiff:
+        return False
+    return place.vendor == "hamamatsu" or (place.vendor is None and place.path.lower().endswith(".ndpi"))
 
 
 def _require_slide(contents: Contents) -> None:

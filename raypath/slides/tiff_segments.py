@@ -121,10 +121,17 @@ class Segments:
         return np.asarray(tags.decode(data, index, jpegtables=tables)[0])[0]
 
     def _cut(self, part: int, column: int, row: int) -> np.ndarray:
-        tiff, shape = self._page.parent, (self.tags.imagelength, self.tags.imagewidth, self._interleaved)
-        stored_type = np.dtype(self.tags.dtype).newbyteorder(tiff.byteorder)
-        # Mapped for this tile alone, so that the process holds on to none of the file.
+        file, x, y = self._page.parent.filehandle, column * _RAW_TILE_PX, row * _RAW_TILE_PX
+        stored_type = np.dtype(self.tags.dtype).newbyteorder(self._page.parent.byteorder)
+        shape = (self.tags.imagelength, self.tags.imagewidth, self._interleaved)
         offset = self._page.dataoffsets[0] + part * self.tags.nbytes // self._parts
-        whole = tiff.filehandle.memmap_array(stored_type, shape, offset)
-        x, y = column * _RAW_TILE_PX, row * _RAW_TILE_PX
-        return np.array(whole[y : y + _RAW_TILE_PX, x : x + _RAW_TILE_PX], self.tags.dtype)
+        if file.is_file:
+            # Mapped for this tile alone, so that the process holds on to none of the file.
+            whole = file.memmap_array(stored_type, shape, offset)
+            return np.array(whole[y : y + _RAW_TILE_PX, x : x + _RAW_TILE_PX], self.tags.dtype)
+        pixel_bytes, width_px = self._interleaved * stored_type.itemsize, min(_RAW_TILE_PX, shape[1] - x)
+        rows = []
+        for top in range(y, min(y + _RAW_TILE_PX, shape[0])):
+            file.seek(offset + (top * shape[1] + x) * pixel_bytes)
+            rows.append(np.frombuffer(file.read(width_px * pixel_bytes), stored_type))
+        return np.array(rows, self.tags.dtype).reshape(-1, width_px, self._interleaved)

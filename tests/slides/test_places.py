@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from botocore.exceptions import EndpointConnectionError
+from openslide import OpenSlide
 
 from raypath.demo.slides import write_slide
 from raypath.errors import S3Error, SourceError, StorageError
@@ -89,6 +90,23 @@ def test_a_scan_is_the_same_whether_read_in_place_or_copied(tmp_path, put, prefi
         put(file)
     assert as_scan(f"{prefix}/{path.name}") == as_scan(path)
     assert copies_in(cache) == copied
+
+
+def test_scenes_are_told_from_levels_before_anything_is_copied(tmp_path, put, cache):
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        for pixels in PIXELS, PIXELS[::2, ::2], texture(256, 192, seed=1):
+            tiff.write(pixels)
+    with open_slide(put(path), mpp=0.5, scene=1, headers_only=True) as slide:
+        assert (slide.scene_count, slide.size_px, copies_in(cache)) == (2, (256, 192), [])
+
+
+def test_an_ndpi_is_judged_before_it_is_copied_and_keeps_openslides_levels(tmp_path, put, cache):
+    plane = PIXELS[:512]
+    with pytest.raises(SourceError, match="2 focal planes"):
+        open_slide(put(write_ndpi(tmp_path / "stack.ndpi", {0: plane, 900: plane})))
+    assert copies_in(cache) == []
+    with open_slide(put(path := write_ndpi(tmp_path / "a.ndpi", {0: plane}))) as slide, OpenSlide(path) as reference:
+        assert tuple(level.size_px for level in slide.backend.levels) == reference.level_dimensions
 
 
 def test_real_files_are_the_same(real_data, tmp_path, put, cache):
