@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from raypath.slides.close_ups import CloseUps
-from raypath.slides.morphology import channel_range, disc, sample_points
+from raypath.slides.morphology import channel_range, disc, fill_holes, sample_points
 
 _MIN_WIDTH_UM = 30
 _MAX_HOLE_UM = 50
@@ -38,7 +38,8 @@ _CLOSE_UPS_PER_MARK = 7
 # Close-ups that are coarser show no gaps in tissue either.
 _COARSEST_TELLING_MPP = 4
 # The density of a close-up's lightest spots, as a share of its median. Most tissue has under 0.4.
-_MIN_EVENNESS_ON_GLASS = 0.88
+_MIN_BLOT_EVENNESS = 0.88
+_MIN_EVENNESS_ON_GLASS = 0.8
 _MIN_EVENNESS_ON_TISSUE = 0.65
 
 
@@ -130,7 +131,7 @@ def _marks(coloured: np.ndarray, pixels: np.ndarray, mpp: float) -> list[_Mark]:
     solid = cv2.morphologyEx(coloured.view(np.uint8), cv2.MORPH_OPEN, disc(_MIN_WIDTH_UM / mpp))
     if not solid.any():
         return []
-    solid = cv2.morphologyEx(solid, cv2.MORPH_CLOSE, disc(_MAX_HOLE_UM / mpp))
+    solid = fill_holes(solid > 0, _MAX_HOLE_UM / mpp).view(np.uint8)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(solid)
     marks = []
     for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:_MOST_MARKS]:
@@ -182,9 +183,11 @@ def _is_pen(mark: _Mark, picture: _Picture, inks: list[np.ndarray], pen: np.ndar
     if is_drawn and is_dense and tissue_around.sum() > _MIN_SURROUNDING_TISSUE * len(tissue_around):
         # Tissue shows through ink in the channels that the ink passes.
         return bool(np.median([_evenness(colours[:, mark.channel]) for colours in seen]) >= _MIN_EVENNESS_ON_TISSUE)
-    # A stroke may cross some tissue. A mark of any other shape could be tissue itself, so nearly all must be blank.
-    evenness = np.percentile([_evenness(colours.mean(axis=1)) for colours in seen], 50 if is_drawn else 15)
-    return bool(evenness >= _MIN_EVENNESS_ON_GLASS)
+    evenness = [_evenness(colours.mean(axis=1)) for colours in seen]
+    if is_drawn:
+        return bool(np.median(evenness) >= _MIN_EVENNESS_ON_GLASS)
+    # A mark of any other shape could be tissue itself, so nearly all of it must be blank.
+    return bool(np.percentile(evenness, 15) >= _MIN_BLOT_EVENNESS)
 
 
 def _touches(mask: np.ndarray, other: np.ndarray) -> bool:

@@ -134,6 +134,13 @@ def test_dot_and_pale_stroke_on_glass_are_pen(tmp_path):
     assert (len(plan.cells), plan.removed["pen"] > 12) == (0, True)
 
 
+def test_fine_stroke_beside_the_slides_edge_is_pen(tmp_path):
+    pixels = glass(640, 512)
+    cv2.line(pixels, (590, 50), (600, 460), INKS["black"], thickness=45)
+    plan = planned(tmp_path, pixels)
+    assert (len(plan.cells), plan.removed["pen"]) == (0, 4)
+
+
 def test_released_recipe_gives_the_tiles_that_it_gave(tmp_path):
     """The expected boxes, counts and digest are what the released version gave for this slide and these settings."""
     pixels = glass(1536, 768)
