@@ -13,6 +13,7 @@ from rich.table import Table
 
 from raypath.errors import RunError
 from raypath.explain import report_words
+from raypath.study.cell_text import quoted
 from raypath.terminal import out
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from raypath.pipeline.results import Result
     from raypath.pipeline.train import Trained
     from raypath.pipeline.tune import Tuned
+    from raypath.study.selection import LeftOut
 
 _SHOWN_METRICS = ("accuracy", "f1", "auc")
 
@@ -59,6 +61,7 @@ def checked(findings: "Findings") -> None:
     if findings.class_sizes:
         classes = ", ".join(f"{name} {size}" for name, size in findings.class_sizes.items())
         out.print(f"{sum(findings.class_sizes.values())} patients: {classes}. Folds: {findings.folds}.")
+    _print_left_out(findings.left_out)
     for name, summary in findings.inputs.items():
         out.print(f"{name}: {_describe(summary)}")
         if summary.textract_pages is not None:
@@ -75,6 +78,7 @@ def checked(findings: "Findings") -> None:
 def prepared(outcome: "Prepared") -> bool:
     """Prints what became of the files, failures first, and says whether none failed."""
     listed(out, "Failed:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in outcome.failures])
+    _print_left_out(outcome.plan.cohort.left_out)
     excluded = [entry for entry in outcome.ledger if entry.status == "excluded"]
     listed(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
     for name in outcome.plan.listings:
@@ -219,6 +223,13 @@ def registered(folder: str) -> None:
         if found[name]["planes"] > 1:
             out.print(f"Of the {name} file's {found[name]['planes']} focal planes, the middle one was used.")
     out.print(f"Transform: {folder}/transform.json, with overlay.png")
+
+
+def _print_left_out(left_out: "LeftOut") -> None:
+    if sentence := left_out.describe():
+        out.print(sentence)
+    if left_out.unlabelled:
+        out.print(f"  No label: {quoted(left_out.unlabelled)}")
 
 
 def _removed(entries: Sequence["Entry"]) -> str:

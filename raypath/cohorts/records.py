@@ -1,6 +1,7 @@
 """What label tables, slide tables and GDC manifests say, merged by patient."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,12 +12,16 @@ from raypath.cohorts.folders import stem
 from raypath.cohorts.split_files import refuse_descriptor
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
+from raypath.study.cell_text import folded, is_missing, shortened
 from raypath.study.cohort import rows_by_patient
 from raypath.study.patient_tables import ID_COLUMNS, primary_diagnoses
-from raypath.study.tables import Table, folded, is_missing, no_id_column, read_table
+from raypath.study.tables import Table, no_id_column, read_table
 
 _SLIDE_COLUMNS = ("slide_id", "filename")  # CLAM's and STAMP's
 _MANIFEST_COLUMNS = ("id", "filename", "md5")
+_ID_COLUMN = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn|barcode|accession)$)|[a-z]I[Dd]$")
+_CODE = re.compile(r"\d+([eE]\d+)?|0\d.*")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def read_records(
         for pattern in keep:
             for name, column in _kept_columns(table, pattern, label_column).items():
                 values = _Values(name, "Leave it out of --keep, and name the table as a table input's `file`.")
-                kept.setdefault(folded(name), values).add(table, ids, table.cells(column))
+                kept.setdefault(folded(name), values).add(table, ids, *_kept_cells(table, column))
 
     absent = [("--keep", name) for name in keep if not any(_kept_columns(table, name, None) for table, _, _ in read)]
     if not any(own_class or _column(table, label) for table, _, own_class in read):
@@ -99,10 +104,11 @@ class _Values:
         self._places: dict[str, dict[str, str]] = defaultdict(dict)
         self._spellings: dict[str, str] = {}
 
-    def add(self, table: Table, ids: list[str], cells: list[str]) -> None:
-        for row, (patient, cell) in enumerate(zip(ids, cells, strict=True)):
+    def add(self, table: Table, ids: list[str], cells: list[str], keys: list[str] | None = None) -> None:
+        """Cells are the same value if their `keys` are equal, or without those their text but for case and spaces."""
+        for row, (patient, cell, key) in enumerate(zip(ids, cells, keys or map(folded, cells), strict=True)):
             if patient and not is_missing(cell):
-                self._places[patient].setdefault(self._spellings.setdefault(folded(cell), cell), table.at(row))
+                self._places[patient].setdefault(self._spellings.setdefault(key, cell), table.at(row))
 
     def agreed(self) -> dict[str, str]:
         problems = Problems()
@@ -110,11 +116,29 @@ class _Values:
             if len(places) > 1:
                 (first, first_place), (second, second_place), *_ = places.items()
                 problems.append(
-                    f"{second_place}: patient '{patient}' has '{second}' as {self.name}, but '{first}' in "
-                    f"{first_place}. {self._remedy}"
+                    f"{second_place}: patient '{patient}' has '{shortened(second)}' as {self.name}, but "
+                    f"'{shortened(first)}' in {first_place}. {self._remedy}"
                 )
         problems.raise_any()
         return {patient: next(iter(places)) for patient, places in self._places.items()}
+
+
+def _kept_cells(table: Table, column: str) -> tuple[list[str], list[str]]:
+    """A column's cells for the cohort, and what to compare them by: `3387.0` is `3387`, but `007` is not `7`.
+
+    Numbers get a decimal point and no thousands separator, since the cells that tell them apart may be left behind.
+    """
+    cells = table.cells(column)
+    keys = [folded(cell) for cell in cells]
+    if _ID_COLUMN.search(column) or not table.numeric_columns([column]):
+        return cells, keys
+    for row, number in enumerate(table.matrix([column], strict=False)[:, 0].tolist()):
+        if math.isnan(number) or _CODE.fullmatch(cells[row]):
+            continue
+        keys[row] = repr(number).removesuffix(".0")
+        if not _PLAIN_NUMBER.fullmatch(cells[row]) or float(cells[row]) != number:
+            cells[row] = keys[row]
+    return cells, keys
 
 
 def _read(uri: str, patient: str | None, records: Records, account: Account) -> tuple[Table, list[str]]:

@@ -11,6 +11,8 @@ from raypath.learning.patients import Patient
 from raypath.storage import files
 from raypath.storage.bags import Bag, StoredBag
 from raypath.storage.files import Arrays
+from raypath.study.cell_text import quoted
+from raypath.study.input_settings import MOST_FINDINGS
 from raypath.study.tables import level_of
 
 _MOST_PATIENTS, _ENOUGH_FOR_SPREAD, _FEWEST_PATIENTS = 200, 30, 8
@@ -21,6 +23,8 @@ _VARIANCE_FLOOR = 0.1
 _MPP_TOLERANCE = 0.1
 _PIXEL_SIZES = {"mpp": "it", "brightfield_mpp": "its brightfield", "fluorescence_mpp": "its fluorescence"}
 _USUAL_DEVIATIONS = 5
+# Among thousands of genes, every patient has a few that no training patient came near.
+_USUAL_SHARE_OF_ODD_COLUMNS = 0.05
 
 Recipes = Mapping[str, Mapping[str, Any]]
 Flags = dict[tuple[str, str], str]
@@ -130,9 +134,20 @@ def _of_table(patients: Sequence[Patient], name: str) -> Arrays:
 
 
 def _odd_cells(known: Arrays, recipe: Mapping[str, Any], bag: Bag) -> Iterator[tuple[str, str]]:
-    for column, is_far in zip(recipe["numeric"], (abs(bag.features - known["centre"]) > known["reach"]).T, strict=True):
-        if is_far.any():
+    is_far = (abs(bag.features - known["centre"]) > known["reach"]).any(0)
+    levels, unknown = bag.records["levels"], []
+    is_unknown = ~np.isin(levels, known["levels"])
+    for position in np.flatnonzero(is_unknown.any(0)):
+        column = recipe["categorical"][position]
+        if (levels[is_unknown[:, position], position] != level_of(column, "")).any():
+            unknown.append(column)
+    far = [recipe["numeric"][position] for position in np.flatnonzero(is_far)]
+    columns = len(recipe["numeric"]) + len(recipe["categorical"])
+    if columns <= MOST_FINDINGS:
+        for column in far:
             yield column, f"'{column}' is far outside the training patients' range, perhaps in another unit"
-    for column, levels in zip(recipe["categorical"], bag.records["levels"].T, strict=True):
-        if not np.isin(levels, [*known["levels"], level_of(column, "")]).all():
+        for column in unknown:
             yield column, f"the model does not know this value of '{column}', and ignores it"
+    elif len(odd := far + unknown) > _USUAL_SHARE_OF_ODD_COLUMNS * columns:
+        text = f"{len(odd):,} of {columns:,} columns are unlike the training patients', perhaps in another unit"
+        yield "columns", f"{text}: {quoted(odd, 3)}"

@@ -11,9 +11,8 @@ from raypath.learning.patients import Patient
 from raypath.models.base import Model
 from raypath.models.bundle import Card
 from raypath.storage.bags import Bag, HeldRows, LazyBag
-from raypath.study.input_settings import CELL_KINDS
+from raypath.study.input_settings import CELL_KINDS, MOST_FINDINGS
 
-MAX_COLUMNS = 100
 MEASURES = ("loss", "error_rate")
 _INSTANCES_PER_PATIENT, _MAX_REPEATS = 200, 10
 _ENOUGH_SWAPS = 2000  # for a column. In a large cohort, patients average out the draws' noise without repeats.
@@ -25,7 +24,7 @@ def columns_of(card: Card) -> list[tuple[str, str]]:
     has_cells = any(own["settings"]["kind"] in CELL_KINDS for own in card.recipes.values())
     if card.settings.reads_pixels or has_cells:  # scoring those a hundred times over would cost more than training
         return []
-    return [(name, column) for name, own in tables.items() if len(own) <= MAX_COLUMNS for column in own]
+    return [(name, column) for name, own in tables.items() if len(own) <= MOST_FINDINGS for column in own]
 
 
 def permutation_importance(model: Model, card: Card, patients: Sequence[Patient], seed: int) -> np.ndarray:

@@ -52,7 +52,8 @@ class Scaler:
             ones = np.ones(next(iter(bags)).features.shape[1], np.float32)
             return cls({"centre": 0 * ones, "spread": ones, "limit": np.array(np.inf, np.float32)})
         spread = np.sqrt(np.maximum(mean_square - centre**2, 0))
-        spread[spread <= 1e-6 * np.abs(centre)] = np.inf  # a constant teaches nothing, so it stays zero
+        # A constant teaches nothing, so it stays zero. So does what float32 cannot tell from one.
+        spread[spread <= np.maximum(1e-6 * np.abs(centre), np.finfo(np.float32).tiny)] = np.inf
         return cls(fitted | {"centre": centre.astype(np.float32), "spread": spread.astype(np.float32)})
 
     @property
@@ -88,9 +89,11 @@ class Scaler:
         numbers = np.where(np.isnan(bag.features), self.fitted["median"], bag.features)
         if "knots" not in self.fitted:
             return numbers
-        step = max(1, _NUMBERS_RANKED_AT_ONCE // max(1, numbers.shape[1]))
-        chunks = (numbers[first : first + step] for first in range(0, len(numbers), step))
-        return np.vstack([_normal_ranks(chunk, self.fitted["knots"]) for chunk in chunks])
+        step = max(1, _NUMBERS_RANKED_AT_ONCE // max(1, len(numbers)))
+        for first in range(0, numbers.shape[1], step):
+            part = np.s_[:, first : first + step]
+            numbers[part] = _normal_ranks(numbers[part], self.fitted["knots"][part])
+        return numbers
 
 
 def _moments(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -106,20 +109,33 @@ def _fit_table(bags: list[Bag], settings: TableInput) -> Arrays:
     numbers = np.concatenate([bag.features for bag in bags])
     numbers[:, np.isnan(numbers).all(0)] = 0
     levels, patients = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
-    median = np.nanmedian(numbers, axis=0) if numbers.size else np.zeros(0)
+    in_order, present = np.sort(numbers, axis=0), (~np.isnan(numbers)).sum(0)  # missing numbers come last
+    median = np.take_along_axis(in_order, np.array([(present - 1) // 2, present // 2]), 0).mean(0)
     fitted = {"median": median, "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
     if settings.scaling == "quantile":
-        in_order = np.sort(np.where(np.isnan(numbers), median, numbers), axis=0)
+        np.copyto(in_order, median, where=np.isnan(in_order))
+        in_order.sort(axis=0)
         count = min(len(numbers), max(2, min(_MAX_KNOTS, len(numbers) // _ROWS_PER_KNOT)))
-        # Rounding keeps equal values equal, which a mean of several need not.
-        fitted["knots"] = np.array([rows.mean(0) for rows in np.array_split(in_order, count)], np.float32)
+        # Clipping keeps equal values equal, which a mean of several need not. Float32 would lose p-values.
+        fitted["knots"] = np.array([rows.mean(0).clip(rows[0], rows[-1]) for rows in np.array_split(in_order, count)])
     return fitted
+
+
+def _knots_below(numbers: np.ndarray, knots: np.ndarray, is_below: np.ufunc) -> np.ndarray:
+    """How many of its column's knots lie below each number, by a binary search in all columns at once."""
+    columns, flat = knots.shape[1], knots.ravel()
+    places, remaining = np.tile(np.arange(columns), (len(numbers), 1)), len(knots)
+    while remaining > 1:
+        half = remaining // 2
+        places += is_below(flat[(half - 1) * columns :].take(places), numbers) * (half * columns)
+        remaining -= half
+    return places // columns + is_below(flat.take(places), numbers)
 
 
 def _normal_ranks(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """Each number's place among its column's knots, as a standard normal score. Equal knots share their middle."""
     numbers = numbers.astype(knots.dtype)
-    below, up_to = (knots[:, None] < numbers).sum(0), (knots[:, None] <= numbers).sum(0)
+    below, up_to = _knots_below(numbers, knots, np.less), _knots_below(numbers, knots, np.less_equal)
     lower, upper = (np.take_along_axis(knots, place.clip(0, len(knots) - 1), 0) for place in (below - 1, up_to))
     between = np.divide(
         numbers - lower, upper - lower, out=np.full_like(numbers, 0.5), where=(below == up_to) & (upper > lower)

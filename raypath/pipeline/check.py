@@ -10,13 +10,13 @@ from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
 from raypath.inputs.report import ReportRecipe
 from raypath.inputs.textract_jobs import Parcel
-from raypath.pipeline.masking_check import check_masking, masking_problems
 from raypath.pipeline.output_claim import check_output
 from raypath.pipeline.plan import check_backbones, list_inputs
 from raypath.reports.masking import given_terms
 from raypath.storage.bags import StoredBag
 from raypath.study.cohort import Cohort, read_cohort
 from raypath.study.loading import StudyLike, load_study
+from raypath.study.selection import LeftOut
 from raypath.study.settings import Study
 from raypath.study.space import Space
 from raypath.study.splits import make_folds, thin_classes
@@ -47,6 +47,7 @@ class Findings:
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
     class_sizes: dict[str, int] = field(default_factory=dict)
+    left_out: LeftOut = field(default_factory=LeftOut)
     folds: int = 0
     inputs: dict[str, InputSummary] = field(default_factory=dict)
 
@@ -67,6 +68,7 @@ def check(study: StudyLike, *overrides: str) -> Findings:
     cohort = None
     with findings.problems.gathered():
         cohort = read_cohort(study, table)
+        findings.left_out = cohort.left_out
         sizes = Counter(cohort.labels.values())
         findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
         folds = make_folds(cohort, study.split, study.seed)
@@ -123,6 +125,8 @@ def _check_masking(name: str, listing: FileListing, stored: _LookedUp, cohort: C
     recipe = listing.recipe
     if not (isinstance(recipe, ReportRecipe) and recipe.settings.mask):
         return
+    from raypath.pipeline.masking_check import check_masking, masking_problems  # SciPy's statistics are slow to import
+
     texts: dict[str, list[str]] = {}
     unread = 0
     with progress_bar(f"{name}: checking masking", len(listing.sources)) as show:

@@ -1,6 +1,7 @@
 """Makes sure, before any work, that an output is free for a study."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from raypath.errors import InputError
@@ -11,6 +12,7 @@ from raypath.pipeline.plan import Plan
 from raypath.pipeline.sharing import local_networks, local_sources, require_shared
 from raypath.storage import files
 from raypath.storage.occupancy import occupied
+from raypath.study.cell_text import category_key, folded
 from raypath.study.settings import Study
 
 _ALL_NAMES = (*EARLY_FILES, *RESULT_FILES, REPORT, CASES, "models")
@@ -39,6 +41,10 @@ def check_output(study: Study, classes: Sequence[str] = ()) -> None:
     remedy = f"Name another folder as `output`; to reuse the bags, set bag_store: {study.store}."
     if earlier and earlier["name"] != study.name:
         raise InputError(f"{output} holds the results of the study '{earlier['name']}'. {remedy}")
+    has_results = bool(record.models) or "predictions.csv" in record.digests
+    if earlier and has_results and _conditions(where := earlier.get("where", {})) != _conditions(study.where):
+        rows = f"the rows where {json.dumps(where, ensure_ascii=False)}" if where else "all rows"
+        raise InputError(f"{output} holds results for {rows}, and this study has another `where`. {remedy}")
     for card in filter(None, cards):
         if card["label"] != study.label:
             raise InputError(f"{output} holds models of the label '{card['label']}', not '{study.label}'. {remedy}")
@@ -46,6 +52,11 @@ def check_output(study: Study, classes: Sequence[str] = ()) -> None:
             raise InputError(
                 f"{output} holds models of the classes {', '.join(card['classes'])}, not {', '.join(classes)}. {remedy}"
             )
+
+
+def _conditions(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """A `where` without what makes no difference, such as order and letter case."""
+    return {folded(column): set(map(category_key, values)) for column, values in where.items()}
 
 
 @contextmanager

@@ -1,17 +1,19 @@
 """Everything about a study that its tables decide, before any slide or report is opened."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, Problems
 from raypath.inputs.listing import Listing, TableListing, list_files
-from raypath.inputs.recipes import file_recipe
-from raypath.inputs.table import TableRecipe
+from raypath.inputs.recipes import Recipe, file_recipe
+from raypath.inputs.table import TableRecipe, rows_of
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort, read_cohort
-from raypath.study.input_settings import CellsInput, InputSettings, ScansInput, SlideInput, TableInput
+from raypath.study.input_settings import CellsInput, FileInput, ScansInput, SlideInput, TableInput
 from raypath.study.patient_tables import read_joined
+from raypath.study.selection import LeftOut, select_rows
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds
 from raypath.study.tables import Table, read_table
@@ -34,15 +36,18 @@ class Plan:
         return self.backbones[name]
 
 
-def make_plan(study: Study) -> Plan:
-    """The study's plan, or an InputError with every problem found."""
+def make_plan(study: Study, trained: Mapping[str, Recipe] | None = None) -> Plan:
+    """The study's plan, or an InputError with every problem found.
+
+    `trained` has the recipes of the study's saved models, whose tables are then read as they were in training.
+    """
     problems = Problems()
     table = read_table(study.cohort, study.patient)
     cohort, folds = None, []
     with problems.gathered():
         cohort = read_cohort(study, table)
         folds = make_folds(cohort, study.split, study.seed)
-    listings = list_inputs(study, table, cohort, problems)
+    listings = list_inputs(study, table, cohort, problems, trained)
     if problems or cohort is None:
         raise InputError(*problems)
     return Plan(study, cohort, folds, listings)
@@ -61,16 +66,24 @@ def check_backbones(study: Study, problems: Problems) -> None:
             (architecture_of if for_cells else load_network)(image_encoder(name))
 
 
-def list_inputs(study: Study, table: Table, cohort: Cohort | None, problems: Problems) -> dict[str, Listing]:
-    """Lists every input that can be listed, and adds to `problems` for the rest."""
+def list_inputs(
+    study: Study, table: Table, cohort: Cohort | None, problems: Problems, trained: Mapping[str, Recipe] | None = None
+) -> dict[str, Listing]:
+    """Lists every input that can be listed for the rows that take part, and adds to `problems` for the rest."""
     listings = {}
-    for name, settings in study.inputs.items():
-        with problems.gathered():
-            listings[name] = _list_input(study, table, cohort, settings)
+    with problems.gathered():
+        table, left_out = (cohort.table, cohort.left_out) if cohort else select_rows(study, table)
+        for name, settings in study.inputs.items():
+            with problems.gathered():
+                if isinstance(settings, TableInput):
+                    saved = trained.get(name) if trained else None
+                    listings[name] = _list_table(study, table, cohort, left_out, settings, saved)
+                else:
+                    listings[name] = _list_files(study, table, cohort, settings)
     return listings
 
 
-def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settings: InputSettings) -> Listing:
+def _list_files(study: Study, cohort_table: Table, cohort: Cohort | None, settings: FileInput) -> Listing:
     patients = cohort_table.cells(study.patient)
     sharing_mpp = [name for name, own in study.inputs.items() if isinstance(own, SlideInput) and not own.mpp_column]
     if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
@@ -78,21 +91,28 @@ def _list_input(study: Study, cohort_table: Table, cohort: Cohort | None, settin
             f"{cohort_table.uri}: column 'mpp' could describe any of {', '.join(sharing_mpp)}. "
             "Rename it, and name it as `mpp_column` of the inputs that it describes."
         )
-    if not isinstance(settings, TableInput):
-        classes = cohort.classes if cohort else ()
-        listing = list_files(file_recipe(settings, classes, study.label), cohort_table, patients)
-        if not listing.sources:
-            column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
-            raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
-        return listing
-    table = (
-        read_joined(settings.file, study.patient, set(patients), settings.patient) if settings.file else cohort_table
-    )
+    classes = cohort.classes if cohort else ()
+    listing = list_files(file_recipe(settings, classes, study.label), cohort_table, patients)
+    if not listing.sources:
+        column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
+        raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
+    return listing
+
+
+def _list_table(
+    study: Study, table: Table, cohort: Cohort | None, left_out: LeftOut, settings: TableInput, saved: Recipe | None
+) -> Listing:
+    patients = set(table.cells(study.patient))
+    if settings.file:
+        joined = read_joined(settings.file, study.patient, patients, settings.patient)
+        table = rows_of(joined, study.patient, patients, [*left_out.unmatched, *left_out.unlabelled])
     roles = ("column", "mpp_column", "mask_column", "brightfield", "fluorescence")
     file_columns = [getattr(other, role, None) for other in study.inputs.values() for role in roles]
     file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
     reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
-    rows = recipe.bags(table, study.patient, set(patients))
+    if isinstance(saved, TableRecipe):
+        recipe = recipe.as_trained(saved)
+    rows = recipe.bags(table, study.patient, patients)
     labels = {patient: cohort.classes[cohort.labels[patient]] for patient in rows} if cohort else {}
-    return TableListing(recipe, table.uri, rows, recipe.refuse_leaks(table, study.patient, labels))
+    return TableListing(recipe, table.uri, rows, recipe.refuse_leaks(table, rows, labels))

@@ -38,6 +38,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
         "synthetic": plan.study.synthetic,
         "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "classes": plan.cohort.classes,
+        "left_out": plan.cohort.left_out.describe().replace("`where`", "the study's “where” setting"),
         "folds": len(lead.cards),
         "tested": lead.bootstrap.units[0].count,
         "tested_first": len(lead.patients),
@@ -63,6 +64,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
     }
     private = {
         "details": [own.details for own in found],
+        "where": plan.study.where,
         "phrases": phrases,
         "errors": _errors(trained, lead),
         "pages": pages,

@@ -85,6 +85,8 @@ def _failures(trained: "Trained", trials: Sequence["Trial"]) -> Iterator[Concern
 
 def _gaps(prepared: Prepared) -> Iterator[Concern]:
     inputs = prepared.plan.study.inputs
+    if unlabelled := prepared.plan.cohort.left_out.unlabelled:
+        yield Concern("warn", f"{counted(len(unlabelled), 'patient')} had no label, and took no part.", unlabelled)
     if excluded := _lines([e for e in prepared.ledger if e.status == "excluded" and inputs[e.input].kind != "table"]):
         yield Concern("warn", f"{counted(len(excluded), 'file')} held nothing usable. ledger.csv says why.", excluded)
     lacking = [

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
+from raypath.study.cell_text import folded, id_key, quoted
+from raypath.study.selection import LeftOut, select_rows
 from raypath.study.settings import Study
-from raypath.study.tables import Table, folded
+from raypath.study.tables import Table
 
 MAX_CLASSES = 200
 MAX_SUBGROUPS = 50
@@ -17,13 +19,14 @@ class Cohort:
     """Patients in the order of their ids, so that the order of rows changes no result.
 
     Attributes:
-        table: The file as it was read.
+        table: The file's rows that take part.
         labels: Each patient's position in `classes`.
         classes: The labels' names, sorted.
         positive: The position of the class that precision, recall and F1 describe, if the study names one.
         sites: Each patient's hospital, if the study names that column.
         assigned: Each patient's cell of the split column, if the study names one.
         subgroups: For each column of `subgroups`, the value of each patient who has one.
+        left_out: Who is in the file, but not in the study.
     """
 
     table: Table
@@ -33,10 +36,12 @@ class Cohort:
     sites: dict[str, str]
     assigned: dict[str, str]
     subgroups: dict[str, dict[str, str]] = field(default_factory=dict)
+    left_out: LeftOut = field(default_factory=LeftOut)
 
 
 def read_cohort(study: Study, table: Table) -> Cohort:
     """Reads the study's cohort, or raises an InputError with all that is wrong in it."""
+    table, left_out = select_rows(study, table)
     rows = rows_by_patient(table, study.patient)
     problems = Problems()
     values: dict[str, dict[str, str]] = defaultdict(dict)
@@ -55,10 +60,11 @@ def read_cohort(study: Study, table: Table) -> Cohort:
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{table.uri}: column '{study.label}' has {len(classes)} distinct labels. "
-            f"Name a column with 2 to {MAX_CLASSES} classes as `label`."
+            f"Name a column with 2 to {MAX_CLASSES} classes as `label`. {left_out.describe()}".strip()
         )
     labels = {patient: classes.index(label) for patient, label in values["label"].items()}
-    return Cohort(table, labels, classes, _positive(study, classes), values["site"], values["split"], subgroups)
+    positive = _positive(study, classes)
+    return Cohort(table, labels, classes, positive, values["site"], values["split"], subgroups, left_out)
 
 
 def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
@@ -69,7 +75,7 @@ def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:
     problems = [f"{table.at(row)}: column '{column}' is empty. Fill it or remove the row." for row in rows.pop("", [])]
     spellings: dict[str, str] = {}
     for patient in rows:
-        if (first := spellings.setdefault(folded(patient).removesuffix(".0"), patient)) != patient:
+        if (first := spellings.setdefault(id_key(patient), patient)) != patient:
             problems.append(
                 f"{table.at(rows[patient][0])}: the ids '{first}' and '{patient}' differ only in letter case, "
                 "spaces or a trailing .0. Spell one patient's id the same way everywhere."
@@ -88,8 +94,9 @@ def one_per_patient(table: Table, rows: dict[str, list[int]], column: str, *, re
         if len(found) == 1:
             values[patient] = found[0]
         elif found:
+            both = " and ".join(quoted([value]) for value in found)
             problems.append(
-                f"{table.at(own_rows[0])}: patient '{patient}' has both {' and '.join(map(repr, found))} in column "
+                f"{table.at(own_rows[0])}: patient '{patient}' has both {both} in column "
                 f"'{column}'. All of a patient's rows must agree."
             )
         elif required:

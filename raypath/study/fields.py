@@ -71,8 +71,17 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_texts(given: Any) -> Any:
+    """From Python, a cell's value may come as a number or a truth value."""
+    values = given if isinstance(given, list | tuple) else [given]
+    if not values or None in values:
+        raise ValueError("give a value of this column, or a list of them")
+    return [str(value) if isinstance(value, int | float) else value for value in values]
+
+
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Choices = Annotated[tuple[Text, ...], BeforeValidator(_as_texts)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 StudyPath = Annotated[Text, AfterValidator(_local_or_s3), AfterValidator(_from_study_folder)]
 LocalPath = Annotated[Text, AfterValidator(_local), AfterValidator(_from_study_folder), AfterValidator(_local)]

@@ -65,6 +65,10 @@ class ReportInput(Strict):
     staging: Staging | None = None
 
 
+# A wider table holds measured features, such as genes, and not findings that somebody could list one by one.
+MOST_FINDINGS = 100
+
+
 class TableInput(Strict):
     """Columns of the cohort, or of another table joined on the patient."""
 

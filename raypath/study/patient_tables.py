@@ -24,9 +24,10 @@ def read_joined(uri: str, id_column: str, patients: Collection[str], own_id_colu
     found = [column for name in wanted if (column := table.find(name))]
     if not found:
         raise no_id_column(uri, wanted, list(table.columns))
-    own = max(found, key=lambda column: len(set(table.columns[column]).intersection(patients)))
-    others = {name: cells for name, cells in table.columns.items() if name != own and folded(name) != folded(id_column)}
-    return primary_diagnoses(Table(uri, {id_column: table.columns[own]} | others, table.lines), id_column)
+    ids = max(found, key=lambda column: len(set(table.columns[column]).intersection(patients)))
+    replaced = {ids, *table.matching(id_column)}
+    others = {name: name for name in table.columns if name not in replaced}
+    return primary_diagnoses(table.with_columns({id_column: ids} | others), id_column)
 
 
 def primary_diagnoses(table: Table, id_column: str) -> Table:
@@ -35,6 +36,4 @@ def primary_diagnoses(table: Table, id_column: str) -> Table:
         return table
     ids, primary = table.cells(id_column), [folded(cell) == "true" for cell in table.cells(_IS_PRIMARY)]
     described = {patient for patient, is_primary in zip(ids, primary, strict=True) if is_primary}
-    rows = [row for row, patient in enumerate(ids) if primary[row] or patient not in described]
-    columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
-    return Table(table.uri, columns, [table.lines[row] for row in rows])
+    return table.among([row for row, patient in enumerate(ids) if primary[row] or patient not in described])

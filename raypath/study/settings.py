@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from raypath.evaluation.metrics import Metric
 from raypath.strict import Strict
 from raypath.study.classical_settings import LogisticSettings
-from raypath.study.fields import Name, OutputPath, StudyPath, Text, Texts
+from raypath.study.fields import Choices, Name, OutputPath, StudyPath, Text, Texts
 from raypath.study.input_settings import CELL_KINDS, InputSettings
 from raypath.study.lineup import Contender, make_lineup
 from raypath.study.model_settings import ModelSettings, NetworkSettings, StackSettings, plain_model
@@ -75,6 +75,7 @@ class Study(Strict):
     cohort: StudyPath
     patient: Text
     label: Text
+    where: dict[Text, Choices] = Field({})
     site: Text | None = None
     subgroups: Texts = ()
     positive: Text | None = None

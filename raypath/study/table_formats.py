@@ -1,4 +1,4 @@
-"""Text, workbook and Parquet files to cells of text. Sizes are checked before anything is unpacked."""
+"""Text, workbook and Parquet files to cells. Sizes are checked before anything is unpacked."""
 
 import csv
 import datetime
@@ -7,21 +7,38 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypath.errors import InputError
-from raypath.storage.sheets import as_written
+from raypath.study.cell_text import shortened
+from raypath.study.table_columns import Column, Columns, TextBuilder, cleaned
 
-MAX_BYTES = 2**30
-MAX_CELLS = 50_000_000
+MAX_BYTES = 6 * 2**30
+MAX_CELLS = 300_000_000
+# A workbook's cells take a hundred times as long to read.
+MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS = 2**30, 50_000_000
+LINES_ABOVE_HEADER = 50
 _SEPARATORS = ",\t;|"
+_PARQUET_COLUMNS_AT_ONCE = 500
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 Rows = Iterator[tuple[int, list[str]]]
+
+
+class StoredNumber(str):
+    """The text of a cell that a workbook stores as a number."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -31,10 +48,16 @@ class Grid:
     Attributes:
         name: The sheet's name, or the separator.
         rows: Gives each row with its line number. Only with `strict=True` does it refuse doubtful cells.
+        is_text: Whether it is a text, whose cells still have the spaces around them.
     """
 
     name: str
     rows: Callable[..., Rows]
+    is_text: bool = False
+
+    def cleaned(self, cell: str) -> str:
+        """One cell as its column will hold it."""
+        return cleaned(cell) if self.is_text else cell
 
 
 def refuse_oversize(uri: str, *, size_bytes: int = 0, cells: int = 0) -> None:
@@ -46,39 +69,115 @@ def refuse_oversize(uri: str, *, size_bytes: int = 0, cells: int = 0) -> None:
         )
 
 
-def text_grids(uri: str, content: bytes) -> list[Grid]:
-    """The text as each usual separator would split it."""
-    refuse_oversize(uri, cells=content.count(b"\n") + max(content.count(mark.encode()) for mark in _SEPARATORS))
-    text = content.decode("utf-8-sig")
-    csv.field_size_limit(MAX_BYTES)  # with the wrong separator, a whole line is one field
-    return [Grid(separator, partial(_text_rows, text, separator)) for separator in _SEPARATORS]
+def _refuse_oversize_workbook(uri: str, *, size_bytes: int = 0, cells: int = 0) -> None:
+    if size_bytes > min(MAX_BYTES, MAX_WORKBOOK_BYTES) or cells > MAX_WORKBOOK_CELLS:
+        raise InputError(
+            f"{uri}: a workbook may hold up to {MAX_WORKBOOK_CELLS:,} cells and {MAX_WORKBOOK_BYTES / 2**30:g} GiB, "
+            "unpacked. Save it as CSV or Parquet."
+        )
 
 
-def _text_rows(text: str, separator: str, *, strict: bool) -> Rows:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+def refuse_repeated_columns(uri: str, names: Sequence[str]) -> None:
+    """Raises an InputError if two columns have one name."""
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        others = f", as do {len(repeated) - 1:,} more" if len(repeated) > 1 else ""
+        raise InputError(f"{uri}: the column '{shortened(repeated[0])}' appears twice{others}. Rename or remove one.")
+
+
+def text_grids(uri: str, file: IO[bytes], size_bytes: int) -> list[Grid]:
+    """The text as each usual separator would split it. Only one of them can be read at a time."""
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    top = "".join(islice(text, LINES_ABOVE_HEADER))
+    separators = [mark for mark in _SEPARATORS if mark == "," or mark in top]
+    commonest = max(separators, key=top.count)
+    estimated_cells = size_bytes * (top.count(commonest) + top.count("\n")) / max(1, len(top))
+    if estimated_cells > MAX_CELLS / 4:
+        file.seek(0)
+        mark, cells = ord(commonest), 0
+        while part := file.read(2**20):
+            characters = np.frombuffer(part, np.uint8)
+            cells += int(np.count_nonzero((characters == mark) | (characters == ord("\n"))))
+            refuse_oversize(uri, cells=cells)
+    csv.field_size_limit(2**31 - 1)  # with the wrong separator, a whole line is one field
+    return [Grid(separator, partial(_text_rows, text, separator), is_text=True) for separator in separators]
+
+
+def _text_rows(text: IO[str], separator: str, *, strict: bool) -> Rows:
+    text.seek(0)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
     for row in reader:
-        yield reader.line_num, [as_written(cell.strip()) for cell in row]
+        yield reader.line_num, row
 
 
-def parquet_columns(uri: str, content: bytes) -> dict[str, list[str]]:
+def split_lines(file: IO[bytes], separator: str, header_line: int, width: int) -> tuple[list[Column], list[int]] | None:
+    """The columns below a header and their rows' lines, with no Python object for each cell.
+
+    That takes one row a line, each of `width` cells. For any other text it returns None. Arrow's own reader is no
+    quicker than `csv` on thousands of columns, and needs twice the memory.
+    """
+    builder, lines, mark = TextBuilder(), [], separator.encode()
+    blank = mark + b" \t"
+    file.seek(0)
+    for line, content in enumerate(file, 1):
+        rest = content.rstrip(b"\r\n") + mark
+        if b"\r" in rest or content.endswith(b"\r\r\n"):
+            return None
+        if line <= header_line or not rest.lstrip(blank):
+            continue
+        if not rest.isascii():
+            rest.decode()  # which refuses other encodings
+        count = width
+        if (last_quote := rest.rfind(b'"')) >= 0:  # `csv` reads as far as there are quotes, which is mostly one id
+            end = rest.index(mark, last_quote)
+            try:
+                cells = next(csv.reader([rest[:end].decode()], delimiter=separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                return None
+            builder.add(cells)
+            rest, count = rest[end + 1 :], width - len(cells)
+        ends = np.flatnonzero(np.frombuffer(rest, np.uint8) == ord(mark))
+        if not 0 <= count <= len(ends):
+            return None
+        used = ends[count - 1] + 1 if count else 0
+        if rest[used:].strip(blank):
+            return None
+        builder.add_joined(rest[:used].translate(None, mark), ends[:count] - np.arange(count))
+        lines.append(line)
+    return builder.columns(width, is_raw=True), lines
+
+
+def parquet_columns(uri: str, file: IO[bytes]) -> Columns:
     """The columns that hold one value a row."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    about = pq.read_metadata(pa.BufferReader(content))
+    about = pq.read_metadata(file)
     size_bytes = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     refuse_oversize(uri, size_bytes=size_bytes, cells=about.num_rows * about.num_columns)
-    flat = [field.name for field in about.schema.to_arrow_schema() if not pa.types.is_nested(field.type)]
-    # Text that repeats is stored once, and must stay so: spelled out, it could pass any limit.
-    stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=flat).read(flat)
-    columns: dict[str, list[str]] = {}
-    for name, column in zip(stored.column_names, stored.columns, strict=True):
-        cells = columns[name.strip()] = []
-        for chunk in column.chunks:
-            coded = chunk if pa.types.is_dictionary(chunk.type) else chunk.cast(pa.string()).dictionary_encode()
-            texts = [(text or "").strip() for text in coded.dictionary.cast(pa.string()).to_pylist()]
-            cells += ["" if code is None else texts[code] for code in coded.indices.to_pylist()]
-    return columns
+    flat = [field for field in about.schema.to_arrow_schema() if not pa.types.is_nested(field.type)]
+    refuse_repeated_columns(uri, [field.name.strip() for field in flat])
+    # Text that repeats is stored once. Spelled out it could pass any limit, so it is measured first.
+    of_text = [field.name for field in flat if not pa.types.is_primitive(field.type)]
+    source = pq.ParquetFile(file, metadata=about, read_dictionary=of_text)
+    stored, text_bytes = {}, 0
+    for first in range(0, len(flat), _PARQUET_COLUMNS_AT_ONCE):
+        part = source.read([field.name for field in flat[first : first + _PARQUET_COLUMNS_AT_ONCE]], use_threads=False)
+        for name, column in zip(part.column_names, part.columns, strict=True):
+            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+                stored[name.strip()] = Column(
+                    None, column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                )
+                continue
+            text_bytes += sum(map(_spelled_out_bytes, column.chunks))
+            refuse_oversize(uri, size_bytes=text_bytes)
+            text = pc.utf8_trim_whitespace(column.cast(pa.string())).combine_chunks()
+            stored[name.strip()] = Column(text, text.cast(pa.float64()) if pa.types.is_decimal(column.type) else None)
+    return Columns(stored, np.arange(about.num_rows if stored else 0))
+
+
+def _spelled_out_bytes(chunk: pa.Array) -> int:
+    if not pa.types.is_dictionary(chunk.type):
+        return chunk.nbytes
+    return pc.sum(pc.binary_length(chunk.dictionary.cast(pa.string())).take(chunk.indices)).as_py() or 0
 
 
 @contextmanager
@@ -88,7 +187,7 @@ def workbook_grids(uri: str, content: bytes) -> Iterator[list[Grid]]:
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
-            refuse_oversize(uri, size_bytes=sum(part.file_size for part in archive.infolist()))
+            _refuse_oversize_workbook(uri, size_bytes=sum(part.file_size for part in archive.infolist()))
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it would not save
             # Programs that cannot calculate store 0 as a formula's value, and ask Excel to mend that.
             zeros_stand_in = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
@@ -114,7 +213,7 @@ def _sheet_rows(uri: str, values: Any, formulas: Any, *, zeros_stand_in: bool, s
     merged_until, carried = _merged_down(values), {}
     count = 0
     for line, (row, sources) in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), 1):
-        refuse_oversize(uri, cells=(count := count + max(len(row), 1)))
+        _refuse_oversize_workbook(uri, cells=(count := count + max(len(row), 1)))
         cells = [_shown(cell) for cell in row]
         for position, (cell, source) in enumerate(zip(row, sources, strict=True)):
             stored = cell.data_type == "str" if cell.value is None else not (zeros_stand_in and cell.value == 0)
@@ -150,9 +249,9 @@ def _shown(cell: Any) -> str:
             return str(value).upper()
         case int() | float() if value == int(value):
             digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 1
-            return f"{int(value):0{digits}d}"
+            return StoredNumber(f"{int(value):0{digits}d}")
         case float():
-            return f"{value:.15g}"  # Excel's own precision
+            return StoredNumber(f"{value:.15g}")  # Excel's own precision
         case datetime.datetime():
             return value.isoformat(" ").removesuffix(" 00:00:00")
     return str(value).strip()

@@ -278,3 +278,15 @@ def test_images_of_one_name_and_size_are_compared_and_absent_ones_listed():
     build("patient,filename,label\nP1,P1.png,a\nP1,gone.png,a\n", images="i")
     assert [row[-1] for row in rows()[1:]] == ["i/10x/P1.png", "i/40x/P1.png"]
     assert left_out() == {("duplicate", "P1.png"), ("missing", "gone.png")}
+
+
+def test_kept_numbers_are_compared_as_numbers_and_ids_as_text(tmp_path):
+    first, second = tmp_path / "a.csv", tmp_path / "b.csv"
+    first.write_text("patient,label,days,code,sample_id\np1,a,3387.0,007,1.10\np2,b,1250,8,2\n")
+    second.write_text("patient;days;code;sample_id;crp;count\np1;3387;7;1,1;2,5;1.250\np2;1.250;8;2;3;980\n")
+    built = raypath.build_cohort([first, second], tmp_path / "cohort.csv", keep=["days", "count"])
+    table = read_table(built.uri, "case_id")
+    assert table.matrix(["days", "count"]).tolist() == [[3387, 1250], [1250, 980]]
+    for column in ("code", "sample_id"):
+        with pytest.raises(InputError, match=f"as {column}, but"):
+            raypath.build_cohort([first, second], tmp_path / "other.csv", keep=column)

@@ -108,6 +108,12 @@ def test_manifests_and_both_clinical_layouts_merge(folder, out):
     assert set(as_text(out).gender) == {"female", "male"}
 
 
+def test_both_clinical_layouts_agree_on_numbers_that_they_spell_differently(folder, out):
+    tables = sorted((folder / "gdc-clinical").iterdir())
+    raypath.build_cohort(tables, out, label="project_id", keep="days_to_last_follow_up")
+    assert 3387 in set(pd.read_csv(out).days_to_last_follow_up)
+
+
 @pytest.mark.parametrize(
     ("name", "numeric", "categorical", "patient", "value"),
     [

@@ -2,6 +2,10 @@ import numpy as np
 import pytest
 
 from raypath.errors import InputError
+from raypath.inputs.recipes import saved_recipe
+from raypath.inputs.table import TableRecipe
+from raypath.study.input_settings import TableInput
+from raypath.study.tables import level_of, read_table
 from tests.builders import prepare_here, write_study
 
 ROWS = [
@@ -56,3 +60,13 @@ def test_numbers_with_units_and_free_text_are_refused_rather_than_dropped(prepar
     with pytest.raises(InputError, match="'note' has other text in most rows"):
         prepare(rows, columns="*", exclude="ki67")
     assert prepare(rows, columns="*", exclude=["note", "ki*"]).plan.listings["t"].recipe.numeric == ("age",)
+
+
+def test_an_older_model_reads_cells_as_it_was_trained_on_them(tmp_path):
+    (tmp_path / "t.csv").write_text("id;count;crp;weight\na;1.250;-;70,5\nb;980;2;80\nc;1;3;90\n")
+    table, settings = read_table(str(tmp_path / "t.csv"), "id"), TableInput(kind="table", columns=["count", "crp"])
+    recipe = TableRecipe.for_table(settings, table, [])
+    np.testing.assert_array_equal(recipe.bags(table, "id", ["a"])["a"].bag.features, [[1250, np.nan]])
+    older = saved_recipe({"settings": settings.model_dump(), "numeric": ["count"], "categorical": ["crp"]})
+    bag = recipe.as_trained(older).bags(table, "id", ["a"])["a"].bag
+    assert (bag.features.tolist(), bag.records["levels"].tolist()) == ([[1.25]], [[level_of("crp", "-")]])

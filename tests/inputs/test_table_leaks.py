@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.inputs.table_leaks import leak_in
+from raypath.inputs.table_leaks import LeakCheck, SortedColumns
 from tests.builders import write_study
 
 RNG = np.random.default_rng(0)
@@ -84,7 +84,37 @@ def test_ndb_ufes_columns_that_restate_the_diagnosis_are_refused(real_data, tmp_
         assert "identical_rows" in problem
 
 
-def test_a_rare_yes_among_many_a_no_does_not_spell_out_a_label():
+def test_a_rare_yes_among_many_a_no_does_not_spell_out_a_label(tmp_path):
     labels, values = (np.where(RNG.random(500) < 0.05, "yes", "no").tolist() for _ in range(2))
-    assert not leak_in("diabetes", values, labels, is_numeric=False)
-    assert leak_in("relapsed", labels, labels, is_numeric=False)
+    rows = [{"id": n, "label": labels[n], "diabetes": values[n], "relapsed": labels[n]} for n in range(500)]
+    (problem,) = raypath.check(write_study(tmp_path, rows, {"t": {"kind": "table", "columns": "*"}})).problems
+    assert "'relapsed' spells out the label" in problem
+
+
+def test_a_gene_named_like_an_identifier_is_accepted(tmp_path):
+    rng = np.random.default_rng(0)
+    genes = {"IDS": rng.normal(size=90), "rna_IDS": rng.lognormal(8, 1, 90).astype(int), "NO": rng.normal(size=90)}
+    assert not problems_of(tmp_path, genes)
+    for name in ("IDS", "patient_ids", "No"):
+        (problem,) = problems_of(tmp_path, {name: rng.integers(10**7, 10**8, 90)})
+        assert "identifies the patient" in problem
+
+
+@pytest.mark.parametrize(("patients", "rare"), [(24, 12), (24, 5), (55, 5)])
+def test_chance_refuses_no_gene_among_a_hundred_thousand(patients, rare):
+    rng, labels = np.random.default_rng(0), np.where(np.arange(patients) < rare, "a", "b")
+    size = (35_000, patients)
+    genes = np.vstack(
+        [rng.normal(size=size), rng.random(size) < rare / patients, rng.integers(patients + 6, size=size)]
+    )
+    assert not LeakCheck(labels, len(genes)).leaks([f"G{n}" for n in range(len(genes))], SortedColumns(genes))
+
+
+def test_a_pattern_allows_a_wide_tables_measurements_but_no_copy_of_the_label(tmp_path):
+    rng = np.random.default_rng(0)
+    genes = {f"G{n}": rng.random(90).round(4) + 2 * (n < 60) * (LABELS == 1) for n in range(300)}
+    problems = problems_of(tmp_path, genes | {"coded": LABELS})
+    assert len(problems) == 11
+    assert "'coded'" in problems[0]
+    (problem,) = problems_of(tmp_path, genes | {"coded": LABELS}, allow="*")
+    assert "'coded'" in problem

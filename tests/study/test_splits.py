@@ -85,7 +85,7 @@ def test_an_imported_split_with_a_patient_on_both_sides_is_refused():
     ("ids", "labels", "message"),
     [
         ("aab", "xyy", "patient 'a' has both 'x' and 'y'"),
-        ("abc", ["x", "NA", "y"], "line 3: patient 'b' has nothing in column 'label'"),
+        ("abc", ["x", "NA", ""], "1 distinct labels.* Left out: 2 patients with no label"),
         (["a", "", "c"], "xyy", "line 3: column 'id' is empty"),
         ("aAb", "xxy", "differ only in letter case"),
         (["7", "7.0", "8"], "xxy", "or a trailing .0"),
