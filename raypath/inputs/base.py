@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -81,6 +81,10 @@ class FileRecipe(BaseModel, frozen=True):
         """What each row of a table lists for this input. `patients` has each row's id."""
         paths = table.paths(self.settings.column)
         return [Source(patient, path) if path else None for patient, path in zip(patients, paths, strict=True)]
+
+    def completed(self, sources: Sequence[Source]) -> Self:
+        """This recipe with what all the sources must share, where the settings leave that to the files."""
+        return self
 
     def files_of(self, source: Source) -> list[str]:
         """Every file whose change must remake the source's bag."""

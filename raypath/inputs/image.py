@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
 
 from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
-from raypath.errors import SourceError
 from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone
+from raypath.inputs.image_files import common_white_level, read_image_file, require_within
 from raypath.inputs.spread import Spread
 from raypath.learning.image_variants import variant_of
 from raypath.slides import photographs
@@ -38,17 +38,31 @@ class _Decoded:
 
 
 class ImageRecipe(FileRecipe, frozen=True):
-    """Images to bags of one feature vector."""
+    """Images to bags of one feature vector.
+
+    Attributes:
+        white_level: The 16-bit value that becomes white in every image, found from the files if `max_value` is unset.
+        scales_each_image: Whether each 16-bit image gets a white level of its own, as in model format 1.
+    """
 
     settings: ImageInput
     encoder: Encoder
+    white_level: int | None = None
+    scales_each_image: bool = False
+
+    def completed(self, sources: Sequence[Source]) -> Self:
+        if self.settings.max_value or self.white_level or self.scales_each_image:
+            return self
+        return self.model_copy(update={"white_level": common_white_level([source.uri for source in sources])})
 
     def shaping(self) -> list:
-        own, encoding = self.settings, [ENCODING_VERSION, self.encoder.revision, *self.encoder.tile_shaping()]
-        return [DECODING_VERSION, own.size, own.copies, own.max_value, own.precision, *encoding]
+        settings = self.settings
+        white = settings.max_value or self.white_level
+        encoding = [ENCODING_VERSION, self.encoder.revision, *self.encoder.tile_shaping()]
+        return [DECODING_VERSION, settings.size, settings.copies, white, settings.precision, *encoding]
 
     def inspect(self, source: Source) -> Workload:
-        with photographs.opened(_content(source.uri)):
+        with photographs.opened(read_image_file(source.uri)):
             pixels = self.settings.size[0] * self.settings.size[1]
         seconds = (1 + self.settings.copies) * pixels / _PIXELS_PER_CORE_SECOND
         return Workload(core_seconds=seconds, disk_bytes=3 * pixels)
@@ -63,7 +77,10 @@ class ImageRecipe(FileRecipe, frozen=True):
 
     @fails_alone
     def _read(self, order: Order) -> _Decoded:
-        whole = photographs.decode(_content(order.source.uri), self.settings.max_value)
+        content = read_image_file(order.source.uri)
+        if self.white_level:
+            require_within(content, self.white_level)
+        whole = photographs.decode(content, self.settings.max_value or self.white_level)
         pixels = np.asarray(Image.fromarray(whole).resize(self.settings.size[::-1], Image.Resampling.BICUBIC))
         files.write_arrays(bags.pixels_uri(order.folder), {"pixels": pixels})
         digest = photographs.pixel_digest(whole)
@@ -75,12 +92,6 @@ class ImageRecipe(FileRecipe, frozen=True):
         from raypath.encoders.images import TileEncoder
 
         return partial(_encode_all, TileEncoder.load(self.encoder, device, self.settings.precision))
-
-
-def _content(uri: str) -> bytes:
-    if files.identity(uri)[1] > photographs.MAX_FILE_BYTES:
-        raise SourceError("it is over 1 GiB. Shrink it, or if it is a whole slide use kind: slide.")
-    return files.read_bytes(uri)
 
 
 def _encode_all(encoder: "TileEncoder", images: list[_Decoded | Failure]) -> list[StoredBag | Failure]:

@@ -53,7 +53,8 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str], layout
                 problems.append(f"{table.at(row)}: {uri} is listed twice with different details. Remove one row.")
     if problems:
         raise InputError(*problems)
-    return FileListing(recipe, sorted(set(sources.values()), key=lambda source: (source.patient, source.uri)), layout)
+    listed = sorted(set(sources.values()), key=lambda source: (source.patient, source.uri))
+    return FileListing(recipe.completed(listed), listed, layout)
 
 
 def _behind_links(uri: str) -> str:

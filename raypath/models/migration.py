@@ -46,6 +46,8 @@ def _prefixes(settings: dict[str, Any], prefix: str = "") -> list[str]:
 
 def _with_format_1_preparation(recipe: dict[str, Any]) -> dict[str, Any]:
     settings = recipe["settings"]
+    if settings["kind"] == "image":
+        recipe = recipe | {"scales_each_image": True}
     return recipe | {"settings": _FORMAT_1_PREPARATION.get(settings["kind"], {}) | settings}
 
 

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 import cv2
 import numpy as np
@@ -41,7 +42,10 @@ def opened(content: bytes) -> Iterator[Image.Image]:
 
 
 def decode(content: bytes, max_value: float | None = None) -> np.ndarray:
-    """uint8 (height, width, 3), upright and on white. Of 16-bit values, `max_value` becomes 255."""
+    """uint8 (height, width, 3), upright and on white.
+
+    Of 16-bit values, `max_value` becomes 255. Without it, the image's brightest pixel tells how many bits are used.
+    """
     with opened(content) as image:
         is_deep = _bits(image, content) > 8
         upright = ImageOps.exif_transpose(image)
@@ -49,6 +53,23 @@ def decode(content: bytes, max_value: float | None = None) -> np.ndarray:
         if upright.has_transparency_data:
             picture = Image.composite(picture, Image.new("RGB", picture.size, "white"), upright.convert("RGBA"))
         return np.asarray(picture)
+
+
+def has_16_bits(file: IO[bytes]) -> bool:
+    """Whether an image has more than 8 bits a channel, from its header. False for a file that is no image."""
+    start = file.read(_PNG_DEPTH_AT + 1)
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            return _bits(image, start) > 8
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+
+
+def white_level(content: bytes) -> int:
+    """The largest value of the fewest camera bits that hold a 16-bit image, not counting single hot pixels."""
+    with opened(content):
+        brightest = int(cv2.medianBlur(_read_16_bits(content), 3).max())
+    return next(2**bits - 1 for bits in _CAMERA_BITS if brightest <= 2**bits)
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
@@ -77,10 +98,15 @@ def _bits(image: Image.Image, content: bytes) -> int:
     return content[_PNG_DEPTH_AT] if image.format == "PNG" else 8
 
 
-def _from_16_bits(content: bytes, max_value: float | None) -> np.ndarray:
+def _read_16_bits(content: bytes) -> np.ndarray:
     """Pillow would keep the upper byte, in which a 12-bit camera's picture is nearly black."""
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
     if pixels is None:
         raise ValueError
+    return pixels
+
+
+def _from_16_bits(content: bytes, max_value: float | None) -> np.ndarray:
+    pixels = _read_16_bits(content)
     white = max_value or next(2**bits - 1 for bits in _CAMERA_BITS if pixels.max() < 2**bits)
     return cv2.convertScaleAbs(pixels, alpha=255 / white)

@@ -1,6 +1,7 @@
 """`kind: image`."""
 
 import io
+import json
 
 import cv2
 import numpy as np
@@ -12,9 +13,15 @@ from PIL import Image
 
 import raypath
 from raypath.errors import SourceError
+from raypath.inputs.gathering import gather
+from raypath.inputs.listing import list_files
+from raypath.inputs.recipes import saved_recipe
+from raypath.inputs.spread import InProcess
 from raypath.learning.image_variants import variant_of
+from raypath.models.migration import migrated_card
 from raypath.slides import photographs
-from tests.builders import image_rows, prepare_here, save_timm_model, write_study
+from raypath.study.tables import read_table
+from tests.builders import image_input, image_rows, prepare_here, save_timm_model, train_here, write_study
 
 RGB = cv2.GaussianBlur(np.random.default_rng(0).integers(256, size=(40, 56, 3), dtype=np.uint8), (0, 0), 1)
 RGB[:8, :8] = 255
@@ -114,3 +121,54 @@ def test_one_bad_image_is_named_by_check_and_fails_alone(tmp_path, tiny_encoder)
     (problem,) = raypath.check(study).problems
     assert "3.png: it is not a whole" in problem
     assert [entry.patient for entry in prepare_here(study).failures] == ["p003"]
+
+
+def deep_rows(folder, peaks):
+    """16-bit images whose left half is 2,000 and whose right half is each one's peak."""
+    for number, peak in enumerate(peaks):
+        pixels = np.full((32, 48), 2000, np.uint16)
+        pixels[:, 24:] = peak
+        pixels[0, 0] = 100 * number  # so that no two are duplicates
+        Image.fromarray(pixels).save(folder / f"{number}.{'tif' if number % 3 else 'png'}")
+    paths = sorted(folder.glob("[0-9]*.*"), key=lambda path: int(path.stem))
+    return [{"id": f"p{number}", "label": "ab"[number % 2], "image": str(path)} for number, path in enumerate(paths)]
+
+
+def left_halves(patients):
+    return {int(patient.bags["image"][0].read_pixels()[16, 10, 0]) for patient in patients}
+
+
+@pytest.mark.parametrize(("brightest", "white"), [(4095, 4095), (4096, 4095), (4200, 16383), (40_000, 65535)])
+def test_all_16_bit_images_of_a_study_are_read_on_one_scale(tmp_path, tiny_encoder, brightest, white):
+    rows = deep_rows(tmp_path, [2100, 4095, brightest, 3000] * 2)
+    prepared = prepare_here(write_study(tmp_path, rows, {"image": image_input(tiny_encoder)}))
+    assert left_halves(prepared.patients) == {round(2000 * 255 / white)}
+
+
+def test_a_hot_pixel_does_not_darken_the_study():
+    pixels = np.full((20, 20), 3000, np.uint16)
+    pixels[5, 5] = 65535
+    assert photographs.white_level(saved(pixels)) == 4095
+
+
+def test_a_saved_model_keeps_its_scale_and_refuses_an_image_beyond_it(tmp_path, tiny_encoder):
+    rows = deep_rows(tmp_path, [3000, 9000] * 8 + [2100, 60_000])
+    train_here(
+        write_study(tmp_path, rows[:16], {"image": image_input(tiny_encoder)}, models=["logistic"], output="out")
+    )
+    card = json.loads((tmp_path / "out/models/logistic/model.json").read_text())
+    write_study(tmp_path / "new", rows[16:], {})
+    table = read_table(str(tmp_path / "new/cohort.csv"), "id")
+
+    def prepared_with(card):
+        listing = list_files(saved_recipe(card["recipes"]["image"]), table, ["p16", "p17"])
+        ledger, _ = gather({"image": listing}, ["p16", "p17"], str(tmp_path / "store"), InProcess())
+        return [entry.reason or int(entry.bag.read_pixels()[16, 10, 0]) for entry in ledger]
+
+    dim, bright = prepared_with(card)
+    assert dim == round(2000 * 255 / 16383)
+    assert "it uses 16 bits, and this input's images are read with 14" in bright
+
+    for added_in_format_2 in ("white_level", "scales_each_image"):
+        del card["recipes"]["image"][added_in_format_2]
+    assert prepared_with(migrated_card(card | {"format": 1})) == [round(2000 * 255 / white) for white in (4095, 65535)]
