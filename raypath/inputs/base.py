@@ -86,6 +86,17 @@ class FileRecipe(BaseModel, frozen=True):
         """This recipe with what all the sources must share, where the settings leave that to the files."""
         return self
 
+    def as_trained(self, trained: Self) -> Self:
+        """This recipe with a saved model's choices, wherever the study leaves a choice to raypath."""
+        return self
+
+    def _with_defaults_of(self, trained: Self, *names: str) -> Self:
+        """This recipe with a saved model's values for those of the named settings that are at their default."""
+        fields = type(self.settings).model_fields
+        at_default = [name for name in names if getattr(self.settings, name) == fields[name].default]
+        settings = self.settings.model_copy(update={name: getattr(trained.settings, name) for name in at_default})
+        return self.model_copy(update={"settings": settings})
+
     def files_of(self, source: Source) -> list[str]:
         """Every file whose change must remake the source's bag."""
         return [source.uri]

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +36,9 @@ class FeaturesRecipe(FileRecipe, frozen=True):
 
     settings: FeaturesInput
     top_coords_only: bool = False
+
+    def as_trained(self, trained: Self) -> Self:
+        return self.model_copy(update={"top_coords_only": trained.top_coords_only})
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
         paths, mpp_column = table.paths(self.settings.column), self.settings.mpp_column or table.find("mpp")

@@ -55,6 +55,11 @@ class ImageRecipe(FileRecipe, frozen=True):
             return self
         return self.model_copy(update={"white_level": common_white_level([source.uri for source in sources])})
 
+    def as_trained(self, trained: Self) -> Self:
+        return self.model_copy(
+            update={"white_level": trained.white_level, "scales_each_image": trained.scales_each_image}
+        )
+
     def shaping(self) -> list:
         settings = self.settings
         white = settings.max_value or self.white_level

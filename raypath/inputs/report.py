@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from pydantic import field_serializer
 
@@ -67,7 +67,13 @@ class ReportRecipe(FileRecipe, frozen=True):
         """A saved model must not lead its users to its trainer's bucket, nor show them a name that was masked."""
         return settings.model_copy(update={"staging": None, "mask_terms": ()})
 
-    def has_mask_terms_of(self, saved: "ReportRecipe") -> bool:
+    def as_trained(self, trained: Self) -> Self:
+        update: dict[str, Any] = {"cleaning": trained.cleaning}
+        if self._has_mask_terms_of(trained):
+            update |= {"terms": trained.terms, "masking": trained.masking}
+        return self._with_defaults_of(trained, "keep_tables").model_copy(update=update)
+
+    def _has_mask_terms_of(self, saved: "ReportRecipe") -> bool:
         """Whether the study gives the same `mask_terms` as when a recipe was saved."""
         if saved.masking.version == 1:
             return given_terms(self.settings.mask_terms) == given_terms(saved.settings.mask_terms)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from raypath.encoders.catalogue import ENCODING_VERSION
 from raypath.encoders.spec import Encoder
@@ -43,6 +44,9 @@ class SlideRecipe(FileRecipe, frozen=True):
             Source(patient, path, None if math.isnan(mpp) else mpp, mask or None) if path else None
             for patient, path, mpp, mask in zip(patients, paths, mpps, masks, strict=True)
         ]
+
+    def as_trained(self, trained: Self) -> Self:
+        return self._with_defaults_of(trained, "tissue", "min_focus", "edge_threshold", "scenes")
 
     def identities(self, source: Source) -> list[Identity]:
         return identities_of(source)

@@ -48,6 +48,8 @@ def _with_format_1_preparation(recipe: dict[str, Any]) -> dict[str, Any]:
     settings = recipe["settings"]
     if settings["kind"] == "image":
         recipe = recipe | {"scales_each_image": True}
+    if settings["kind"] == "features":
+        recipe = recipe | {"top_coords_only": True}
     return recipe | {"settings": _FORMAT_1_PREPARATION.get(settings["kind"], {}) | settings}
 
 

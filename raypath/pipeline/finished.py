@@ -14,11 +14,11 @@ from raypath.explain.withholding import patient_for
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.recipes import Recipe, saved_recipe
-from raypath.inputs.report import ReportRecipe
 from raypath.inputs.spread import Spread
 from raypath.inputs.table import TableRecipe
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card, SavedModel, load_model
+from raypath.models.migration import migrated_card
 from raypath.pipeline.plan import Plan, make_plan
 from raypath.pipeline.ray_data import RayData
 from raypath.storage import files
@@ -160,7 +160,7 @@ def open_finished(
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
     if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
         loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
-    plan = _masking_as_trained(make_plan(loaded), cards)
+    plan = _as_trained(make_plan(loaded), cards)
     _refuse_changes(plan, cards, answers)
     cohort = plan.cohort
     wanted = dict.fromkeys(cohort.labels if patients is None else patients)
@@ -205,19 +205,17 @@ def _read_card(folder: str) -> Card:
     saved = files.read_json(f"{folder}/model.json")
     if saved is None:
         raise InputError(f"{folder}/model.json is missing or damaged. Run `raypath train` again.")
-    return Card(**saved)
+    return Card(**migrated_card(saved))
 
 
-def _masking_as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
-    """The plan with the mask lists that the models were saved with, which a newer raypath may choose otherwise."""
+def _as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
+    """The plan with the choices that the models were saved with, which a newer raypath may make otherwise."""
     listings = dict(plan.listings)
-    for name, saved in {name: saved for card in cards for name, saved in card.recipes.items()}.items():
+    saved_recipes = {name: saved for card in cards for name, saved in card.recipes.items()}
+    for name, saved in saved_recipes.items():
         listing, trained = listings.get(name), saved_recipe(saved)
-        if not (isinstance(listing, FileListing) and isinstance(listing.recipe, ReportRecipe)):
-            continue
-        if isinstance(trained, ReportRecipe) and listing.recipe.has_mask_terms_of(trained):
-            recipe = listing.recipe.model_copy(update={"terms": trained.terms, "masking": trained.masking})
-            listings[name] = replace(listing, recipe=recipe)
+        if isinstance(listing, FileListing) and isinstance(trained, type(listing.recipe)):
+            listings[name] = replace(listing, recipe=listing.recipe.as_trained(trained))
     return replace(plan, listings=listings)
 
 
