@@ -81,7 +81,7 @@ def outcome(path, case, tolerance, truth=RGB, mpp=None):
     try:
         with open_slide(str(path), mpp=mpp) as slide:
             assert (slide.size_px, slide.mpp, slide.scene_count) == ((134, 70), pytest.approx(0.5), 1)
-            tiles = {n: all_tiles(slide, Tiling(mpp=0.5 * n, tile=TILE_PX, edge_threshold=0)) for n in (1, 2)}
+            tiles = {n: all_tiles(slide, Tiling(mpp=0.5 * n, tile=TILE_PX).unfiltered()) for n in (1, 2)}
     except SourceError as error:
         with suppress(SourceError), open_scan(path) as scan:
             assert not scan.is_brightfield or scan.dtype != np.uint8

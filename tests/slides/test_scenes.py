@@ -28,7 +28,7 @@ def scenes_in(path, mpp=None):
         with open_slide(str(path), mpp=mpp, scene=index) as slide, open_scan(path, mpp, scene=index) as scan:
             assert (slide.scene, slide.scene_count, scan.backend.scene_count) == (index, count, count)
             assert (slide.size_px, slide.mpp, slide.backend.levels) == (scan.size_px, scan.mpp, scan.backend.levels)
-            pixels, tiles = scan.overview(0, 1), all_tiles(slide, Tiling(mpp=slide.mpp, tile=64, edge_threshold=0))
+            pixels, tiles = scan.overview(0, 1), all_tiles(slide, Tiling(mpp=slide.mpp, tile=64).unfiltered())
             for tile, (x, y, width, height) in zip(tiles.pixels, tiles.boxes, strict=True):
                 assert np.array_equal(tile, pixels[y : y + height, x : x + width])
             found.append((pixels, slide.mpp, [level.downsample[0] for level in slide.backend.levels]))
@@ -146,7 +146,7 @@ def test_padded_levels_do_not_move_tiles(tmp_path, is_marked, states_scale, size
     with open_slide(str(write(tmp_path / "a.tif", *images))) as slide:
         assert slide.scene_count == 1
         for factor in 2, 4:
-            tiles = all_tiles(slide, Tiling(mpp=0.25 * factor, tile=128, edge_threshold=0))
+            tiles = all_tiles(slide, Tiling(mpp=0.25 * factor, tile=128).unfiltered())
             x, y, width, height = tiles.boxes[-1]
             assert (
                 np.abs(tiles.pixels[-1] - shrunk(pixels[y : y + height, x : x + width], factor).astype(int)).max() <= 1
