@@ -19,12 +19,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from raypath.demo.slides import write_slide
 from raypath.slides.focus import focus_score
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.tiles import edge_score, read_tiles
+from tests.slides.tiff_files import write_slide
 
 Recolouring = Callable[[np.ndarray], np.ndarray]
 Scene = tuple[np.ndarray, np.ndarray]  # a picture, and the mask of the tissue that is asked about

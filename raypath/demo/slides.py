@@ -1,12 +1,9 @@
 """Synthetic H&E slides, written as real pyramidal files."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-import tifffile
 
 from raypath.slides.vips import libvips
 
@@ -17,36 +14,6 @@ _FILLED_FIELDS = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2
 _DRAWING_MPP = 0.5
 _GLASS_RGB = (243, 242, 244)
 _PEN_RGBS = ((30, 125, 85), (35, 70, 170), (35, 35, 40))
-
-
-def write_slide(
-    path: str | Path,
-    pixels: np.ndarray,
-    *,
-    mpp: float | None,
-    downsamples: Sequence[int] = (1, 4),
-    stored_tile_px: int = 256,
-    quality: int = 85,
-    **tiff_options: Any,
-) -> None:
-    """Writes RGB pixels as a tiled JPEG pyramid: Aperio's layout if `path` ends in `.svs`, else a generic TIFF.
-
-    `tiff_options` go to tifffile for every level, and override the choices made here.
-    """
-    is_svs = Path(path).suffix == ".svs"
-    height_px, width_px = pixels.shape[:2]
-    with tifffile.TiffWriter(path) as tiff:
-        for downsample in downsamples:
-            whole_pixels = pixels[: height_px - height_px % downsample, : width_px - width_px % downsample]
-            level = cv2.resize(whole_pixels, None, fx=1 / downsample, fy=1 / downsample, interpolation=cv2.INTER_AREA)
-            options: dict[str, Any] = {"photometric": "rgb", "tile": (stored_tile_px,) * 2, "metadata": None}
-            if "compression" not in tiff_options:
-                options |= {"compression": "jpeg", "compressionargs": {"level": quality}}
-            if is_svs:
-                options["description"] = "Aperio-style synthetic slide\n" + (f"|MPP = {mpp}" if mpp else "")
-            elif mpp:
-                options |= {"resolution": (10_000 / (mpp * downsample),) * 2, "resolutionunit": "centimeter"}
-            tiff.write(level, subfiletype=int(downsample > 1 and not is_svs), **options | tiff_options)
 
 
 def write_pyramid(path: str | Path, pixels: np.ndarray, *, mpp: float) -> None:

@@ -20,10 +20,6 @@ from raypath.slides.pen import find_pen
 from raypath.slides.tissue import find_tissue
 from raypath.storage import files
 
-# So that nothing is decoded for two blocks of 256 px tiles: 15 of them end where stored tiles of 240 or 256 px do, and
-# 16 where the squares read from OpenSlide do.
-BLOCK_SIDES = {"tiff": 15, "openslide": 16}
-
 # Any finer, and noise would pass for stain and single nuclei for ink.
 _FINEST_SURVEY_MPP = 8.0
 _MAX_UNSCANNED_SHARE = 0.5
@@ -89,7 +85,7 @@ def plan_tiles(
     for name, rejected in rejects.items():
         removed[name] = int((kept & rejected).sum())
         kept &= ~rejected
-    _, block = np.unique(cells[kept, ::-1] // (block_side or BLOCK_SIDES[slide.reader]), axis=0, return_inverse=True)
+    _, block = np.unique(cells[kept, ::-1] // (block_side or slide.block_side), axis=0, return_inverse=True)
     ink_fraction = float(ink.sum() / max(1, (tissue | ink).sum()))
     return TilePlan(cells[kept], block.astype(np.int32), len(cells), removed, ink_fraction, overview.pixels)
 

@@ -1,4 +1,4 @@
-"""Local copies of S3 objects, for libraries that can only open a path. One bounded cache serves a machine's processes.
+"""Local copies of S3 objects and of decoded untiled slides. One bounded cache serves a machine's processes.
 
 An entry is a folder named for its objects' identities and their size. Its users hold a shared lock on it, and the
 one that downloads also locks a file inside. The system drops the locks of a process that is killed.
@@ -184,6 +184,6 @@ def _cache_errors() -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(
-            f"{_root()}: files from S3 cannot be copied here ({error.strerror}). Set RAYPATH_CACHE_DIR to a local "
+            f"{_root()}: slides cannot be copied here ({error.strerror}). Set RAYPATH_CACHE_DIR to a local "
             "disk with room, or lower RAYPATH_CACHE_GB, and run again; what was finished is kept."
         ) from error

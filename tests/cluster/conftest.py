@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raypath.demo.slides import write_slide
 from raypath.storage import files
 from tests.builders import train_here, write_study
 from tests.cluster.deployment import Deployment, Reference
 from tests.cluster.servers import answers, free_port, mlflow_server, ray_head, wait_for
 from tests.flaky_s3 import serving_s3
+from tests.slides.tiff_files import write_slide
 
 # Runs in every process of the cluster. A decoder that crashes ends its process in just this way.
 CRASHING_DECODER = """

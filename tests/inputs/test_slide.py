@@ -13,12 +13,13 @@ import tifffile
 from PIL import Image
 
 import raypath
-from raypath.demo.slides import draw_slide, write_slide
+from raypath.demo.slides import draw_slide
 from raypath.errors import InputError, RunError
 from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.spread import InProcess
 from raypath.storage import files
 from tests.builders import prepare_here, read_csv, save_timm_model, write_study
+from tests.slides.tiff_files import write_slide
 
 
 @pytest.fixture(scope="module")

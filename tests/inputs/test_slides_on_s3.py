@@ -12,7 +12,6 @@ import raypath
 from benchmarks.s3_slides import drawn_patches, stored_bytes_under, write_fifth
 from benchmarks.scan_pairs import drawn, prepare_pair, write_pair
 from raypath.demo.scans import Faults
-from raypath.demo.slides import write_slide
 from raypath.explain.case_slides import slide_views
 from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.base import Source
@@ -26,6 +25,7 @@ from tests.builders import prepare_here, write_study
 from tests.slides.on_s3 import DENIED, cache, copies_in, prefix, put, served  # noqa: F401
 from tests.slides.scan_files import write_ndpi
 from tests.slides.support import psnr, texture
+from tests.slides.tiff_files import write_slide
 
 PIXELS = texture(1024, 512)
 

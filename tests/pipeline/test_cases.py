@@ -11,7 +11,6 @@ from PIL import Image
 
 import raypath
 from raypath import cli
-from raypath.demo.slides import write_slide
 from raypath.explain import case_texts, withholding
 from raypath.explain.case_files import page_name
 from raypath.explain.cases import write_pages
@@ -23,6 +22,7 @@ from tests.browser import opened
 from tests.builders import FEATURES, feature_rows, read_csv, train_here, write_study
 from tests.explain.case_support import decoded, overlays, top_tiles
 from tests.slides.support import texture
+from tests.slides.tiff_files import write_slide
 
 # Not square, not a whole number of tiles, and cut at another size and scale than the usual.
 SIZE_PX, SIDE_PX = (731, 419), 96

@@ -14,7 +14,6 @@ import raypath
 from benchmarks.scan_pairs import drawn, write_pair
 from raypath import cli
 from raypath.demo.scans import Faults
-from raypath.demo.slides import write_slide
 from raypath.encoders.presets import IMAGE_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
@@ -36,6 +35,7 @@ from tests.builders import (
     write_study,
 )
 from tests.slides.support import texture, write_bounded
+from tests.slides.tiff_files import write_slide
 
 CORNER_PX, SIDE_PX = (1280, 768), 300
 

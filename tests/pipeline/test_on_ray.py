@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.demo.slides import write_slide
 from raypath.errors import InputError, RunError
 from raypath.learning.context import Context
 from raypath.models.fits import Fit
@@ -20,6 +19,7 @@ from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.study.splits import Fold
 from tests.builders import FEATURES, feature_rows, prepare_here, write_study
+from tests.slides.tiff_files import write_slide
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

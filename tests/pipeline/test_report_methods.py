@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from raypath.demo.slides import write_slide
 from raypath.pipeline.report_methods import _input
 from tests.builders import prepare_here, write_study
 from tests.slides.support import glass, texture
+from tests.slides.tiff_files import write_slide
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel
 
-from raypath.demo.slides import write_slide
 from raypath.inputs import report
 from raypath.models.bundle import load_model
 from raypath.storage.sheets import write_csv
 from raypath.study.lineup import essence
 from raypath.study.loading import load_study
 from tests.builders import read_csv, train_here
+from tests.slides.tiff_files import write_slide
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 VARIANTS = {

@@ -6,12 +6,12 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.demo.slides import write_slide
 from raypath.errors import SourceError
 from raypath.explain import qupath
 from raypath.slides.drawn_regions import Regions, read_regions
 from raypath.slides.scanner import read_scanner, scanner_in
 from tests.slides.support import cell_set, glass, plan_of
+from tests.slides.tiff_files import write_slide
 
 BOUNDS = (32_752, 109_084, 40_000, 60_000)
 

@@ -5,12 +5,13 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.demo.slides import draw_slide, write_slide
+from raypath.demo.slides import draw_slide
 from raypath.slides.coordinates import Level, tile_grid
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from tests.slides.support import READERS, UNFILTERED, all_tiles, glass, open_with, psnr, read_stacked
+from tests.slides.tiff_files import write_slide
 
 
 @given(

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import tifffile
 
-from raypath.demo.slides import write_slide
 from raypath.errors import SourceError
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from tests.slides.support import all_tiles, texture, write_streams
+from tests.slides.tiff_files import write_slide
 
 PIXELS = texture(768, 512)
 

@@ -11,7 +11,6 @@ import tifffile
 from botocore.exceptions import EndpointConnectionError
 from openslide import OpenSlide
 
-from raypath.demo.slides import write_slide
 from raypath.errors import S3Error, SourceError, StorageError
 from raypath.slides.companions import companion_files
 from raypath.slides.opening import open_slide
@@ -22,6 +21,7 @@ from raypath.storage import files
 from tests.slides.on_s3 import DENIED, cache, copies_in, prefix, put, served  # noqa: F401
 from tests.slides.scan_files import noise, write_czi, write_ndpi, write_ome
 from tests.slides.support import all_tiles, empty_stored_tiles, plan_of, texture, write_bounded, zero_stored_tile
+from tests.slides.tiff_files import write_slide
 
 PIXELS = texture(1024, 768)
 

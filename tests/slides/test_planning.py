@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from raypath.demo.slides import draw_slide, write_slide
+from raypath.demo.slides import draw_slide
 from raypath.errors import SourceError
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
@@ -29,6 +29,7 @@ from tests.slides.support import (
     write_streams,
     zero_stored_tile,
 )
+from tests.slides.tiff_files import write_slide
 
 # Drawn at 2 µm/px, so that a 64 px tile covers the default 128 µm.
 COARSE = {"mpp": 2, "tile": 64}

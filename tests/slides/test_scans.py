@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from openslide import OpenSlide
 from PIL import Image
 
-from raypath.demo.slides import write_slide
 from raypath.errors import SourceError
 from raypath.slides.openslide_reader import OpenSlideReader
 from raypath.slides.scans import Scan, open_scan
 from tests.slides.scan_files import centroid, expected, noise, shrunk, spot, write_ome
 from tests.slides.support import empty_stored_tiles, psnr, texture, zero_stored_tile
+from tests.slides.tiff_files import write_slide
 
 STACK = noise(3, 150, 203, 5)
 COLOUR = texture(203, 150)

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from openslide import OpenSlide
 from PIL import Image, ImageFilter
 
-from raypath.demo.slides import write_slide
 from raypath.slides import tiff_segments
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
@@ -32,6 +31,7 @@ from tests.slides.support import (
     write_streams,
     zero_stored_tile,
 )
+from tests.slides.tiff_files import write_slide
 
 PIXELS = texture(2100, 2060)
 JPEG_SVS, JPEG_2000_SVS = "slides/svs/cmu-1-small-region.svs", "slides/svs/tcga-cr-7395-01a-01-ts1.svs"

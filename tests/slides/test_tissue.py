@@ -9,13 +9,13 @@ import tifffile
 
 from benchmarks import tissue_filters
 from benchmarks.tissue_filters import FILTERS, STAINS, kept_masks, read_fields, read_picture
-from raypath.demo.slides import write_slide
 from raypath.models.migration import migrated_card
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
 from raypath.slides.tiles import read_tiles
 from tests.slides.support import PINK, cell_set, glass, plan_of
+from tests.slides.tiff_files import write_slide
 
 COARSE = Tiling(mpp=1, tile=128)
 WHITE = (255, 255, 255)
