@@ -26,11 +26,12 @@ from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS
-from raypath.models.base import Task
+from raypath.models.base import ModelSetup
 from raypath.models.registry import create_model
 from raypath.storage import bags
 from raypath.storage.bags import Bag, Manifest
 from raypath.study.settings import Study
+from raypath.tasks import Classification
 
 _TILES, _WIDTH, _BAGS, _EPOCHS, _LR = 10_000, 1024, 8, 3, 1e-4
 _BLOCK_SIDE, _TISSUE_SHARE = 16, 0.7
@@ -84,7 +85,8 @@ def raypath_epochs(model: str, patients: Sequence[Patient], *, bf16: bool, cache
     inputs = {"bag": {"kind": "features", "column": "file"}}
     entry = settings | {"optimizer": "adamw", "schedule": "constant", "precision": "auto" if bf16 else "fp32"}
     study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
-    curves = create_model(study.lineup[0].settings, Task(("a", "b"), study.inputs)).fit(patients, [], context)
+    setup = ModelSetup(Classification(("a", "b")), study.inputs)
+    curves = create_model(study.lineup[0].settings, setup).fit(patients, [], context)
     return ends_s, curves[-1]["train_loss"]
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Model, Task
+from raypath.models.base import Model, ModelSetup
 from raypath.models.registry import create_model
 from raypath.storage.bags import Bag
 from raypath.study.settings import Study
+from raypath.tasks import Classification
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,6 @@ def patient(name: object, features: np.ndarray, label: int) -> Patient:
 def fit(entry: str | dict, train: Sequence[Patient], val: Sequence[Patient], seed: int) -> Model:
     inputs = {"bag": {"kind": "features", "column": "file"}}
     study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
-    model = create_model(study.lineup[0].settings, Task(("negative", "positive"), study.inputs))
+    model = create_model(study.lineup[0].settings, ModelSetup(Classification(("negative", "positive")), study.inputs))
     model.fit(train, val, Context(seed=seed, threads=1))
     return model

@@ -17,11 +17,12 @@ from raypath.encoders.catalogue import image_encoder
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Task
+from raypath.models.base import ModelSetup
 from raypath.models.registry import create_model
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import ModelSettings
 from raypath.study.settings import Study
+from raypath.tasks import Classification
 
 FEATURES = {"kind": "features", "column": "file"}
 
@@ -141,7 +142,8 @@ def new_model(entry, classes=3, inputs=INPUTS):
     study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs)
     settings = TypeAdapter(ModelSettings).validate_python(entry).completed(study.inputs)
     backbones = {name: image_encoder(name) for name in settings.backbones}
-    return create_model(settings, Task(tuple("abcdefgh"[:classes]), study.inputs, backbones=backbones))
+    task = Classification(tuple("abcdefgh"[:classes]))
+    return create_model(settings, ModelSetup(task, study.inputs, backbones=backbones))
 
 
 PAIRED_CELLS = {"kind": "cells", "brightfield": "bf", "fluorescence": "fl"}

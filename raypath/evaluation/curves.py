@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_curve
 
 from raypath.evaluation.metrics import Predictions
 
@@ -21,13 +20,15 @@ def confusion(predictions: Predictions) -> np.ndarray:
 
 def true_positive_rates(predictions: Predictions, label: int) -> np.ndarray | None:
     """One class's ROC curve at `FALSE_POSITIVE_RATES`, averaged over folds with the weights that AUC gives them."""
+    from sklearn.metrics import roc_curve  # slow to import, and checking a study imports this module
+
     curves, sizes = [], []
     for fold in np.unique(predictions.folds):
-        own = predictions.among(predictions.folds == fold)
-        if 0 < np.sum(own.labels == label) < len(own.labels):
-            false_rates, true_rates, _ = roc_curve(own.labels == label, own.probabilities[:, label])
+        tested = predictions.among(predictions.folds == fold)
+        if 0 < np.sum(tested.labels == label) < len(tested.labels):
+            false_rates, true_rates, _ = roc_curve(tested.labels == label, tested.probabilities[:, label])
             curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
-            sizes.append(len(own.labels))
+            sizes.append(len(tested.labels))
     return np.average(curves, axis=0, weights=sizes) if curves else None
 
 
@@ -50,6 +51,14 @@ def matrix_rows(counts: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str
     """A row for each entry of a confusion matrix."""
     for (label, predicted), count in np.ndenumerate(counts):
         yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
+
+
+def roc_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The rows of `roc.csv`."""
+    for label, name in enumerate(classes):
+        if (rates := true_positive_rates(predictions, label)) is not None:
+            for false_rate, true_rate in zip(FALSE_POSITIVE_RATES, rates, strict=True):
+                yield {"class": name, "false_positive_rate": false_rate, "true_positive_rate": true_rate}
 
 
 def calibration_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ def validation_scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str
     return {"val_loss": log_loss(labels, probabilities)} | {f"val_{name}": float(found[name][0]) for name in metrics}
 
 
-def merit(validation: dict[str, float], metric: str) -> float:
+def selection_score(validation: dict[str, float], metric: str) -> float:
     """Higher is better. The loss decides between equals, and decides alone where the metric is undefined."""
     value = 0 if metric == "loss" else validation.get(f"val_{metric}", 0)
     return value - _LOSS_WEIGHT * validation.get("val_loss", 0)

@@ -1,4 +1,4 @@
-"""Teaches a network single cells, each with its patient's label, and scores them."""
+"""Trains a network on single cells, each with its patient's label, and scores them."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raypath.errors import FitError
-from raypath.evaluation.selection import validation_scores
 from raypath.hardware import mixed_precision
 from raypath.learning.augmentation import Augmenter, mixup
 from raypath.learning.cell_sets import CellSet
 from raypath.learning.context import Context
 from raypath.study.cell_settings import CellSettings
+from raypath.tasks import Task
 
 # Batch normalisation needs two cells on every member, and evening out the batches may halve one.
 _LEAST_BATCH_PER_MEMBER = 4
@@ -58,17 +58,18 @@ class CellScorer:
         for start, pixels in zip(starts, cells.batches(batches, context.stream), strict=True):
             images = self.augmenter.evaluate(self.to_device(pixels), np.random.default_rng([context.seed, start]))
             probabilities[start : start + len(pixels)] = self.logits(images).softmax(1)
-        context.team.add_up(probabilities)
+        context.team.all_reduce(probabilities)
         return probabilities.numpy(force=True)
 
 
-class CellCourse:
+class CellTrainer:
     """All training patients' cells, shuffled together. As published, the last epoch is kept."""
 
-    def __init__(self, scorer: CellScorer, cells: CellSet, val: CellSet, context: Context) -> None:
+    def __init__(self, scorer: CellScorer, cells: CellSet, val: CellSet, task: Task, context: Context) -> None:
         if len(cells) < (least := _LEAST_BATCH_PER_MEMBER * context.team.size):
             raise FitError(f"There are {len(cells)} training cells, and it takes {least}. Add cells.")
         self._scorer, self._cells, self._val, self._context = scorer, cells, val, context
+        self._task = task
         self._steps = math.ceil(len(cells) / max(scorer.batch_size, least))
         rarities = 1 / np.bincount(cells.labels, minlength=scorer.classes).clip(1)
         self._class_weights = torch.tensor(rarities / rarities.sum(), dtype=torch.float32, device=scorer.device)
@@ -93,12 +94,14 @@ class CellCourse:
             )
 
     def validate(self) -> dict[str, float]:
-        return validation_scores(self._val.labels, self._scorer(self._val, self._context)) if len(self._val) else {}
+        if not len(self._val):
+            return {}
+        return self._task.validation_scores(self._val.labels, self._scorer(self._val, self._context))
 
-    def merit(self, scores: dict[str, float]) -> float:
+    def selection_score(self, scores: dict[str, float]) -> float:
         return 0
 
-    def is_spent(self, epoch: int, best_epoch: int) -> bool:
+    def should_stop(self, epoch: int, best_epoch: int) -> bool:
         return False
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:

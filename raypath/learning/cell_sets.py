@@ -1,14 +1,13 @@
 """Many patients' cells as one numbered set, of which only the addresses are in memory."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raypath.learning.patients import Patient
+from raypath.learning.prefetch import prefetch
 from raypath.storage.bags import StoredBag
 from raypath.storage.cells import Layout, pixels_uris, read_cells
 
@@ -21,14 +20,7 @@ _CELLS_AT_ONCE = 256
 
 def read_ahead(read: Read, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
     """Each batch's pixels in order, read by threads a little before their use."""
-    waiting: deque[Future[np.ndarray]] = deque()
-    with ThreadPoolExecutor(_BATCHES_AHEAD) as readers:
-        for batch in batches:
-            waiting.append(readers.submit(read, batch))
-            if len(waiting) > _BATCHES_AHEAD:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+    return prefetch(read, batches, ahead=_BATCHES_AHEAD)
 
 
 def stored_cells(patient: Patient, name: str) -> list[StoredBag]:

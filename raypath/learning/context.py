@@ -18,7 +18,7 @@ class Team:
     rank: int = 0
     size: int = 1
 
-    def add_up(self, tensor: "torch.Tensor") -> None:
+    def all_reduce(self, tensor: "torch.Tensor") -> None:
         """Replaces a tensor by its sum over the team."""
         if self.size > 1:
             import torch.distributed

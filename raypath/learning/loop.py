@@ -16,22 +16,23 @@ from raypath.learning.optimizers import make_optimizer, start_epoch
 from raypath.study.model_choice import Training
 
 
-class Course(Protocol):
-    """What a network is taught, and how its epochs are judged."""
+class Trainer(Protocol):
+    """Gives the loop a network's losses step by step, and judges its epochs."""
 
     def steps(self, epoch: int) -> Iterator[tuple[Iterable[Tensor], int]]:
-        """For each step, this member's losses summed over its examples, and how many the whole team has.
+        """For each step, this member's share of the batch's summed loss, and the size of the whole batch.
 
+        The share may come in parts. Each is backpropagated before the next is computed, which bounds memory.
         Steps depend only on the seed and epoch, and every member takes every step, even with no example in it.
         """
 
     def validate(self) -> dict[str, float]:
-        """The same scores on every member."""
+        """Scores the validation patients. Every member gets the same scores."""
 
-    def merit(self, scores: dict[str, float]) -> float:
-        """The epoch with the highest is kept, and among equals the last."""
+    def selection_score(self, scores: dict[str, float]) -> float:
+        """How good an epoch's scores are. The epoch with the highest is kept, and among equals the last."""
 
-    def is_spent(self, epoch: int, best_epoch: int) -> bool:
+    def should_stop(self, epoch: int, best_epoch: int) -> bool:
         """Whether to stop before this epoch."""
 
 
@@ -51,7 +52,7 @@ def cpu_settings(context: Context) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def train(network: nn.Module, course: Course, settings: Training, context: Context) -> list[dict[str, float]]:
+def train(network: nn.Module, trainer: Trainer, settings: Training, context: Context) -> list[dict[str, float]]:
     """Fits a network, leaves it with the weights of its best epoch, and returns each epoch's scores."""
     optimizer = make_optimizer(network.parameters(), settings)
     checkpoints = Checkpoints(context.checkpoints, network, optimizer) if context.checkpoints else None
@@ -60,29 +61,29 @@ def train(network: nn.Module, course: Course, settings: Training, context: Conte
     saved_at_s = time.monotonic()
 
     for epoch in range(len(progress.curves), settings.epochs):
-        if course.is_spent(epoch, progress.best_epoch):
+        if trainer.should_stop(epoch, progress.best_epoch):
             break
         network.train()
         start_epoch(optimizer, settings, epoch)
         total, examples = gradients.new_zeros(()), 0
-        for losses, batch_size in course.steps(epoch):
+        for losses, batch_size in trainer.steps(epoch):
             gradients.zero_()
             for loss in losses:
                 (loss / batch_size).backward()
                 total += loss.detach()
-            context.team.add_up(gradients)
+            context.team.all_reduce(gradients)
             optimizer.step()
             examples += batch_size
-        context.team.add_up(total)
+        context.team.all_reduce(total)
         _average_statistics(network, context.team)
 
-        scores = {"train_loss": total.item() / examples} | course.validate()
+        scores = {"train_loss": total.item() / examples} | trainer.validate()
         progress.curves.append(scores)
         if not all(map(math.isfinite, scores.values())):
             if progress.best_epoch == epoch - 1:  # otherwise validation had chosen an earlier epoch already
                 raise FitError(f"The loss became NaN or infinite in epoch {epoch + 1}. Lower `lr`.")
             break
-        if course.merit(scores) >= course.merit(progress.curves[progress.best_epoch]):
+        if trainer.selection_score(scores) >= trainer.selection_score(progress.curves[progress.best_epoch]):
             progress.best_epoch, progress.best_weights = epoch, weights_of(network)
         if checkpoints and context.team.rank == 0 and time.monotonic() - saved_at_s >= context.checkpoint_every_s:
             checkpoints.save(progress)
@@ -112,4 +113,4 @@ def _average_statistics(network: nn.Module, team: Team) -> None:
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.training:
             for statistic in layer.buffers():
                 if torch.is_floating_point(statistic):
-                    team.add_up(statistic.div_(team.size))
+                    team.all_reduce(statistic.div_(team.size))

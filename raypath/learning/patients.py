@@ -1,12 +1,12 @@
 """Patients as models see them, and a stream of their bags."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
+from raypath.learning.prefetch import prefetch
 from raypath.storage.bags import Bag, LazyBag, StoredBag, pool
 
 _READ_AHEAD_PATIENTS = 3
@@ -65,21 +65,21 @@ class Feed:
 
     def __call__(self, patients: Iterable[Patient]) -> Iterator[dict[str, Bag]]:
         """Each patient's bags, in order."""
-        waiting: deque[tuple[Patient, Future[dict[str, Bag]] | None]] = deque()
-        with ThreadPoolExecutor(2) as readers:
-            for patient in patients:
-                # Handing a bag that is in memory to a thread would cost more than reading it.
-                is_at_hand = patient.id in self._kept or not patient.is_stored
-                waiting.append((patient, None if is_at_hand else readers.submit(self._read, patient)))
-                if len(waiting) > _READ_AHEAD_PATIENTS:
-                    yield self._collect(*waiting.popleft())
-            while waiting:
-                yield self._collect(*waiting.popleft())
+        fetched = prefetch(self._fetch, patients, ahead=_READ_AHEAD_PATIENTS, is_in_memory=self._is_in_memory)
+        return starmap(self._keep_if_room, fetched)
 
-    def _collect(self, patient: Patient, reading: Future[dict[str, Bag]] | None) -> dict[str, Bag]:
+    def _is_in_memory(self, patient: Patient) -> bool:
+        return patient.id in self._kept or not patient.is_stored
+
+    def _fetch(self, patient: Patient) -> tuple[Patient, dict[str, Bag]]:
+        if patient.id in self._kept:
+            return patient, self._kept[patient.id]
+        return patient, self._read(patient)
+
+    def _keep_if_room(self, patient: Patient, bags: dict[str, Bag]) -> dict[str, Bag]:
+        """Runs in the caller's thread and in the patients' order, so that what is kept does not depend on timing."""
         if patient.id in self._kept:
             return self._kept[patient.id]
-        bags = reading.result() if reading else self._read(patient)
         size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))
         if size_bytes <= self._spare_bytes:
             self._kept[patient.id] = bags

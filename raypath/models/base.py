@@ -7,9 +7,9 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from raypath import tasks
 from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
-from raypath.evaluation.calibration import fit_temperature, tempered
 from raypath.evaluation.metrics import balancing_weights
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
@@ -22,18 +22,18 @@ from raypath.study.model_choice import ModelChoice
 Settings = TypeVar("Settings", bound=ModelChoice)
 Curves = list[dict[str, float]]
 
-# Class shares to this power are all but even. What is left decides a tie for the largest class.
-_NEARLY_EVEN = 1e-3
-
 
 @dataclass(frozen=True)
-class Task:
-    """What a model is asked: which classes, from which inputs and encoders, starting from which backbones."""
+class ModelSetup:
+    """What a model is built from besides its settings: the task, its inputs, their encoders, and any backbones."""
 
-    classes: tuple[str, ...]
+    task: tasks.Task
     inputs: dict[str, InputSettings]
     encoders: dict[str, Encoder] = field(default_factory=dict)
     backbones: dict[str, Encoder] = field(default_factory=dict)
+
+
+Task = ModelSetup  # the name under which finetuning.py imports it
 
 
 class Tested(NamedTuple):
@@ -44,12 +44,13 @@ class Tested(NamedTuple):
 
 
 class Model(ABC, Generic[Settings]):
-    """A classifier of patients that owns everything it fits.
+    """A predictor of the task's target that owns everything it fits.
 
     Subclasses see only patients who have at least one of their inputs. Anybody else is given `blind_answer`, so that
     all models score the same patients.
 
     Attributes:
+        task: What it predicts.
         balances_classes: Whether its probabilities assume that all classes are equally common.
         prior: What it says without evidence: the training class shares, or even shares if it balances classes.
         out_of_fold: Once calibrated, its inner cross-validation's probabilities for the patients that it was fitted
@@ -59,21 +60,28 @@ class Model(ABC, Generic[Settings]):
 
     balances_classes: ClassVar[bool] = False
 
-    def __init__(self, settings: Settings, task: Task) -> None:
+    def __init__(self, settings: Settings, setup: ModelSetup) -> None:
         self.settings = settings
-        self.classes = task.classes
-        self.inputs = {name: task.inputs[name] for name in settings.inputs}
-        self.prior = np.full(len(self.classes), np.nan)
-        self.calibrator = Calibrator()
+        self.task = setup.task
+        self.inputs = {name: setup.inputs[name] for name in settings.inputs}
+        self.prior = np.full(self.task.prediction_width, np.nan)
+        self.calibrator = Calibrator(self.task)
         self.out_of_fold: np.ndarray | None = None
         self.hidden_inputs = 0
         self._telling_inputs: list[str] = []
-        # Held-out patients' labels and calibrated answers, if lacking its inputs tells the label.
+        # Held-out patients' strata and calibrated answers, if lacking its inputs tells the label.
         self._answers_to_draw: tuple[np.ndarray, np.ndarray] | None = None
         # A model that goes on to train on validation patients leaves here what it said of them before that.
         self._held_out: np.ndarray | None = None
         # One with inner cross-validation leaves here its patients and their probabilities, NaN if never held out.
         self._cross_validated: tuple[Sequence[Patient], np.ndarray] | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes, for a model that can only classify."""
+        if not isinstance(self.task, tasks.Classification):
+            raise FitError(f"'{self.settings.model}' can only predict classes. Choose another model.")
+        return self.task.classes
 
     @property
     def blind_answer(self) -> np.ndarray:
@@ -95,22 +103,21 @@ class Model(ABC, Generic[Settings]):
 
     def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         """Learns from `train`, choosing by `val` where there is a choice, and returns each epoch's scores."""
-        shares = np.bincount(labels_of(train), minlength=len(self.classes)) / len(train)
-        self.prior = tempered(shares[None], 1 / _NEARLY_EVEN)[0] if self.balances_classes else shares
+        self.prior = self.task.prior(labels_of(train), balanced=self.balances_classes)
         for name in self.inputs:
             if not any(name in patient.bags for patient in train):
                 raise FitError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
-        self._telling_inputs = telling_inputs([*train, *val], self.inputs)
+        self._telling_inputs = telling_inputs([*train, *val], self.inputs, self.task)
         if self.equalises_presence:
-            whole, train = train, equalised(train, self._telling_inputs, self.inputs, context.seed)
+            whole, train = train, equalised(train, self._telling_inputs, self.inputs, self.task, context.seed)
             self.hidden_inputs = sum(len(one.bags) - len(other.bags) for one, other in zip(whole, train, strict=True))
             if len(self.inputs) > 1:  # or else validation would choose the epoch that happens to exploit it
-                val = equalised(val, self._telling_inputs, self.inputs, context.seed)
+                val = equalised(val, self._telling_inputs, self.inputs, self.task, context.seed)
         train, val = ([patient for patient in group if self.reads(patient)] for group in (train, val))
         return self._fit(train, val, context)
 
     def predict(self, patients: Sequence[Patient], context: Context | None = None) -> np.ndarray:
-        """Calibrated class probabilities (patients, classes)."""
+        """A calibrated prediction for each patient, such as class probabilities (patients, classes)."""
         return self.calibrated(patients, self.test(patients, context or Context()).probabilities)
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
@@ -120,27 +127,28 @@ class Model(ABC, Generic[Settings]):
     def held_out(self, val: Sequence[Patient], context: Context) -> np.ndarray:
         """After `fit`, its validation patients' probabilities from weights that were not trained on them."""
         if not val:
-            return np.zeros((0, len(self.classes)))
+            return np.zeros((0, self.task.prediction_width))
         if (before := self._held_out) is None:
             return self.test(val, context).probabilities
         return self._or_prior(val, lambda readable: before)
 
     def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
         """Fits the calibrator. A model with inner cross-validation uses that, which has far more patients."""
-        patients, probabilities = self._cross_validated or (val, held_out)
+        patients, predictions = self._cross_validated or (val, held_out)
         is_scored = np.array([patient.has_any(self.inputs) for patient in patients], bool)
-        is_scored &= ~np.isnan(probabilities[:, 0])
-        labels, patterns = labels_of(patients)[is_scored], patterns_of(patients, self.inputs)[is_scored]
+        is_scored &= ~np.isnan(predictions[:, 0])
+        targets, scored = labels_of(patients)[is_scored], predictions[is_scored]
+        patterns = patterns_of(patients, self.inputs)[is_scored]
         if self._cross_validated:
             telling_patterns = patterns if self._telling_inputs else None
-            self.calibrator = Calibrator.out_of_fold(labels, probabilities[is_scored], self.prior, telling_patterns)
-            self.out_of_fold = self.calibrated(patients, probabilities)
+            self.calibrator = Calibrator.out_of_fold(self.task, targets, scored, self.prior, telling_patterns)
+            self.out_of_fold = self.calibrated(patients, predictions)
         else:
-            self.calibrator = Calibrator(fit_temperature(labels, probabilities[is_scored]))
-        if self._telling_inputs and len(labels):
-            answers = self.calibrator(probabilities[is_scored], patterns)
-            self.calibrator.centre_blind_answer(labels, answers, self.prior)
-            self._answers_to_draw = labels, answers
+            self.calibrator = Calibrator(self.task, self.task.fit_temperature(targets, scored, balanced=False))
+        if self._telling_inputs and len(targets):
+            answers = self.calibrator(scored, patterns)
+            self.calibrator.centre_blind_answer(targets, answers, self.prior)
+            self._answers_to_draw = self.task.strata(targets), answers
 
     def calibrated(self, patients: Sequence[Patient], probabilities: np.ndarray) -> np.ndarray:
         """What `test` gave, after the calibrator."""
@@ -153,13 +161,13 @@ class Model(ABC, Generic[Settings]):
         """Test patients' calibrated probabilities, in which lacking the model's inputs cannot help a score.
 
         If lacking them tells the label, any one answer for all such patients would favour a class. So each gets the
-        answer of a held-out patient, drawn with all classes equally likely.
+        answer of a held-out patient, drawn with all strata equally likely.
         """
         rows = [row for row, patient in enumerate(patients) if not self.reads(patient)]
         if not (rows and self._answers_to_draw):
             return probabilities
-        labels, answers = self._answers_to_draw
-        chances = balancing_weights(labels) / len(labels)
+        strata, answers = self._answers_to_draw
+        chances = balancing_weights(strata) / len(strata)
         guessed = probabilities.copy()
         guessed[rows] = np.random.default_rng(seed).choice(answers, len(rows), p=chances)
         return guessed
@@ -174,11 +182,11 @@ class Model(ABC, Generic[Settings]):
 
     def state(self) -> Arrays:
         """All that was fitted."""
-        return {"prior": self.prior, **self.calibrator.state(len(self.classes)), **self._state()}
+        return {"prior": self.prior, **self.calibrator.state(), **self._state()}
 
     def restore(self, state: Arrays) -> None:
         """Takes back what `state` gave."""
-        self.prior, self.calibrator = state["prior"], Calibrator.restore(state)
+        self.prior, self.calibrator = state["prior"], Calibrator.restore(self.task, state)
         self._restore(state)
 
     def take_over(self, fitted: Arrays) -> None:

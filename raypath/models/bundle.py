@@ -14,19 +14,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
+from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
 from raypath.models import luggage
-from raypath.models.base import Model, Task
+from raypath.models.base import Model, ModelSetup
 from raypath.models.familiar import Familiar
 from raypath.models.migration import MODEL_FORMAT, migrated_card, migrated_state
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.storage.files import Arrays
+from raypath.study.input_settings import InputSettings
 from raypath.study.model_settings import ModelSettings
 from raypath.study.tables import folded
+from raypath.tasks import Classification, Task
 
 _WEIGHTS = "weights.safetensors"
 _VARIANT = re.compile(r"\.\d+$")
@@ -62,6 +65,11 @@ class Card(BaseModel, frozen=True):
     knows_ids: bool = True
     folds: tuple[str, ...] = ()
 
+    @property
+    def task(self) -> Task:
+        """What the model predicts."""
+        return Classification(self.classes, self.positive)
+
     def given_name(self, name: str) -> str:
         """An input's name in the study. A sweep numbers the forms of one whose settings it varies, as `report.1`."""
         stem = _VARIANT.sub("", name)
@@ -71,8 +79,14 @@ class Card(BaseModel, frozen=True):
         """A new model of this description."""
         inputs = {name: recipe["settings"] for name, recipe in self.recipes.items()}
         encoders = {name: recipe["encoder"] for name, recipe in self.recipes.items() if "encoder" in recipe}
-        task = {"classes": self.classes, "inputs": inputs, "encoders": encoders, "backbones": self.backbones}
-        return create_model(self.settings, TypeAdapter(Task).validate_python(task))
+        as_inputs, as_encoders = TypeAdapter(dict[str, InputSettings]), TypeAdapter(dict[str, Encoder])
+        setup = ModelSetup(
+            self.task,
+            as_inputs.validate_python(inputs),
+            as_encoders.validate_python(encoders),
+            as_encoders.validate_python(self.backbones),
+        )
+        return create_model(self.settings, setup)
 
 
 @dataclass(frozen=True)

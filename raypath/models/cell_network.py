@@ -8,12 +8,12 @@ import torch
 
 from raypath.learning import loop
 from raypath.learning.augmentation import Augmenter
-from raypath.learning.cell_course import CellCourse, CellScorer
+from raypath.learning.cell_course import CellScorer, CellTrainer
 from raypath.learning.cell_sets import CellSet
 from raypath.learning.checkpoints import set_weights, weights_of
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Curves, Task
+from raypath.models.base import Curves, ModelSetup
 from raypath.models.cell_model import CellModel
 from raypath.models.cell_networks.backbones import Backbone, architecture_of, pretrained_backbone, weightless_backbone
 from raypath.models.cell_networks.catalogue import build_network
@@ -27,9 +27,9 @@ _SAMPLED_CELLS, _SAMPLED_AT_ONCE = 1024, 32
 class CellNetwork(CellModel[CellSettings]):
     """A network, with its training patients' mean and deviation in each channel."""
 
-    def __init__(self, settings: CellSettings, task: Task) -> None:
-        super().__init__(settings, task)
-        self._backbone = task.backbones[settings.backbone]
+    def __init__(self, settings: CellSettings, setup: ModelSetup) -> None:
+        super().__init__(settings, setup)
+        self._backbone = setup.backbones[settings.backbone]
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         with loop.cpu_settings(context):
@@ -51,7 +51,8 @@ class CellNetwork(CellModel[CellSettings]):
         torch.manual_seed(context.seed)
         self._build(pretrained_backbone(self._backbone, keeps_first_layer=self.settings.first_layer == "pretrained"))
         network = self._scorer.network.to(context.device)
-        return loop.train(network, CellCourse(self._scorer, cells, val_cells, context), self.settings, context)
+        trainer = CellTrainer(self._scorer, cells, val_cells, self.task, context)
+        return loop.train(network, trainer, self.settings, context)
 
     def _score_cells(self, patients: Sequence[Patient], context: Context) -> np.ndarray:
         self._scorer.network.to(context.device)

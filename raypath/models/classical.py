@@ -1,8 +1,6 @@
 """Classical learners on one row per patient, with their settings chosen by inner cross-validation."""
 
 from collections.abc import Sequence
-from itertools import product
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -10,7 +8,7 @@ from scipy.special import softmax
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import Curves, Model
-from raypath.models.cross_validation import choose, inner_folds_of
+from raypath.models.cross_validation import Candidate, choose, inner_folds_of
 from raypath.models.learners.base import Examples, Learner
 from raypath.models.learners.catalogue import LEARNERS
 from raypath.models.pooled import Pooler
@@ -42,21 +40,19 @@ class Classical(Model[ClassicalChoice]):
         self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
         return [{f"chosen_{name}": float(value) for name, value in chosen.items()}]
 
-    def _choose(self, examples: Examples, patients: Sequence[Patient], context: Context) -> dict[str, Any]:
+    def _choose(self, examples: Examples, patients: Sequence[Patient], context: Context) -> Candidate:
         """The settings that do best in inner folds, where a patient's copies are held out with them."""
         learner, given = self._learner, self.settings.given()
         choices = learner.choices | {name: (value,) for name, value in given.items()}
-        folds = inner_folds_of(patients, context)
-        if not folds:
-            return {name: values[len(values) // 2] for name, values in choices.items()}
 
-        def score(candidate: dict[str, Any], kept: np.ndarray, held: np.ndarray) -> np.ndarray:
+        def score(candidate: Candidate, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
             return learner.scores(learner.fit(examples.among(kept), **candidate), examples.rows[0, held])
 
-        candidates = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-        best = choose(candidates, score, examples.labels, folds, is_calibrated=learner.is_calibrated)
+        folds = inner_folds_of(patients, self.task, context)
+        best = choose(choices, score, examples.labels, folds, is_calibrated=learner.is_calibrated)
         self._own["scale"] = np.array(best.scale)
-        self._cross_validated = patients, best.probabilities @ np.eye(len(self.classes))[self._own["present"]]
+        if best.probabilities is not None:
+            self._cross_validated = patients, best.probabilities @ np.eye(len(self.classes))[self._own["present"]]
         return best.candidate
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

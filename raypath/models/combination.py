@@ -9,7 +9,7 @@ import numpy as np
 
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient
-from raypath.models.base import Curves, Model, Task, Tested, fit_calibrated
+from raypath.models.base import Curves, Model, ModelSetup, Tested, fit_calibrated
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.files import Arrays
@@ -27,9 +27,9 @@ Ask = Callable[[int, list[int]], np.ndarray]
 class Combination(Model[Settings]):
     """A model made of other models. A member abstains on a patient who has none of its inputs."""
 
-    def __init__(self, settings: Settings, task: Task) -> None:
-        super().__init__(settings, task)
-        self.members = [create_model(member, task) for member in settings.members]
+    def __init__(self, settings: Settings, setup: ModelSetup) -> None:
+        super().__init__(settings, setup)
+        self.members = [create_model(member, setup) for member in settings.members]
 
     @property
     def voters(self) -> list[Model]:

@@ -1,7 +1,8 @@
 """Cross-validation within a fold's training patients, to choose settings and to get out-of-fold scores."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -11,25 +12,28 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from raypath.evaluation.metrics import balancing_weights, log_loss
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
+from raypath.tasks import Task
 
 _INNER_FOLDS = 3
 _LOG_SCALES = (-3, 3)
 
-Candidate = TypeVar("Candidate")
+Candidate = dict[str, Any]
 InnerFolds = list[tuple[np.ndarray, np.ndarray]]
 
 
-class Choice(NamedTuple, Generic[Candidate]):
+class Choice(NamedTuple):
     """The best candidate.
 
     Attributes:
+        candidate: A value for each setting.
         scale: What its scores are multiplied by, to become log probabilities.
-        probabilities: Out of fold (patients, classes). NaN for a patient whom no inner fold held out.
+        probabilities: Out of fold (patients, classes). NaN for a patient whom no inner fold held out, and None
+            if there were no inner folds.
     """
 
     candidate: Candidate
     scale: float
-    probabilities: np.ndarray
+    probabilities: np.ndarray | None
 
 
 def groups_of(patients: Sequence[Patient], *, by_site: bool) -> list[str]:
@@ -40,53 +44,55 @@ def groups_of(patients: Sequence[Patient], *, by_site: bool) -> list[str]:
     return [site_of_group[patient.group] for patient in patients]
 
 
-def inner_folds_of(patients: Sequence[Patient], context: Context) -> InnerFolds:
+def inner_folds_of(patients: Sequence[Patient], task: Task, context: Context) -> InnerFolds:
     """Inner folds like the outer ones. Patients are split if there are too few hospitals to hold any out."""
-    labels = labels_of(patients)
-    if context.by_site and (folds := inner_folds(labels, context.seed, groups_of(patients, by_site=True))):
-        held_labels = {label for _, held in folds for label in labels[held]}
-        if held_labels == set(labels):
+    strata = task.strata(labels_of(patients))
+    if context.by_site and (folds := inner_folds(strata, context.seed, groups_of(patients, by_site=True))):
+        held_strata = {stratum for _, held in folds for stratum in strata[held]}
+        if held_strata == set(strata):
             return folds
-    return inner_folds(labels, context.seed, groups_of(patients, by_site=False))
+    return inner_folds(strata, context.seed, groups_of(patients, by_site=False))
 
 
-def inner_folds(labels: np.ndarray, seed: int, groups: Sequence[str]) -> InnerFolds:
-    """Kept and held-out rows, or none if there are too few. A class too small to divide is always kept."""
-    usable, names = np.flatnonzero(np.bincount(labels)[labels] >= _INNER_FOLDS), np.array(groups)
+def inner_folds(strata: np.ndarray, seed: int, groups: Sequence[str]) -> InnerFolds:
+    """Kept and held-out rows, or none if there are too few. A stratum too small to divide is always kept."""
+    usable, names = np.flatnonzero(np.bincount(strata)[strata] >= _INNER_FOLDS), np.array(groups)
     count = min(_INNER_FOLDS, len(set(names[usable])))
-    if len(set(labels[usable])) < 2 or count < 2:
+    if len(set(strata[usable])) < 2 or count < 2:
         return []
     are_shared = len(set(groups)) < len(groups)
     splitter = (StratifiedGroupKFold if are_shared else StratifiedKFold)(count, shuffle=True, random_state=seed)
-    splits = splitter.split(usable, labels[usable], names[usable] if are_shared else None)
+    splits = splitter.split(usable, strata[usable], names[usable] if are_shared else None)
     folds = [(np.flatnonzero(~np.isin(names, names[usable[held]])), usable[held]) for _, held in splits]
-    return [(kept, held) for kept, held in folds if len(held) and set(labels[kept]) == set(labels)]
+    return [(kept, held) for kept, held in folds if len(held) and set(strata[kept]) == set(strata)]
 
 
 def choose(
-    candidates: Iterable[Candidate],
+    choices: Mapping[str, Sequence[Any]],
     score: Callable[[Candidate, np.ndarray, np.ndarray], np.ndarray],
     labels: np.ndarray,
     folds: InnerFolds,
     *,
     is_calibrated: bool,
-) -> Choice[Candidate]:
-    """The candidate with the least out-of-fold loss.
+) -> Choice:
+    """The combination of a classifier's settings that has the least out-of-fold loss.
 
     Classes count alike in that loss, as they do in training. Otherwise a candidate could win by leaning to the
     largest class, which is what overfitting to noise does.
 
     Args:
-        candidates: The settings to try.
+        choices: The values to try for each setting.
         score: Fits a candidate to the kept rows, and gives the held-out rows a score for each class.
         labels: Of all rows.
-        folds: At least one.
+        folds: If there are none, each setting gets its middle value.
         is_calibrated: Whether those scores are log probabilities already.
     """
+    if not folds:
+        return Choice({name: values[len(values) // 2] for name, values in choices.items()}, 1.0, None)
     rows = np.concatenate([held for _, held in folds])
     weights = balancing_weights(labels[rows])
 
-    def tried(candidate: Candidate) -> tuple[float, Choice[Candidate]]:
+    def tried(candidate: Candidate) -> tuple[float, Choice]:
         scores = np.vstack([score(candidate, kept, held) for kept, held in folds])
 
         def loss(log_scale: float) -> float:
@@ -97,4 +103,5 @@ def choose(
         probabilities[rows] = softmax(np.exp(log_scale) * scores, axis=1)
         return loss(log_scale), Choice(candidate, float(np.exp(log_scale)), probabilities)
 
+    candidates = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
     return min(map(tried, candidates), key=lambda trial: trial[0])[1]

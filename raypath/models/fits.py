@@ -83,7 +83,7 @@ class Fit:
         found = files.read_json(f"{self.folder}/fit.json")
         if found is None:
             return None
-        probabilities = np.array(found["probabilities"]).reshape(-1, len(self.card.classes))
+        probabilities = np.array(found["probabilities"]).reshape(-1, self.card.task.prediction_width)
         return Fitted(found["curves"], probabilities, found["hidden_inputs"])
 
     def cells(self) -> files.Arrays | None:

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from raypath.learning.bag_course import BagNetwork, Verdict
+from raypath.learning.bag_course import BagNetwork, ForwardPass
 from raypath.models.aggregators.base import Bags
 from raypath.models.aggregators.catalogue import AGGREGATORS, build_aggregator
 from raypath.models.fusions import FUSIONS, Branch, Shape
 from raypath.models.large_bags import LargeBag, RoundedBag
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import NetworkSettings
+from raypath.tasks import Task
 
 _HEAD_WIDTHS = (512, 128, 64)
 
@@ -25,58 +25,66 @@ class FusionNetwork(BagNetwork):
     Args:
         settings: Which aggregators and fusion.
         features: The width of each input's instances.
-        classes: How many.
+        outputs: The width of its last layer.
     """
 
     # Only aggregators of large bags do. Weights, losses and all scoring stay in float32.
     trains_in_bf16 = False
 
-    def __init__(self, settings: NetworkSettings, features: Mapping[str, int], classes: int) -> None:
+    def __init__(self, settings: NetworkSettings, features: Mapping[str, int], outputs: int) -> None:
         super().__init__()
-        self.classes, self._names = classes, list(features)
+        self._outputs, self._names = outputs, list(features)
         aggregators = [
-            build_aggregator(settings.aggregator_of(name), width, classes, settings.max_pooling)
+            build_aggregator(settings.aggregator_of(name), width, outputs, settings.max_pooling)
             for name, width in features.items()
         ]
         self.aggregators: Any = nn.ModuleList(aggregators)
         self._stands_alone = settings.model in AGGREGATORS and len(features) == 1
         if not self._stands_alone:
-            shapes = [Shape(width, own.width) for width, own in zip(features.values(), aggregators, strict=True)]
+            shapes = [
+                Shape(width, aggregator.width) for width, aggregator in zip(features.values(), aggregators, strict=True)
+            ]
             self.fusion = FUSIONS[settings.fusion](shapes)
             self.head = nn.Sequential(nn.LayerNorm(self.fusion.width, elementwise_affine=False))
             for before, after in pairwise((self.fusion.width, *_HEAD_WIDTHS)):
                 self.head.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(0.2)])
-            self.head.append(nn.Linear(_HEAD_WIDTHS[-1], classes))
+            self.head.append(nn.Linear(_HEAD_WIDTHS[-1], outputs))
         for layer in self.modules():
             if isinstance(layer, nn.Dropout) and settings.dropout is not None:
                 layer.p = settings.dropout
 
-    def forward(self, patients: Sequence[dict[str, Bag]], labels: Tensor | None = None) -> Verdict:
+    def forward(self, patients: Sequence[dict[str, Bag]], targets: Tensor | None = None) -> ForwardPass:
         device = self.device
-        losses = torch.zeros(len(patients), device=device)
+        auxiliary_losses = torch.zeros(len(patients), device=device)
         attention: list[dict[str, Tensor]] = [{} for _ in patients]
         branches = []
         for name, aggregator in zip(self._names, self.aggregators, strict=True):
-            rows = [row for row, own in enumerate(patients) if name in own]
-            present = torch.tensor([name in own for own in patients], device=device)
+            rows = [row for row, inputs in enumerate(patients) if name in inputs]
+            present = torch.tensor([name in inputs for inputs in patients], device=device)
             vector, bags = torch.zeros(len(patients), aggregator.width, device=device), None
             if rows:
                 features, shares = zip(*(self.instances(name, patients[row][name]) for row in rows), strict=True)
                 bags = Bags.padded(features, shares)
                 with torch.autocast(device.type, torch.bfloat16, enabled=bags.features.dtype == torch.bfloat16):
-                    summary = aggregator(bags, None if labels is None else labels[present])
+                    summary = aggregator(bags, None if targets is None else targets[present])
                 vector[present] = summary.vector.float()
-                losses[present] += summary.auxiliary_loss
-                for row, weights, own in zip(rows, summary.attention.detach(), shares, strict=True):
-                    attention[row][name] = weights[: len(own)].expand(-1, self.classes)
+                auxiliary_losses[present] += summary.auxiliary_loss
+                for row, weights, bag_shares in zip(rows, summary.attention.detach(), shares, strict=True):
+                    attention[row][name] = weights[: len(bag_shares)].expand(-1, self._outputs)
             branches.append(Branch(present, vector, bags))
 
-        logits = summary.logits.float() if self._stands_alone else self.head(self.fusion(branches))
-        if labels is not None and self._stands_alone:
-            losses = losses + aggregator.bag_loss(logits, labels)
-        elif labels is not None:
-            losses = losses + functional.cross_entropy(logits, labels, reduction="none")
-        return Verdict(logits, losses.sum(), attention)
+        outputs = summary.logits.float() if self._stands_alone else self.head(self.fusion(branches))
+        return ForwardPass(outputs, auxiliary_losses, attention)
+
+    def set_task(self, task: Task) -> None:
+        super().set_task(task)
+        for aggregator in self.aggregators:
+            aggregator.task_losses = task.losses
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self._stands_alone:
+            return self.aggregators[0].bag_loss(outputs, targets)
+        return super().losses(outputs, targets)
 
     def instances(self, name: str, bag: Bag) -> tuple[Tensor, Tensor]:
         """A bag's features and shares, on the device."""

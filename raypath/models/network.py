@@ -7,7 +7,7 @@ import torch
 
 from raypath.hardware import has_bf16
 from raypath.learning import loop
-from raypath.learning.bag_course import BagCourse, predict
+from raypath.learning.bag_course import BagTrainer, predict
 from raypath.learning.checkpoints import set_weights, weights_of
 from raypath.learning.context import Context, Team
 from raypath.learning.patients import Feed, Patient
@@ -36,20 +36,21 @@ class Network(Model[NetworkSettings]):
                 bags = self._read(patient)
                 return bags if patient.id in scored else self._network.for_training(bags)
 
-            course = BagCourse(self._network, train, val, Feed(read, context.cache_bytes), self.settings, context)
-            return loop.train(self._network, course, course.settings, context)
+            feed = Feed(read, context.cache_bytes)
+            trainer = BagTrainer(self._network, self.task, train, val, feed, self.settings, context)
+            return loop.train(self._network, trainer, trainer.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        return predict(self._network, patients, Feed(self._read), Team())
+        return predict(self._network, self.task, patients, Feed(self._read), Team())
 
     @torch.no_grad()
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:
         """The attention that each instance gets for the predicted class."""
         if not self.reads(patient):
             return {}
-        verdict = self._network.eval()([self._read(patient)])
-        predicted = verdict.logits[0].argmax()
-        return {name: weights[:, predicted].numpy(force=True) for name, weights in verdict.attention[0].items()}
+        outputs, _, attention = self._network.eval()([self._read(patient)])
+        predicted = outputs[0].argmax()
+        return {name: weights[:, predicted].numpy(force=True) for name, weights in attention[0].items()}
 
     def _read(self, patient: Patient) -> dict[str, Bag]:
         scalers = self._scalers.items()
@@ -57,7 +58,7 @@ class Network(Model[NetworkSettings]):
 
     def _build(self) -> FusionNetwork:
         features = {name: scaler.width for name, scaler in self._scalers.items()}
-        return FusionNetwork(self.settings, features, len(self.classes))
+        return FusionNetwork(self.settings, features, self.task.output_width)
 
     def _state(self) -> Arrays:
         return self._scalers.state() | files.prefixed("network", weights_of(self._network))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.stats import chi2_contingency
 
 from raypath.learning.patients import Patient, labels_of
+from raypath.tasks import Task
 
 _LEVEL = 0.05
 # Between the classes' shares of patients who have an input. A smaller gap is worth at most 0.025 of AUC.
@@ -24,31 +25,35 @@ def patterns_of(patients: Sequence[Patient], inputs: Iterable[str]) -> np.ndarra
     return np.array([pattern % 2**63 for pattern in patterns], np.int64)
 
 
-def telling_inputs(patients: Sequence[Patient], inputs: Iterable[str]) -> list[str]:
-    """The inputs that some classes lack clearly more often than others."""
-    labels, telling = np.unique(labels_of(patients), return_inverse=True)[1], []
-    sizes = np.bincount(labels)
+def telling_inputs(patients: Sequence[Patient], inputs: Iterable[str], task: Task) -> list[str]:
+    """The inputs that some of the task's strata lack clearly more often than others."""
+    strata = np.unique(task.strata(labels_of(patients)), return_inverse=True)[1]
+    sizes = np.bincount(strata)
+    telling = []
     for name in inputs:
-        having = np.bincount(labels, [name in patient.bags for patient in patients])
+        having = np.bincount(strata, [name in patient.bags for patient in patients])
         if np.ptp(having / sizes) >= _LEAST_GAP and chi2_contingency([having, sizes - having]).pvalue < _LEVEL:
             telling.append(name)
     return telling
 
 
-def equalised(patients: Sequence[Patient], telling: Iterable[str], inputs: Collection[str], seed: int) -> list[Patient]:
-    """The patients with some telling inputs hidden, so that every class has each of them equally often.
+def equalised(
+    patients: Sequence[Patient], telling: Iterable[str], inputs: Collection[str], task: Task, seed: int
+) -> list[Patient]:
+    """The patients with some telling inputs hidden, so that every stratum has each of them equally often.
 
     The same files stay hidden in every epoch. Otherwise a network would see the rarer class's few files far more
     often, memorise them, and call every new file the other class. A patient's last one of several `inputs` is kept.
     """
-    rng, labels, result = np.random.default_rng(seed), labels_of(patients), list(patients)
-    classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    rng, result = np.random.default_rng(seed), list(patients)
+    strata = task.strata(labels_of(patients))
+    by_stratum = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     for name in telling:
-        having = [[row for row in rows if name in result[row].bags] for rows in classes]
+        having = [[row for row in rows if name in result[row].bags] for rows in by_stratum]
         least_share = min(
-            (len(with_input) / len(rows) for with_input, rows in zip(having, classes, strict=True)), default=0
+            (len(with_input) / len(rows) for with_input, rows in zip(having, by_stratum, strict=True)), default=0
         )
-        for with_input, rows in zip(having, classes, strict=True):
+        for with_input, rows in zip(having, by_stratum, strict=True):
             surplus = len(with_input) - max(1, round(least_share * len(rows)))
             others = set(inputs) - {name}
             can_lose_it = [row for row in with_input if not others or result[row].has_any(others)]

@@ -2,7 +2,7 @@
 
 from pkgutil import resolve_name
 
-from raypath.models.base import Model, Task
+from raypath.models.base import Model, ModelSetup
 from raypath.study import cell_settings, model_settings
 from raypath.study.classical_settings import ClassicalChoice
 from raypath.study.model_choice import ModelChoice
@@ -23,8 +23,8 @@ _CLASSES = {
 }
 
 
-def create_model(settings: ModelChoice, task: Task) -> Model:
+def create_model(settings: ModelChoice, setup: ModelSetup) -> Model:
     """An unfitted model."""
     if isinstance(settings, model_settings.NetworkSettings) and settings.finetune_tiles:
-        return resolve_name("raypath.models.finetuning:FinetunedNetwork")(settings, task)
-    return resolve_name(next(own for kind, own in _CLASSES.items() if isinstance(settings, kind)))(settings, task)
+        return resolve_name("raypath.models.finetuning:FinetunedNetwork")(settings, setup)
+    return resolve_name(next(own for kind, own in _CLASSES.items() if isinstance(settings, kind)))(settings, setup)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from raypath.evaluation.calibration import fit_offsets
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
-from raypath.models.base import Curves, Model, Task, fit_calibrated
+from raypath.models.base import Curves, Model, ModelSetup, fit_calibrated
 from raypath.models.combination import LEAST_PROBABILITY, Ask, Combination, within
 from raypath.models.cross_validation import groups_of, inner_folds_of
 from raypath.models.registry import create_model
@@ -26,9 +26,9 @@ class Stack(Combination[StackSettings]):
 
     balances_classes = True
 
-    def __init__(self, settings: StackSettings, task: Task) -> None:
-        super().__init__(settings, task)
-        self._task = task
+    def __init__(self, settings: StackSettings, setup: ModelSetup) -> None:
+        super().__init__(settings, setup)
+        self._setup = setup
         self.weights = np.ones(len(self.members))
         self._best_first = np.arange(len(self.members))
         # What is added to each member's log probabilities, so that they favour no class (members, classes).
@@ -69,10 +69,10 @@ class Stack(Combination[StackSettings]):
     ) -> np.ndarray:
         """Out-of-fold probabilities for a member that has none of its own, by training it again in each inner fold."""
         probabilities, val_ids = np.full((len(patients), len(self.classes)), np.nan), {patient.id for patient in val}
-        for number, (kept, held) in enumerate(inner_folds_of(patients, context)):
+        for number, (kept, held) in enumerate(inner_folds_of(patients, self.task, context)):
             inner_train = [patients[row] for row in kept if patients[row].id not in val_ids]
             inner_val = [patients[row] for row in kept if patients[row].id in val_ids]
-            model = create_model(self.settings.members[position], self._task)
+            model = create_model(self.settings.members[position], self._setup)
             fit_calibrated(model, inner_train, inner_val, within(context, f"{position}-inner-{number}"))
             probabilities[held] = model.predict([patients[row] for row in held], context)
         return probabilities

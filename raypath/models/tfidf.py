@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import Curves, Model
-from raypath.models.cross_validation import choose, inner_folds_of
+from raypath.models.cross_validation import Candidate, choose, inner_folds_of
 from raypath.models.linear import CHOICES_OF_C, Linear
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import TfidfSettings
@@ -41,18 +41,18 @@ class Tfidf(Model[TfidfSettings]):
         return []
 
     def _choose_c(self, rows: sparse.csr_matrix, patients: Sequence[Patient], context: Context) -> float:
-        choices = (self.settings.c,) if self.settings.c else CHOICES_OF_C
-        folds = inner_folds_of(patients, context)
-        if not folds:
-            return choices[len(choices) // 2]
+        """The inverse strength of the penalty that does best in inner folds."""
+        choices = {"c": (self.settings.c,) if self.settings.c else CHOICES_OF_C}
         labels, narrow_rows = labels_of(patients), _narrowed(rows)
 
-        def score(c: float, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
-            return Linear.fit(narrow_rows[kept], labels[kept], len(self.classes), c).logits(narrow_rows[held])
+        def score(candidate: Candidate, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
+            linear = Linear.fit(narrow_rows[kept], labels[kept], len(self.classes), candidate["c"])
+            return linear.logits(narrow_rows[held])
 
-        best = choose(choices, score, labels, folds, is_calibrated=True)
-        self._cross_validated = patients, best.probabilities
-        return best.candidate
+        best = choose(choices, score, labels, inner_folds_of(patients, self.task, context), is_calibrated=True)
+        if best.probabilities is not None:
+            self._cross_validated = patients, best.probabilities
+        return best.candidate["c"]
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
         return self._linear(self._rows(self._counts(patients)))

@@ -17,7 +17,9 @@ from raypath.study.cell_settings import CellSettings
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import CombinationSettings, ModelSettings
 from raypath.study.settings import Split
-from raypath.study.splits import Fold, make_folds, untrainable
+from raypath.study.splits import Fold, make_folds, task_of, untrainable
+from raypath.study.strata import Strata
+from raypath.tasks import Task
 
 # A few duplicates are accidents. Many are a placeholder file, or a split that ignores who is who.
 _MOST_UNTRAINED_SHARE = 0.1
@@ -63,10 +65,15 @@ class Bench:
         if study.site and all(_keeps_hospitals_apart(fold, plan.cohort.sites) for fold in folds):
             folds = [replace(fold, by_site=True) for fold in folds]
         bench = cls(prepared, patients, folds)
-        if problems := list(_losses(prepared, patients)) or bench._fold_problems(leaders):
+        if problems := list(_losses(prepared, patients, bench.task)) or bench._fold_problems(leaders):
             listed = [f"{entry.source}: {entry.reason}" for entry in prepared.failures[:10]]
             raise RunError("\n".join([*listed, *problems, f"{study.output}/ledger.csv accounts for every file."]))
         return bench
+
+    @property
+    def task(self) -> Task:
+        """What the study predicts."""
+        return task_of(self.prepared.plan.cohort)
 
     @property
     def repeats(self) -> list[list[Fold]]:
@@ -141,9 +148,9 @@ def _keeps_hospitals_apart(fold: Fold, sites: Mapping[str, str]) -> bool:
     return {sites[patient] for patient in fold.test}.isdisjoint(sites[patient] for patient in fold.train + fold.val)
 
 
-def _losses(prepared: Prepared, patients: Mapping[str, Patient]) -> Iterator[str]:
+def _losses(prepared: Prepared, patients: Mapping[str, Patient], task: Task) -> Iterator[str]:
     """Why so many files are missing that no result could be trusted."""
-    study, classes = prepared.plan.study, prepared.plan.cohort.classes
+    study = prepared.plan.study
     bags = {patient.id: patient.bags for patient in prepared.patients}
     lost = {entry.patient for entry in prepared.failures if entry.input not in bags[entry.patient]}
     for count, limit, what in (
@@ -156,12 +163,15 @@ def _losses(prepared: Prepared, patients: Mapping[str, Patient]) -> Iterator[str
                 "Mend the files, or raise max_lost."
             )
             break
-    labels = {patient.label for patient in patients.values()}
-    for name in telling_inputs(list(patients.values()), study.inputs) if patients else ():
-        for label in sorted(labels - {patient.label for patient in patients.values() if name in patient.bags}):
+    if not patients:
+        return
+    strata = Strata.of(task, {patient.id: patient.label for patient in patients.values()})
+    for name in telling_inputs(list(patients.values()), study.inputs, task):
+        having = {strata.of_patient[patient.id] for patient in patients.values() if name in patient.bags}
+        for stratum in sorted(set(strata.of_patient.values()) - having):
             yield (
-                f"No patient of the class '{classes[label]}' has a usable '{name}', so having one gives the label "
-                "away. Add their files, or remove that input or that class."
+                f"No patient of the class '{strata.names[stratum]}' has a usable '{name}', so having one gives the "
+                "label away. Add their files, or remove that input or that class."
             )
 
 

@@ -14,11 +14,12 @@ from raypath.evaluation.shares import cell_shares
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.comparing import Comparison
 from raypath.pipeline.output import Output
-from raypath.pipeline.result_files import Row, fold_rows, numbered, over_folds, repeat_column, write_tables
+from raypath.pipeline.result_files import fold_rows, numbered, over_folds, repeat_column, write_tables
 from raypath.pipeline.results import CellResult, Result
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort
 from raypath.study.settings import Study
+from raypath.tasks.base import Row
 
 _PLOTTED = {"f1": "Cell F1", "auc": "Cell AUC"}
 
@@ -42,7 +43,7 @@ def write_cell_results(bench: Bench, results: Sequence[Result], comparisons: Seq
         shares = (_shares(*repeat, cohort) for repeat in zip(cells.repeats, cells.thresholds, strict=True))
         rows = {
             "cell_results": _results(result, cells),
-            "cell_folds": fold_rows(study, cohort.classes, cells.bootstrap),
+            "cell_folds": fold_rows(study, bench.task, cells.bootstrap),
             "cell_confusion": numbered(study, matrices),
             "cell_shares": numbered(study, shares),
         }

@@ -8,7 +8,6 @@ from typing import Literal
 
 from raypath.evaluation.comparisons import differences, holm
 from raypath.evaluation.intervals import Bootstrap
-from raypath.evaluation.metrics import METRICS
 from raypath.pipeline.results import Result, joined
 
 Tone = Literal["good", "bad", "unclear"]
@@ -86,9 +85,9 @@ def compare_pairs(
                 Comparison(model, against, **noted, p_uncorrected=found.p, question=question)
             )
     comparisons = []
-    for metric in METRICS:
-        corrected = holm([comparison.p for comparison in by_metric[metric]]).tolist()
-        comparisons += [replace(comparison, p=p) for comparison, p in zip(by_metric[metric], corrected, strict=True)]
+    for family in by_metric.values():
+        corrected = holm([comparison.p for comparison in family]).tolist()
+        comparisons += [replace(comparison, p=p) for comparison, p in zip(family, corrected, strict=True)]
     return comparisons
 
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.evaluation import curves
-from raypath.evaluation.intervals import Bootstrap, Estimate
-from raypath.evaluation.metrics import Predictions
+from raypath.evaluation.intervals import Estimate
 from raypath.explain.cases import write_pages
 from raypath.inputs.gathering import Entry
 from raypath.inputs.spread import Spread
+from raypath.learning.patients import labels_of
 from raypath.models.bundle import Card, SavedModel
 from raypath.pipeline.answers import Answer, answer
 from raypath.pipeline.cluster import is_embedded, off_temporary_folder
@@ -36,6 +35,7 @@ from raypath.study.fields import output_folder
 from raypath.study.loading import load_prediction_settings
 from raypath.study.settings import Compute
 from raypath.study.tables import read_table
+from raypath.tasks.base import Row
 
 PathLike = str | os.PathLike[str]
 
@@ -152,10 +152,14 @@ def _check_folder(folder: str, record: dict[str, str]) -> None:
 
 
 def _write_predictions(output: Output, card: Card, answers: Sequence[Answer]) -> None:
-    is_labelled, rows = any(own.patient.label >= 0 for own in answers), []
-    for own in answers:
-        label = {"label": (*card.classes, "")[own.patient.label]} if is_labelled else {}
-        rows.append({"model": card.settings.name, "patient": own.patient.id} | label | own.row(card.classes))
+    """Writes `predictions.csv`, with the targets' columns if any patient has a target."""
+    is_labelled = any(answered.patient.label >= 0 for answered in answers)
+    rows = []
+    for answered in answers:
+        row = {"model": card.settings.name, "patient": answered.patient.id}
+        if is_labelled:
+            row |= card.task.target_columns(answered.patient.label)
+        rows.append(row | answered.row(card.classes))
     output.write_table("predictions", rows)
 
 
@@ -172,17 +176,19 @@ def _recognition_caveat(model: SavedModel, answers: Sequence[Answer]) -> str:
 
 def _validate(output: Output, card: Card, answers: Sequence[Answer], caveat: str) -> list[Estimate]:
     """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
-    labelled = [own for own in answers if own.patient.label >= 0]
-    new = [own for own in labelled if not own.trained_on]
-    tested = [own for own in new if own.probabilities is not None]
-    estimates, confusion, calibration = [], [], []
+    labelled = [answered for answered in answers if answered.patient.label >= 0]
+    new = [answered for answered in labelled if not answered.trained_on]
+    tested = [answered for answered in new if answered.probabilities is not None]
+    task = card.task
+    estimates: list[Estimate] = []
+    curve_tables: dict[str, list[Row]] = {name: [] for name in task.curve_tables if f"{name}.csv" in _WRITTEN}
     if tested:
-        labels, probabilities = np.array([own.patient.label for own in tested]), [own.probabilities for own in tested]
-        found = Predictions(labels, np.array(probabilities), np.zeros(len(tested)), card.positive)
-        estimates = Bootstrap([found], card.classes, 0).estimates()
-        confusion, calibration = (
-            list(rows(found, card.classes)) for rows in (curves.confusion_rows, curves.calibration_rows)
-        )
+        targets = labels_of([answered.patient for answered in tested])
+        predictions = np.array([answered.probabilities for answered in tested])
+        scored = task.test_predictions(targets, predictions, folds=np.zeros(len(tested)))
+        estimates = task.bootstrap([scored], seed=0).estimates()
+        for name, rows in curve_tables.items():
+            rows.extend(task.curve_tables[name](scored))
     left_out = {
         "that the model was trained on": len(labelled) - len(new),
         "with nothing usable": len(new) - len(tested),
@@ -193,8 +199,8 @@ def _validate(output: Output, card: Card, answers: Sequence[Answer], caveat: str
     if card.synthetic:
         notes.append("trained on synthetic data")
     inputs = "+".join(dict.fromkeys(map(card.given_name, card.recipes)))
-    results = [{"inputs": inputs, **asdict(own), "note": joined(own.note, *notes)} for own in estimates]
-    for name, rows in (("results", results), ("confusion", confusion), ("calibration", calibration)):
+    results = [{"inputs": inputs, **asdict(score), "note": joined(score.note, *notes)} for score in estimates]
+    for name, rows in ({"results": results} | curve_tables).items():
         output.write_table(name, [{"model": card.settings.name} | row for row in rows])
     return estimates
 

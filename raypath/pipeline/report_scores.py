@@ -124,7 +124,7 @@ def _scores(
         return Forest([METRIC_NAMES[metric] for metric in metrics], rows, left_out=len(results) - len(shown))
 
     return {
-        "table": forest(list(METRIC_NAMES)),
+        "table": forest(results[0].task.metrics),
         "plot": forest(_plotted(metric)),
         "notes": list(dict.fromkeys(f"{METRIC_NAMES[e.metric]} {e.note}" for _, own in shown for e in own if e.note)),
         "fusion": differences((found for found in comparisons if found.question == "fusion"), metric),

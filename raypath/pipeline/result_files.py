@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from raypath.evaluation import curves
 from raypath.evaluation.intervals import Bootstrap
 from raypath.evaluation.metrics import Predictions
 from raypath.pipeline.bench import Bench
@@ -16,34 +15,35 @@ from raypath.pipeline.results import Result, joined
 from raypath.pipeline.subgroups import SubgroupScores
 from raypath.study.model_settings import StackSettings
 from raypath.study.settings import Study
+from raypath.tasks.base import Row, Task
 
-Row = dict[str, Any]
 Rows = Iterator[Row]
 
 
 def write_results(bench: Bench, experiment: Experiment, subgroups: Mapping[str, Sequence[SubgroupScores]]) -> None:
     """Writes every table about patients. One with no rows is removed, so that none is left from an earlier run."""
-    study, classes = bench.prepared.plan.study, bench.prepared.plan.cohort.classes
+    study, task = bench.prepared.plan.study, bench.task
     results, unseen = list(experiment.results.values()), experiment.unseen_hospitals
 
     def of_each_model(rows_of: Callable[[Result], Iterable[Row]], models: Iterable[Result] = results) -> list[Row]:
         return [{"model": result.name} | row for result in models for row in rows_of(result)]
 
-    def of_each_repeat(rows_of: Callable[[Predictions, Sequence[str]], Rows]) -> list[Row]:
-        return of_each_model(lambda result: numbered(study, (rows_of(repeat, classes) for repeat in result.repeats)))
+    def of_each_repeat(rows_of: Callable[[Predictions], Iterable[Row]]) -> list[Row]:
+        return of_each_model(lambda result: numbered(study, map(rows_of, result.repeats)))
+
+    def of_each_bootstrap(rows_of: Callable[[Bootstrap], Iterable[Row]]) -> list[Row]:
+        return of_each_model(lambda result: rows_of(result.bootstrap))
 
     tables = {
-        "predictions": of_each_repeat(_predictions),
+        "predictions": of_each_repeat(partial(_predictions, task)),
         "results": of_each_model(_results),
         "comparisons": list(map(asdict, experiment.comparisons)),
-        "folds": of_each_model(lambda result: fold_rows(study, classes, result.bootstrap)),
-        "classes": of_each_model(lambda result: _classes(result, classes)),
+        "folds": of_each_bootstrap(partial(fold_rows, study, task)),
+        **{name: of_each_bootstrap(rows_of) for name, rows_of in task.score_tables.items()},
         "subgroups": of_each_model(lambda result: _subgroups(subgroups[result.name])),
         "unseen_hospitals": of_each_model(_results, unseen.results.values() if unseen else ()),
         "unseen_hospital_comparisons": list(map(asdict, unseen.comparisons if unseen else ())),
-        "confusion": of_each_repeat(curves.confusion_rows),
-        "roc": of_each_repeat(_roc),
-        "calibration": of_each_repeat(curves.calibration_rows),
+        **{name: of_each_repeat(rows_of) for name, rows_of in task.curve_tables.items()},
         "curves": of_each_model(lambda result: _training_curves(study, result)),
         "stack": of_each_model(lambda result: stack_rows(study, result)),
         "importance": of_each_model(lambda result: map(asdict, result.importance)),
@@ -71,12 +71,12 @@ def numbered(study: Study, by_repeat: Iterable[Iterable[Row]]) -> Rows:
         yield from (repeat_column(study, repeat) | row for row in rows)
 
 
-def fold_rows(study: Study, classes: Sequence[str], bootstrap: Bootstrap) -> Rows:
+def fold_rows(study: Study, task: Task, bootstrap: Bootstrap) -> Rows:
     """Each fold's scores, with intervals over its own test patients."""
     for repeat, scored in enumerate(bootstrap.repeats):
         folds = scored.folds if isinstance(scored, Predictions) else scored.patients.folds
         for fold in dict.fromkeys(folds.tolist()):
-            for estimate in Bootstrap([scored.among(folds == fold)], classes, study.seed).estimates():
+            for estimate in task.bootstrap([scored.among(folds == fold)], study.seed).estimates():
                 yield repeat_column(study, repeat) | {"fold": fold, **asdict(estimate)}
 
 
@@ -98,22 +98,17 @@ def stack_rows(study: Study, result: Result) -> Rows:
                 yield repeat_column(study, fit.fold.repeat) | described | {"weight": history[0][f"weight_{position}"]}
 
 
-def _predictions(predictions: Predictions, classes: Sequence[str]) -> Rows:
-    patients, folds = predictions.patient_keys.tolist(), predictions.folds.tolist()
-    for patient, fold, label, row in zip(patients, folds, predictions.labels, predictions.probabilities, strict=True):
-        named = {"fold": fold, "patient": patient, "label": classes[label], "predicted": classes[row.argmax()]}
-        yield named | {f"p_{name}": probability for name, probability in zip(classes, row.tolist(), strict=True)}
+def _predictions(task: Task, tested: Predictions) -> Rows:
+    """The rows of `predictions.csv` for one model in one repeat."""
+    patients, folds = tested.patient_keys.tolist(), tested.folds.tolist()
+    for patient, fold, target, prediction in zip(patients, folds, tested.labels, tested.probabilities, strict=True):
+        yield {"fold": fold, "patient": patient} | task.target_columns(target) | task.prediction_columns(prediction)
 
 
 def _results(result: Result) -> Rows:
     for estimate in result.estimates:
         row = {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
         yield row | over_folds(result.bootstrap, estimate.metric)
-
-
-def _classes(result: Result, classes: Sequence[str]) -> Rows:
-    for label, name in enumerate(classes):
-        yield from ({"class": name, **asdict(estimate)} for estimate in result.bootstrap.class_estimates(label))
 
 
 def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
@@ -123,13 +118,6 @@ def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
             if scores.failure and scores.failure.metric == estimate.metric:
                 row["note"] = joined(estimate.note, "clearly worse than for all test patients")
             yield row | {"column": scores.group.column, "group": scores.group.value}
-
-
-def _roc(predictions: Predictions, classes: Sequence[str]) -> Rows:
-    for label, name in enumerate(classes):
-        if (rates := curves.true_positive_rates(predictions, label)) is not None:
-            for false_rate, true_rate in zip(curves.FALSE_POSITIVE_RATES, rates, strict=True):
-                yield {"class": name, "false_positive_rate": false_rate, "true_positive_rate": true_rate}
 
 
 def _training_curves(study: Study, result: Result) -> Rows:

@@ -11,6 +11,7 @@ from scipy import stats
 from raypath.evaluation.cell_metrics import CellPredictions
 from raypath.evaluation.intervals import Bootstrap, Estimate
 from raypath.evaluation.metrics import Predictions
+from raypath.learning.patients import labels_of
 from raypath.models.base import Curves
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
@@ -18,6 +19,7 @@ from raypath.models.importance import MEASURES, columns_of
 from raypath.pipeline.bench import Bench
 from raypath.study.lineup import Contender
 from raypath.study.settings import Study
+from raypath.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Result:
     """
 
     contender: Contender
+    task: Task
     histories: list[tuple[Fit, Curves]]
     repeats: list[Predictions]
     bootstrap: Bootstrap
@@ -124,13 +127,13 @@ class Result:
 
 def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     """Scores a model, from a finished fit for each fold of each repeat."""
-    plan, found = bench.prepared.plan, {fit.folder: fitted for fit in fits if (fitted := fit.result())}
+    found = {fit.folder: fitted for fit in fits if (fitted := fit.result())}
     by_repeat = [list(group) for _, group in groupby(fits, key=lambda fit: fit.fold.repeat)]
     repeats = [
         _predictions(bench, group, np.concatenate([found[fit.folder].probabilities for fit in group]))
         for group in by_repeat
     ]
-    bootstrap = Bootstrap(repeats, plan.cohort.classes, plan.study.seed)
+    bootstrap = bench.task.bootstrap(repeats, bench.prepared.plan.study.seed)
     blind = 0
     if contender.settings.inputs:
         tested = [(fit, bench.patients[patient]) for fit in by_repeat[0] for patient in fit.fold.test]
@@ -138,6 +141,7 @@ def collect(bench: Bench, contender: Contender, fits: Sequence[Fit]) -> Result:
     parts = (part.result() for fit in fits for part in fit.with_members())
     return Result(
         contender,
+        bench.task,
         [(fit, found[fit.folder].curves) for fit in fits],
         repeats,
         bootstrap,
@@ -154,13 +158,12 @@ def joined(*notes: str) -> str:
     return "; ".join(filter(None, notes))
 
 
-def _predictions(bench: Bench, fits: Sequence[Fit], probabilities: np.ndarray) -> Predictions:
+def _predictions(bench: Bench, fits: Sequence[Fit], predictions: np.ndarray) -> Predictions:
     patients = [bench.patients[patient] for fit in fits for patient in fit.fold.test]
-    return Predictions(
-        labels=np.array([patient.label for patient in patients]),
-        probabilities=probabilities,
+    return bench.task.test_predictions(
+        labels_of(patients),
+        predictions,
         folds=np.array([fit.fold.name for fit in fits for _ in fit.fold.test]),
-        positive=bench.prepared.plan.cohort.positive,
         ids=np.array([patient.id for patient in patients]),
         hospitals=np.array([patient.site for patient in patients]) if bench.tests_unseen_hospitals else None,
     )
@@ -195,5 +198,4 @@ def _collect_cells(bench: Bench, by_repeat: Sequence[Sequence[Fit]], repeats: li
         scored.append(CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities))
         by_patient = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
         thresholds.append(by_patient[has_cells])
-    plan = bench.prepared.plan
-    return CellResult(scored, thresholds, Bootstrap(scored, plan.cohort.classes, plan.study.seed))
+    return CellResult(scored, thresholds, bench.task.bootstrap(scored, bench.prepared.plan.study.seed))

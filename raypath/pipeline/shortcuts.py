@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from raypath.errors import InputError, RunError
-from raypath.evaluation.intervals import Bootstrap, Estimate
+from raypath.evaluation.intervals import Estimate
 from raypath.explain.report_words import counted, interval
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.comparing import Comparison, compare_pairs
@@ -99,16 +99,16 @@ def hospital_check(unseen: UnseenHospitals, claims: Scoreboard) -> Check:
 
 def presence_check(bench: Bench, board: Scoreboard, model: Contender, results: Mapping[str, Result]) -> Check:
     """How a fused model did among the test patients who have every input that it or a rival reads."""
-    study, classes = bench.prepared.plan.study, bench.prepared.plan.cohort.classes
+    study, task = bench.prepared.plan.study, bench.task
     rivals = [name for name in model.rivals(board.lineup) if name in results]
     inputs = {name for compared in (model.name, *rivals) for name in results[compared].contender.settings.inputs}
     complete = [patient.id for patient in bench.patients.values() if inputs <= patient.bags.keys()]
     bootstraps = {}
     for name in (model.name, *rivals):
         repeats = [repeat.among(np.isin(repeat.patient_keys, complete)) for repeat in results[name].repeats]
-        if any(len(set(repeat.labels)) < 2 for repeat in repeats):
+        if any(len(set(task.strata(repeat.labels))) < 2 for repeat in repeats):
             return Check("Too few test patients have every input to be scored apart.")
-        bootstraps[name] = Bootstrap(repeats, classes, study.seed)
+        bootstraps[name] = task.bootstrap(repeats, study.seed)
     comparisons = compare_pairs("fusion", [(model.name, rival) for rival in rivals], results, bootstraps, study.seed)
     scores = {name: float(bootstrap.values[board.metric]) for name, bootstrap in bootstraps.items()}
     among = replace(board, scores=scores, comparisons=comparisons)

@@ -68,7 +68,7 @@ def score_subgroups(bench: Bench, results: Mapping[str, Result]) -> dict[str, li
                 if within.any()
             ]
             if repeats:
-                bootstrap = Bootstrap(repeats, plan.cohort.classes, plan.study.seed)
+                bootstrap = bench.task.bootstrap(repeats, plan.study.seed)
                 failure = _failure(bootstrap, result, plan.study.metric)
                 found[name].append(SubgroupScores(group, bootstrap.estimates(), failure))
     return found
@@ -86,7 +86,7 @@ def _by_missing_input(bench: Bench) -> Iterator[Subgroup]:
 
 def _failure(group: Bootstrap, result: Result, metric: str) -> Estimate | None:
     """Accuracy is judged too: a hospital may have only one class, or be ranked well and still be called wrongly."""
-    sizes = np.bincount(group.predictions.labels)
+    sizes = np.bincount(result.task.strata(group.predictions.labels))
     if sizes.sum() < _FEWEST_PATIENTS:
         return None
     present = sizes[sizes > 0]

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from raypath.errors import InputError, RunError
-from raypath.evaluation.selection import merit, validation_scores
 from raypath.learning.patients import labels_of
 from raypath.models.base import Curves
 from raypath.models.fits import Fit
@@ -77,13 +76,14 @@ class Sweep:
     def end(self, trial: Trial, fit: Fit) -> None:
         """Records a trial as finished if its fit is, and otherwise as failed or stopped."""
         if fitted := fit.result():
-            labels = labels_of([self.bench.patients[patient] for patient in fit.fold.test])
+            targets = labels_of([self.bench.patients[patient] for patient in fit.fold.test])
             trial.status, trial.curves = "finished", fitted.curves
             # A cell model's threshold was set on these same patients, so it is judged by its cells.
             if cells := fit.cells():
-                trial.scores = validation_scores(labels.repeat(cells["counts"]), cells["probabilities"])
+                cell_targets = targets.repeat(cells["counts"])
+                trial.scores = self.bench.task.validation_scores(cell_targets, cells["probabilities"])
             else:
-                trial.scores = validation_scores(labels, fitted.probabilities)
+                trial.scores = self.bench.task.validation_scores(targets, fitted.probabilities)
         elif trial.error or not trial.curves:
             trial.status = "failed"
         else:
@@ -96,7 +96,7 @@ class Sweep:
 
     def merit(self, scores: dict[str, float]) -> float:
         """How good validation scores are by the sweep's metric."""
-        return merit(scores, self.space.tune.metric)
+        return self.bench.task.selection_score(scores, self.space.tune.metric)
 
     def winner(self, fold: str) -> Trial:
         """A fold's best trial. Among equals the earliest wins, whatever order they ended in."""

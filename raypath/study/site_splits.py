@@ -6,20 +6,21 @@ import numpy as np
 
 from raypath.errors import InputError
 from raypath.study.cohort import Cohort
+from raypath.study.strata import Strata
 
 _ATTEMPTS = 40
 
 
-def divide_sites(cohort: Cohort, shares: Sequence[float], rng: np.random.Generator) -> list[list[str]]:
-    """Groups of patients that share no hospital, each as near its share of every class as the hospitals allow."""
+def divide_sites(cohort: Cohort, strata: Strata, shares: Sequence[float], rng: np.random.Generator) -> list[list[str]]:
+    """Groups of patients that share no hospital, each as near its share of every stratum as the hospitals allow."""
     names, site_of = np.unique(list(cohort.sites.values()), return_inverse=True)
-    counts = np.zeros((len(names), len(cohort.classes)))
-    np.add.at(counts, (site_of, np.array([cohort.labels[patient] for patient in cohort.sites])), 1)
+    counts = np.zeros((len(names), len(strata.names)))
+    np.add.at(counts, (site_of, np.array([strata.of_patient[patient] for patient in cohort.sites])), 1)
     problems = [
         f"{cohort.table.uri}: hospitals cannot be kept apart, because every '{name}' patient comes from "
-        f"'{names[own.argmax()]}'. Add that class from another hospital, or remove split.by."
-        for name, own in zip(cohort.classes, counts.T, strict=True)
-        if np.count_nonzero(own) == 1
+        f"'{names[by_site.argmax()]}'. Add that class from another hospital, or remove split.by."
+        for name, by_site in zip(strata.names, counts.T, strict=True)
+        if np.count_nonzero(by_site) == 1
     ]
     if len(names) < len(shares):
         problems.append(
@@ -32,7 +33,7 @@ def divide_sites(cohort: Cohort, shares: Sequence[float], rng: np.random.Generat
 
     def badness(group_of: np.ndarray) -> tuple[int, float]:
         held = np.array([portions[group_of == group].sum(0) for group in range(len(shares))])
-        unusable = (held.sum(1) == 0).sum() + np.isclose(held, 1).sum()  # an empty group, or one with a whole class
+        unusable = (held.sum(1) == 0).sum() + np.isclose(held, 1).sum()  # an empty group, or one with a whole stratum
         return unusable, float((held**2 / targets).sum())
 
     best = min((_fill_greedily(portions, targets, rng) for _ in range(_ATTEMPTS)), key=badness)
@@ -41,7 +42,7 @@ def divide_sites(cohort: Cohort, shares: Sequence[float], rng: np.random.Generat
 
 
 def _fill_greedily(portions: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Gives each hospital, roughly the largest first, to the group that has most room for its classes."""
+    """Gives each hospital, roughly the largest first, to the group that has most room for its strata."""
     held = np.zeros((len(targets), portions.shape[1]))
     group_of = np.empty(len(portions), int)
     for site in np.argsort(-portions.max(1) * rng.lognormal(0, 0.7, len(portions))):

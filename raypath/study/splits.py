@@ -11,7 +11,9 @@ from raypath.errors import InputError
 from raypath.study.cohort import Cohort
 from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.study.site_splits import divide_sites
+from raypath.study.strata import Strata
 from raypath.study.tables import folded
+from raypath.tasks import Classification, Task
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -72,13 +74,19 @@ class Fold:
         return replace(fold, train=tuple(p for p in fold.train if leaders.get(p, p) not in validated))
 
 
+def task_of(cohort: Cohort) -> Task:
+    """What is predicted of the cohort's patients."""
+    return Classification(cohort.classes, cohort.positive)
+
+
 def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list[Fold]:
-    """Divides the cohort. No patient is tested twice, and every fold trains on every class.
+    """Divides the cohort. No patient is tested twice, and every fold trains on every one of the task's strata.
 
     A repeat is what the next seed would give.
     """
     seed += repeat
     rng = np.random.default_rng(seed)
+    strata = Strata.of(task_of(cohort), cohort.labels)
     everyone = list(cohort.labels)
     given_val: list[str] = []
     count = split.folds or DEFAULT_FOLDS
@@ -89,13 +97,14 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
         if split.by == "site":
             _refuse_shared_sites(cohort, tests, split.column)
     elif (share := split.test_share) is not None and split.by == "site":
-        tests = {"0": divide_sites(cohort, [share, 1 - share], rng)[0]}
+        tests = {"0": divide_sites(cohort, strata, [share, 1 - share], rng)[0]}
     elif share is not None:
-        tests = {"0": _draw(everyone, cohort, round(share * len(everyone)) or 1, rng)}
+        tests = {"0": _draw(everyone, strata, round(share * len(everyone)) or 1, rng)}
     elif split.by == "site":
-        tests = {str(fold): test for fold, test in enumerate(divide_sites(cohort, [1 / count] * count, rng))}
+        groups = divide_sites(cohort, strata, [1 / count] * count, rng)
+        tests = {str(fold): test for fold, test in enumerate(groups)}
     elif count <= len(everyone):
-        dealt = [patient for group in _shuffled_classes(everyone, cohort, rng) for patient in group]
+        dealt = [patient for group in _shuffled_strata(everyone, strata, rng) for patient in group]
         tests = {str(fold): dealt[fold::count] for fold in range(count)}
     else:
         raise InputError(f"{cohort.table.uri}: {len(everyone)} patients cannot fill {count} folds. Lower split.folds.")
@@ -103,7 +112,7 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
     folds = []
     for position, (name, test) in enumerate(tests.items()):
         rest = sorted(set(everyone) - set(test))
-        val = given_val or _draw(rest, cohort, round(split.val * len(everyone)), rng)
+        val = given_val or _draw(rest, strata, round(split.val * len(everyone)), rng)
         folds.append(
             Fold(
                 name,
@@ -121,7 +130,7 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
 
 
 def untrainable(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
-    """A problem for each class that some fold could not learn."""
+    """A problem for each stratum that some fold could not learn."""
     return [
         f"{cohort.table.uri}: no training patient of fold {', '.join(lacking)} has the label '{name}'. "
         "Add patients of that class, merge it with another, or remove it."
@@ -130,8 +139,9 @@ def untrainable(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
 
 
 def thin_classes(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
-    """A note for each class that some fold cannot test."""
-    sizes = Counter(cohort.classes[label] for label in cohort.labels.values())
+    """A note for each stratum that some fold cannot test."""
+    strata = Strata.of(task_of(cohort), cohort.labels)
+    sizes = Counter(strata.names[stratum] for stratum in strata.of_patient.values())
     return [
         f"Class '{name}' ({sizes[name]} patients) has no test patient in fold {', '.join(lacking)}, "
         "so its AUC is undefined there."
@@ -140,27 +150,31 @@ def thin_classes(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
 
 
 def _absences(folds: Sequence[Fold], cohort: Cohort, group: str) -> dict[str, list[str]]:
+    """For each stratum by name, the keys of the folds whose `train` or `test` group has none of its patients."""
+    strata = Strata.of(task_of(cohort), cohort.labels)
     absences: dict[str, list[str]] = {}
     for fold in folds:
-        present = {cohort.labels[patient] for patient in getattr(fold, group)}
-        for label, name in enumerate(cohort.classes):
-            if label not in present:
+        present = {strata.of_patient[patient] for patient in getattr(fold, group)}
+        for stratum, name in enumerate(strata.names):
+            if stratum not in present:
                 absences.setdefault(name, []).append(fold.key)
     return absences
 
 
-def _shuffled_classes(patients: Sequence[str], cohort: Cohort, rng: np.random.Generator) -> list[list[str]]:
-    groups: list[list[str]] = [[] for _ in cohort.classes]
+def _shuffled_strata(patients: Sequence[str], strata: Strata, rng: np.random.Generator) -> list[list[str]]:
+    """The patients of each stratum, in random order."""
+    groups: list[list[str]] = [[] for _ in strata.names]
     for position in rng.permutation(len(patients)):
-        groups[cohort.labels[patients[position]]].append(patients[position])
+        patient = patients[position]
+        groups[strata.of_patient[patient]].append(patient)
     return groups
 
 
-def _draw(patients: Sequence[str], cohort: Cohort, count: int, rng: np.random.Generator) -> list[str]:
-    """Draws patients in the classes' proportions, but never the last of a class."""
+def _draw(patients: Sequence[str], strata: Strata, count: int, rng: np.random.Generator) -> list[str]:
+    """Draws patients in the strata's proportions, but never the last of a stratum."""
     ranked = [
         ((rank + 0.5) / len(group), patient)
-        for group in _shuffled_classes(patients, cohort, rng)
+        for group in _shuffled_strata(patients, strata, rng)
         for rank, patient in enumerate(group[:-1])
     ]
     return [patient for _, patient in sorted(ranked)[:count]]

@@ -14,8 +14,9 @@ import raypath
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
 from raypath.models.aggregators.catalogue import AGGREGATORS
-from raypath.models.base import Task
+from raypath.models.base import ModelSetup
 from raypath.study.settings import Study
+from raypath.tasks import Classification
 from tests import builders
 from tests.docs.manual import PAGES, examples
 
@@ -91,7 +92,8 @@ def test_the_new_model_learns_and_is_restored():
     names, patients = run("architecture", 1), builders.planted_patients(30, seed=1)
     inputs = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=builders.INPUTS).inputs
     settings = names["CentroidSettings"](model="centroid").completed(inputs)
-    model, restored = (names["Centroid"](settings, Task(("a", "b", "c"), inputs)) for _ in range(2))
+    setup = ModelSetup(Classification(("a", "b", "c")), inputs)
+    model, restored = (names["Centroid"](settings, setup) for _ in range(2))
     model.fit(builders.planted_patients(36), [], Context())
     restored.restore(model.state())
     assert builders.accuracy(model, patients) > 0.9

@@ -10,7 +10,10 @@ from raypath.learning.context import Context
 from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import fit_calibrated
 from raypath.models.presence import equalised, telling_inputs
+from raypath.tasks import Classification
 from tests.builders import FEATURES, held, new_model
+
+TWO_CLASSES = Classification(("a", "b"))
 
 
 def noise(count, rng, second_share, lacking):
@@ -52,13 +55,14 @@ def test_noise_scores_at_chance_however_much_its_absence_tells(entry, second_sha
 
 def test_files_that_are_missing_at_random_tell_nothing():
     rng = np.random.default_rng(0)
-    assert sum(bool(telling_inputs(noise(100, rng, 0.5, (0.3, 0.3)), ["table", "file"])) for _ in range(40)) <= 3
+    cohorts = [noise(100, rng, 0.5, (0.3, 0.3)) for _ in range(40)]
+    assert sum(bool(telling_inputs(patients, ["table", "file"], TWO_CLASSES)) for patients in cohorts) <= 3
 
 
 @given(st.integers(0, 999), st.floats(0, 0.8), st.floats(0, 0.8))
 def test_hiding_evens_the_classes_out_and_takes_nobodys_last_input(seed, first, second):
     patients = noise(100, np.random.default_rng(seed), 0.4, (first, second))
-    hidden, labels = equalised(patients, ["file"], ["table", "file"], seed), labels_of(patients)
+    hidden, labels = equalised(patients, ["file"], ["table", "file"], TWO_CLASSES, seed), labels_of(patients)
     before, after = (np.array(["file" in patient.bags for patient in group]) for group in (patients, hidden))
     assert not (after & ~before).any()
     assert all("table" in patient.bags for patient in hidden)

@@ -1,12 +1,13 @@
 """What every aggregator takes and gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
+
+from raypath.tasks.classification import cross_entropies
 
 
 class Bags(NamedTuple):
@@ -52,17 +53,26 @@ class Summary(NamedTuple):
 
 
 class Aggregator(nn.Module):
-    """Built from the number of features and of classes. `width` is that of its summary's vector."""
+    """Summarises each bag as one vector and one prediction. It is built from the number of features and of outputs.
+
+    Attributes:
+        width: That of its summary's vector.
+        task_losses: The task's loss on outputs and targets. A network sets it before training.
+    """
 
     width: int
     bears_bf16 = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.task_losses: Callable[[Tensor, Tensor], Tensor] = cross_entropies
 
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
         raise NotImplementedError
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The loss on its own prediction (bags,)."""
-        return functional.cross_entropy(logits, labels, reduction="none")
+        """The loss on its own prediction (bags,). That is the task's, unless its paper has another."""
+        return self.task_losses(logits, labels)
 
 
 class GatedScores(nn.Module):

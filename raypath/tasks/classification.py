@@ -1,0 +1,134 @@
+"""Predicting which of several classes a patient has."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from raypath.evaluation import calibration, curves, selection
+from raypath.evaluation.intervals import Bootstrap, Scored
+from raypath.evaluation.metrics import METRICS, Predictions, balancing_weights
+from raypath.tasks.base import Row, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Class shares to this power are all but even. What is left decides a tie for the largest class.
+_NEARLY_EVEN = 1e-3
+_LEAST_PRIOR = 1e-8
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """A target is a position in `classes`, or -1 if unknown. Outputs are logits, and predictions are probabilities.
+
+    Attributes:
+        classes: Their names, in the order of the probabilities.
+        positive: The position of the class that precision, recall and F1 describe. Without it they are macro averages.
+    """
+
+    classes: tuple[str, ...]
+    positive: int | None = None
+
+    metrics = METRICS
+
+    @property
+    def stratum_names(self) -> tuple[str, ...]:
+        return self.classes
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets
+
+    @property
+    def output_width(self) -> int:
+        return len(self.classes)
+
+    def losses(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        return cross_entropies(outputs, targets)
+
+    def validation_scores(self, targets: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        return selection.validation_scores(targets, predictions)
+
+    def selection_score(self, validation_scores: dict[str, float], metric: str) -> float:
+        return selection.selection_score(validation_scores, metric)
+
+    @property
+    def prediction_width(self) -> int:
+        return len(self.classes)
+
+    def to_predictions(self, outputs: "Tensor") -> "Tensor":
+        return outputs.softmax(1)
+
+    def prior(self, targets: np.ndarray, *, balanced: bool) -> np.ndarray:
+        shares = np.bincount(targets, minlength=len(self.classes)) / len(targets)
+        if balanced:
+            return calibration.tempered(shares[None], 1 / _NEARLY_EVEN)[0]
+        return shares
+
+    def fit_temperature(self, targets: np.ndarray, predictions: np.ndarray, *, balanced: bool) -> float:
+        weights = balancing_weights(targets) if balanced else 1
+        return calibration.fit_temperature(targets, predictions, weights)
+
+    def fit_offsets(self, targets: np.ndarray, predictions: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        return calibration.fit_offsets(targets, predictions, prior)
+
+    def neutral_offsets(self, targets: np.ndarray, predictions: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        return np.log(calibration.middle_answer(targets, predictions) / np.maximum(prior, _LEAST_PRIOR))
+
+    def tempered(self, predictions: np.ndarray, temperature: float) -> np.ndarray:
+        return calibration.tempered(predictions, temperature)
+
+    def shifted(self, predictions: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return calibration.shifted(predictions, offsets)
+
+    def test_predictions(
+        self,
+        targets: np.ndarray,
+        predictions: np.ndarray,
+        folds: np.ndarray,
+        ids: np.ndarray | None = None,
+        hospitals: np.ndarray | None = None,
+    ) -> Predictions:
+        return Predictions(targets, predictions, folds, self.positive, ids, hospitals)
+
+    def bootstrap(self, repeats: Sequence[Scored], seed: int) -> Bootstrap:
+        return Bootstrap(repeats, self.classes, seed)
+
+    def target_columns(self, target: int) -> Row:
+        return {"label": self.classes[target] if target >= 0 else ""}
+
+    def prediction_columns(self, prediction: np.ndarray | None) -> Row:
+        if prediction is None:
+            predicted, probabilities = None, [math.nan] * len(self.classes)
+        else:
+            predicted, probabilities = self.classes[prediction.argmax()], prediction.tolist()
+        by_class = {f"p_{name}": value for name, value in zip(self.classes, probabilities, strict=True)}
+        return {"predicted": predicted} | by_class
+
+    @property
+    def score_tables(self) -> Mapping[str, Callable[[Bootstrap], Iterable[Row]]]:
+        return {"classes": self._class_rows}
+
+    @property
+    def curve_tables(self) -> Mapping[str, Callable[[Predictions], Iterable[Row]]]:
+        return {
+            "confusion": partial(curves.confusion_rows, classes=self.classes),
+            "roc": partial(curves.roc_rows, classes=self.classes),
+            "calibration": partial(curves.calibration_rows, classes=self.classes),
+        }
+
+    def _class_rows(self, bootstrap: Bootstrap) -> Iterator[Row]:
+        """Each class's scores against the rest."""
+        for label, name in enumerate(self.classes):
+            for estimate in bootstrap.class_estimates(label):
+                yield {"class": name, **asdict(estimate)}
+
+
+def cross_entropies(logits: "Tensor", labels: "Tensor") -> "Tensor":
+    """Each patient's cross-entropy (patients,)."""
+    from torch.nn import functional
+
+    return functional.cross_entropy(logits, labels, reduction="none")
