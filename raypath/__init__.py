@@ -1,6 +1,6 @@
 """Multimodal computational pathology on Ray.
 
-Each command is a function here, imported on first use so that `import raypath` stays quick.
+Each command and each plugin decorator is here, imported on first use so that `import raypath` stays quick.
 """
 
 from importlib import import_module
@@ -21,6 +21,11 @@ _HOMES = {
     "run_demo": "raypath.pipeline.demo",
     "load_study": "raypath.study.loading",
     "load_model": "raypath.models.bundle",
+    "register_aggregator": "raypath.registry",
+    "register_fusion": "raypath.registry",
+    "register_model": "raypath.registry",
+    "register_encoder": "raypath.registry",
+    "register_input": "raypath.registry",
     "InputError": "raypath.errors",
     "RunError": "raypath.errors",
 }

@@ -9,20 +9,11 @@ from pathlib import Path
 import numpy as np
 import yaml
 from PIL import Image
-from pydantic import TypeAdapter
 
 import raypath
-from benchmarks.bags import HeldBag
-from raypath.encoders.catalogue import image_encoder
 from raypath.inputs.spread import InProcess
 from raypath.learning.context import Context
-from raypath.learning.patients import Patient
-from raypath.models.base import ModelSetup
-from raypath.models.registry import create_model
-from raypath.storage.bags import Bag
-from raypath.study.model_settings import ModelSettings
-from raypath.study.settings import Study
-from raypath.tasks import Classification
+from raypath.testing.examples import INPUTS, held, new_model, planted_patients  # noqa: F401  Tests import them from here.
 
 FEATURES = {"kind": "features", "column": "file"}
 
@@ -104,46 +95,6 @@ def save_timm_model(architecture, folder, **preprocessing):
     config = {"architecture": architecture, "pretrained_cfg": model.pretrained_cfg | preprocessing}
     (Path(folder) / "config.json").write_text(json.dumps(config))
     return str(folder)
-
-
-def held(features, text="", **records):
-    return [HeldBag(Bag(np.asarray(features, np.float32), records), text)]
-
-
-INPUTS = {
-    "slide": FEATURES,
-    "report": {"kind": "report", "column": "report", "encoder": "minilm"},
-    "clinical": {"kind": "table", "columns": ["age", "sex"]},
-}
-
-
-def planted_patients(count, classes=3, seed=0, signal=3.0):
-    """Patients with all of INPUTS, each of which gives away the label. Every fifth lacks a report."""
-    rng = np.random.default_rng(seed)
-    patients = []
-    for number in range(count):
-        label = number % classes
-        slide, passages, row = (rng.normal(size=(rows, 8)) for rows in (rng.integers(1, 12), 3, 1))
-        for features in (slide, passages, row):
-            features[:, label] += signal
-        text = " ".join([*rng.choice(["firm", "tan", "soft", "round"], 5), f"finding{label}"])
-        bags = {
-            "slide": held(slide),
-            "report": held(passages, text, tokens=np.array([30, 20, 10])),
-            "clinical": held(row, levels=rng.integers(2, size=(1, 1))),
-        }
-        if number % 5 == 4:
-            del bags["report"]
-        patients.append(Patient(f"{seed}-{number}", bags, label))
-    return patients
-
-
-def new_model(entry, classes=3, inputs=INPUTS):
-    study = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=inputs)
-    settings = TypeAdapter(ModelSettings).validate_python(entry).completed(study.inputs)
-    backbones = {name: image_encoder(name) for name in settings.backbones}
-    task = Classification(tuple("abcdefgh"[:classes]))
-    return create_model(settings, ModelSetup(task, study.inputs, backbones=backbones))
 
 
 PAIRED_CELLS = {"kind": "cells", "brightfield": "bf", "fluorescence": "fl"}

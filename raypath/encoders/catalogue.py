@@ -3,16 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
+from raypath.encoders.plugins import plugin_encoder
 from raypath.encoders.presets import IMAGE_ENCODERS, TEXT_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
+from raypath.registry import ENCODERS
 from raypath.strict import suggest
 
 ENCODING_VERSION = 1
 
 
 def image_encoder(name: str, weights: str | None = None) -> Encoder:
-    """Finds a preset, a timm model name, a Hugging Face id, a folder or a YOLO file. `weights` is a preset's copy."""
+    """Finds a preset, a plugin, a timm name, a Hugging Face id, a folder or a YOLO file. `weights` is a local copy."""
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if name.endswith(".pt"):
         return Encoder(str(Path(name).absolute()), "AGPL-3.0", layout="yolo").pinned()
@@ -30,17 +32,19 @@ def image_encoder(name: str, weights: str | None = None) -> Encoder:
 
 
 def text_encoder(name: str, weights: str | None = None) -> Encoder:
-    """Finds a preset, a Hugging Face id or a folder. `weights` is a preset's local copy."""
+    """Finds a preset, a plugin, a Hugging Face id or a folder. `weights` is a preset's local copy."""
     if found := _find(name, weights, TEXT_ENCODERS):
+        if found.layout == "module":
+            raise InputError(f"The encoder {name} is a torch module, which can read only images. Name a text model.")
         return found.pinned()
     raise _unknown(name, list(TEXT_ENCODERS))
 
 
 def _find(name: str, weights: str | None, presets: dict[str, Encoder]) -> Encoder | None:
-    preset = _preset(name, presets)
+    preset = plugin_encoder(name) or _preset(name, presets)
     if weights is None:
         return preset or (Encoder(name) if "/" in name else None)
-    if preset is None:
+    if preset is None or preset.layout == "module":
         raise InputError(
             f"`weights` goes with a preset, and '{name}' is not one. {suggest(name, list(presets))} "
             "For any other model, name its folder as the encoder."
@@ -60,6 +64,7 @@ def _preset(name: str, presets: dict[str, Encoder]) -> Encoder | None:
 
 
 def _unknown(name: str, known: list[str]) -> InputError:
+    known = [*known, *(other for other in ENCODERS if other not in IMAGE_ENCODERS | TEXT_ENCODERS)]
     return InputError(
         f"There is no encoder '{name}'. {suggest(name, known)} A Hugging Face id (owner/model) or a folder works too."
     )

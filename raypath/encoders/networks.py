@@ -13,6 +13,7 @@ from torch import nn
 from raypath.encoders import hub, yolo
 from raypath.encoders.checkpoints import fill, load_transformer, loading
 from raypath.encoders.dsmil import load_dsmil
+from raypath.encoders.plugins import load_module
 from raypath.encoders.pooling import PooledConvNext, PooledTimm, PooledTransformer
 from raypath.encoders.preprocessing import declared_preprocessing, processor_preprocessing
 from raypath.encoders.spec import Encoder
@@ -22,7 +23,10 @@ _LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU}
 
 def load_network(encoder: Encoder) -> tuple[nn.Module, dict[str, Any]]:
     """A network from normalised images (n, 3, h, w) to features (n, width), and its preprocessing in timm's terms."""
-    path, declared = encoder.fetch(), declared_preprocessing(encoder)
+    declared = declared_preprocessing(encoder)
+    if encoder.layout == "module":
+        return load_module(encoder).eval(), declared
+    path = encoder.fetch()
     own: dict[str, Any]
     with loading(encoder.source):
         if encoder.layout == "dsmil":

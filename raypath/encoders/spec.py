@@ -23,10 +23,12 @@ class Encoder:
         licence: As its model card states it.
         revision: The hub's commit, or a digest of the local files.
         layout: `hub` for the files of a timm or transformers model, `dsmil` or `yolo` for those checkpoints.
+            With `module`, it is the torch module that a user registered under the name in `source`.
         pooling: For tiles, the `class` token, or that followed by the mean of the patch tokens. For text, the `mean`
             of the tokens without padding. `normed_mean` is ConvNeXt's map, normalised at each position and then
             averaged. `own` leaves it to the model.
         arguments: What timm needs besides config.json to build the network. Layers are given by name.
+            For a `module`, the fingerprint of its `code` and the `bytes` of its weights.
         side_px: The side that tiles are resized to.
         interpolation: How they are resized.
         mean: Subtracted from RGB in 0–1.
@@ -37,7 +39,7 @@ class Encoder:
     source: str
     licence: str = ""
     revision: str = ""
-    layout: Literal["hub", "dsmil", "yolo"] = "hub"
+    layout: Literal["hub", "dsmil", "yolo", "module"] = "hub"
     pooling: Pooling = "own"
     arguments: tuple[tuple[str, bool | int | float | str], ...] = ()
     side_px: int | None = None
@@ -55,6 +57,12 @@ class Encoder:
                 "model was trained with, or train it again."
             )
         return path
+
+    def size_bytes(self) -> int:
+        """The size of its weights."""
+        if self.layout == "module":
+            return int(dict(self.arguments)["bytes"])
+        return sum(file.stat().st_size for file in hub.model_files(self.fetch()))
 
     def pinned(self) -> "Encoder":
         """The same encoder with the revision that this machine has, or else the newest."""

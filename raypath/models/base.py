@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -75,6 +75,16 @@ class Model(ABC, Generic[Settings]):
         self._held_out: np.ndarray | None = None
         # One with inner cross-validation leaves here its patients and their probabilities, NaN if never held out.
         self._cross_validated: tuple[Sequence[Patient], np.ndarray] | None = None
+
+    @classmethod
+    def settings_class(cls) -> type[ModelChoice]:
+        """The class of its settings: `S` for a subclass of `Model[S]`, and `ModelChoice` if it names none."""
+        for ancestor in cls.__mro__:
+            for base in vars(ancestor).get("__orig_bases__", ()):
+                for argument in get_args(base):
+                    if isinstance(argument, type) and issubclass(argument, ModelChoice):
+                        return argument
+        return ModelChoice
 
     @property
     def classes(self) -> tuple[str, ...]:

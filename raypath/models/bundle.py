@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, ValidationInfo, model_validator
 
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
@@ -22,6 +22,7 @@ from raypath.models import luggage
 from raypath.models.base import Model, ModelSetup
 from raypath.models.familiar import Familiar
 from raypath.models.migration import MODEL_FORMAT, migrated_card, migrated_state
+from raypath.models.needed_plugins import NeededPlugin, require_plugins
 from raypath.models.registry import create_model
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
@@ -50,6 +51,7 @@ class Card(BaseModel, frozen=True):
         synthetic: Whether it was trained on synthetic data.
         knows_ids: Whether it has hashes of its training patients' ids. The copy in MLflow has none.
         folds: The folders that it averages, if it is not itself one fold.
+        plugins: What it needs that is not built in. The file has this key only if there is any.
     """
 
     format: int = MODEL_FORMAT
@@ -64,6 +66,14 @@ class Card(BaseModel, frozen=True):
     synthetic: bool = False
     knows_ids: bool = True
     folds: tuple[str, ...] = ()
+    plugins: tuple[NeededPlugin, ...] = Field((), exclude_if=lambda plugins: not plugins)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_plugins(cls, saved: Any, info: ValidationInfo) -> Any:
+        """Runs first, or a missing plugin would pass for a misspelled name."""
+        require_plugins(saved.get("plugins", ()), (info.context or {}).get("model", "The model"))
+        return saved
 
     @property
     def task(self) -> Task:
@@ -196,6 +206,8 @@ def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
     whole |= {
         key: {n: own for card in cards for n, own in card[key].items()} for key in ("recipes", "layouts", "backbones")
     }
+    if plugins := dict.fromkeys(plugin for card, _ in folds.values() for plugin in card.plugins):
+        whole["plugins"] = [plugin.model_dump() for plugin in plugins]
     luggage.pack(whole, folder)
     files.write_json(f"{folder}/model.json", whole)
 
@@ -228,7 +240,7 @@ def load_model(folder: str | os.PathLike[str]) -> SavedModel:
         raise InputError(f"{uri} has no whole model.json of raypath's. Give a folder under a study's models/.")
     if saved["format"] > MODEL_FORMAT:
         raise InputError(f"{uri} was saved by a newer raypath (model format {saved['format']}). Upgrade raypath.")
-    card = Card(**luggage.unpacked(migrated_card(saved), uri))
+    card = Card.model_validate(luggage.unpacked(migrated_card(saved), uri), context={"model": uri})
     if card.folds:
         folds = [load_model(f"{uri}/{name}") for name in card.folds]
         seen = frozenset().union(*(fold.seen for fold in folds))

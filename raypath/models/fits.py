@@ -61,6 +61,7 @@ class Fit:
 
         groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
         model = [essence(card.settings), card.classes, card.recipes, card.backbones, [member.key for member in members]]
+        model += [plugin.code for plugin in card.plugins]
         key = files.key_of(FITTING_VERSION, model, groups, fold.seed, team_size)
         return cls(card, fold, team_size, f"{output}/cache/fits/{key}", tuple(members))
 

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from raypath.learning.bag_course import BagNetwork, ForwardPass
 from raypath.models.aggregators.base import Bags
-from raypath.models.aggregators.catalogue import AGGREGATORS, build_aggregator
-from raypath.models.fusions import FUSIONS, Branch, Shape
+from raypath.models.aggregators.catalogue import build_aggregator
+from raypath.models.fusions import Branch, Shape
 from raypath.models.large_bags import LargeBag, RoundedBag
+from raypath.registry import AGGREGATORS, FUSIONS
 from raypath.storage.bags import Bag
 from raypath.study.model_settings import NetworkSettings
 from raypath.tasks import Task

@@ -1,6 +1,6 @@
 """Ways to join any number of inputs into one vector. An input that a patient lacks contributes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raypath.models.aggregators.base import Bags
+from raypath.registry import register_fusion
 
 _MAX_TENSOR_VALUES = 4096
 
@@ -42,6 +43,7 @@ class Fusion(nn.Module):
         raise NotImplementedError
 
 
+@register_fusion("concat")
 class Concatenation(Fusion):
     """The vectors side by side, as in MPath-Net."""
 
@@ -53,6 +55,7 @@ class Concatenation(Fusion):
         return torch.cat([branch.vector for branch in branches], 1)
 
 
+@register_fusion("gated")
 class Gated(Fusion):
     """Each value is a mean over the inputs, with weights chosen from all of them."""
 
@@ -70,6 +73,7 @@ class Gated(Fusion):
         return (gates.softmax(1) * vectors).sum(1)
 
 
+@register_fusion("tensor")
 class OuterProduct(Fusion):
     """The outer product of short vectors, each with a 1 added, so that it holds every subset of the inputs too."""
 
@@ -86,6 +90,7 @@ class OuterProduct(Fusion):
         return product
 
 
+@register_fusion("cross_attention")
 class CrossAttention(Fusion):
     """Each input's vector attends to every other input's instances. The cost is linear in their number."""
 
@@ -123,11 +128,3 @@ class _Projections(nn.ModuleList):
     def forward(self, branches: Sequence[Branch]) -> Tensor:
         pairs = zip(self, branches, strict=True)
         return torch.stack([layer(branch.vector) * branch.present[:, None] for layer, branch in pairs], 1)
-
-
-FUSIONS: dict[str, Callable[[Sequence[Shape]], Fusion]] = {
-    "concat": Concatenation,
-    "gated": Gated,
-    "tensor": OuterProduct,
-    "cross_attention": CrossAttention,
-}

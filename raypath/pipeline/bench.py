@@ -7,6 +7,7 @@ from raypath.errors import RunError
 from raypath.learning.patients import Patient
 from raypath.models.bundle import Card
 from raypath.models.fits import Fit
+from raypath.models.needed_plugins import needed_plugins
 from raypath.models.presence import telling_inputs
 from raypath.pipeline.capacity import capacity
 from raypath.pipeline.cluster import is_embedded
@@ -114,6 +115,8 @@ class Bench:
     def fit(self, model: ModelSettings, fold: Fold) -> Fit:
         """A completed model on a fold."""
         plan, study = self.prepared.plan, self.prepared.plan.study
+        recipes = {name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs}
+        backbones = {name: asdict(plan.backbone(name)) for name in model.backbones}
         card = Card(
             settings=model,
             classes=plan.cohort.classes,
@@ -121,9 +124,10 @@ class Bench:
             label=study.label,
             positive=plan.cohort.positive,
             layouts={name: self.prepared.layouts[name] for name in model.inputs if name in self.prepared.layouts},
-            recipes={name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs},
-            backbones={name: asdict(plan.backbone(name)) for name in model.backbones},
+            recipes=recipes,
+            backbones=backbones,
             synthetic=study.synthetic,
+            plugins=needed_plugins(model, recipes, backbones),
         )
         members = [self.fit(member, fold) for member in _members(model)]
         fit = Fit.keyed(card, fold, self.patients, self.team_size(model), study.output, members)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 
 from raypath.errors import InputError
+from raypath.models.needed_plugins import NeededPlugin
 from raypath.pipeline.model_address import WITHIN_MLFLOW_MODEL
 from raypath.pipeline.plan import Plan
 from raypath.storage import files
@@ -119,7 +120,7 @@ def _upload(client: "MlflowClient", run: str, folder: str) -> None:
             python_model=str(Path(__file__).with_name("mlflow_model.py")),
             artifacts={"model": folder},
             code_paths=[_zipped_code(scratch)],
-            pip_requirements=_installed_requirements(),
+            pip_requirements=[*_installed_requirements(), *_plugin_requirements(folder)],
             signature=False,
         )
         client.log_artifacts(run, f"{scratch}/packed", _ARTIFACT)
@@ -143,6 +144,12 @@ def _zipped_code(folder: str) -> str:
             if "__pycache__" not in file.parts:
                 archive.write(file, file.relative_to(package.parent))
     return path
+
+
+def _plugin_requirements(folder: str) -> list[str]:
+    """The packages whose plugins the model in a folder needs."""
+    saved = files.read_json(f"{folder}/model.json").get("plugins", ())
+    return sorted({plugin.requirement for plugin in map(NeededPlugin.model_validate, saved) if plugin.distribution})
 
 
 def _installed_requirements() -> list[str]:

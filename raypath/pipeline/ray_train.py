@@ -44,8 +44,9 @@ def run_fits(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Comp
     numbers = {fit.folder: n for n, fit in enumerate(fits)}
     needs = {n: [numbers[own.folder] for own in fits[n].members if own.folder in numbers] for n in apart}
     with beside_driver(Board, together, apart, needs) as board:
+        provisions = Provisions()  # first, since it decides how plugins' settings are pickled
         # Ray logs a loop's config, so patients travel by reference instead.
-        work = partial(_work, ray.put((fits, patients)), board, Provisions(), compute.cache_gb * 1e9, room.device)
+        work = partial(_work, ray.put((fits, patients)), board, provisions, compute.cache_gb * 1e9, room.device)
         with progress_bar(f"training: {len(fits)} fits", len(fits)) as show, _showing(board, show):
             stopped = _keep_going(work, board, lambda: _scaling(fits, compute, room), 60 * compute.wait_minutes)
         errors = ray.get(board.errors.remote())

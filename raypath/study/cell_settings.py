@@ -4,11 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
+from raypath.registry import register_model
 from raypath.study.fields import EncoderName
 from raypath.study.input_settings import CELL_KINDS, CellsInput, Modality, ScansInput
 from raypath.study.model_choice import Inputs, ModelChoice, Training
 
-Architecture = Literal["single_stream", "two_stream", "early_fusion", "late_fusion", "mmtm", "hccnn", "cafnet"]
 Displacements = Annotated[
     tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(lambda given: [given] if isinstance(given, int) else given)
 ]
@@ -27,25 +27,27 @@ class CellChoice(ModelChoice):
         return cells
 
 
+@register_model("mean_colour")
 class MeanColourSettings(CellChoice):
     """Logistic regression on each cell's mean in every channel: what staining and exposure alone can tell."""
 
-    model: Literal["mean_colour"]
+    model_class = "raypath.models.mean_colour:MeanColour"
 
     def completed(self, inputs: Inputs) -> Self:
         self._cells(inputs)
         return super().completed(inputs)
 
 
+@register_model("single_stream", "two_stream", "early_fusion", "late_fusion", "mmtm", "hccnn", "cafnet")
 class CellSettings(CellChoice, Training):
     """A network over cell images, and how it is trained. The defaults are the published ones.
 
     `displaced_px` is this model's own place among the experiment's `misalign_px`.
     """
 
+    model_class = "raypath.models.cell_network:CellNetwork"
     final_lr_share: ClassVar[float] = 1e-7 / 8e-5
 
-    model: Architecture
     modality: Modality | None = None
     backbone: EncoderName = "resnet50.tv_in1k"
     first_layer: Literal["fresh", "pretrained"] = "fresh"

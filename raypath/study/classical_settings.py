@@ -1,31 +1,34 @@
 """The settings of the classical learners. Inner cross-validation chooses those that are left unset."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
+from raypath.registry import register_model
 from raypath.study.model_choice import ModelChoice
 
 
 class ClassicalChoice(ModelChoice):
     """A learner on each bag's mean."""
 
+    model_class = "raypath.models.classical:Classical"
+
     def given(self) -> dict[str, Any]:
         """The learner's own settings that have a value."""
         return self.model_dump(exclude=set(ModelChoice.model_fields), exclude_none=True)
 
 
+@register_model("logistic")
 class LogisticSettings(ClassicalChoice):
     """Logistic regression."""
 
-    model: Literal["logistic"]
     c: float | None = Field(None, gt=0)
 
 
+@register_model("knn")
 class KnnSettings(ClassicalChoice):
     """Nearest neighbours."""
 
-    model: Literal["knn"]
     neighbours: int | None = Field(None, ge=1)
 
     @property
@@ -33,10 +36,10 @@ class KnnSettings(ClassicalChoice):
         return True
 
 
+@register_model("svm")
 class SvmSettings(ClassicalChoice):
     """A support vector machine with a Gaussian kernel."""
 
-    model: Literal["svm"]
     c: float | None = Field(None, gt=0)
     gamma: float | None = Field(None, gt=0)
 
@@ -45,21 +48,18 @@ class SvmSettings(ClassicalChoice):
         return True
 
 
+@register_model("random_forest")
 class ForestSettings(ClassicalChoice):
     """A random forest."""
 
-    model: Literal["random_forest"]
     trees: int = Field(500, ge=1, le=100_000)
     min_leaf: int | None = Field(None, ge=1)
 
 
+@register_model("xgboost")
 class BoostingSettings(ClassicalChoice):
     """Gradient-boosted trees."""
 
-    model: Literal["xgboost"]
     trees: int = Field(300, ge=1, le=100_000)
     depth: int | None = Field(None, ge=1, le=30)
     rate: float = Field(0.05, gt=0, le=1)
-
-
-ClassicalSettings = LogisticSettings | KnnSettings | SvmSettings | ForestSettings | BoostingSettings

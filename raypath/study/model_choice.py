@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
+from raypath.registry import MODELS, Plugin
 from raypath.strict import Strict, suggest
 from raypath.study.fields import Name, Texts
 from raypath.study.input_settings import InputSettings
@@ -15,8 +16,15 @@ Selection = Literal["f1", "auc", "accuracy", "balanced_accuracy", "loss"]
 
 
 class ModelChoice(Strict):
-    """What every entry of `models` has."""
+    """What every entry of `models` has.
 
+    Attributes:
+        kinds: The kinds of input that the model can read.
+        model_class: The `Model`, as `module:name`. Only settings that are registered in place of their model have it,
+            so that checking a study need not import that.
+    """
+
+    model_class: ClassVar[str] = ""
     kinds: ClassVar[tuple[str, ...]] = ("slide", "image", "report", "table", "features")
 
     model: str
@@ -27,6 +35,11 @@ class ModelChoice(Strict):
     def backbones(self) -> tuple[str, ...]:
         """The pretrained networks that it starts from."""
         return ()
+
+    @property
+    def plugins(self) -> list[Plugin | None]:
+        """What the names in a completed entry are registered as."""
+        return [MODELS.find(self.model)]
 
     @property
     def leaves(self) -> tuple["ModelChoice", ...]:

@@ -4,29 +4,87 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
-from raypath.study.cell_settings import CellSettings, MeanColourSettings
-from raypath.study.classical_settings import ClassicalSettings, LogisticSettings
+from raypath.registry import AGGREGATORS, FUSIONS, MODELS, Plugin, register_model
+from raypath.strict import suggest
+from raypath.study.cell_settings import CellSettings
+from raypath.study.classical_settings import LogisticSettings
 from raypath.study.fields import EncoderName, Texts
 from raypath.study.input_settings import CELL_KINDS, CellsInput, InputSettings, ScansInput
 from raypath.study.model_choice import BagTraining, Inputs, ModelChoice, Rate, require_inputs
+from raypath.study.named_settings import validate_by_name
 
 Aggregator = Literal["mean_mil", "max_mil", "abmil", "acmil", "transmil", "dsmil", "clam"]
+AGGREGATORS_WITH_A_MAXIMUM = {"dsmil", "max_mil"}
 
 
+def model_names() -> list[str]:
+    """What `model` may be: a registered model, or an aggregator other than `projection`, which is only a branch."""
+    return [*MODELS, *(name for name in AGGREGATORS if name != "projection")]
+
+
+def settings_class(name: str) -> type[ModelChoice]:
+    """The class of a model's settings. Raises a ValueError if the name is unknown, or its plugin is unusable."""
+    if name not in model_names():
+        raise ValueError(f"unknown model '{name}'. {suggest(name, model_names())}")
+    if name in AGGREGATORS:
+        AGGREGATORS.check(name)
+        return NetworkSettings
+    registered = MODELS[name]
+    if isinstance(registered, type):
+        if issubclass(registered, ModelChoice) and registered.model_class:
+            return registered
+        if hasattr(registered, "settings_class"):  # a Model, which this layer cannot import
+            return registered.settings_class()
+    raise ValueError(f"{MODELS.find(name)} is not a subclass of raypath.models.base.Model. Make it one.")
+
+
+def _validate_entry(entry: Any, info: ValidationInfo) -> Any:
+    """An entry of `models`, which may be a bare name, as its model's settings."""
+    return validate_by_name({"model": entry} if isinstance(entry, str) else entry, "model", settings_class, info)
+
+
+ModelSettings = Annotated[SerializeAsAny[ModelChoice], BeforeValidator(_validate_entry)]
+
+
+@register_model("mpath_net")
 class NetworkSettings(BagTraining):
     """A network over bags, and how it is trained. The defaults here are MPath-Net's."""
 
-    model: Literal["mpath_net", Aggregator]
-    aggregator: dict[str, Literal[Aggregator, "projection"]] | Literal[Aggregator, "projection"] | None = None
-    fusion: Literal["concat", "gated", "tensor", "cross_attention"] = "concat"
+    aggregator: dict[str, str] | str | None = None
+    fusion: str = "concat"
     max_pooling: Literal["smooth", "published"] = "smooth"
     dropout: Rate | None = None
     standardize: bool = True
     precision: Literal["auto", "fp32"] = "auto"
     finetune_tiles: int = Field(0, ge=0)
     _slides: tuple[str, ...] = ()
+
+    @field_validator("aggregator", mode="before")
+    @classmethod
+    def _known_aggregators(cls, given: Any) -> Any:
+        if given is not None:
+            for name in given.values() if isinstance(given, dict) else [given]:
+                AGGREGATORS.check(str(name))
+        return given
+
+    @field_validator("fusion")
+    @classmethod
+    def _known_fusion(cls, name: str) -> str:
+        FUSIONS.check(name)
+        return name
+
+    @property
+    def model_class(self) -> str:  # type: ignore[override]
+        if self.finetune_tiles:
+            return "raypath.models.finetuning:FinetunedNetwork"
+        return "raypath.models.network:Network"
+
+    @property
+    def plugins(self) -> list[Plugin | None]:
+        aggregators = [self.model, *map(self.aggregator_of, self.inputs)]
+        return [*super().plugins, *map(AGGREGATORS.find, aggregators), FUSIONS.find(self.fusion)]
 
     @property
     def reads_pixels(self) -> bool:
@@ -56,7 +114,7 @@ class NetworkSettings(BagTraining):
         slides = tuple(inputs[name] for name in self._slides if name in inputs)
         # Settings that no longer matter are reset, so that equal models are known to be equal.
         update |= {"fusion": "concat", "input_dropout": 0.0} if len(aggregators) == 1 else {}
-        if not {"dsmil", "max_mil"} & set(aggregators.values()):
+        if not AGGREGATORS_WITH_A_MAXIMUM & set(aggregators.values()):
             update["max_pooling"] = "smooth"
         narrowed = self.model_copy(update=update | ({} if slides else {"finetune_tiles": 0}))
         narrowed._slides = slides
@@ -70,10 +128,11 @@ class NetworkSettings(BagTraining):
     def _aggregators(self, kinds: Mapping[str, str]) -> dict[str, str]:
         large = [name for name, kind in kinds.items() if kind in ("slide", "features")]
         chosen: dict[str, str] = dict.fromkeys(kinds, self.model)
-        if self.model == "mpath_net":
+        is_aggregator = self.model in AGGREGATORS
+        if not is_aggregator:
             chosen = dict.fromkeys(kinds, "projection") | dict.fromkeys(large, "dsmil")
         if isinstance(self.aggregator, str):
-            return chosen | dict.fromkeys(large if large and self.model == "mpath_net" else kinds, self.aggregator)
+            return chosen | dict.fromkeys(large if large and not is_aggregator else kinds, self.aggregator)
         return chosen | {name: own for name, own in (self.aggregator or {}).items() if name in kinds}
 
     def _variant(self, inputs: tuple[str, ...]) -> list[str]:
@@ -90,12 +149,13 @@ _TRAINING: dict[str, dict[str, Any]] = {
 }
 
 
+@register_model("finetuned")
 class FinetunedSettings(BagTraining):
     """An image classifier whose whole backbone trains. Without `side`, images get the backbone's own size."""
 
+    model_class = "raypath.models.image_network:ImageNetwork"
     kinds = ("image",)
 
-    model: Literal["finetuned"]
     backbone: EncoderName = "inception_resnet_v2.tf_in1k"
     side: int | None = Field(None, ge=32, le=1024)
     precision: Literal["auto", "fp32"] = "auto"
@@ -115,12 +175,13 @@ class FinetunedSettings(BagTraining):
         return [re.sub(r"[^\w-]", "_", self.backbone.rpartition("/")[2].partition(".")[0])]
 
 
+@register_model("tfidf")
 class TfidfSettings(ModelChoice):
     """Logistic regression on the words and word pairs of reports."""
 
+    model_class = "raypath.models.tfidf:Tfidf"
     kinds = ("report",)
 
-    model: Literal["tfidf"]
     c: float | None = Field(None, gt=0)
 
 
@@ -129,11 +190,15 @@ class CombinationSettings(ModelChoice):
 
     kinds = (*ModelChoice.kinds, *CELL_KINDS)
 
-    members: tuple["ModelSettings", ...] = ()
+    members: tuple[ModelSettings, ...] = ()
 
     @property
     def backbones(self) -> tuple[str, ...]:
         return tuple(backbone for member in self.members for backbone in member.backbones)
+
+    @property
+    def plugins(self) -> list[Plugin | None]:
+        return [*super().plugins, *(plugin for member in self.members for plugin in member.plugins)]
 
     @property
     def leaves(self) -> tuple[ModelChoice, ...]:
@@ -161,59 +226,43 @@ class CombinationSettings(ModelChoice):
         taken = tuple(name for name in own if any(name in member.inputs for member in members))
         return done.model_copy(update={"members": members, "inputs": taken})
 
-    def on(self, inputs: Mapping[str, str]) -> "ModelSettings":
+    def on(self, inputs: Mapping[str, str]) -> ModelSettings:
         members = tuple(member.on(inputs) for member in self.members if set(member.inputs) & set(inputs))
         return members[0] if len(members) == 1 else super().on(inputs).model_copy(update={"members": members})
 
 
+@register_model("stack")
 class StackSettings(CombinationSettings):
     """A weighted sum of other models' logits, with only those that clearly help."""
 
-    model: Literal["stack"]
+    model_class = "raypath.models.stack:Stack"
 
 
+@register_model("ensemble")
 class EnsembleSettings(CombinationSettings):
     """Other models' probabilities, averaged."""
 
-    model: Literal["ensemble"]
+    model_class = "raypath.models.ensemble:Ensemble"
+
     rule: Literal["geometric", "mean"] = "geometric"
 
 
+@register_model("majority", "site_only", "presence_only")
 class ControlSettings(ModelChoice):
     """A baseline that reads no input."""
 
-    model: Literal["majority", "site_only", "presence_only"]
+    model_class = "raypath.models.controls:Control"
+
     inputs: Texts = Field((), max_length=0)
 
     def completed(self, inputs: Inputs) -> Self:
         return self.model_copy(update={"name": self.name or self.model})
 
 
-def plain_model(name: str, settings: InputSettings) -> "ModelSettings":
+def plain_model(name: str, settings: InputSettings) -> ModelSettings:
     """The first model to try on one input."""
     if isinstance(settings, ScansInput | CellsInput):
         return CellSettings(model="early_fusion" if len(settings.modalities) > 1 else "single_stream", inputs=(name,))
     if settings.kind == "report":
         return TfidfSettings(model="tfidf", inputs=(name,))
     return LogisticSettings(model="logistic", inputs=(name,))
-
-
-def _spelled_out(entry: Any) -> Any:
-    return {"model": entry} if isinstance(entry, str) else entry
-
-
-ModelSettings = Annotated[
-    NetworkSettings
-    | CellSettings
-    | MeanColourSettings
-    | FinetunedSettings
-    | ClassicalSettings
-    | TfidfSettings
-    | StackSettings
-    | EnsembleSettings
-    | ControlSettings,
-    Field(discriminator="model"),
-    BeforeValidator(_spelled_out),
-]
-StackSettings.model_rebuild()
-EnsembleSettings.model_rebuild()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raypath.errors import InputError, Problems
+from raypath.fingerprint import fingerprint
 from raypath.strict import suggest
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.model_choice import BagTraining
@@ -24,6 +25,7 @@ class Space:
         tune: Its `tune:` section.
         base: The model that is varied, completed.
         inputs: The study's inputs, and a variant such as `report.1` for each other combination of an input's values.
+        plugin_code: The fingerprints of the plugins that any trial may use, which key the sweep's stored trials.
         whole_numbers: The keys whose ranges give integers.
         grid: Every trial's values, in a grid search.
     """
@@ -45,6 +47,7 @@ class Space:
         self._variants: dict[str, str] = {}
 
         problems = Problems()
+        plugins = set(self.base.plugins)
         for key, dimension in self.tune.space.items():
             if key.startswith("inputs.") and not any(key in self._keys_of(name) for name in self.base.inputs):
                 problems.append(f"'{key}' is no setting of an input of {name}. Write inputs.<name>.<setting>.")
@@ -56,7 +59,7 @@ class Space:
                     listed, self._combinations(["model"] * ("model" in self.tune.space))
                 ):
                     with problems.gathered():
-                        self._model({**model, key: value})
+                        plugins.update(self._model({**model, key: value}).plugins)
         for input_name in self.base.inputs:
             for values in self._combinations(self._keys_of(input_name)):
                 with problems.gathered():
@@ -67,6 +70,7 @@ class Space:
             raise InputError(
                 *(f"tune.space: {problem.rpartition('models.0')[2].lstrip('.: ')}" for problem in problems)
             )
+        self.plugin_code = sorted(fingerprint(plugin) for plugin in plugins if plugin and not plugin.is_built_in)
         self.whole_numbers = set(filter(self._is_whole_number, self.tune.space))
         self.grid = self._combinations(list(self.tune.space)) if self.tune.search == "grid" else None
 

@@ -11,12 +11,8 @@ import tifffile
 from PIL import Image
 
 import raypath
+from raypath import registry
 from raypath.inputs.spread import InProcess
-from raypath.learning.context import Context
-from raypath.models.aggregators.catalogue import AGGREGATORS
-from raypath.models.base import ModelSetup
-from raypath.study.settings import Study
-from raypath.tasks import Classification
 from tests import builders
 from tests.docs.manual import PAGES, examples
 
@@ -31,6 +27,7 @@ def run(page, number=0):
 @pytest.fixture(autouse=True)
 def _in_this_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_decorated", {})
     monkeypatch.setattr(sys, "path", [*sys.path])  # MLflow puts a model's copy of the code on it
     here = {"spread": InProcess()}
     for name, options in {"prepare": here, "predict": here, "train": here | {"run_fits": builders.fit_here}}.items():
@@ -39,7 +36,7 @@ def _in_this_process(tmp_path, monkeypatch):
 
 def test_no_example_is_left_out_here():
     counts = {page: len(codes) for page, codes in EXAMPLES.items()}
-    assert counts == {"architecture": 2, "cytology": 2, "files": 1, "predicting": 1, "results": 1}
+    assert counts == {"cytology": 2, "files": 1, "plugins": 4, "predicting": 1, "results": 1}
 
 
 def test_a_study_is_trained_and_its_model_predicts_in_three_ways(tmp_path, capsys):
@@ -80,21 +77,8 @@ def test_a_stored_cell_is_read(tmp_path):
     assert np.array_equal(run("cytology", 1)["first"], drawn)
 
 
-def test_the_new_aggregator_learns(monkeypatch):
-    monkeypatch.setitem(AGGREGATORS, "abmil", run("architecture", 0)["LinearMil"])  # a name that the settings know
-    model = builders.new_model({"model": "abmil", "inputs": ["slide"], "epochs": 6, "lr": 0.05, "batch_size": 6})
-    model.fit(builders.planted_patients(36), [], Context())
-    assert any("score.weight" in key for key in model.state())
-    assert builders.accuracy(model, builders.planted_patients(30, seed=1)) > 0.9
-
-
-def test_the_new_model_learns_and_is_restored():
-    names, patients = run("architecture", 1), builders.planted_patients(30, seed=1)
-    inputs = Study(name="test", cohort="c.csv", patient="id", label="label", inputs=builders.INPUTS).inputs
-    settings = names["CentroidSettings"](model="centroid").completed(inputs)
-    setup = ModelSetup(Classification(("a", "b", "c")), inputs)
-    model, restored = (names["Centroid"](settings, setup) for _ in range(2))
-    model.fit(builders.planted_patients(36), [], Context())
-    restored.restore(model.state())
-    assert builders.accuracy(model, patients) > 0.9
-    assert np.array_equal(restored.predict(patients), model.predict(patients))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(["linear_mil", "sum", "centroid", "mean_rgb"])))
+def test_a_plugin_is_registered_and_passes_its_checks(number, name):
+    assert f'("{name}"' in EXAMPLES["plugins"][number].partition("\ncheck_")[2]
+    run("plugins", number)
+    assert [plugin.name for plugin in registry.decorated_plugins()] == [name]

@@ -7,13 +7,17 @@ import yaml
 from pydantic import TypeAdapter
 
 from raypath.encoders.presets import IMAGE_ENCODERS, TEXT_ENCODERS
+from raypath.registry import AGGREGATORS
 from raypath.strict import Strict
-from raypath.study.model_settings import Aggregator, ModelSettings, NetworkSettings
+from raypath.study.model_choice import ModelChoice
+from raypath.study.model_settings import ModelSettings, NetworkSettings, model_names, settings_class
 from raypath.study.prediction_settings import PredictionSettings
 from raypath.study.settings import Study
 from tests.docs.manual import ROOT, in_code, sections, table_rows
 
 SECTIONS = sections(ROOT / "docs/settings.md")
+# Each class of models' settings, with one of its names.
+MODEL_CLASSES = {settings_class(name): name for name in model_names()}
 # The sections that have a class's keys. Other inputs and models have theirs under their own name.
 PLACES = {
     "Study": ["study"],
@@ -37,6 +41,8 @@ def classes_in(annotation, found):
     if not (isinstance(annotation, type) and issubclass(annotation, Strict)):
         for part in get_args(annotation):
             classes_in(part, found)
+    elif annotation is ModelChoice:
+        found += [settings for settings in MODEL_CLASSES if settings not in found]
     elif annotation not in found:
         found.append(annotation)
         for field in annotation.model_fields.values():
@@ -52,8 +58,7 @@ def defaults_under(anchor, column="Default", model=None):
 
 def documented(settings):
     fields, name = settings.model_fields, settings.__name__
-    tag = fields.get("kind") or fields.get("model")
-    word = get_args(tag.annotation)[0] if tag and name != "Tune" else None
+    word = get_args(fields["kind"].annotation)[0] if "kind" in fields else MODEL_CLASSES.get(settings)
     defaults = {}
     if "kind" in fields:
         defaults = {"kind": "required"} | (defaults_under("encoded-inputs") if "encoder" in fields else {})
@@ -84,13 +89,15 @@ def test_every_key_is_there_with_its_default(settings):
 
 
 def test_every_model_and_input_kind_is_listed():
-    for anchor, key in ("models", "model"), ("inputs", "kind"):
-        listed = {name for row in table_rows(SECTIONS[anchor]) for name in in_code(row.get(f"`{key}`", ""))}
-        classes = classes_in(Study.model_fields[anchor].annotation, [])
-        assert listed == {name for own in classes for name in get_args(own.model_fields[key].annotation)}
+    def listed(anchor, key):
+        return {name for row in table_rows(SECTIONS[anchor]) for name in in_code(row.get(f"`{key}`", ""))}
+
+    inputs = classes_in(Study.model_fields["inputs"].annotation, [])
+    assert listed("inputs", "kind") == {get_args(settings.model_fields["kind"].annotation)[0] for settings in inputs}
+    assert listed("models", "model") == set(model_names())
 
 
-@pytest.mark.parametrize("name", get_args(Aggregator))
+@pytest.mark.parametrize("name", [name for name in model_names() if name in AGGREGATORS])
 def test_an_aggregator_trains_as_listed(name):
     (row,) = (row for row in table_rows(SECTIONS["training"]) if name in in_code(row.get("Model", "")))
     study = Study(name="a", cohort="a", patient="a", label="a", inputs={"a": {"kind": "features", "column": "a"}})

@@ -7,6 +7,7 @@ from torch import nn
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.images import TileEncoder
 from raypath.errors import InputError
+from raypath.testing import check_encoder
 from tests.encoders.test_images import smooth_tiles
 
 
@@ -36,6 +37,8 @@ def test_each_layout_equals_torchvision_on_unnormalised_pixels(resnet, prefix, t
         expected = resnet(torch.tensor(pixels).permute(0, 3, 1, 2) / 255)
     features = load({prefix + key: tensor for key, tensor in tensors.items()}, tmp_path)(pixels)
     assert features.shape == (2, 512)
+    if not prefix:
+        check_encoder(image_encoder("dsmil", str(tmp_path / "model.pth")), side_px=64)
     np.testing.assert_allclose(features, expected, atol=1e-3, rtol=1e-3)
 
 

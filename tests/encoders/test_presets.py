@@ -21,6 +21,7 @@ from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.inputs.slide import SlideRecipe
 from raypath.study.input_settings import SlideInput
+from raypath.testing import check_encoder
 from tests.builders import save_timm_model
 from tests.encoders.test_images import smooth_tiles
 
@@ -90,6 +91,7 @@ def test_a_preset_from_a_folder_follows_its_card(name, tmp_path):
     loaded = TileEncoder.load(encoder, "cpu", "fp32")
     np.testing.assert_allclose(loaded(pixels), expected, atol=1e-4, rtol=1e-3)
     assert not np.allclose(*expected, atol=1e-3)
+    check_encoder(encoder)
     np.testing.assert_allclose(loaded(smooth_tiles(2, 256)), expected, atol=0.02)
 
 

@@ -12,6 +12,7 @@ from raypath.encoders.texts import PassageEncoder
 from raypath.errors import InputError
 from raypath.inputs.report import ReportRecipe
 from raypath.study.input_settings import ReportInput
+from raypath.testing import check_encoder
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "benign", "tumour", "margin", "clear"]
 WINDOWS = {"sentence-bert": 384, "biobert": 512, "clinicalbert": 256, "bio-clinicalbert": 512, "pathologybert": 64}
@@ -32,6 +33,7 @@ def bert(tmp_path):
 @pytest.mark.parametrize("name", [*sorted(TEXT_ENCODERS.keys() - {"minilm"}), None])
 def test_a_plain_bert_gives_the_unit_mean_of_its_tokens_within_the_window(name, bert, tmp_path):
     encoder = text_encoder(name, str(tmp_path)) if name else text_encoder(str(tmp_path))
+    check_encoder(encoder, text=True)
     window = WINDOWS[name] if name else 512
     texts = ["benign margin", "tumour clear " * (window // 2 - 2), "clear " * (window - 3)]
     bags = PassageEncoder(encoder, "cpu", passage_tokens=10_000)(texts)

@@ -1,5 +1,3 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 
@@ -8,12 +6,14 @@ from benchmarks import aggregators, real_cohorts
 from benchmarks.error_rates import error_rates
 from raypath import summaries
 from raypath.inputs.spread import InProcess
-from raypath.models.fusions import FUSIONS
-from raypath.study.model_settings import Aggregator
+from raypath.registry import AGGREGATORS, FUSIONS
+from raypath.study.model_settings import model_names
 from tests.builders import FEATURES, write_study
 from tests.reproduction import assert_folds_reproduce_their_predictions
 
 WORDS = ["firm", "tan", "soft", "round", "grey", "cystic", "solid", "lobed", "pale", "yellow", "fatty", "friable"]
+
+AGGREGATOR_MODELS = [name for name in model_names() if name in AGGREGATORS]
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
@@ -64,7 +64,7 @@ def test_with_random_labels_and_a_signature_per_patient_every_model_and_the_swee
         *({"model": "mpath_net", "fusion": fusion} | eager for fusion in FUSIONS),
         *(
             {"model": name, "inputs": "x"} | eager | ({"epochs": 1} if name == "transmil" else {})
-            for name in get_args(Aggregator)
+            for name in AGGREGATOR_MODELS
         ),
         *("logistic", "tfidf", "ensemble"),
     ]
@@ -77,7 +77,7 @@ def test_with_random_labels_and_a_signature_per_patient_every_model_and_the_swee
     assert tuned.trained.results["abmil-x"].curves["0"][-1]["train_loss"] < 0.1  # the signatures were learned
 
 
-@pytest.mark.parametrize("name", get_args(Aggregator))
+@pytest.mark.parametrize("name", AGGREGATOR_MODELS)
 def test_a_bag_of_100_000_instances_is_scored_whole_within_4_gb(name):
     assert aggregators.in_a_new_process(name)[0] < 4
 

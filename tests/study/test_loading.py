@@ -86,7 +86,7 @@ def test_words_that_yaml_would_convert_stay_text(load):
         ("models=[{model: ensemble, name: a, members: [a, logistic]}]", "'a' is a member of itself"),
         ("split.by=site", "needs the cohort's hospital column"),
         ("split.val=0.6", "fewer training than validation"),
-        ("models.0.aggregator=abmill", "models.0.aggregator: this should be 'mean_mil'"),
+        ("models.0.aggregator=abmill", "models.0.aggregator: unknown aggregator 'abmill'. Did you mean 'abmil'"),
         ("seed", "Write key=value"),
     ],
 )

@@ -5,10 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raypath.models.aggregators.base import Aggregator, Bags, GatedScores, Summary
+from raypath.registry import register_aggregator
 
 _TOP_INSTANCES, _MASKED_TENTHS = 10, 6
 
 
+@register_aggregator("abmil")
 class Abmil(Aggregator):
     """An attention-weighted mean."""
 
@@ -28,6 +30,7 @@ class Abmil(Aggregator):
         return Summary(vector, self.classifier(vector), attention)
 
 
+@register_aggregator("acmil")
 class Acmil(Abmil):
     """Five branches that must each classify and must differ, so that attention does not settle on a few instances."""
 

@@ -5,11 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raypath.models.aggregators.base import Aggregator, Bags, GatedScores, Summary
+from raypath.registry import register_aggregator
 
 _LABELLED_INSTANCES = 8
 _BAG_WEIGHT = 0.7
 
 
+@register_aggregator("clam")
 class Clam(Aggregator):
     """Gated attention, with a classifier per class that learns to tell the most from the least attended instances."""
 

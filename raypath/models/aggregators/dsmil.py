@@ -7,10 +7,12 @@ from torch.nn import functional
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
 from raypath.models.aggregators.smooth_maximum import smooth_maximum, start_at_zero
+from raypath.registry import register_aggregator
 
 _QUERY_WIDTH = 128
 
 
+@register_aggregator("dsmil")
 class Dsmil(Aggregator):
     """Weighs every instance by its likeness to the one that scores highest for each class.
 

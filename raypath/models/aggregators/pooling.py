@@ -4,8 +4,10 @@ from torch import Tensor, nn
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
 from raypath.models.aggregators.smooth_maximum import smooth_maximum, start_at_zero
+from raypath.registry import register_aggregator
 
 
+@register_aggregator("projection")
 class Projection(Aggregator):
     """A two-layer network on the bag's mean: MPath-Net's text branch."""
 
@@ -21,6 +23,7 @@ class Projection(Aggregator):
         return Summary(vector, self.classifier(vector), bags.shares[..., None])
 
 
+@register_aggregator("mean_mil")
 class MeanMil(Aggregator):
     """The mean of the instances' logits."""
 
@@ -36,6 +39,7 @@ class MeanMil(Aggregator):
         return Summary(vector, self.classifier(vector), bags.shares[..., None])
 
 
+@register_aggregator("max_mil")
 class MaxMil(MeanMil):
     """The maximum of the instances' logits. Its attention is their softmax over the bag.
 

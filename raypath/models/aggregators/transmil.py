@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
+from raypath.registry import register_aggregator
 
 _WIDTH, _HEADS, _LANDMARKS, _TAPS = 512, 8, 256, 33
 
@@ -53,6 +54,7 @@ def _pseudo_inverse(matrix: Tensor) -> Tensor:
     return inverse
 
 
+@register_aggregator("transmil")
 class TransMil(Aggregator):
     """Two attention blocks, with convolutions between them over the instances laid out as a square."""
 

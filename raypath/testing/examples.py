@@ -1,0 +1,88 @@
+"""Synthetic patients held in memory, and models to fit to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from raypath.encoders.catalogue import image_encoder
+from raypath.learning.patients import Patient
+from raypath.models.base import Model, ModelSetup
+from raypath.models.registry import create_model
+from raypath.storage.bags import Bag
+from raypath.study.input_settings import InputSettings
+from raypath.study.model_settings import ModelSettings
+from raypath.tasks import Classification
+
+INPUTS: dict[str, Any] = {
+    "slide": {"kind": "features", "column": "file"},
+    "report": {"kind": "report", "column": "report", "encoder": "minilm"},
+    "clinical": {"kind": "table", "columns": ["age", "sex"]},
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Patients of three equally common classes that are easy to tell apart, and their `inputs` as a study has them."""
+
+    inputs: Mapping[str, Any]
+    train: Sequence[Patient]
+    val: Sequence[Patient]
+    test: Sequence[Patient]
+
+    @classmethod
+    def planted(cls) -> "Examples":
+        """Patients with tile features (`slide`), a `report` and a table (`clinical`)."""
+        return cls(INPUTS, planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2))
+
+
+@dataclass(frozen=True)
+class HeldBag:
+    """A bag that needs no storage."""
+
+    bag: Bag
+    text: str = ""
+    key: str = ""
+
+    def read(self) -> Bag:
+        return self.bag
+
+    def read_text(self) -> str:
+        return self.text
+
+
+def held(features: Any, text: str = "", **records: np.ndarray) -> list[HeldBag]:
+    """A patient's one bag for an input."""
+    return [HeldBag(Bag(np.asarray(features, np.float32), records), text)]
+
+
+def planted_patients(count: int, classes: int = 3, seed: int = 0, signal: float = 3.0) -> list[Patient]:
+    """Patients with all of INPUTS, each of which gives away the label. Every fifth lacks a report."""
+    rng = np.random.default_rng(seed)
+    patients = []
+    for number in range(count):
+        label = number % classes
+        slide, passages, row = (rng.normal(size=(rows, 8)) for rows in (int(rng.integers(1, 12)), 3, 1))
+        for features in (slide, passages, row):
+            features[:, label] += signal
+        text = " ".join([*rng.choice(["firm", "tan", "soft", "round"], 5), f"finding{label}"])
+        bags = {
+            "slide": held(slide),
+            "report": held(passages, text, tokens=np.array([30, 20, 10])),
+            "clinical": held(row, levels=rng.integers(2, size=(1, 1))),
+        }
+        if number % 5 == 4:
+            del bags["report"]
+        patients.append(Patient(f"{seed}-{number}", bags, label))
+    return patients
+
+
+def new_model(entry: str | dict[str, Any], classes: int = 3, inputs: Mapping[str, Any] = INPUTS) -> Model:
+    """An unfitted model, from an entry of a study's `models`."""
+    input_settings = TypeAdapter(dict[str, InputSettings]).validate_python(inputs)
+    settings = TypeAdapter(ModelSettings).validate_python(entry).completed(input_settings)
+    backbones = {name: image_encoder(name) for name in settings.backbones}
+    task = Classification(tuple("abcdefgh"[:classes]))
+    return create_model(settings, ModelSetup(task, input_settings, backbones=backbones))
