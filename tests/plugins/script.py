@@ -13,13 +13,10 @@ from raypath.registry import AGGREGATORS
 from raypath.study.model_choice import ModelChoice
 
 
-def define_encoder(channels):
-    """Stands for a notebook's cell that is edited and run again."""
-
-    @raypath.register_encoder("script_colours")
-    class FirstChannels(nn.Module):
-        def forward(self, images):
-            return images[:, :channels].mean((2, 3))
+@raypath.register_encoder("script_colours")
+class RedAndGreen(nn.Module):
+    def forward(self, images):
+        return images[:, :2].mean((2, 3))
 
 
 @raypath.register_aggregator("script_mil")
@@ -53,13 +50,10 @@ class Red(Model[RedSettings]):
 
 
 study = Path(sys.argv[1])
-define_encoder(channels=1)
-before = raypath.prepare(study).patients
-define_encoder(channels=2)
 tuned = raypath.tune(study)
 raypath.predict(study.parent / "out/models/stack", study.parent / "cohort.csv", study.parent / "predicted")
 found = {
-    "widths": [patients[0].read("script").features.shape[1] for patients in (before, tuned.trained.prepared.patients)],
+    "widths": [tuned.trained.prepared.patients[0].read(name).features.shape[1] for name in ("lab", "script")],
     "trials": [[trial.values["aggregator"], trial.status] for trial in tuned.trials],
     "models": list(tuned.trained.results),
 }

@@ -49,7 +49,7 @@ def test_plugins_of_a_package_and_a_script_train_sweep_and_predict(tmp_path):
     )
 
     found = json.loads((tmp_path / "found.json").read_text())
-    assert found["widths"] == [1, 2]
+    assert found["widths"] == [3, 2]
     assert found["trials"] == [["lab_mil", "finished"], ["script_mil", "finished"]]
     assert {"network-tuned", "stack"} <= set(found["models"])
     predicted = {row["patient"]: row["predicted"] for row in read_csv(tmp_path / "predicted/predictions.csv")}

@@ -1,8 +1,10 @@
 """Plugins from entry points and decorators, in one process."""
 
 import json
+import pickle
 import subprocess
 import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from raypath.models.aggregators.pooling import MeanMil
 from raypath.models.bundle import save_model
 from raypath.models.fusions import Concatenation
 from raypath.pipeline.bench import Bench
+from raypath.pipeline.provisions import Provisions
 from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, write_study
 
 PACKAGE = Path(__file__).with_name("outside_package")
@@ -187,6 +190,21 @@ def test_a_fingerprint_is_the_same_in_another_process_where_a_study_loads_withou
     printed = subprocess.check_output([sys.executable, "-c", f"{check}\n{CELL}\nfeatures = 1\n{show}"], text=True)
     run_cell()
     assert printed.strip() == fingerprint(registry.MODELS.find("first_feature"))
+
+
+def test_a_worker_takes_the_latest_definition_and_one_that_cannot_travel_fails_alone(monkeypatch):
+    monkeypatch.setitem(globals(), "__name__", "__main__")  # as in a notebook
+    raypath.register_encoder("locked")(threading.Lock())
+    sent = []
+    for source in ("owner/first", "owner/second"):
+        raypath.register_encoder("mine")(lambda source=source: Encoder(source, revision="1"))
+        sent.append(pickle.dumps(Provisions()))
+    registry._decorated.clear()
+    for provisions, source in zip(sent, ("owner/first", "owner/second"), strict=True):
+        pickle.loads(provisions).unpack()
+        assert image_encoder("mine").source == source
+    with pytest.raises(InputError, match="cannot be sent to Ray's workers"):
+        image_encoder("locked")
 
 
 def test_an_encoder_is_a_description_a_module_or_a_function_that_gives_one(tiny_encoder):
