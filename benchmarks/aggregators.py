@@ -7,7 +7,6 @@ import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from typing import get_args
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -15,7 +14,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.bags import fit, patient
 from benchmarks.memory import own_peak_gb
 from raypath.learning.patients import Patient
-from raypath.study.model_settings import Aggregator
+from raypath.registry import AGGREGATORS
+from raypath.study.model_settings import model_names
 
 INSTANCES, KEY_INSTANCES, WIDTH = 200, 2, 128
 TISSUE_TYPES, NOISE = 8, 0.5
@@ -65,7 +65,7 @@ def in_a_new_process(name: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["planted", "memory"])
-    parser.add_argument("names", nargs="*", default=get_args(Aggregator))
+    parser.add_argument("names", nargs="*", default=[name for name in model_names() if name in AGGREGATORS])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--bags", type=int, default=100, help="how many to train on")
     arguments = parser.parse_args()

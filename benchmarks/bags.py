@@ -1,7 +1,6 @@
 """Fits models to bags held in memory, through the interface that studies use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,21 +11,7 @@ from raypath.models.registry import create_model
 from raypath.storage.bags import Bag
 from raypath.study.settings import Study
 from raypath.tasks import Classification
-
-
-@dataclass(frozen=True)
-class HeldBag:
-    """A bag that needs no storage."""
-
-    bag: Bag
-    text: str = ""
-    key: str = ""
-
-    def read(self) -> Bag:
-        return self.bag
-
-    def read_text(self) -> str:
-        return self.text
+from raypath.testing.examples import HeldBag
 
 
 def patient(name: object, features: np.ndarray, label: int) -> Patient:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raypath.encoders import hub
 from raypath.encoders.spec import Encoder
 from raypath.errors import SourceError
 from raypath.inputs.base import Failure, Order, fails_alone, whole_groups
@@ -117,7 +116,7 @@ def sharing_a_decode(wishes: Mapping[str, Wish]) -> list[list[str]]:
 
     @cache
     def weights_bytes(name: str) -> int:
-        return sum(file.stat().st_size for file in hub.model_files(wishes[name].encoder.fetch()))
+        return wishes[name].encoder.size_bytes()
 
     teams: list[list[str]] = []
     for name, wish in wishes.items():

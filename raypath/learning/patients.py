@@ -81,7 +81,7 @@ class Feed:
         if patient.id in self._kept:
             return self._kept[patient.id]
         size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))
-        if size_bytes <= self._spare_bytes:
+        if 0 < size_bytes <= self._spare_bytes:
             self._kept[patient.id] = bags
             self._spare_bytes -= size_bytes
         return bags

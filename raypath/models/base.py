@@ -7,7 +7,6 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from raypath import tasks
 from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
 from raypath.evaluation.metrics import balancing_weights
@@ -18,6 +17,7 @@ from raypath.models.presence import equalised, patterns_of, telling_inputs
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
 from raypath.study.model_choice import ModelChoice
+from raypath.tasks import Classification, Task
 
 Settings = TypeVar("Settings", bound=ModelChoice)
 Curves = list[dict[str, float]]
@@ -27,13 +27,10 @@ Curves = list[dict[str, float]]
 class ModelSetup:
     """What a model is built from besides its settings: the task, its inputs, their encoders, and any backbones."""
 
-    task: tasks.Task
+    task: Task
     inputs: dict[str, InputSettings]
     encoders: dict[str, Encoder] = field(default_factory=dict)
     backbones: dict[str, Encoder] = field(default_factory=dict)
-
-
-Task = ModelSetup  # the name under which finetuning.py imports it
 
 
 class Tested(NamedTuple):
@@ -89,7 +86,7 @@ class Model(ABC, Generic[Settings]):
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes, for a model that can only classify."""
-        if not isinstance(self.task, tasks.Classification):
+        if not isinstance(self.task, Classification):
             raise FitError(f"'{self.settings.model}' can only predict classes. Choose another model.")
         return self.task.classes
 

@@ -12,7 +12,7 @@ from raypath.encoders.networks import load_network
 from raypath.encoders.spec import Encoder
 from raypath.errors import RunError, SourceError
 from raypath.learning.patients import Patient
-from raypath.models.base import Task
+from raypath.models.base import ModelSetup
 from raypath.models.fusion_network import FusionNetwork
 from raypath.models.network import Network
 from raypath.models.scaling import Scaler
@@ -75,9 +75,9 @@ class _TrainableEncoder(nn.Module):
 
 class _FromPixels(FusionNetwork):
     def __init__(
-        self, settings: NetworkSettings, scalers: Mapping[str, Scaler], encoders: Mapping[str, Encoder], classes: int
+        self, settings: NetworkSettings, scalers: Mapping[str, Scaler], encoders: Mapping[str, Encoder], outputs: int
     ) -> None:
-        super().__init__(settings, {name: scaler.width for name, scaler in scalers.items()}, classes)
+        super().__init__(settings, {name: scaler.width for name, scaler in scalers.items()}, outputs)
         self._tiles, self._slides = settings.finetune_tiles, list(encoders)
         self.encoders = nn.ModuleList(_TrainableEncoder(encoder, scalers[name]) for name, encoder in encoders.items())
 
@@ -96,10 +96,10 @@ class _FromPixels(FusionNetwork):
 class FinetunedNetwork(Network):
     """Trains on a fresh sample of each patient's tiles at every step, and scores on a fixed, larger one."""
 
-    def __init__(self, settings: NetworkSettings, task: Task) -> None:
-        super().__init__(settings, task)
+    def __init__(self, settings: NetworkSettings, setup: ModelSetup) -> None:
+        super().__init__(settings, setup)
         self._tilings = {name: own for name, own in self.inputs.items() if isinstance(own, SlideInput)}
-        self._encoders = {name: task.encoders[name] for name in self._tilings}
+        self._encoders = {name: setup.encoders[name] for name in self._tilings}
 
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:
         """Tiles outside the sample have none."""
@@ -119,7 +119,7 @@ class FinetunedNetwork(Network):
         return bags
 
     def _build(self) -> FusionNetwork:
-        return _FromPixels(self.settings, self._scalers, self._encoders, len(self.classes))
+        return _FromPixels(self.settings, self._scalers, self._encoders, self.task.output_width)
 
 
 def _scored_rows(count: int, training_tiles: int) -> np.ndarray:

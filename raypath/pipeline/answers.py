@@ -1,6 +1,5 @@
 """Raw files to a saved model's answers."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -40,12 +39,14 @@ class Answer:
         return self.finding.probabilities
 
     def row(self, classes: Sequence[str]) -> dict[str, Any]:
-        """A row of `predictions.csv`, less the label."""
-        found = self.probabilities
-        values = [math.nan] * len(classes) if found is None else found.tolist()
+        """`columns`, as the scripts stored in registered MLflow models ask for them."""
+        return self.columns()
+
+    def columns(self) -> dict[str, Any]:
+        """A row of `predictions.csv`, less the target."""
         return (
-            {"patient": self.patient.id, "predicted": None if found is None else classes[int(found.argmax())]}
-            | {f"p_{name}": value for name, value in zip(classes, values, strict=True)}
+            {"patient": self.patient.id}
+            | self.finding.card.task.prediction_columns(self.probabilities)
             | {"trained_on": self.trained_on, "flags": "; ".join(self.flags), "reason": "; ".join(self.reasons)}
         )
 

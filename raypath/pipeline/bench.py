@@ -18,7 +18,7 @@ from raypath.study.cell_settings import CellSettings
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import CombinationSettings, ModelSettings
 from raypath.study.settings import Split
-from raypath.study.splits import Fold, make_folds, task_of, untrainable
+from raypath.study.splits import Fold, make_folds, untrainable
 from raypath.study.strata import Strata
 from raypath.tasks import Task
 
@@ -74,7 +74,7 @@ class Bench:
     @property
     def task(self) -> Task:
         """What the study predicts."""
-        return task_of(self.prepared.plan.cohort)
+        return self.prepared.plan.cohort.task
 
     @property
     def repeats(self) -> list[list[Fold]]:

@@ -159,7 +159,7 @@ def _write_predictions(output: Output, card: Card, answers: Sequence[Answer]) ->
         row = {"model": card.settings.name, "patient": answered.patient.id}
         if is_labelled:
             row |= card.task.target_columns(answered.patient.label)
-        rows.append(row | answered.row(card.classes))
+        rows.append(row | answered.columns())
     output.write_table("predictions", rows)
 
 

@@ -125,4 +125,5 @@ class Sweep:
             for patient in self._folds[name].train + self._folds[name].val
         ]
         base = self.bench.fit(self.space.base, self._folds[name])
-        return files.key_of(tune, list(self.space.tune.space), essence(self.space.base), base.key, bags)
+        model = [essence(self.space.base), base.key]
+        return files.key_of(tune, list(self.space.tune.space), *model, bags, *self.space.plugin_code)

@@ -9,8 +9,8 @@ from raypath.study.cell_text import folded, id_key, quoted
 from raypath.study.selection import LeftOut, select_rows
 from raypath.study.settings import Study
 from raypath.study.tables import Table
+from raypath.tasks import Classification, Task
 
-MAX_CLASSES = 200
 MAX_SUBGROUPS = 50
 
 
@@ -38,6 +38,11 @@ class Cohort:
     subgroups: dict[str, dict[str, str]] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)
 
+    @property
+    def task(self) -> Task:
+        """What is predicted of its patients."""
+        return Classification(self.classes, self.positive)
+
 
 def read_cohort(study: Study, table: Table) -> Cohort:
     """Reads the study's cohort, or raises an InputError with all that is wrong in it."""
@@ -56,15 +61,10 @@ def read_cohort(study: Study, table: Table) -> Cohort:
                 subgroups[column] = _subgroups(table, rows, column)
     problems.raise_any()
 
-    classes = tuple(sorted(set(values["label"].values())))
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"{table.uri}: column '{study.label}' has {len(classes)} distinct labels. "
-            f"Name a column with 2 to {MAX_CLASSES} classes as `label`. {left_out.describe()}".strip()
-        )
-    labels = {patient: classes.index(label) for patient, label in values["label"].items()}
-    positive = _positive(study, classes)
-    return Cohort(table, labels, classes, positive, values["site"], values["split"], subgroups, left_out)
+    task = Classification.from_labels(values["label"].values(), f"{table.uri}: column '{study.label}'")
+    labels = {patient: task.parse_target(cell) for patient, cell in values["label"].items()}
+    positive = _positive(study, task.classes)
+    return Cohort(table, labels, task.classes, positive, values["site"], values["split"], subgroups, left_out)
 
 
 def rows_by_patient(table: Table, column: str) -> dict[str, list[int]]:

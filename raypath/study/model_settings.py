@@ -15,7 +15,6 @@ from raypath.study.input_settings import CELL_KINDS, CellsInput, InputSettings, 
 from raypath.study.model_choice import BagTraining, Inputs, ModelChoice, Rate, require_inputs
 from raypath.study.named_settings import validate_by_name
 
-Aggregator = Literal["mean_mil", "max_mil", "abmil", "acmil", "transmil", "dsmil", "clam"]
 AGGREGATORS_WITH_A_MAXIMUM = {"dsmil", "max_mil"}
 
 

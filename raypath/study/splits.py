@@ -13,7 +13,6 @@ from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.study.site_splits import divide_sites
 from raypath.study.strata import Strata
 from raypath.study.tables import folded
-from raypath.tasks import Classification, Task
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -74,11 +73,6 @@ class Fold:
         return replace(fold, train=tuple(p for p in fold.train if leaders.get(p, p) not in validated))
 
 
-def task_of(cohort: Cohort) -> Task:
-    """What is predicted of the cohort's patients."""
-    return Classification(cohort.classes, cohort.positive)
-
-
 def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list[Fold]:
     """Divides the cohort. No patient is tested twice, and every fold trains on every one of the task's strata.
 
@@ -86,7 +80,7 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
     """
     seed += repeat
     rng = np.random.default_rng(seed)
-    strata = Strata.of(task_of(cohort), cohort.labels)
+    strata = Strata.of(cohort.task, cohort.labels)
     everyone = list(cohort.labels)
     given_val: list[str] = []
     count = split.folds or DEFAULT_FOLDS
@@ -140,7 +134,7 @@ def untrainable(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
 
 def thin_classes(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
     """A note for each stratum that some fold cannot test."""
-    strata = Strata.of(task_of(cohort), cohort.labels)
+    strata = Strata.of(cohort.task, cohort.labels)
     sizes = Counter(strata.names[stratum] for stratum in strata.of_patient.values())
     return [
         f"Class '{name}' ({sizes[name]} patients) has no test patient in fold {', '.join(lacking)}, "
@@ -151,7 +145,7 @@ def thin_classes(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
 
 def _absences(folds: Sequence[Fold], cohort: Cohort, group: str) -> dict[str, list[str]]:
     """For each stratum by name, the keys of the folds whose `train` or `test` group has none of its patients."""
-    strata = Strata.of(task_of(cohort), cohort.labels)
+    strata = Strata.of(cohort.task, cohort.labels)
     absences: dict[str, list[str]] = {}
     for fold in folds:
         present = {strata.of_patient[patient] for patient in getattr(fold, group)}

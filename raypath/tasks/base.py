@@ -36,6 +36,10 @@ class Task(ABC):
     metrics: ClassVar[tuple[str, ...]]
     loss_needs_whole_batch: ClassVar[bool] = False
 
+    @abstractmethod
+    def parse_target(self, cell: str) -> int:
+        """A patient's target, from their cell in the cohort that the task was made from."""
+
     # Splitting
 
     @property

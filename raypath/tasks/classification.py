@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raypath.errors import InputError
 from raypath.evaluation import calibration, curves, selection
 from raypath.evaluation.intervals import Bootstrap, Scored
 from raypath.evaluation.metrics import METRICS, Predictions, balancing_weights
@@ -16,6 +17,7 @@ from raypath.tasks.base import Row, Task
 if TYPE_CHECKING:
     from torch import Tensor
 
+MAX_CLASSES = 200
 # Class shares to this power are all but even. What is left decides a tie for the largest class.
 _NEARLY_EVEN = 1e-3
 _LEAST_PRIOR = 1e-8
@@ -34,6 +36,20 @@ class Classification(Task):
     positive: int | None = None
 
     metrics = METRICS
+
+    @classmethod
+    def from_labels(cls, labels: Iterable[str], source: str) -> "Classification":
+        """The task whose classes are the distinct labels, sorted. `source` names their file and column in an error."""
+        classes = tuple(sorted(set(labels)))
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise InputError(
+                f"{source} has {len(classes)} distinct labels. "
+                f"Name a column with 2 to {MAX_CLASSES} classes as `label`."
+            )
+        return cls(classes)
+
+    def parse_target(self, cell: str) -> int:
+        return self.classes.index(cell)
 
     @property
     def stratum_names(self) -> tuple[str, ...]:

@@ -89,6 +89,13 @@ def test_the_feed_reads_again_only_what_did_not_fit():
     assert [patient.bags["x"][0].reads for patient in patients] == [1, 1, 2, 2, 2, 2]
 
 
+def test_variants_of_one_patient_are_scored_together_as_they_are_alone():
+    model = new_model({"model": "logistic", "inputs": ["slide", "clinical"]})
+    model.fit(TRAIN, [], Context())
+    variants = [Patient(VAL[0].id, {name: VAL[0].bags[name]}) for name in ("clinical", "slide")]
+    np.testing.assert_allclose(model.predict(variants), [model.predict([variant])[0] for variant in variants])
+
+
 def test_a_signal_in_one_of_five_slides_is_found_and_traced_to_it():
     def patient(number):
         rng = np.random.default_rng(number)

@@ -23,7 +23,9 @@ from raypath.models.bundle import save_model
 from raypath.models.fusions import Concatenation
 from raypath.pipeline.bench import Bench
 from raypath.pipeline.provisions import Provisions
-from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, write_study
+from raypath.pipeline.sweep import Sweep
+from raypath.study.space import Space
+from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, trials_here, write_study
 
 PACKAGE = Path(__file__).with_name("outside_package")
 ENTRY_POINTS = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["entry-points"]
@@ -252,3 +254,16 @@ def test_the_checks_catch_faulty_plugins(install):
         testing.check_fusion("mixes_patients")
     with pytest.raises(AssertionError, match="saved model must predict as before"):
         testing.check_model("forgets")
+
+
+def test_trials_are_reused_until_a_plugin_in_the_space_changes(tmp_path):
+    run_cell()
+    tune = {"search": "grid", "space": {"model": ["first_feature"]}}
+    path = write_study(tmp_path, feature_rows(tmp_path, 24), {"x": FEATURES}, models=["logistic"], tune=tune)
+    bench, reused = Bench.of(prepare_here(path)), []
+    for code in (CELL, CELL, CELL.replace("0.8", "0.7")):
+        run_cell(code)
+        sweep = Sweep(Space(path), bench, lambda trial: None)
+        reused.append(sweep.reused)
+        trials_here(sweep)
+    assert reused == [0, 2, 0]
