@@ -6,8 +6,15 @@ import sys
 import time
 
 COMPARISONS = (
-    *("tile_reading", "slide_features", "bag_epochs", "report_ocr", "prepare_rerun"),
-    *("slide_scaling", "cohort_scaling", "job_scaling", "device_steps"),
+    "slides.tile_reading",
+    "slides.slide_features",
+    "models.bag_epochs",
+    "reports.ocr",
+    "scale.prepare_rerun",
+    "slides.slide_scaling",
+    "scale.cohort_scaling",
+    "scale.job_scaling",
+    "models.device_steps",
 )
 
 if not os.environ.get("RAYPATH_TEST_DATA"):
@@ -16,6 +23,7 @@ failed = []
 for name in sys.argv[1:] or COMPARISONS:
     print(f"\n== {name}", flush=True)
     started_s = time.monotonic()
-    failed += [name] * bool(subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+        failed.append(name)
     print(f"({time.monotonic() - started_s:.0f} s)", flush=True)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

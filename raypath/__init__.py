@@ -6,21 +6,24 @@ Each command and each plugin decorator is here, imported on first use so that `i
 from importlib import import_module
 from typing import Any
 
+from raypath.format_1_imports import add_moved_modules
+
 _HOMES = {
-    "build_cohort": "raypath.cohorts.building",
-    "check": "raypath.pipeline.check",
-    "prepare": "raypath.pipeline.prepare",
-    "train": "raypath.pipeline.train",
-    "tune": "raypath.pipeline.tune",
-    "predict": "raypath.pipeline.predict",
-    "explain_cases": "raypath.pipeline.cases",
-    "export": "raypath.pipeline.export",
-    "ocr": "raypath.pipeline.ocr",
-    "register": "raypath.pipeline.register",
-    "train_detector": "raypath.pipeline.train_detector",
-    "run_demo": "raypath.pipeline.demo",
+    "build_cohort": "raypath.commands.cohort",
+    "check": "raypath.commands.check",
+    "prepare": "raypath.commands.prepare",
+    "train": "raypath.commands.train",
+    "tune": "raypath.commands.tune",
+    "predict": "raypath.commands.predict",
+    "explain_cases": "raypath.commands.explain",
+    "export": "raypath.commands.export",
+    "ocr": "raypath.commands.ocr",
+    "register": "raypath.commands.register",
+    "train_detector": "raypath.commands.train_detector",
+    "run_demo": "raypath.commands.demo",
     "load_study": "raypath.study.loading",
-    "load_model": "raypath.models.bundle",
+    "load_model": "raypath.models.saving.saved_model",
+    "Predictor": "raypath.experiment.predictor",
     "register_aggregator": "raypath.registry",
     "register_fusion": "raypath.registry",
     "register_model": "raypath.registry",
@@ -30,6 +33,8 @@ _HOMES = {
     "RunError": "raypath.errors",
 }
 __all__ = list(_HOMES)
+
+add_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

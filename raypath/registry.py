@@ -139,7 +139,7 @@ class Registry:
 
 
 AGGREGATORS = Registry("aggregator", "raypath.models.aggregators.base:Aggregator")
-FUSIONS = Registry("fusion", "raypath.models.fusions:Fusion")
+FUSIONS = Registry("fusion", "raypath.models.fusion.fusions:Fusion")
 MODELS = Registry("model")
 ENCODERS = Registry("encoder")
 INPUTS = Registry("input")

@@ -11,22 +11,22 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from raypath import wording
 from raypath.errors import RunError
-from raypath.explain import report_words
-from raypath.study.cell_text import quoted
+from raypath.tables.cell_text import quoted
 from raypath.terminal import out
 
 if TYPE_CHECKING:
-    from raypath.cohorts.building import Built
+    from raypath.commands.check import Findings, InputSummary
+    from raypath.commands.cohort import Built
+    from raypath.commands.predict import Predicted
+    from raypath.commands.prepare import Prepared
+    from raypath.commands.train import Trained
+    from raypath.commands.tune import Tuned
     from raypath.evaluation.intervals import Estimate
+    from raypath.experiment.scoring.comparing import Comparison
+    from raypath.experiment.scoring.results import Result
     from raypath.inputs.gathering import Entry
-    from raypath.pipeline.check import Findings, InputSummary
-    from raypath.pipeline.comparing import Comparison
-    from raypath.pipeline.predict import Predicted
-    from raypath.pipeline.prepare import Prepared
-    from raypath.pipeline.results import Result
-    from raypath.pipeline.train import Trained
-    from raypath.pipeline.tune import Tuned
     from raypath.study.selection import LeftOut
 
 _SHOWN_METRICS = ("accuracy", "f1", "auc")
@@ -69,7 +69,7 @@ def checked(findings: "Findings") -> None:
         if summary.mask_terms is not None:
             out.print(f"  Masked: {', '.join(['morphology codes', *summary.mask_terms])}")
     if findings.study:
-        out.print(f"Models: {', '.join(model.name for model in findings.study.lineup)}")
+        out.print(f"Models: {', '.join(model.name for model in findings.study.candidates)}")
     listed(out, "Notes:", findings.notes)
     if not findings.problems:
         out.print("No problems found.")
@@ -100,11 +100,13 @@ def prepared(outcome: "Prepared") -> bool:
 
         counts = ", ".join(f"{name} {sum(row[name] for row in scans):,}" for name in VERDICTS)
         out.print(f"Cells: {counts}. scans.csv has each patient's, and names their pictures.")
-    if twins := outcome.twins:
+    if duplicates := outcome.duplicates:
         conflicts = [
-            ", ".join(f"{p} ({label})" for p, label in group.labels.items()) for group in twins if group.conflicts
+            ", ".join(f"{p} ({label})" for p, label in group.labels.items()) for group in duplicates if group.conflicts
         ]
-        out.print(f"{len(twins)} groups of patients share identical content. No split parts them; see duplicates.csv.")
+        out.print(
+            f"{len(duplicates)} groups of patients share identical content. No split parts them; see duplicates.csv."
+        )
         listed(out, f"In {len(conflicts)} of them the labels conflict, so at least one is wrong:", conflicts)
     out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
     return not outcome.failures
@@ -112,8 +114,8 @@ def prepared(outcome: "Prepared") -> bool:
 
 def trained(outcome: "Trained") -> bool:
     """Prints what was lost, then the scores and the verdict, and says whether nothing failed."""
-    from raypath.pipeline.cases import leading_result
-    from raypath.pipeline.report_concerns import failing_groups
+    from raypath.commands.explain import leading_result
+    from raypath.pages.report.concerns import failing_groups
 
     study = outcome.prepared.plan.study
     listed(out, "Not scored, having no usable input:", outcome.unscored)
@@ -122,7 +124,7 @@ def trained(outcome: "Trained") -> bool:
     listed(out, "Notes:", outcome.notes)
 
     results, synthetic = list(outcome.results.values()), " (synthetic data)" * study.synthetic
-    metric = report_words.metric_in_text(study.metric)
+    metric = wording.metric_in_text(study.metric)
     if cells := [(result, result.cells) for result in results if result.cells]:
         title = f"{study.name}: {len(cells[0][1].predictions.probabilities):,} test cells, 95% intervals over patients"
         _print_scores(title + synthetic, [(result, own.bootstrap.estimates()) for result, own in cells], study.metric)
@@ -196,7 +198,7 @@ def predicted(outcome: "Predicted") -> bool:
         out.print(f"{partial} of them lack an input or a file; the column `reason` says which.")
     if outcome.estimates:
         scores = [
-            f"{report_words.METRIC_NAMES[own.metric]} {_interval(own)}"
+            f"{wording.METRIC_NAMES[own.metric]} {_interval(own)}"
             for own in outcome.estimates
             if own.metric in _SHOWN_METRICS
         ]
@@ -244,7 +246,7 @@ def _removed(entries: Sequence["Entry"]) -> str:
 
 def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]], metric: str) -> None:
     metrics = dict.fromkeys([*_SHOWN_METRICS, metric])
-    headings = ("Model", "Inputs", *(report_words.METRIC_NAMES[name] for name in metrics))
+    headings = ("Model", "Inputs", *(wording.METRIC_NAMES[name] for name in metrics))
     table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for result, estimates in rows:
         by_metric = {estimate.metric: estimate for estimate in estimates}
@@ -264,7 +266,7 @@ def _print_gains(what: str, comparisons: Sequence["Comparison"], metric: str) ->
 
 
 def _signed(difference: float, low: float, high: float) -> str:
-    return f"{report_words.decimal(difference, signed=True)} ({report_words.interval(low, high, signed=True)})"
+    return f"{wording.decimal(difference, signed=True)} ({wording.interval(low, high, signed=True)})"
 
 
 def _interval(estimate: "Estimate") -> str:

@@ -11,9 +11,9 @@ import yaml
 from PIL import Image
 
 import raypath
-from raypath.inputs.spread import InProcess
-from raypath.learning.context import Context
+from raypath.inputs.executor import InProcess
 from raypath.testing.examples import INPUTS, held, new_model, planted_patients  # noqa: F401  Tests import them from here.
+from raypath.training.context import Context
 
 FEATURES = {"kind": "features", "column": "file"}
 
@@ -51,7 +51,7 @@ def read_csv(path):
 
 
 def prepare_here(study, *overrides):
-    return raypath.prepare(study, *overrides, spread=InProcess())
+    return raypath.prepare(study, *overrides, executor=InProcess())
 
 
 def fit_here(fits, patients, compute):
@@ -61,7 +61,7 @@ def fit_here(fits, patients, compute):
 
 
 def train_here(study, *overrides):
-    return raypath.train(study, *overrides, spread=InProcess(), run_fits=fit_here)
+    return raypath.train(study, *overrides, executor=InProcess(), run_fits=fit_here)
 
 
 def trials_here(sweep, seen=None):
@@ -70,14 +70,14 @@ def trials_here(sweep, seen=None):
         if seen is not None:
             seen.append(fit)
         try:
-            fit.run(sweep.bench.patients, Context())
+            fit.run(sweep.experiment.patients, Context())
         except raypath.RunError as error:
             trial.error = str(error)
         sweep.end(trial, fit)
 
 
 def tune_here(study, *overrides):
-    return raypath.tune(study, *overrides, spread=InProcess(), run_trials=trials_here, run_fits=fit_here)
+    return raypath.tune(study, *overrides, executor=InProcess(), run_trials=trials_here, run_fits=fit_here)
 
 
 def save_timm_model(architecture, folder, **preprocessing):

@@ -54,7 +54,7 @@ def s3():
 @pytest.fixture(scope="session")
 def cluster(s3):
     """The one embedded Ray that tests share. It starts after the S3 server so that workers inherit its address."""
-    from raypath.pipeline.cluster import connect
+    from raypath.cluster.connection import connect
 
     os.environ.pop("RAY_ADDRESS", None)
     connect()

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 from raypath.cohorts.account import Account
 from raypath.errors import InputError, StorageError
-from raypath.reports import reading
-from raypath.slides.companions import companion_files
+from raypath.reports.reading import files as reading
 from raypath.slides.names import slide_name
+from raypath.slides.readers.companions import companion_files
 from raypath.storage import files
 
 _SUFFIXES = {

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from raypath.cohorts import tcga
 from raypath.cohorts.account import Account
 from raypath.errors import InputError
-from raypath.study.tables import folded, read_table
+from raypath.tables.table import folded, read_table
 
 _CODE_COLUMNS = ("site", "tss", "tss code", "code")
 _HOSPITAL_COLUMNS = ("hospital", "medical_center", "source site")

@@ -12,10 +12,10 @@ from raypath.cohorts.folders import stem
 from raypath.cohorts.split_files import refuse_descriptor
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
-from raypath.study.cell_text import folded, is_missing, shortened
 from raypath.study.cohort import rows_by_patient
-from raypath.study.patient_tables import ID_COLUMNS, primary_diagnoses
-from raypath.study.tables import Table, no_id_column, read_table
+from raypath.tables.cell_text import folded, is_missing, shortened
+from raypath.tables.patient_tables import ID_COLUMNS, primary_diagnoses
+from raypath.tables.table import Table, no_id_column, read_table
 
 _SLIDE_COLUMNS = ("slide_id", "filename")  # CLAM's and STAMP's
 _MANIFEST_COLUMNS = ("id", "filename", "md5")

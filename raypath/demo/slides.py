@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from raypath.slides.vips import libvips
+from raypath.slides.readers.vips import libvips
 
 _SLIDE_UM = (640, 512)
 _FIELD_UM = 128  # one tile at the default settings

@@ -71,7 +71,7 @@ class Encoder:
         path = self._locate()
         return replace(self, revision=hub.digest(path) if self._is_local() else path.name)
 
-    def tile_shaping(self) -> list[tuple[str, Any]]:
+    def tile_cache_key(self) -> list[tuple[str, Any]]:
         """All that shapes tile features besides the revision. Defaults are left out, so a new field keeps old keys."""
         plain = asdict(Encoder(self.source, self.licence, self.revision))
         return [(name, value) for name, value in asdict(self).items() if value != plain[name]]

@@ -1,1 +1,1 @@
-"""What a person looks at: pages, heatmaps, and files for other tools."""
+"""What a model based a prediction on: attention, occlusion and heatmaps."""

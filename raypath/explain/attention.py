@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raypath.learning.patients import Patient
 from raypath.models.base import Model
-from raypath.models.bundle import SavedModel
-from raypath.models.combination import Combination
+from raypath.models.combining.base import Combination
+from raypath.models.saving.saved_model import SavedModel
 from raypath.storage.bags import Bag, StoredBag
 from raypath.study.model_settings import NetworkSettings
+from raypath.training.patients import Patient
 
 _AVERAGING = ("mean_mil", "projection")
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from raypath.errors import reason_for
-from raypath.explain import withholding
+from raypath.explain import occlusion
 from raypath.explain.attention import attention_of, leaves_of
-from raypath.explain.withholding import Effect, Passage
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient
-from raypath.models.bundle import Card, SavedModel
-from raypath.models.cell_model import CellModel
+from raypath.explain.occlusion import Effect, Passage
+from raypath.models.cell.base import CellModel
+from raypath.models.saving.saved_model import Card, SavedModel
 from raypath.study.cell_settings import CellChoice
 from raypath.study.input_settings import CELL_KINDS
+from raypath.training.context import Context
+from raypath.training.patients import Patient
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Finding:
 
 def examine(known: Finding, model: SavedModel, patient: Patient) -> Finding:
     """Completes a finding. If its probabilities are known already, the patient's cells are not all scored again."""
-    patient = withholding.patient_for(model.card, patient)
+    patient = occlusion.patient_for(model.card, patient)
     if not patient.bags:
         return known
     try:
@@ -89,24 +89,24 @@ def with_answer(known: Finding, model: SavedModel, patient: Patient, device: str
 def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Finding:
     kinds = {name: model.card.recipes[name]["settings"]["kind"] for name in patient.bags}
     sampled = [name for name, kind in kinds.items() if kind in CELL_KINDS]
-    patient, label = withholding.fetched(patient, sampled), model.card.classes.index(known.predicted)
+    patient, label = occlusion.fetched(patient, sampled), model.card.classes.index(known.predicted)
     passages, columns = {}, {}
     for name, kind in kinds.items():
         if model.card.settings.reads_pixels:  # every part would cost a pass of an image network
             break
         if kind == "report":
             by_sentence = all(leaf.settings.model == "tfidf" for leaf in leaves_of(model) if name in leaf.inputs)
-            passages[name] = withholding.passage_effects(model, patient, name, label, by_sentence=by_sentence)
+            passages[name] = occlusion.passage_effects(model, patient, name, label, by_sentence=by_sentence)
         elif kind == "table":
-            columns[name] = withholding.column_effects(model, patient, name, label)
+            columns[name] = occlusion.column_effects(model, patient, name, label)
     attention = {
         name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box"), own.bag.scenes) for own in attended}
         for name, attended in attention_of(model, patient).items()
     }
-    sample = f"The inputs of {known.name} were weighed on at most about {withholding.SAMPLED_CELLS} of the cells."
+    sample = f"The inputs of {known.name} were weighed on at most about {occlusion.SAMPLED_CELLS} of the cells."
     return replace(
         known,
-        inputs=withholding.input_effects(model, patient, label),
+        inputs=occlusion.input_effects(model, patient, label),
         passages=passages,
         columns=columns,
         attention=attention,

@@ -9,10 +9,10 @@ from typing import Any, Protocol, Self, TypeVar
 from pydantic import BaseModel
 
 from raypath.errors import EncoderError, StorageError, reason_for
-from raypath.inputs.spread import Spread, before_file
+from raypath.inputs.executor import Executor, before_file
 from raypath.storage import files
 from raypath.storage.bags import Manifest, StoredBag
-from raypath.study.tables import Table
+from raypath.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Order:
+class BagRequest:
     """A bag to make.
 
     Attributes:
@@ -113,7 +113,7 @@ class FileRecipe(BaseModel, frozen=True):
         return f"{manifest.width} features"
 
     @abstractmethod
-    def shaping(self) -> Any:
+    def cache_key(self) -> Any:
         """The settings and algorithm versions that shape a bag, as plain values."""
 
     @abstractmethod
@@ -121,7 +121,7 @@ class FileRecipe(BaseModel, frozen=True):
         """Reads headers only, and raises SourceError if the source could not be used."""
 
     @abstractmethod
-    def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
+    def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
         """Publishes each order's bag as soon as it is whole, or says why it could not."""
 
 

@@ -14,13 +14,13 @@ import tifffile
 from PIL import Image
 
 from raypath.errors import SourceError
-from raypath.inputs.base import Failure, FileRecipe, Order, Source, Workload, fails_alone, whole_groups
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone, whole_groups
+from raypath.inputs.executor import Executor
 from raypath.inputs.pairs import paired_paths
-from raypath.inputs.spread import Spread
 from raypath.storage import bags, cells, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import CellsInput
-from raypath.study.tables import Table
+from raypath.tables.table import Table
 
 PACKING_VERSION = 1
 MAX_SIDE_PX, MAX_CHANNELS, _MAX_FILE_BYTES = 1024, 16, 64 * 2**20
@@ -41,7 +41,7 @@ class _File:
 
 @dataclass(frozen=True)
 class _Planned:
-    order: Order
+    request: BagRequest
     files: list[_File]
 
 
@@ -72,7 +72,7 @@ class CellsRecipe(FileRecipe, frozen=True):
         listed = ChainMap(*map(files.identities_below, filter(files.is_remote, source.uris)))
         return [listed.get(uri) or files.identity(uri) for uri in self.files_of(source)]
 
-    def shaping(self) -> list:
+    def cache_key(self) -> list:
         return [PACKING_VERSION, self.settings.modalities, self.settings.patch, self.settings.max_value]
 
     def layout(self, manifest: Manifest) -> str:
@@ -85,31 +85,31 @@ class CellsRecipe(FileRecipe, frozen=True):
         seconds = len(images) * len(source.uris) / _IMAGES_PER_CORE_SECOND
         return Workload(cells=len(images), core_seconds=seconds, disk_bytes=len(images) * math.prod(layout.shape))
 
-    def make(self, name: str, orders: Sequence[Order], spread: Spread) -> Iterator[StoredBag | Failure]:
+    def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
         plans: dict[str, _Planned] = {}
-        for plan in spread.map(f"{name}: listing cells", orders, self._plan):
+        for plan in executor.map(f"{name}: listing cells", requests, self._plan):
             if isinstance(plan, Failure):
                 yield plan
             elif plan.files:
-                plans[plan.order.folder] = plan
+                plans[plan.request.folder] = plan
             else:
                 reason = "no_cells: the folder has no PNG, JPEG or TIFF file"
                 yield bags.publish(
-                    plan.order.folder, Manifest(source=plan.order.source.uri, status="excluded", reason=reason)
+                    plan.request.folder, Manifest(source=plan.request.source.uri, status="excluded", reason=reason)
                 )
         to_pack = [file for plan in plans.values() for file in plan.files]
-        parts = spread.map(f"{name}: packing cells", to_pack, self._pack)
+        parts = executor.map(f"{name}: packing cells", to_pack, self._pack)
         for group in whole_groups(parts, Counter(file.folder for file in to_pack)):
             yield group if isinstance(group, Failure) else _publish(plans[group[0].folder], group)
 
     @fails_alone
-    def _plan(self, order: Order) -> _Planned:
-        if not (images := _paired_images(order.source)):
-            return _Planned(order, [])
+    def _plan(self, request: BagRequest) -> _Planned:
+        if not (images := _paired_images(request.source)):
+            return _Planned(request, [])
         layout, size = self._layout(images[0]), cells.CELLS_PER_FILE
         count = math.ceil(len(images) / size)
         return _Planned(
-            order, [_File(order.folder, n, layout, images[n * size : (n + 1) * size]) for n in range(count)]
+            request, [_File(request.folder, n, layout, images[n * size : (n + 1) * size]) for n in range(count)]
         )
 
     @fails_alone
@@ -221,8 +221,8 @@ def _images_by_name(folder: str) -> dict[str, str]:
 
 
 def _publish(plan: _Planned, parts: list[_Part]) -> StoredBag:
-    order, index = plan.order, bags.join([part.cells for part in parts])
-    key = posixpath.basename(order.folder)
-    names = (cell[0].removeprefix(f"{order.source.uri}/") for file in plan.files for cell in file.images)
-    files.write_bytes(bags.text_uri(order.folder), "\n".join(names).encode())
-    return cells.publish_cells(order.folder, order.source.uri, index, plan.files[0].layout, key, len(parts), {})
+    request, index = plan.request, bags.join([part.cells for part in parts])
+    key = posixpath.basename(request.folder)
+    names = (cell[0].removeprefix(f"{request.source.uri}/") for file in plan.files for cell in file.images)
+    files.write_bytes(bags.text_uri(request.folder), "\n".join(names).encode())
+    return cells.publish_cells(request.folder, request.source.uri, index, plan.files[0].layout, key, len(parts), {})

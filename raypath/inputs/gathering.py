@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raypath.errors import RunError, SourceError, StorageError, reason_for
-from raypath.inputs.base import Failure, FileRecipe, Order, Source
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source
+from raypath.inputs.executor import Executor
 from raypath.inputs.listing import FileListing, Listing, TableListing
-from raypath.inputs.slide import SlideRecipe
-from raypath.inputs.slide_bags import Wish, make_slide_bags, sharing_a_decode
+from raypath.inputs.slide.bags import EncoderRequest, make_slide_bags, sharing_a_decode
+from raypath.inputs.slide.recipe import SlideRecipe
 from raypath.inputs.source_identities import SourceIdentities
-from raypath.inputs.spread import Spread
 from raypath.storage import bags, files
 from raypath.storage.bags import LazyBag, StoredBag
 
@@ -34,12 +34,12 @@ class Entry:
 
 
 def gather(
-    listings: Mapping[str, Listing], patients: Collection[str], store: str, spread: Spread
+    listings: Mapping[str, Listing], patients: Collection[str], store: str, executor: Executor
 ) -> tuple[list[Entry], dict[str, dict[str, list[LazyBag]]]]:
     """Returns the ledger, and the bags that each patient has by input. Bags and caches lie under `store`."""
     of_files = {name: listing for name, listing in listings.items() if isinstance(listing, FileListing)}
     before = {name: look_up(listing, store, writes=True) for name, listing in of_files.items()}
-    made = _make({name: (own.recipe, _orders(before[name])) for name, own in of_files.items()}, spread)
+    made = _make({name: (own.recipe, _requests(before[name])) for name, own in of_files.items()}, executor)
     ledger: list[Entry] = []
     for name, listing in listings.items():
         if isinstance(listing, TableListing):
@@ -53,20 +53,20 @@ def gather(
     return ledger, found
 
 
-def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[StoredBag | Order | Failure]:
+def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[StoredBag | BagRequest | Failure]:
     """For each source, its stored bag, or the order that would make it, or why there can be neither.
 
     With `writes`, the store remembers what was read of local files to identify them.
     """
     identities = SourceIdentities(store, writes=writes)
-    recipe, shaping = listing.recipe, listing.recipe.shaping()
+    recipe, cache_key = listing.recipe, listing.recipe.cache_key()
 
-    def find(source: Source) -> StoredBag | Order | Failure:
+    def find(source: Source) -> StoredBag | BagRequest | Failure:
         try:
             identity = identities.of(source, recipe.identities(source))
-            folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, shaping)}"
+            folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, cache_key)}"
             stored = bags.open_bag(folder)
-            return stored if stored and recipe.accepts(stored.manifest) else Order(source, identity, folder, store)
+            return stored if stored and recipe.accepts(stored.manifest) else BagRequest(source, identity, folder, store)
         except StorageError:
             raise
         except (SourceError, OSError) as error:
@@ -84,32 +84,34 @@ def _table_entries(name: str, listing: TableListing, patients: Collection[str]) 
             yield Entry(patient, name, listing.uri, "excluded", "no_values")
 
 
-def _orders(looked_up: Sequence[StoredBag | Order | Failure]) -> list[Order]:
+def _requests(looked_up: Sequence[StoredBag | BagRequest | Failure]) -> list[BagRequest]:
     """One order for each bag. Patients whose cells hold the same text share theirs."""
-    return list({found.folder: found for found in looked_up if isinstance(found, Order)}.values())
+    return list({found.folder: found for found in looked_up if isinstance(found, BagRequest)}.values())
 
 
-def _make(lacking: Mapping[str, tuple[FileRecipe, list[Order]]], spread: Spread) -> dict[str, StoredBag | Failure]:
+def _make(
+    lacking: Mapping[str, tuple[FileRecipe, list[BagRequest]]], executor: Executor
+) -> dict[str, StoredBag | Failure]:
     """What became of each order, by its folder. Slide inputs that cut the same tiles are made together."""
     wishes = {
-        name: Wish(recipe.settings, recipe.encoder, orders)
-        for name, (recipe, orders) in lacking.items()
-        if orders and isinstance(recipe, SlideRecipe)
+        name: EncoderRequest(recipe.settings, recipe.encoder, requests)
+        for name, (recipe, requests) in lacking.items()
+        if requests and isinstance(recipe, SlideRecipe)
     }
     teams = {name: team for team in sharing_a_decode(wishes) for name in team}
     made: dict[str, StoredBag | Failure] = {}
-    for name, (recipe, all_orders) in lacking.items():
-        if not (orders := [order for order in all_orders if order.folder not in made]):
+    for name, (recipe, all_requests) in lacking.items():
+        if not (requests := [request for request in all_requests if request.folder not in made]):
             continue
         try:
             if len(team := teams.get(name, ())) > 1:
-                outcomes = make_slide_bags(", ".join(team), [wishes[member] for member in team], spread)
+                outcomes = make_slide_bags(", ".join(team), [wishes[member] for member in team], executor)
             else:
-                outcomes = recipe.make(name, orders, spread)
+                outcomes = recipe.make(name, requests, executor)
             for outcome in outcomes:
                 made[outcome.folder] = outcome
         except RunError as error:
-            unfinished = [order.source.uri for order in orders if order.folder not in made]
+            unfinished = [request.source.uri for request in requests if request.folder not in made]
             raise RunError(
                 f"{error}\n{len(unfinished)} files are unfinished, starting with {', '.join(unfinished[:5])}"
             ) from error
@@ -119,10 +121,10 @@ def _make(lacking: Mapping[str, tuple[FileRecipe, list[Order]]], spread: Spread)
 def _file_entries(
     name: str,
     listing: FileListing,
-    before: Sequence[StoredBag | Order | Failure],
+    before: Sequence[StoredBag | BagRequest | Failure],
     made: Mapping[str, StoredBag | Failure],
 ) -> Iterator[Entry]:
-    outcomes = [made[found.folder] if isinstance(found, Order) else found for found in before]
+    outcomes = [made[found.folder] if isinstance(found, BagRequest) else found for found in before]
     layout = listing.recipe.layout
     layouts = Counter(layout(bag.manifest) for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
     usual = listing.layout or max(layouts, key=layouts.__getitem__, default="")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from raypath.errors import InputError
 from raypath.inputs.base import FileRecipe, Source
-from raypath.inputs.table import TableRecipe
+from raypath.inputs.table.recipe import TableRecipe
 from raypath.storage import files
 from raypath.storage.bags import HeldRows
-from raypath.study.tables import Table
+from raypath.tables.table import Table
 
 
 @dataclass(frozen=True)

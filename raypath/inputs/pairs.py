@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from raypath.errors import InputError
-from raypath.study.tables import Table
+from raypath.tables.table import Table
 
 
 def paired_paths(table: Table, brightfield: str, fluorescence: str) -> Sequence[tuple[str, str]]:

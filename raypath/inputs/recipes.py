@@ -6,13 +6,13 @@ from raypath.cytology.nuclei.regions import detector_key
 from raypath.encoders.catalogue import image_encoder, text_encoder
 from raypath.inputs.base import FileRecipe
 from raypath.inputs.cells import CellsRecipe
-from raypath.inputs.features import FeaturesRecipe
-from raypath.inputs.image import ImageRecipe
-from raypath.inputs.report import ReportRecipe
-from raypath.inputs.scans import ScansRecipe
-from raypath.inputs.slide import SlideRecipe
-from raypath.inputs.table import TableRecipe
-from raypath.reports.masking import Rules, plan_masking
+from raypath.inputs.features.recipe import FeaturesRecipe
+from raypath.inputs.image.recipe import ImageRecipe
+from raypath.inputs.report.recipe import ReportRecipe
+from raypath.inputs.scans.recipe import ScansRecipe
+from raypath.inputs.slide.recipe import SlideRecipe
+from raypath.inputs.table.recipe import TableRecipe
+from raypath.reports.masking.mask import Rules, plan_masking
 from raypath.reports.options import CLEANING_VERSION
 from raypath.study.input_settings import (
     CellsInput,

@@ -10,14 +10,14 @@ import numpy as np
 from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
 from raypath.evaluation.metrics import balancing_weights
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.models.calibrator import Calibrator
 from raypath.models.presence import equalised, patterns_of, telling_inputs
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings
 from raypath.study.model_choice import ModelChoice
 from raypath.tasks import Classification, Task
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 
 Settings = TypeVar("Settings", bound=ModelChoice)
 Curves = list[dict[str, float]]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import Curves, Model
 from raypath.storage.files import Arrays, hashed
 from raypath.study.model_settings import ControlSettings
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 
 
 class Control(Model[ControlSettings]):

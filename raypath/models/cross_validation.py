@@ -10,9 +10,9 @@ from scipy.special import softmax
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from raypath.evaluation.metrics import balancing_weights, log_loss
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.tasks import Task
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 
 _INNER_FOLDS = 3
 _LOG_SCALES = (-3, 3)

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient
 from raypath.models.base import Curves, fit_calibrated
-from raypath.models.bundle import Card, read_weights, save_weights
 from raypath.models.controls import known_to
-from raypath.models.familiar import Familiar
+from raypath.models.factory import FITTING_VERSION
 from raypath.models.importance import columns_of, permutation_importance
-from raypath.models.registry import FITTING_VERSION
+from raypath.models.saving.drift import DriftReference
+from raypath.models.saving.saved_model import Card, read_weights, save_weights
 from raypath.storage import files
-from raypath.study.lineup import essence
+from raypath.study.candidates import fingerprint_of
 from raypath.study.splits import Fold
+from raypath.training.context import Context
+from raypath.training.patients import Patient
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fit:
-    """A model to fit on a fold by a team of `team_size` workers, and the folder for what comes of it.
+    """A model to fit on a fold by a team of `group_size` workers, and the folder for what comes of it.
 
     The `members` of a stack or an ensemble are fits of their own, which it takes over if they have finished; so is the
     aligned form of a model that is misaligned only in testing. A sweep's trial is tested on its validation patients,
@@ -38,7 +38,7 @@ class Fit:
 
     card: Card
     fold: Fold
-    team_size: int
+    group_size: int
     folder: str
     members: tuple["Fit", ...] = ()
     is_trial: bool = False
@@ -50,7 +50,7 @@ class Fit:
         card: Card,
         fold: Fold,
         patients: Mapping[str, Patient],
-        team_size: int,
+        group_size: int,
         output: str,
         members: Sequence["Fit"],
     ) -> "Fit":
@@ -60,10 +60,16 @@ class Fit:
             return [patient.id, patient.label, keys or known_to(card.settings.model, patient), *group]
 
         groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
-        model = [essence(card.settings), card.classes, card.recipes, card.backbones, [member.key for member in members]]
+        model = [
+            fingerprint_of(card.settings),
+            card.classes,
+            card.recipes,
+            card.backbones,
+            [member.key for member in members],
+        ]
         model += [plugin.code for plugin in card.plugins]
-        key = files.key_of(FITTING_VERSION, model, groups, fold.seed, team_size)
-        return cls(card, fold, team_size, f"{output}/cache/fits/{key}", tuple(members))
+        key = files.key_of(FITTING_VERSION, model, groups, fold.seed, group_size)
+        return cls(card, fold, group_size, f"{output}/cache/fits/{key}", tuple(members))
 
     @property
     def key(self) -> str:
@@ -106,9 +112,9 @@ class Fit:
             model, train, val, replace(context, checkpoints=checkpoints, fitted_members=fitted)
         )
         probabilities, cells = model.test(test, context)
-        if context.team.rank == 0:
+        if context.process_group.rank == 0:
             if not self.is_trial:
-                save_weights(self.folder, model, train + val, Familiar.of(self.card.recipes, train + val))
+                save_weights(self.folder, model, train + val, DriftReference.of(self.card.recipes, train + val))
                 out_of_fold = {} if model.out_of_fold is None else {"out_of_fold": model.out_of_fold}
                 files.write_arrays(f"{self.folder}/val.safetensors", {"held_out": held_out} | out_of_fold)
                 if self.measures_importance and columns_of(self.card) and test:

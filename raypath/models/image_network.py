@@ -10,17 +10,17 @@ from raypath.encoders.images import Normalise
 from raypath.encoders.networks import load_network
 from raypath.encoders.spec import Encoder
 from raypath.hardware import mixed_precision
-from raypath.learning import loop
-from raypath.learning.bag_course import BagNetwork, BagTrainer, ForwardPass, predict
-from raypath.learning.checkpoints import set_weights, weights_of
-from raypath.learning.context import Context, Team
-from raypath.learning.image_variants import variant_of
-from raypath.learning.patients import Feed, Patient
 from raypath.models.base import Curves, Model, ModelSetup
 from raypath.storage import files
 from raypath.storage.bags import Bag, StoredBag
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import FinetunedSettings
+from raypath.training import loop
+from raypath.training.bag_trainer import BagNetwork, BagTrainer, ForwardPass, predict
+from raypath.training.checkpoints import set_weights, weights_of
+from raypath.training.context import Context, ProcessGroup
+from raypath.training.image_variants import variant_of
+from raypath.training.patients import BagLoader, Patient
 
 _SCORED_AT_ONCE = 16
 
@@ -78,12 +78,12 @@ class ImageNetwork(Model[FinetunedSettings]):
         with loop.cpu_settings(context):
             torch.manual_seed(context.seed)
             self._network = self._build().to(context.device)
-            feed = Feed(self._read, context.cache_bytes)
+            feed = BagLoader(self._read, context.cache_bytes)
             trainer = BagTrainer(self._network, self.task, train, val, feed, self.settings, context)
             return loop.train(self._network, trainer, self.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
-        return predict(self._network, self.task, patients, Feed(self._read), Team())
+        return predict(self._network, self.task, patients, BagLoader(self._read), ProcessGroup())
 
     def _read(self, patient: Patient) -> dict[str, Bag]:
         (name,) = self.inputs

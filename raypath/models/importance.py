@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
-from raypath.learning.patients import Patient
 from raypath.models.base import Model
-from raypath.models.bundle import Card
+from raypath.models.saving.saved_model import Card
 from raypath.storage.bags import Bag, HeldRows, LazyBag
 from raypath.study.input_settings import CELL_KINDS, MOST_FINDINGS
+from raypath.training.patients import Patient
 
 MEASURES = ("loss", "error_rate")
 _INSTANCES_PER_PATIENT, _MAX_REPEATS = 200, 10

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raypath.learning.patients import Feed, Patient
 from raypath.models.scaling import Scaler, Scalers
 from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import ImageInput, InputSettings
+from raypath.training.patients import BagLoader, Patient
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[n
         if rows := [row for row, patient in enumerate(patients) if name in patient.bags]:
             means[name][:, rows] = _table_means(scaler, [patients[row].read(name) for row in rows])
     of_files = Scalers({name: scaler for name, scaler in scalers.items() if name not in tables})
-    for row, bags in enumerate(Feed(of_files.read)(patients) if of_files else ()):
+    for row, bags in enumerate(BagLoader(of_files.read)(patients) if of_files else ()):
         for name, bag in bags.items():
             means[name][:, row] = bag.shares @ bag.features
             for copy, features in enumerate(

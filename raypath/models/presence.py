@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import chi2_contingency
 
-from raypath.learning.patients import Patient, labels_of
 from raypath.tasks import Task
+from raypath.training.patients import Patient, labels_of
 
 _LEVEL = 0.05
 # Between the classes' shares of patients who have an input. A smaller gap is worth at most 0.025 of AUC.

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from raypath.errors import RunError
-from raypath.learning.patients import Feed, Patient
 from raypath.storage import files
 from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
 from raypath.study.input_settings import InputSettings, TableInput
+from raypath.training.patients import BagLoader, Patient
 
 # A feature that barely varied in training must not swamp the rest when it does.
 _MAX_DEVIATIONS = 10
@@ -151,7 +151,7 @@ class Scalers(dict[str, Scaler]):
     def fit(cls, inputs: dict[str, InputSettings], train: Sequence[Patient], *, standardize: bool = True) -> "Scalers":
         scalers = cls()
         for name, settings in inputs.items():
-            feed = Feed(lambda patient, name=name: {name: patient.read(name)})  # type: ignore[misc]
+            feed = BagLoader(lambda patient, name=name: {name: patient.read(name)})  # type: ignore[misc]
             bags = (own[name] for own in feed(patient for patient in train if name in patient.bags))
             scalers[name] = Scaler.fit(bags, settings, standardize=standardize)
         return scalers

@@ -7,12 +7,12 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from raypath.reports.debris import is_review_stamp
+from raypath.reports.cleaning.debris import is_review_stamp
+from raypath.reports.cleaning.page_numbers import MARGIN_SHARE
+from raypath.reports.cleaning.tables import is_result
 from raypath.reports.document import TICKED, UNTICKED, Box, Line, Page
 from raypath.reports.options import TextOptions
-from raypath.reports.page_numbers import MARGIN_SHARE
 from raypath.reports.rows import Cell, Row, is_ruled, typed_row
-from raypath.reports.tables import is_result
 
 _SAME_PLACE = 0.03  # of the page's height
 _MIN_CONFIDENCE = 0.5

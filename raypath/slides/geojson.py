@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import RunError, SourceError
-from raypath.slides.reader import cause_of
+from raypath.slides.readers.base import cause_of
 from raypath.storage import files
 
 SUFFIXES = (".geojson", ".json")

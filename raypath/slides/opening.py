@@ -11,12 +11,12 @@ from xml.etree.ElementTree import ParseError
 from openslide import OpenSlideError
 
 from raypath.errors import RunError, SourceError
-from raypath.slides.backends import slide_backend
 from raypath.slides.coordinates import Box, Grid, Size, tile_grid
-from raypath.slides.eight_bits import EightBitReader, require_known_white
 from raypath.slides.options import Tiling
-from raypath.slides.places import Place, located
-from raypath.slides.reader import MAX_MPP, MIN_MPP, Choice, Reader, cause_of, is_plausible
+from raypath.slides.readers.backends import slide_backend
+from raypath.slides.readers.base import MAX_MPP, MIN_MPP, Choice, Reader, cause_of, is_plausible
+from raypath.slides.readers.eight_bits import EightBitReader, require_known_white
+from raypath.slides.readers.places import Place, located
 
 MAX_SIDE_PX = 2_000_000
 

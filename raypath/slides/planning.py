@@ -8,16 +8,16 @@ import numpy as np
 from PIL import Image
 
 from raypath.errors import RunError, SourceError
-from raypath.slides import h_and_e
-from raypath.slides.close_ups import CloseUps
 from raypath.slides.coordinates import Size, fit_within, picture_corners
 from raypath.slides.drawn_regions import is_drawing, read_regions
-from raypath.slides.morphology import fill_holes
+from raypath.slides.filters import h_and_e
+from raypath.slides.filters.close_ups import CloseUps
+from raypath.slides.filters.morphology import fill_holes
+from raypath.slides.filters.pen import find_pen
+from raypath.slides.filters.tissue import find_tissue
 from raypath.slides.opening import Slide
 from raypath.slides.options import Origin, Tiling
 from raypath.slides.overview import Overview, read_overview, resize_mask
-from raypath.slides.pen import find_pen
-from raypath.slides.tissue import find_tissue
 from raypath.storage import files
 
 # Any finer, and noise would pass for stain and single nuclei for ink.

@@ -12,7 +12,7 @@ import numpy as np
 
 from raypath.errors import SourceError
 from raypath.slides.coordinates import Box, Grid, Level, cells_between, window
-from raypath.slides.reader import Reader
+from raypath.slides.readers.base import Reader
 from raypath.slides.resampling import average_between, shrink_whole
 
 _MAX_WHOLE_FACTOR = 1024  # The square under one new pixel is read at once.

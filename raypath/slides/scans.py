@@ -7,10 +7,10 @@ from os import PathLike
 import numpy as np
 
 from raypath.errors import SourceError
-from raypath.slides.backends import open_backend
 from raypath.slides.coordinates import Box
 from raypath.slides.opening import OpenFile, checked_mpp, opened
-from raypath.slides.reader import Choice, is_plausible
+from raypath.slides.readers.backends import open_backend
+from raypath.slides.readers.base import Choice, is_plausible
 from raypath.slides.regions import read_region
 
 _MAX_ASPECT = 1.01

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from raypath.errors import SourceError
-from raypath.slides.focus import focus_score
+from raypath.slides.filters.focus import focus_score
 from raypath.slides.opening import Slide
 from raypath.slides.options import Tiling
 from raypath.slides.resampling import resample

@@ -31,7 +31,7 @@ class CellChoice(ModelChoice):
 class MeanColourSettings(CellChoice):
     """Logistic regression on each cell's mean in every channel: what staining and exposure alone can tell."""
 
-    model_class = "raypath.models.mean_colour:MeanColour"
+    model_class = "raypath.models.cell.mean_colour:MeanColour"
 
     def completed(self, inputs: Inputs) -> Self:
         self._cells(inputs)
@@ -45,7 +45,7 @@ class CellSettings(CellChoice, Training):
     `displaced_px` is this model's own place among the experiment's `misalign_px`.
     """
 
-    model_class = "raypath.models.cell_network:CellNetwork"
+    model_class = "raypath.models.cell.model:CellNetwork"
     final_lr_share: ClassVar[float] = 1e-7 / 8e-5
 
     modality: Modality | None = None
@@ -98,11 +98,11 @@ class CellSettings(CellChoice, Training):
         name = done.name if self.name or is_fused or len(has) == 1 else f"{done.name}-{modality}"
         return done.model_copy(update={"name": name, "modality": modality})
 
-    def meanings(self, inputs: Inputs) -> list[Self]:
+    def expand(self, inputs: Inputs) -> list[Self]:
         """A model of one modality that names none stands for one of each."""
         has = self._cells(inputs).modalities
         if self.modality or self.model not in _ONE_MODALITY or len(has) == 1:
-            return super().meanings(inputs)
+            return super().expand(inputs)
         return [
             self.model_copy(update={"modality": own, "name": self.name and f"{self.name}-{own}"}).completed(inputs)
             for own in has

@@ -11,7 +11,7 @@ from raypath.study.model_choice import ModelChoice
 class ClassicalChoice(ModelChoice):
     """A learner on each bag's mean."""
 
-    model_class = "raypath.models.classical:Classical"
+    model_class = "raypath.models.classical.model:Classical"
 
     def given(self) -> dict[str, Any]:
         """The learner's own settings that have a value."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
-from raypath.study.cell_text import folded, id_key, quoted
 from raypath.study.selection import LeftOut, select_rows
 from raypath.study.settings import Study
-from raypath.study.tables import Table
+from raypath.tables.cell_text import folded, id_key, quoted
+from raypath.tables.table import Table
 from raypath.tasks import Classification, Task
 
 MAX_SUBGROUPS = 50

@@ -85,7 +85,7 @@ class ModelChoice(Strict):
             )
         return done
 
-    def meanings(self, inputs: Inputs) -> list[Self]:
+    def expand(self, inputs: Inputs) -> list[Self]:
         """Every completed model that the entry stands for in a comparison."""
         return [self.completed(inputs)]
 

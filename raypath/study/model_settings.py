@@ -77,8 +77,8 @@ class NetworkSettings(BagTraining):
     @property
     def model_class(self) -> str:  # type: ignore[override]
         if self.finetune_tiles:
-            return "raypath.models.finetuning:FinetunedNetwork"
-        return "raypath.models.network:Network"
+            return "raypath.models.fusion.finetuning:FinetunedNetwork"
+        return "raypath.models.fusion.model:Network"
 
     @property
     def plugins(self) -> list[Plugin | None]:
@@ -178,7 +178,7 @@ class FinetunedSettings(BagTraining):
 class TfidfSettings(ModelChoice):
     """Logistic regression on the words and word pairs of reports."""
 
-    model_class = "raypath.models.tfidf:Tfidf"
+    model_class = "raypath.models.classical.tfidf:Tfidf"
     kinds = ("report",)
 
     c: float | None = Field(None, gt=0)
@@ -234,14 +234,14 @@ class CombinationSettings(ModelChoice):
 class StackSettings(CombinationSettings):
     """A weighted sum of other models' logits, with only those that clearly help."""
 
-    model_class = "raypath.models.stack:Stack"
+    model_class = "raypath.models.combining.stack:Stack"
 
 
 @register_model("ensemble")
 class EnsembleSettings(CombinationSettings):
     """Other models' probabilities, averaged."""
 
-    model_class = "raypath.models.ensemble:Ensemble"
+    model_class = "raypath.models.combining.ensemble:Ensemble"
 
     rule: Literal["geometric", "mean"] = "geometric"
 

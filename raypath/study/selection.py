@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from raypath.errors import InputError, Problems
 from raypath.strict import suggest
-from raypath.study.cell_text import category_key, id_key, shortened
 from raypath.study.settings import Study
-from raypath.study.tables import Table
+from raypath.tables.cell_text import category_key, id_key, shortened
+from raypath.tables.table import Table
 
 
 @dataclass(frozen=True)

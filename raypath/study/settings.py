@@ -7,10 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from raypath.evaluation.metrics import Metric
 from raypath.strict import Strict
+from raypath.study.candidates import Candidate, make_candidates
 from raypath.study.classical_settings import LogisticSettings
 from raypath.study.fields import Choices, Name, OutputPath, StudyPath, Text, Texts
 from raypath.study.input_settings import CELL_KINDS, InputSettings
-from raypath.study.lineup import Contender, make_lineup
 from raypath.study.model_settings import ModelSettings, NetworkSettings, StackSettings, plain_model
 from raypath.study.tune_settings import Tune
 
@@ -117,10 +117,10 @@ class Study(Strict):
         return (*usual, *(plain_model(name, settings) for name, settings in cells.items()))
 
     @property
-    def lineup(self) -> list[Contender]:
+    def candidates(self) -> list[Candidate]:
         """Every model that `train` compares."""
-        asked = [model for entry in self.entries for model in entry.meanings(self.inputs)]
-        return make_lineup(asked, controls=self.controls, has_site=self.site is not None, inputs=len(self.inputs))
+        asked = [model for entry in self.entries for model in entry.expand(self.inputs)]
+        return make_candidates(asked, controls=self.controls, has_site=self.site is not None, inputs=len(self.inputs))
 
     def registers(self, model: ModelSettings) -> bool:
         """Whether a model may go to MLflow."""
@@ -152,6 +152,6 @@ class Study(Strict):
     def _consistent(self) -> Self:
         if self.split.by == "site" and self.site is None:
             raise ValueError("split.by: site needs the cohort's hospital column. Name it as `site`.")
-        if all(contender.role == "control" for contender in self.lineup):
+        if all(candidate.role == "control" for candidate in self.candidates):
             raise ValueError("models: there are only controls. Add a model.")
         return self

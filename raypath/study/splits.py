@@ -12,7 +12,7 @@ from raypath.study.cohort import Cohort
 from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.study.site_splits import divide_sites
 from raypath.study.strata import Strata
-from raypath.study.tables import folded
+from raypath.tables.table import folded
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -55,22 +55,22 @@ class Fold:
         train, val, test = (tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
         return replace(self, train=train, val=val, test=test)
 
-    def joining(self, leaders: Mapping[str, str]) -> "Fold":
+    def joining(self, group_ids: Mapping[str, str]) -> "Fold":
         """The fold with some patients moved to wherever another is."""
         groups = [set(group) for group in (self.train, self.val, self.test)]
         everyone = sorted(set().union(*groups))
-        train, val, test = (tuple(p for p in everyone if leaders.get(p, p) in group) for group in groups)
+        train, val, test = (tuple(p for p in everyone if group_ids.get(p, p) in group) for group in groups)
         return replace(self, train=train, val=val, test=test)
 
-    def keeping_its_test(self, leaders: Mapping[str, str]) -> "Fold":
+    def keeping_its_test(self, group_ids: Mapping[str, str]) -> "Fold":
         """The fold with the same test patients, and without anybody else who has the leader of one of them."""
-        tested = {leaders.get(patient, patient) for patient in self.test}
-        kept = [patient for patient in self.train + self.val if leaders.get(patient, patient) not in tested]
+        tested = {group_ids.get(patient, patient) for patient in self.test}
+        kept = [patient for patient in self.train + self.val if group_ids.get(patient, patient) not in tested]
         fold = self.among({*kept, *self.test})
         if not self.has_given_val:
-            return fold.joining({patient: leaders[patient] for patient in kept if patient in leaders})
-        validated = {leaders.get(patient, patient) for patient in fold.val}
-        return replace(fold, train=tuple(p for p in fold.train if leaders.get(p, p) not in validated))
+            return fold.joining({patient: group_ids[patient] for patient in kept if patient in group_ids})
+        validated = {group_ids.get(patient, patient) for patient in fold.val}
+        return replace(fold, train=tuple(p for p in fold.train if group_ids.get(p, p) not in validated))
 
 
 def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list[Fold]:

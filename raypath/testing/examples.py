@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from raypath.encoders.catalogue import image_encoder
-from raypath.learning.patients import Patient
 from raypath.models.base import Model, ModelSetup
-from raypath.models.registry import create_model
+from raypath.models.factory import create_model
 from raypath.storage.bags import Bag
 from raypath.study.input_settings import InputSettings
 from raypath.study.model_settings import ModelSettings
 from raypath.tasks import Classification
+from raypath.training.patients import Patient
 
 INPUTS: dict[str, Any] = {
     "slide": {"kind": "features", "column": "file"},

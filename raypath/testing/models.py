@@ -10,13 +10,13 @@ import numpy as np
 
 from raypath.encoders.catalogue import image_encoder
 from raypath.errors import RunError
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import Model
-from raypath.models.bundle import Card, load_model, save_model, save_weights
-from raypath.models.familiar import Familiar
+from raypath.models.saving.drift import DriftReference
+from raypath.models.saving.saved_model import Card, load_model, save_model, save_weights
 from raypath.testing.assertions import require, require_close
 from raypath.testing.examples import Examples, new_model
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 
 _CLASSES = 3
 _LEAST_ACCURACY = 0.9
@@ -72,7 +72,7 @@ def _check_saving(model: Model, patients: Sequence[Patient]) -> None:
     card = Card(settings=model.settings, classes=model.classes, patient="id", recipes=recipes, backbones=backbones)
     expected = model.predict(patients)
     with tempfile.TemporaryDirectory() as scratch:
-        save_weights(f"{scratch}/fit", model, [Patient("secret-id", {})], Familiar({}))
+        save_weights(f"{scratch}/fit", model, [Patient("secret-id", {})], DriftReference({}))
         save_model(f"{scratch}/model", {"0": (card, f"{scratch}/fit")})
         for folder in ("model", "model/fold-0"):
             loaded = load_model(f"{scratch}/{folder}")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
-from raypath.models.fusions import Branch, Fusion, Shape
+from raypath.models.fusion.fusions import Branch, Fusion, Shape
 from raypath.registry import AGGREGATORS, FUSIONS
 from raypath.testing.assertions import require, require_close
 

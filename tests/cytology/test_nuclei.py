@@ -183,7 +183,7 @@ def test_the_default_detector_needs_no_torch():
 
 @pytest.mark.parametrize(("name", "least"), [("isbi", 0.85), ("oral", 0.78)])
 def test_the_default_detector_keeps_its_f1_on_the_images_it_was_tuned_on(real_data, name, least):
-    from benchmarks import nuclei
+    from benchmarks.cytology import nuclei
 
     protocol = getattr(nuclei, name)(real_data)
     assert nuclei.score(protocol.training, protocol, None).f1 > least

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raypath.commands.train_detector import train_detector
 from raypath.cytology.nuclei.examples import read_examples
 from raypath.cytology.nuclei.marks import Marks, read_marks
 from raypath.cytology.nuclei.matching import match
@@ -16,7 +17,6 @@ from raypath.cytology.nuclei.qupath import centroid
 from raypath.cytology.nuclei.regions import detector_key, load_detector, working_mpp
 from raypath.cytology.nuclei.training import Crops, bumps
 from raypath.errors import InputError, SourceError
-from raypath.pipeline.train_detector import train_detector
 from raypath.slides.scans import Scan, open_scan
 from raypath.storage import files
 from tests.cytology.nuclei_support import detect, smear, write

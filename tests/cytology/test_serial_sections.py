@@ -7,13 +7,13 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.serial_sections import EOSIN, HAEMATOXYLIN, next_section, smooth_noise
+from benchmarks.cytology.serial_sections import EOSIN, HAEMATOXYLIN, next_section, smooth_noise
+from raypath.commands.register import register
 from raypath.cytology.registration.edges import pixel_grid
 from raypath.cytology.registration.geometry import distances, fit_similarity, shift, turn
 from raypath.cytology.registration.overviews import Overview
 from raypath.cytology.registration.rigid import MIN_CONFIDENCE, align_images, align_overviews
 from raypath.cytology.registration.shapes import match_shapes
-from raypath.pipeline.register import register
 
 
 def tissue(seed, side_px=240, lobes=0.2):

@@ -10,7 +10,7 @@ from typer.main import get_command
 from raypath.cli import app
 from raypath.study.loading import load_prediction_settings, load_study
 from raypath.study.space import Space
-from raypath.study.tables import read_table
+from raypath.tables.table import read_table
 from tests.docs.manual import PAGES, ROOT, examples, in_code, prose, sections, table_rows
 
 COMMANDS = get_command(app).commands

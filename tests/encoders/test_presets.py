@@ -19,7 +19,7 @@ from raypath.encoders.networks import timm_arguments
 from raypath.encoders.presets import IMAGE_ENCODERS, TEXT_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.inputs.slide import SlideRecipe
+from raypath.inputs.slide.recipe import SlideRecipe
 from raypath.study.input_settings import SlideInput
 from raypath.testing import check_encoder
 from tests.builders import save_timm_model
@@ -117,11 +117,11 @@ def test_all_that_shapes_features_is_saved_and_in_the_key():
     changes |= {"interpolation": "bilinear", "mean": (0, 0, 0), "std": (1, 1, 1), "window": 8}
     assert changes.keys() == {field.name for field in fields(Encoder)} - {"source", "licence"}
     changed = [plain, *(replace(plain, **{name: value}) for name, value in changes.items())]
-    assert len({json.dumps(SlideRecipe(settings=settings, encoder=one).shaping()) for one in changed}) == len(changed)
+    assert len({json.dumps(SlideRecipe(settings=settings, encoder=one).cache_key()) for one in changed}) == len(changed)
     for preset in IMAGE_ENCODERS.values():
         recipe = SlideRecipe(settings=settings, encoder=preset)
         again = SlideRecipe.model_validate(json.loads(recipe.model_dump_json()))
-        assert (again, json.dumps(again.shaping())) == (recipe, json.dumps(recipe.shaping()))
+        assert (again, json.dumps(again.cache_key())) == (recipe, json.dumps(recipe.cache_key()))
 
 
 def test_weights_are_local_and_start_at_the_study():

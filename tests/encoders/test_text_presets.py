@@ -10,7 +10,7 @@ from raypath.encoders.catalogue import text_encoder
 from raypath.encoders.presets import TEXT_ENCODERS
 from raypath.encoders.texts import PassageEncoder
 from raypath.errors import InputError
-from raypath.inputs.report import ReportRecipe
+from raypath.inputs.report.recipe import ReportRecipe
 from raypath.study.input_settings import ReportInput
 from raypath.testing import check_encoder
 
@@ -69,6 +69,8 @@ def test_a_preset_refuses_a_folder_that_pools_otherwise(tmp_path):
 
 def test_the_key_holds_the_passage_length_that_a_window_leaves():
     settings = ReportInput(kind="report", column="report", encoder="any")
-    keys = [ReportRecipe(settings=settings, encoder=TEXT_ENCODERS[name], terms=()).shaping() for name in TEXT_ENCODERS]
+    keys = [
+        ReportRecipe(settings=settings, encoder=TEXT_ENCODERS[name], terms=()).cache_key() for name in TEXT_ENCODERS
+    ]
     limits = {name: key[-1] for name, key in zip(TEXT_ENCODERS, keys, strict=True)}
     assert (limits["minilm"], limits["pathologybert"]) == (80, 60)

@@ -15,7 +15,7 @@ from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.networks import load_network
 from raypath.encoders.yolo import classification_model
 from raypath.errors import InputError
-from raypath.learning.context import Context
+from raypath.training.context import Context
 from tests.builders import image_patients, new_image_model
 
 needs_extra = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the yolo extra")

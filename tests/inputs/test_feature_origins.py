@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from raypath.errors import InputError
-from raypath.inputs.base import Order, Source
-from raypath.inputs.features import FeaturesRecipe
-from raypath.inputs.spread import InProcess
+from raypath.inputs.base import BagRequest, Source
+from raypath.inputs.executor import InProcess
+from raypath.inputs.features.recipe import FeaturesRecipe
 from raypath.storage import bags
 from tests.builders import FEATURES, feature_rows, prepare_here, write_study
 
@@ -139,11 +139,11 @@ def test_a_bag_that_an_earlier_release_left_unplaced_is_placed_once(imported, tm
 def test_a_model_whose_files_were_unplaced_still_gets_their_rows_in_order(tmp_path):
     recipe = FeaturesRecipe(settings=FEATURES, top_coords_only=True)
     paths = save(tmp_path / "a.h5", SIDE, **LAYOUTS["batch axis"]), trident(tmp_path / "b.h5")
-    orders = [Order(Source("p", str(path)), "", f"{path}.bag", str(tmp_path)) for path in paths]
+    orders = [BagRequest(Source("p", str(path)), "", f"{path}.bag", str(tmp_path)) for path in paths]
     batched, plain = recipe.make("x", orders, InProcess())
     assert batched.read().features.tolist() == ROWS.tolist()
     assert_placed(plain)
-    assert recipe.shaping() != FeaturesRecipe(settings=FEATURES).shaping()
+    assert recipe.cache_key() != FeaturesRecipe(settings=FEATURES).cache_key()
 
 
 def test_stamp_1_needs_the_size_of_its_tiles(imported, tmp_path):

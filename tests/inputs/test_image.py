@@ -13,14 +13,14 @@ from PIL import Image
 
 import raypath
 from raypath.errors import SourceError
+from raypath.inputs.executor import InProcess
 from raypath.inputs.gathering import gather
 from raypath.inputs.listing import list_files
 from raypath.inputs.recipes import saved_recipe
-from raypath.inputs.spread import InProcess
-from raypath.learning.image_variants import variant_of
-from raypath.models.migration import migrated_card
+from raypath.models.saving.migration import migrated_card
 from raypath.slides import photographs
-from raypath.study.tables import read_table
+from raypath.tables.table import read_table
+from raypath.training.image_variants import variant_of
 from tests.builders import image_input, image_rows, prepare_here, save_timm_model, train_here, write_study
 
 RGB = cv2.GaussianBlur(np.random.default_rng(0).integers(256, size=(40, 56, 3), dtype=np.uint8), (0, 0), 1)

@@ -3,7 +3,7 @@ import pytest
 
 import raypath
 from raypath.demo.reports import write_scanned_pdf
-from raypath.inputs import report
+from raypath.inputs.report import recipe
 from tests.builders import prepare_here, write_study
 
 TEXT = "Clear cell carcinoma (8310/3) with a glassy pattern. The margins are free of tumor."
@@ -37,7 +37,7 @@ def test_a_new_mask_term_never_repeats_ocr(study, tmp_path, monkeypatch):
     )
     (tmp_path / "cohort.csv").write_text((tmp_path / "cohort.csv").read_text().replace(".txt", ".pdf"))
     assert "glassy" in prepare_here(path).patients[0].read_text("report")
-    monkeypatch.delattr(report, "read_report")
+    monkeypatch.delattr(recipe, "read_report")
     prepared = prepare_here(path, "inputs.report.mask_terms=[glassy]")
     assert prepared.patients[0].read_text("report").startswith("The tumor has a pattern.")
     assert not prepared.ledger[0].reused

@@ -7,9 +7,9 @@ import pytest
 
 import raypath
 from raypath import summaries
-from raypath.inputs.report_cells import report_sources
-from raypath.inputs.spread import InProcess
-from raypath.study.tables import Table
+from raypath.inputs.executor import InProcess
+from raypath.inputs.report.cells import report_sources
+from raypath.tables.table import Table
 from tests.builders import prepare_here, read_csv, train_here, write_study
 
 INPUTS = {"report": {"kind": "report", "column": "report", "encoder": "minilm"}}
@@ -68,14 +68,14 @@ def test_a_cell_gives_what_a_file_with_its_text_gives(tmp_path, suffix):
 def test_bags_follow_the_text_and_identical_texts_are_duplicates(tmp_path):
     texts = [SENTENCE * 6, report(1), SENTENCE * 6, report(3), report(4), report(5)]
     prepared = prepare_here(write_study(tmp_path, rows_of(texts), INPUTS))
-    assert [list(group.labels) for group in prepared.twins] == [["p0", "p2"]]
+    assert [list(group.labels) for group in prepared.duplicates] == [["p0", "p2"]]
     moved = prepare_here(write_study(tmp_path, rows_of([report(9), *texts[:0:-1]]), INPUTS))
     assert [entry.reused for entry in moved.ledger] == [False] + [True] * 5
 
 
 @pytest.mark.slow
 def test_a_study_trains_and_predicts_and_quotes_no_cell(tmp_path, capsys, caplog):
-    from raypath.pipeline.mlflow_model import RaypathModel
+    from raypath.tracking.model_script import RaypathModel
 
     study = write_study(
         tmp_path, rows_of([*map(report, range(12)), "MRN: 4711001\nPage 1 of 1"]), INPUTS, models=["tfidf"]
@@ -86,7 +86,7 @@ def test_a_study_trains_and_predicts_and_quotes_no_cell(tmp_path, capsys, caplog
     output = tmp_path / trained.prepared.plan.study.output
     reports = [report(20), report(21), "zebra tumor", "gone.pdf", "lost.pdf"]
     pd.DataFrame({"id": list("abcde"), "report": reports}).to_csv(tmp_path / "new.csv", index=False)
-    raypath.predict(output / "models/tfidf", tmp_path / "new.csv", out=tmp_path / "new", spread=InProcess())
+    raypath.predict(output / "models/tfidf", tmp_path / "new.csv", out=tmp_path / "new", executor=InProcess())
     predicted = {row["patient"]: row["predicted"] for row in read_csv(tmp_path / "new/predictions.csv")}
     assert predicted == {"a": "KIRC", "b": "KIRP", "c": "", "d": "", "e": ""}
     registered = RaypathModel()

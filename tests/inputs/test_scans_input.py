@@ -9,12 +9,13 @@ import tifffile
 from scipy.spatial import KDTree
 
 import raypath
-from benchmarks import scan_pairs
-from benchmarks.scan_pairs import accuracy, drawn, prepare_pair, write_pair
+from benchmarks.cytology import scan_pairs
+from benchmarks.cytology.scan_pairs import accuracy, drawn, prepare_pair, write_pair
+from raypath.cluster.ray_data import RayData
 from raypath.cytology import cutting
 from raypath.demo.scans import Faults
-from raypath.inputs import scan_nuclei, scan_surveys, scans
-from raypath.pipeline.ray_data import RayData
+from raypath.inputs.scans import nuclei as scan_nuclei
+from raypath.inputs.scans import recipe, surveys
 from raypath.slides.scans import open_scan
 from raypath.storage.cells import pixels_uris
 from raypath.study.settings import Compute
@@ -82,9 +83,9 @@ def test_regions_and_files_on_ray_give_the_same_cells(scanned, cluster, tmp_path
 def test_a_study_lists_counts_and_a_picture_and_a_new_filter_cuts_nothing_again(scanned, tmp_path, monkeypatch):
     _, source, bag = scanned
     study, store = study_of(tmp_path, source.uri, source.fluorescence), bag.folder.rsplit("/", 2)[0]
-    monkeypatch.setattr(scans, "cut_cells", None)
+    monkeypatch.setattr(recipe, "cut_cells", None)
     monkeypatch.setattr(scan_nuclei, "find_nuclei", None)
-    monkeypatch.setattr(scan_surveys, "survey_pair", None)
+    monkeypatch.setattr(surveys, "survey_pair", None)
     (entry,) = prepare_here(study, f"bag_store={store}", "inputs.cells.drop_low_contrast=0.5").ledger
     (row,) = read_csv(tmp_path / "out/scans.csv")
     assert (entry.status, entry.reused) == ("done", False)

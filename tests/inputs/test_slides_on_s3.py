@@ -9,18 +9,18 @@ import pytest
 from PIL import Image
 
 import raypath
-from benchmarks.s3_slides import drawn_patches, stored_bytes_under, write_fifth
-from benchmarks.scan_pairs import drawn, prepare_pair, write_pair
+from benchmarks.cytology.scan_pairs import drawn, prepare_pair, write_pair
+from benchmarks.slides.s3_slides import drawn_patches, stored_bytes_under, write_fifth
 from raypath.demo.scans import Faults
-from raypath.explain.case_slides import slide_views
-from raypath.inputs import slide_bags, slide_plans
 from raypath.inputs.base import Source
-from raypath.inputs.slide_identities import identities_of
-from raypath.models.finetuning import TileBag
+from raypath.inputs.slide import bags, plans
+from raypath.inputs.slide.identities import identities_of
+from raypath.models.fusion.finetuning import TileBag
+from raypath.pages.cases.slides import slide_views
 from raypath.slides.options import Tiling
 from raypath.storage import files
 from raypath.storage.cells import pixels_uris
-from raypath.study.tables import read_table
+from raypath.tables.table import read_table
 from tests.builders import prepare_here, write_study
 from tests.slides.on_s3 import DENIED, cache, copies_in, prefix, put, served  # noqa: F401
 from tests.slides.scan_files import write_ndpi
@@ -32,7 +32,7 @@ PIXELS = texture(1024, 512)
 
 @pytest.fixture
 def study(tmp_path, tiny_encoder, monkeypatch):
-    monkeypatch.setattr(slide_plans, "plan_tiles", partial(slide_plans.plan_tiles, block_side=2))
+    monkeypatch.setattr(plans, "plan_tiles", partial(plans.plan_tiles, block_side=2))
 
     def study(*slides, masks=(), **settings):
         rows = [{"id": f"p{n}", "label": "ab"[n % 2], "slide": "", "mask": ""} for n in range(4)]
@@ -60,7 +60,7 @@ def content(entry):
 def test_a_slide_that_is_one_fifth_tissue_is_tiled_from_under_35_percent_of_its_bytes(
     study, tmp_path, put, served, cache, monkeypatch
 ):
-    monkeypatch.setattr(slide_plans, "plan_tiles", partial(slide_plans.plan_tiles, block_side=8))
+    monkeypatch.setattr(plans, "plan_tiles", partial(plans.plan_tiles, block_side=8))
     path = write_fifth(tmp_path / "a.svs", *drawn_patches(glass_noise=5), side_px=6144)
     here, there = prepare_here(study(path, put(path))).ledger
     assert content(there) == content(here)
@@ -99,9 +99,9 @@ def test_an_s3_error_among_the_tiles_fails_that_slide_alone_until_a_rerun(study,
         served.fault = lambda path: DENIED if path.endswith("bad.svs") and cells[0, 0] else None
         return real(opened, tiling, cells)
 
-    path, real = study(put(small, "bad.svs"), put(small), max_corrupt=1), slide_bags.read_tiles
+    path, real = study(put(small, "bad.svs"), put(small), max_corrupt=1), bags.read_tiles
     with monkeypatch.context() as patch:
-        patch.setattr(slide_bags, "read_tiles", read_tiles)
+        patch.setattr(bags, "read_tiles", read_tiles)
         bad, good = prepare_here(path).ledger
     assert (bad.status, good.status) == ("failed", "done")
     assert bad.reason.startswith("S3 answered AccessDenied")
@@ -109,7 +109,7 @@ def test_an_s3_error_among_the_tiles_fails_that_slide_alone_until_a_rerun(study,
     assert content(prepare_here(path).ledger[0]) == content(good)
 
 
-@pytest.mark.parametrize(("module", "step"), [(slide_plans, "read_scanner"), (slide_bags, "read_tiles")])
+@pytest.mark.parametrize(("module", "step"), [(plans, "read_scanner"), (bags, "read_tiles")])
 def test_a_slide_replaced_between_steps_leaves_nothing_of_itself_under_the_old_key(
     study, small, tmp_path, put, monkeypatch, module, step
 ):

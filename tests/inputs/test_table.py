@@ -3,9 +3,9 @@ import pytest
 
 from raypath.errors import InputError
 from raypath.inputs.recipes import saved_recipe
-from raypath.inputs.table import TableRecipe
+from raypath.inputs.table.recipe import TableRecipe
 from raypath.study.input_settings import TableInput
-from raypath.study.tables import level_of, read_table
+from raypath.tables.table import level_of, read_table
 from tests.builders import prepare_here, write_study
 
 ROWS = [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.inputs.table_leaks import LeakCheck, SortedColumns
+from raypath.inputs.table.leaks import LeakCheck, SortedColumns
 from tests.builders import write_study
 
 RNG = np.random.default_rng(0)

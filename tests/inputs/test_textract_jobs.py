@@ -10,13 +10,13 @@ from PIL import Image
 
 import raypath
 from raypath import InputError, RunError, summaries
-from raypath.inputs import report, textract_jobs, textract_service
-from raypath.inputs.base import Order, Source
-from raypath.inputs.spread import InProcess
-from raypath.inputs.textract_jobs import Courier, Parcel
-from raypath.reports.cleaning import clean
+from raypath.inputs.base import BagRequest, Source
+from raypath.inputs.executor import InProcess
+from raypath.inputs.report import recipe, textract_jobs, textract_service
+from raypath.inputs.report.textract_jobs import TextractClient, TextractDocument
+from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Page
-from raypath.reports.reading import read_report
+from raypath.reports.reading.files import read_report
 from raypath.storage import files
 from tests.builders import prepare_here, train_here, write_study
 from tests.fake_textract import FakeTextract, serving
@@ -88,14 +88,16 @@ def desk(fake, s3, tmp_path):
         fake.results[data.getvalue()] = list(results or [result()])
         return uri
 
-    def read(*uris, spread=None, staging=staging):
+    def read(*uris, executor=None, staging=staging):
         """Each report's text, or why it failed."""
-        orders = [Order(Source("p", uri), "", uri, store) for uri in uris]
-        failed = {own.folder: own.reason for own in Courier(staging).fetch("report", orders, spread or InProcess())}
-        return [failed.get(own.folder) or clean(Parcel.of(own).document()).text for own in orders]
+        orders = [BagRequest(Source("p", uri), "", uri, store) for uri in uris]
+        failed = {
+            own.folder: own.reason for own in TextractClient(staging).fetch("report", orders, executor or InProcess())
+        }
+        return [failed.get(own.folder) or clean(TextractDocument.of(own).document()).text for own in orders]
 
     def unpaid_pages(uri):
-        return Parcel.of(Order(Source("p", uri), "", uri, store)).unpaid_pages()
+        return TextractDocument.of(BagRequest(Source("p", uri), "", uri, store)).unpaid_pages()
 
     return SimpleNamespace(
         scan=scan, read=read, unpaid_pages=unpaid_pages, staging=staging, staged=lambda: files.names_below(staging)
@@ -121,7 +123,7 @@ def test_real_replies_come_through_the_service_as_they_read_from_a_file(desk, fa
 
 
 def test_copies_moved_files_and_repeated_steps_are_paid_for_once(desk, fake, s3):
-    assert desk.read(desk.scan("a.pdf"), desk.scan(f"{s3}/reports/copy.pdf"), spread=Twice()) == [TEXT, TEXT]
+    assert desk.read(desk.scan("a.pdf"), desk.scan(f"{s3}/reports/copy.pdf"), executor=Twice()) == [TEXT, TEXT]
     fake.calls.clear()
     assert desk.read(desk.scan("moved.pdf")) == [TEXT]
     assert (fake.pages_billed, fake.calls) == (2, [])
@@ -240,7 +242,7 @@ def test_a_study_sends_only_scans_only_on_request_and_only_once(desk, fake, tmp_
     names = [desk.scan("a.pdf"), desk.scan("copy.pdf"), "c.txt", "d.json"]
     rows = [{"id": f"p{n}", "label": ["KIRC", "KIRP"][n % 2], "report": name} for n, name in enumerate(names)]
     study = write_study(tmp_path, rows, {"report": REPORT})
-    monkeypatch.setattr("raypath.reports.ocr.read_page", lambda grey: Page((), "ocr"))
+    monkeypatch.setattr("raypath.reports.reading.ocr.read_page", lambda grey: Page((), "ocr"))
     assert [own.status for own in prepare_here(study).ledger] == ["excluded", "excluded", "done", "done"]
     assert raypath.check(study).inputs["report"].textract_pages is None
     with pytest.raises(InputError, match="`staging: s3://"):
@@ -256,7 +258,7 @@ def test_a_study_sends_only_scans_only_on_request_and_only_once(desk, fake, tmp_
     printed = capsys.readouterr().out
     assert ("charges for each: 2" in printed, "handwriting 1" in printed) == (True, True)
     fake.calls.clear()
-    monkeypatch.setattr(report, "OCR_VERSION", -1)
+    monkeypatch.setattr(recipe, "OCR_VERSION", -1)
     os.utime(names[0], (1, 1))
     assert raypath.check(study, *opted).inputs["report"].textract_pages == 0
     prepared = prepare_here(study, *opted, "inputs.report.mask_terms=[glassy]")
@@ -279,7 +281,7 @@ def test_a_saved_model_neither_sends_reports_unasked_nor_knows_its_trainers_buck
     def predict(file, *overrides):
         (tmp_path / "new.csv").write_text(f"id,report\nnew,{file}\n")
         return raypath.predict(
-            model, tmp_path / "new.csv", tmp_path / "new", "case_pages=0", *overrides, spread=InProcess()
+            model, tmp_path / "new.csv", tmp_path / "new", "case_pages=0", *overrides, executor=InProcess()
         )
 
     local, remote = desk.scan("new.pdf"), desk.scan(f"{s3}/reports/new.pdf")
@@ -289,7 +291,7 @@ def test_a_saved_model_neither_sends_reports_unasked_nor_knows_its_trainers_buck
     with pytest.raises(InputError, match="`staging: s3://"):
         predict(local, "inputs.report.ocr=textract")
     assert predict("0.txt").notes == []
-    monkeypatch.setattr("raypath.reports.ocr.read_page", lambda grey: Page((), "ocr"))
+    monkeypatch.setattr("raypath.reports.reading.ocr.read_page", lambda grey: Page((), "ocr"))
     assert "was textract in training" in predict(local, "inputs.report.ocr=local").notes[0]
     assert fake.calls == []
     predicted = predict(local, "inputs.report.ocr=textract", f"inputs.report.staging={s3}/mine")

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from benchmarks.aggregators import planted
+from benchmarks.models.aggregators import planted
 from raypath.models.aggregators import abmil
 from raypath.models.aggregators.catalogue import build_aggregator
 from raypath.models.aggregators.smooth_maximum import smooth_maximum
-from raypath.models.fusion_network import FusionNetwork
-from raypath.models.fusions import Branch, Shape
+from raypath.models.fusion.fusions import Branch, Shape
+from raypath.models.fusion.network import FusionNetwork
 from raypath.registry import FUSIONS
 from raypath.study.input_settings import ReportInput, SlideInput
 from raypath.study.model_settings import NetworkSettings

@@ -4,10 +4,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from raypath.learning.context import Context
 from raypath.models.scaling import Scaler
 from raypath.storage.bags import Bag
 from raypath.study.input_settings import FeaturesInput, TableInput
+from raypath.training.context import Context
 from tests.builders import new_model, planted_patients
 
 

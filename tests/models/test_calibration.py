@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from raypath.evaluation.metrics import log_loss
-from raypath.learning.context import Context
 from raypath.models.base import labels_of
+from raypath.training.context import Context
 from tests.builders import new_model, planted_patients
 
 MEMORISING = {"model": "knn", "inputs": ["slide"], "neighbours": 1}

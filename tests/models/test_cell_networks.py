@@ -13,13 +13,13 @@ from torch.nn import functional as F
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.models.cell_networks import attention
-from raypath.models.cell_networks.attention import attend
-from raypath.models.cell_networks.backbones import Trunk, architecture_of, pretrained_backbone, weightless_backbone
-from raypath.models.cell_networks.cafnet import CoAttention
-from raypath.models.cell_networks.catalogue import NETWORKS, build_network
-from raypath.models.cell_networks.hccnn import HyperConnection
-from raypath.models.cell_networks.mmtm import Transfer
+from raypath.models.cell.networks import attention
+from raypath.models.cell.networks.attention import attend
+from raypath.models.cell.networks.backbones import Trunk, architecture_of, pretrained_backbone, weightless_backbone
+from raypath.models.cell.networks.cafnet import CoAttention
+from raypath.models.cell.networks.catalogue import NETWORKS, build_network
+from raypath.models.cell.networks.hccnn import HyperConnection
+from raypath.models.cell.networks.mmtm import Transfer
 from tests.builders import save_timm_model
 
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from raypath.learning.context import Context
 from raypath.registry import AGGREGATORS, FUSIONS
 from raypath.study.cell_settings import CellChoice, CellSettings
 from raypath.study.model_settings import AGGREGATORS_WITH_A_MAXIMUM, ControlSettings, model_names, settings_class
 from raypath.testing import Examples, check_aggregator, check_encoder, check_fusion, check_model
+from raypath.training.context import Context
 from tests.builders import PAIRED_CELLS, cell_patients, image_input, image_patients, new_model, quick_cells
 
 QUICK = {"epochs": 6, "lr": 1e-3, "batch_size": 6, "trees": 30}

@@ -3,12 +3,12 @@ import pytest
 import torch
 
 from raypath.errors import RunError
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient
-from raypath.models import network
-from raypath.models.large_bags import LargeBag, for_network
+from raypath.models.fusion import model as network
+from raypath.models.fusion.large_bags import LargeBag, for_network
 from raypath.models.scaling import Scaler
 from raypath.storage.bags import Bag
+from raypath.training.context import Context
+from raypath.training.patients import Patient
 from tests.builders import held, new_model
 
 TILES = 2100

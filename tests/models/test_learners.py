@@ -11,12 +11,12 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient
+from raypath.models.classical.learners import forest, knn, svm
+from raypath.models.classical.learners.base import Examples
+from raypath.models.classical.learners.catalogue import LEARNERS
 from raypath.models.cross_validation import inner_folds
-from raypath.models.learners import forest, knn, svm
-from raypath.models.learners.base import Examples
-from raypath.models.learners.catalogue import LEARNERS
+from raypath.training.context import Context
+from raypath.training.patients import Patient
 from tests.builders import FEATURES, accuracy, held, new_model
 
 RNG = np.random.default_rng(0)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import fit_calibrated
 from raypath.models.presence import equalised, telling_inputs
 from raypath.tasks import Classification
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 from tests.builders import FEATURES, held, new_model
 
 TWO_CLASSES = Classification(("a", "b"))

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from raypath.learning.patients import Patient
-from raypath.models.familiar import Familiar
+from raypath.models.saving.drift import DriftReference
 from raypath.models.scaling import Scaler
 from raypath.storage.bags import Bag, HeldRows
 from raypath.study.input_settings import TableInput
+from raypath.training.patients import Patient
 
 
 def bag_of(rows):
@@ -41,8 +41,8 @@ def test_a_wide_row_gets_one_flag_and_only_if_much_of_it_is_unusual():
     rows = np.random.default_rng(0).lognormal(size=(61, 2000))
     patients = [Patient(str(n), {"t": [HeldRows(bag_of([row]))]}, 0) for n, row in enumerate(rows)]
     recipes = {"t": {"numeric": [f"G{n}" for n in range(2000)], "categorical": []}}
-    familiar = Familiar.of(recipes, patients[:60])
-    assert not familiar.flags(recipes, patients[60], {"t": bag_of(rows[60:])})
-    (flag,) = familiar.flags(recipes, patients[60], {"t": bag_of(100 * rows[60:])}).values()
+    drift_reference = DriftReference.of(recipes, patients[:60])
+    assert not drift_reference.flags(recipes, patients[60], {"t": bag_of(rows[60:])})
+    (flag,) = drift_reference.flags(recipes, patients[60], {"t": bag_of(100 * rows[60:])}).values()
     assert "of 2,000 columns" in flag
     assert len(flag) < 200

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from raypath.learning.context import Context
-from raypath.learning.patients import Patient, labels_of
 from raypath.models.base import fit_calibrated
-from raypath.models.network import Network
-from raypath.models.stack_weights import choose_weights
+from raypath.models.combining.stack_weights import choose_weights
+from raypath.models.fusion.model import Network
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
 from tests.builders import FEATURES, accuracy, held, new_model
 
 LABELS = np.arange(1000) % 2

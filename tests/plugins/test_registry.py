@@ -14,16 +14,16 @@ import torch
 
 import raypath
 from raypath import registry, testing
+from raypath.cluster.worker_environment import WorkerEnvironment
 from raypath.encoders.catalogue import image_encoder, text_encoder
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.sweep import Sweep
 from raypath.fingerprint import fingerprint
 from raypath.models.aggregators.pooling import MeanMil
-from raypath.models.bundle import save_model
-from raypath.models.fusions import Concatenation
-from raypath.pipeline.bench import Bench
-from raypath.pipeline.provisions import Provisions
-from raypath.pipeline.sweep import Sweep
+from raypath.models.fusion.fusions import Concatenation
+from raypath.models.saving.saved_model import save_model
 from raypath.study.space import Space
 from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, trials_here, write_study
 
@@ -107,7 +107,7 @@ def test_an_entry_point_is_imported_only_when_named_and_a_broken_one_fails_alone
     assert "lab_plugins" not in sys.modules
     with pytest.raises(InputError, match=r"models\.0: .*'lab_broken' of the package lab-plugins cannot be loaded"):
         load("lab_broken")
-    names = [contender.name for contender in load("lab_centroid").lineup]
+    names = [candidate.name for candidate in load("lab_centroid").candidates]
     assert names[:3] == ["lab_centroid", "lab_centroid-x", "lab_centroid-clinical"]
 
 
@@ -166,15 +166,15 @@ def test_a_plugin_of_the_wrong_form_is_refused(load):
 def test_fits_are_reused_until_the_code_changes_and_a_saved_model_names_its_plugin(tmp_path):
     run_cell()
     path = write_study(tmp_path, feature_rows(tmp_path, 12), {"x": FEATURES}, models=["first_feature"])
-    bench, was_cached = Bench.of(prepare_here(path)), []
+    experiment, was_cached = Experiment.of(prepare_here(path)), []
     for code in (CELL, f"\n\n{CELL}", CELL.replace("0.8", "0.7")):
         run_cell(code)
-        fit = bench.fit(raypath.load_study(path).lineup[0].settings, bench.folds[0])
+        fit = experiment.fit(raypath.load_study(path).candidates[0].settings, experiment.folds[0])
         was_cached.append(fit.result() is not None)
-        fit_here([fit], bench.patients, None)
+        fit_here([fit], experiment.patients, None)
     assert was_cached == [False, True, False]
 
-    folder, patients = tmp_path / "models/mine", list(bench.patients.values())
+    folder, patients = tmp_path / "models/mine", list(experiment.patients.values())
     save_model(str(folder), {"0": (fit.card, fit.folder)})
     assert raypath.load_model(folder).predict(patients).argmax(1).tolist() == [patient.label for patient in patients]
     assert [plugin["name"] for plugin in json.loads((folder / "model.json").read_text())["plugins"]] == [
@@ -200,10 +200,10 @@ def test_a_worker_takes_the_latest_definition_and_one_that_cannot_travel_fails_a
     sent = []
     for source in ("owner/first", "owner/second"):
         raypath.register_encoder("mine")(lambda source=source: Encoder(source, revision="1"))
-        sent.append(pickle.dumps(Provisions()))
+        sent.append(pickle.dumps(WorkerEnvironment()))
     registry._decorated.clear()
-    for provisions, source in zip(sent, ("owner/first", "owner/second"), strict=True):
-        pickle.loads(provisions).unpack()
+    for environment, source in zip(sent, ("owner/first", "owner/second"), strict=True):
+        pickle.loads(environment).unpack()
         assert image_encoder("mine").source == source
     with pytest.raises(InputError, match="cannot be sent to Ray's workers"):
         image_encoder("locked")
@@ -260,10 +260,10 @@ def test_trials_are_reused_until_a_plugin_in_the_space_changes(tmp_path):
     run_cell()
     tune = {"search": "grid", "space": {"model": ["first_feature"]}}
     path = write_study(tmp_path, feature_rows(tmp_path, 24), {"x": FEATURES}, models=["logistic"], tune=tune)
-    bench, reused = Bench.of(prepare_here(path)), []
+    experiment, reused = Experiment.of(prepare_here(path)), []
     for code in (CELL, CELL, CELL.replace("0.8", "0.7")):
         run_cell(code)
-        sweep = Sweep(Space(path), bench, lambda trial: None)
+        sweep = Sweep(Space(path), experiment, lambda trial: None)
         reused.append(sweep.reused)
         trials_here(sweep)
     assert reused == [0, 2, 0]

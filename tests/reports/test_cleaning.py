@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.reports.cleaning import clean
+from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Box, Document, Line, Page
 from raypath.reports.options import TextOptions
-from raypath.reports.reading import read_report
+from raypath.reports.reading.files import read_report
 
 FILLER = "The cut surface is tan and firm, and the margins are free of tumor. " * 3
 

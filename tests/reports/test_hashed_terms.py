@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.reports.masking import mask, plan_masking
+from raypath.reports.masking.mask import mask, plan_masking
 
 PRIVATE = ["Jane Okonkwo", "Lee", "glassy", "tubulocystic", "Müller"]
 TERMS, RULES = plan_masking("label", ["KIRC", "KIRP"], [*PRIVATE, "Melanoma", "kirc"])

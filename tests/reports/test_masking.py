@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypath.reports.masking import Rules, mask, mask_list
+from raypath.reports.masking.mask import Rules, mask, mask_list
 
 TERMS = mask_list(["KIRC", "KIRP", "KICH", "LUAD", "LUSC"], [])
 

@@ -13,12 +13,12 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from raypath.demo.reports import draw_report, write_scanned_pdf
 from raypath.errors import SourceError
-from raypath.reports import images, ocr, reading
-from raypath.reports.cleaning import clean
+from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Box, Document, Line, Page
-from raypath.reports.masking import mask, mask_list
+from raypath.reports.masking.mask import mask, mask_list
 from raypath.reports.options import TextOptions
-from raypath.reports.reading import count_pages, read_report
+from raypath.reports.reading import files, images, ocr
+from raypath.reports.reading.files import count_pages, read_report
 
 LINES = ("The tumor measures 4.5 cm.", "All margins are free.")
 
@@ -178,7 +178,7 @@ def test_bad_files_are_refused(read, name, data, cause):
 
 @pytest.mark.parametrize(
     ("module", "limit", "cause"),
-    [(reading, "MAX_PAGES", "pages"), (reading, "MAX_FILE_BYTES", "bytes"), (images, "MAX_PAGE_PIXELS", "pixels")],
+    [(files, "MAX_PAGES", "pages"), (files, "MAX_FILE_BYTES", "bytes"), (images, "MAX_PAGE_PIXELS", "pixels")],
 )
 def test_limits(module, limit, cause, monkeypatch, no_ocr):
     monkeypatch.setattr(module, limit, 1)
@@ -219,9 +219,9 @@ def watch(event, arguments):
     assert event not in ("socket.connect", "socket.getaddrinfo")
 sys.addaudithook(watch)
 from raypath.reports import cleaning, masking, reading
-reading.read_report("a.txt", b"Benign.")
+files.read_report("a.txt", b"Benign.")
 assert not {"rapidocr", "onnxruntime", "torch"} & set(sys.modules)
-assert reading.read_report("a.png", pathlib.Path(sys.argv[1]).read_bytes()).pages[0].lines
+assert files.read_report("a.png", pathlib.Path(sys.argv[1]).read_bytes()).pages[0].lines
 """
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     run = subprocess.run([sys.executable, "-c", script, tmp_path / "a.png"], env=environment, capture_output=True)

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from raypath.reports import ocr
-from raypath.reports.cleaning import clean
-from raypath.reports.reading import read_report
+from raypath.reports.cleaning.clean import clean
+from raypath.reports.reading import ocr
+from raypath.reports.reading.files import read_report
 from tests.typed_pdfs import COURIER_WIDTH, PITCH, check_box, column, grid, pdf, square, text, text_field, turned
 
 FIELDS = [("Margins:", "Negative"), ("Vascular invasion:", "Present, in a small vein"), ("Necrosis:", "Absent")]
@@ -33,7 +33,7 @@ def test_labels_keep_their_values_however_the_page_and_its_text_are_turned(rotat
 @pytest.mark.parametrize("seed", range(12))
 def test_words_and_letters_may_be_drawn_in_any_order(seed):
     rng = random.Random(seed)
-    font, by_letter = [("Courier", False), ("Courier", True), ("Helvetica", True)][seed % 3]
+    font, by_letter = [("TextractClient", False), ("TextractClient", True), ("Helvetica", True)][seed % 3]
     drawings = []
     for row, line in enumerate(LEFT):
         place = 0

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from raypath.reports.masking import mask, plan_masking
+from raypath.reports.masking.mask import mask, plan_masking
 
 # Each of these says something that is no longer so once only "{}" is taken out of it.
 QUALIFIED = [

@@ -7,12 +7,12 @@ import random
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from raypath.reports.cleaning import clean
-from raypath.reports.drawn_boxes import find_blanks, find_boxes
-from raypath.reports.masking import mask, plan_masking
+from raypath.reports.cleaning.clean import clean
+from raypath.reports.masking.mask import mask, plan_masking
 from raypath.reports.options import TextOptions
-from raypath.reports.pdf import draw_page
-from raypath.reports.reading import read_report, read_text
+from raypath.reports.reading.drawn_boxes import find_blanks, find_boxes
+from raypath.reports.reading.files import read_report, read_text
+from raypath.reports.reading.pdf import draw_page
 from tests.textract_replies import Sheet, single_reply
 from tests.typed_pdfs import grid, pdf
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import raypath
 from raypath.cohorts.folders import is_kind
 from raypath.errors import InputError, SourceError
-from raypath.reports.cleaning import clean
+from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Document
 from raypath.reports.options import TextOptions
-from raypath.reports.reading import count_pages, read_report
+from raypath.reports.reading.files import count_pages, read_report
 from tests.textract_replies import PITCH, Sheet, job_reply, paged, single_reply
 
 FIRST = ("The specimen holds a carci-", "noma that invades the fat.")

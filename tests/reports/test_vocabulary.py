@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from raypath.reports.masking import mask, mask_list, plan_masking
+from raypath.reports.masking.mask import mask, mask_list, plan_masking
 
 
 def masked(text, classes, label="label", terms=()):

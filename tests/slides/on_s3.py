@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from benchmarks.s3_slides import watching
+from benchmarks.slides.s3_slides import watching
 from raypath.storage import files
 
 DENIED = ("403 Forbidden", "AccessDenied")

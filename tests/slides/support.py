@@ -8,9 +8,9 @@ import tifffile
 from openslide import OpenSlide
 
 from raypath.slides.opening import Slide, open_slide
-from raypath.slides.openslide_reader import OpenSlideReader
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
+from raypath.slides.readers.openslide_reader import OpenSlideReader
 from raypath.slides.tiles import read_tiles
 
 GLASS = (242, 241, 243)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raypath.errors import SourceError
-from raypath.explain import qupath
+from raypath.interop import qupath_export
 from raypath.slides.drawn_regions import Regions, read_regions
-from raypath.slides.scanner import read_scanner, scanner_in
+from raypath.slides.readers.scanner import read_scanner, scanner_in
 from tests.slides.support import cell_set, glass, plan_of
 from tests.slides.tiff_files import write_slide
 
@@ -94,7 +94,9 @@ def test_an_unusable_drawing_is_named_with_its_fault(slide, saved, content, reas
 def test_qupath_counts_from_the_scanned_bounds_both_ways(saved):
     box = np.array([[32_752 + 512, 109_084 + 256, 256, 256]])
     for origin_px, corner in (BOUNDS[:2], [512, 256]), ((0, 0), [33_264, 109_340]):
-        written = json.loads(qupath.collection(qupath.tissue(box, origin_px), is_uncropped=origin_px == (0, 0)))
+        written = json.loads(
+            qupath_export.collection(qupath_export.tissue(box, origin_px), is_uncropped=origin_px == (0, 0))
+        )
         assert np.min(written["features"][0]["geometry"]["coordinates"][0], 0).tolist() == corner
         ((outline,),) = read_regions(saved(written), BOUNDS).wanted
         assert [*outline.min(0), *np.ptp(outline, axis=0)] == box[0].tolist()
@@ -121,7 +123,7 @@ def test_outlines_are_valid_and_cover_just_their_tiles(seed, side_px):
     kept = np.random.default_rng(seed).random((9, 7)) < 0.6
     corners = np.argwhere(np.ones_like(kept)) * side_px
     boxes = np.rint(np.hstack([corners, np.full_like(corners, side_px)])).astype(int)
-    polygons = [shapely.geometry.shape(own["geometry"]) for own in qupath.tissue(boxes[kept.ravel()], (0, 0))]
+    polygons = [shapely.geometry.shape(own["geometry"]) for own in qupath_export.tissue(boxes[kept.ravel()], (0, 0))]
     assert shapely.is_valid(polygons).all()
     assert np.array_equal(shapely.contains_xy(shapely.union_all(polygons), corners + side_px / 2), kept.ravel())
     assert shapely.area(polygons).sum() == pytest.approx(kept.sum() * side_px**2, rel=2 / side_px)

@@ -12,8 +12,8 @@ import tifffile
 from raypath.errors import SourceError
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
+from raypath.slides.readers.vips import libvips
 from raypath.slides.scans import open_scan
-from raypath.slides.vips import libvips
 from tests.slides.scan_files import shrunk
 from tests.slides.support import all_tiles
 

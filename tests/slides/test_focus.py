@@ -5,8 +5,8 @@ import imagecodecs
 import numpy as np
 import pytest
 
-from benchmarks.tissue_filters import faded, read_picture
-from raypath.slides.focus import focus_score
+from benchmarks.slides.tissue_filters import faded, read_picture
+from raypath.slides.filters.focus import focus_score
 from raypath.slides.options import Tiling
 from raypath.slides.resampling import resample
 from tests.slides.support import PINK, glass

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from raypath.slides.companions import companion_files
 from raypath.slides.names import slide_name
+from raypath.slides.readers.companions import companion_files
 
 TCGA = "TCGA-AB-0001-01Z-00-DX1.0a1b2c3d-1111-2222-3333-444455556666"
 

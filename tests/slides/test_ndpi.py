@@ -7,9 +7,9 @@ import tifffile
 from openslide import OpenSlide
 
 from raypath.errors import SourceError
-from raypath.slides.companions import companion_files
 from raypath.slides.names import slide_name
 from raypath.slides.opening import open_slide
+from raypath.slides.readers.companions import companion_files
 from raypath.slides.scans import open_scan
 from tests.slides.scan_files import NdpiWriter, centroid, expected, jpeg_with_restarts, spot, write_ndpi
 from tests.slides.support import psnr, texture

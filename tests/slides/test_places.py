@@ -12,10 +12,10 @@ from botocore.exceptions import EndpointConnectionError
 from openslide import OpenSlide
 
 from raypath.errors import S3Error, SourceError, StorageError
-from raypath.slides.companions import companion_files
 from raypath.slides.opening import open_slide
-from raypath.slides.places import NeedsCopyError
-from raypath.slides.scanner import read_scanner
+from raypath.slides.readers.companions import companion_files
+from raypath.slides.readers.places import NeedsCopyError
+from raypath.slides.readers.scanner import read_scanner
 from raypath.slides.scans import open_scan
 from raypath.storage import files
 from tests.slides.on_s3 import DENIED, cache, copies_in, prefix, put, served  # noqa: F401

@@ -13,7 +13,7 @@ from openslide import OpenSlide
 from PIL import Image
 
 from raypath.errors import SourceError
-from raypath.slides.openslide_reader import OpenSlideReader
+from raypath.slides.readers.openslide_reader import OpenSlideReader
 from raypath.slides.scans import Scan, open_scan
 from tests.slides.scan_files import centroid, expected, noise, shrunk, spot, write_ome
 from tests.slides.support import empty_stored_tiles, psnr, texture, zero_stored_tile

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from openslide import OpenSlide
 from PIL import Image, ImageFilter
 
-from raypath.slides import tiff_segments
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles
+from raypath.slides.readers.tiff import segments
 from raypath.slides.resampling import resample
 from raypath.slides.tiles import edge_score
 from tests.slides.support import (
@@ -184,13 +184,13 @@ def test_pixels_do_not_depend_on_the_block(pyramid, reader, mpp):
 
 
 def test_each_stored_tile_is_decoded_once_at_half_size(pyramid, monkeypatch):
-    decode, sides = tiff_segments.decode_jpeg, []
+    decode, sides = segments.decode_jpeg, []
 
     def noting_side(*args, **options):
         sides.append(len(pixels := decode(*args, **options)))
         return pixels
 
-    monkeypatch.setattr(tiff_segments, "decode_jpeg", noting_side)
+    monkeypatch.setattr(segments, "decode_jpeg", noting_side)
     with open_slide(str(pyramid)) as slide:
         all_tiles(slide)
     assert sides == [120] * 81
@@ -201,7 +201,7 @@ def test_no_stored_tile_is_decoded_for_two_blocks(tmp_path, monkeypatch, stored_
     write_slide(tmp_path / "a.svs", np.tile(PIXELS[:256, :256], (1, 18, 1)), mpp=0.5, stored_tile_px=stored_px)
     with open_slide(str(tmp_path / "a.svs")) as slide:
         plan = plan_tiles(slide, Tiling())
-        monkeypatch.setattr(tiff_segments, "decode_jpeg", decode := Mock(wraps=tiff_segments.decode_jpeg))
+        monkeypatch.setattr(segments, "decode_jpeg", decode := Mock(wraps=segments.decode_jpeg))
         for block in (0, 1):
             read_stacked(slide, UNFILTERED, plan.cells[plan.block == block])
     assert decode.call_count == {240: 20 * 2, 256: 18}[stored_px]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tifffile
 
-from benchmarks import tissue_filters
-from benchmarks.tissue_filters import FILTERS, STAINS, kept_masks, read_fields, read_picture
-from raypath.models.migration import migrated_card
+from benchmarks.slides import tissue_filters
+from benchmarks.slides.tissue_filters import FILTERS, STAINS, kept_masks, read_fields, read_picture
+from raypath.models.saving.migration import migrated_card
 from raypath.slides.opening import open_slide
 from raypath.slides.options import Tiling
 from raypath.slides.planning import plan_tiles

@@ -9,11 +9,12 @@ import tifffile
 from PIL import Image, ImageOps
 
 from raypath.errors import SourceError
-from raypath.slides import image_reader, raw_copies, tiff_backends, tiff_segments
 from raypath.slides.opening import open_slide
-from raypath.slides.places import NeedsCopyError
+from raypath.slides.readers import image_reader, raw_copies
+from raypath.slides.readers.places import NeedsCopyError
+from raypath.slides.readers.tiff import backends, segments
+from raypath.slides.readers.vips import libvips
 from raypath.slides.scans import open_scan
-from raypath.slides.vips import libvips
 from tests.slides.on_s3 import cache, prefix, put, served  # noqa: F401
 from tests.slides.support import UNFILTERED, all_tiles, psnr, read_stacked, texture
 
@@ -36,8 +37,8 @@ WRITERS = {
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch, cache):
     monkeypatch.setattr(image_reader, "MAX_PIXELS_IN_MEMORY", 10_000)
-    monkeypatch.setattr(tiff_backends, "MAX_PIXELS_IN_MEMORY", 10_000)
-    monkeypatch.setattr(tiff_segments, "MAX_STORED_TILE_PX", 512)
+    monkeypatch.setattr(backends, "MAX_PIXELS_IN_MEMORY", 10_000)
+    monkeypatch.setattr(segments, "MAX_STORED_TILE_PX", 512)
 
 
 def written(folder, name):

@@ -35,10 +35,10 @@ def unpack(folder, archive_name="format-1.tar.xz"):
     return folder
 
 
-def released_bag_key(kind, sources, shaping):
+def released_bag_key(kind, sources, cache_key):
     """The name that the first release gives a bag's folder. It covers the path, size and time of each source file."""
     identities = [[str(path), path.stat().st_size, str(path.stat().st_mtime_ns)] for path in sources]
-    return _key_of(kind, _key_of(identities, None, None), shaping)
+    return _key_of(kind, _key_of(identities, None, None), cache_key)
 
 
 def _key_of(*parts):

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import raypath
-from raypath.inputs.spread import InProcess
-from raypath.models.bundle import read_weights
-from raypath.models.migration import migrated_state
+from raypath.inputs.executor import InProcess
+from raypath.models.saving.migration import migrated_state
+from raypath.models.saving.saved_model import read_weights
 from tests.builders import prepare_here, read_csv, train_here
 from tests.stored.archives import released_bag_key, unpack
 
@@ -31,7 +31,7 @@ def expected(folder, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_saved_model_predicts_as_it_did(stored, model):
     arguments = stored / "out/models" / model, stored / "new.csv", stored / model
-    predicted = raypath.predict(*arguments, f"bag_store={stored}/new-bags", "case_pages=0", spread=InProcess())
+    predicted = raypath.predict(*arguments, f"bag_store={stored}/new-bags", "case_pages=0", executor=InProcess())
     assert [answer.row("ab")["p_b"] for answer in predicted.answers] == expected(stored, model)
     assert [answer.trained_on for answer in predicted.answers] == [True] + [False] * 6
 
@@ -65,10 +65,10 @@ def test_networks_are_described_with_the_pooling_that_they_were_trained_with(sto
 
 
 def test_stored_bags_are_reused(tmp_path):
-    shaping = json.loads((unpack(tmp_path) / "expected.json").read_text())["feature_shaping"]
+    cache_key = json.loads((unpack(tmp_path) / "expected.json").read_text())["feature_shaping"]
     for manifest in list(tmp_path.glob("out/bags/*/manifest.json")):  # a key has its source's path and time
         source = Path(json.loads(manifest.read_text())["source"])
-        manifest.parent.rename(manifest.parent.with_name(released_bag_key("features", [source], shaping)))
+        manifest.parent.rename(manifest.parent.with_name(released_bag_key("features", [source], cache_key)))
     ledger = prepare_here(tmp_path / "study.yaml").ledger
     assert [entry.reused for entry in ledger if entry.input == "slide"] == [True] * 40
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from raypath.inputs.base import Order, Source
+from raypath.inputs.base import BagRequest, Source
 from raypath.inputs.recipes import file_recipe, saved_recipe
-from raypath.models.bundle import load_model
-from raypath.reports import ocr
+from raypath.models.saving.saved_model import load_model
 from raypath.reports.document import Box, Line, Page
+from raypath.reports.reading import ocr
 from raypath.study.input_settings import ReportInput
 from tests.stored.make_released_reports import RECORD, reports
 from tests.stored.test_format_1 import unpack
@@ -28,7 +28,7 @@ def current(released, **changes):
 
 
 def read(recipe, path):
-    order = Order(Source("p", str(path)), path.name, str(path.parent / "bag"), str(path.parent))
+    order = BagRequest(Source("p", str(path)), path.name, str(path.parent / "bag"), str(path.parent))
     details = recipe._write_text(order).details
     return {"text": (path.parent / "bag/text.txt").read_text(), "removed": details["removed"]}
 
@@ -42,8 +42,8 @@ def test_a_saved_recipe_gives_the_recorded_text_in_a_store_that_a_new_one_shares
 
 def test_each_way_of_cleaning_has_its_own_bags(released):
     recipes = released, current(released), current(released, keep_tables=False)
-    assert len({recipe.shaping()[0] for recipe in recipes}) == 3
-    assert saved_recipe(recipes[2].model_dump(mode="json")).shaping() == recipes[2].shaping()
+    assert len({recipe.cache_key()[0] for recipe in recipes}) == 3
+    assert saved_recipe(recipes[2].model_dump(mode="json")).cache_key() == recipes[2].cache_key()
 
 
 def test_only_scanned_pages_with_tick_boxes_are_read_again(released, tmp_path, monkeypatch):

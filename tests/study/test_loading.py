@@ -117,7 +117,7 @@ def test_a_malformed_file_is_refused(load, text, message):
 
 def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load):
     models = "models=[mpath_net, {model: mpath_net, fusion: gated}, {model: mpath_net, name: mine, inputs: [slide]}]"
-    assert [(own.name, own.role, own.singles) for own in load(models, "site=hospital").lineup] == [
+    assert [(own.name, own.role, own.singles) for own in load(models, "site=hospital").candidates] == [
         ("mpath_net", "asked", ("mine", "mpath_net-report")),
         ("mpath_net-report", "single", ()),
         ("mpath_net-gated", "asked", ("mine", "mpath_net-report")),
@@ -126,7 +126,7 @@ def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load)
         ("site_only", "control", ()),
         ("presence_only", "control", ()),
     ]
-    assert [own.name for own in load("controls=false").lineup] == ["mpath_net"]
+    assert [own.name for own in load("controls=false").candidates] == ["mpath_net"]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_several_inputs_get_a_stack_first_and_a_sweep_passes_over_it(kinds, name
     inputs = {f"x{number}": by_kind[kind] for number, kind in enumerate(kinds)}
     tune = {"space": {"c" if "mpath_net" not in names else "lr": [0.1, 1]}}
     study = Study(name="s", cohort="c", patient="id", label="l", inputs=inputs, tune=tune)
-    assert [model.name for model in study.lineup if model.role != "control"] == names
+    assert [model.name for model in study.candidates if model.role != "control"] == names
     assert Space(study).base.name == next(name for name in names if not name.startswith("stack"))
 
 
@@ -151,17 +151,17 @@ def test_an_ensemble_names_other_entries_and_its_single_input_forms_are_its_memb
     study = load(
         "models=[{model: ensemble, members: [tiles, tfidf]}, {model: abmil, name: tiles, inputs: slide, lr: 1}]"
     )
-    ensemble = study.lineup[0]
+    ensemble = study.candidates[0]
     assert (ensemble.settings.members[0].lr, ensemble.singles) == (1, ("tiles", "ensemble-report"))
-    assert study.lineup[1].settings.model == "tfidf"
+    assert study.candidates[1].settings.model == "tfidf"
 
 
 def test_one_named_aggregator_goes_to_the_slides_or_else_to_what_there_is(load):
-    lineup = load(
+    candidates = load(
         "controls=false",
         "models=[{model: mpath_net, aggregator: clam}, {model: mpath_net, aggregator: abmil, inputs: report}]",
-    ).lineup
-    assert {own.name: own.settings.aggregator for own in lineup} == {
+    ).candidates
+    assert {own.name: own.settings.aggregator for own in candidates} == {
         "mpath_net-clam": {"slide": "clam", "report": "projection"},
         "mpath_net-abmil-report": {"report": "abmil"},
     }
@@ -169,7 +169,7 @@ def test_one_named_aggregator_goes_to_the_slides_or_else_to_what_there_is(load):
 
 def test_each_network_has_its_published_training_unless_the_study_says_otherwise(load):
     dsmil, transmil = (
-        own.settings for own in load("controls=false", "models=[dsmil, {model: transmil, lr: 1}]").lineup
+        own.settings for own in load("controls=false", "models=[dsmil, {model: transmil, lr: 1}]").candidates
     )
     assert (dsmil.betas, dsmil.weight_decay, dsmil.schedule) == ((0.5, 0.9), 1e-3, "cosine")
     assert (transmil.optimizer, transmil.lr) == ("lookahead_radam", 1)
@@ -177,4 +177,4 @@ def test_each_network_has_its_published_training_unless_the_study_says_otherwise
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_shipped_studies_load(path):
-    assert load_study(path).lineup
+    assert load_study(path).candidates

@@ -9,7 +9,7 @@ from raypath.errors import InputError
 from raypath.study.cohort import read_cohort
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds, thin_classes
-from raypath.study.tables import Table
+from raypath.tables.table import Table
 from tests.builders import FEATURES
 
 
@@ -141,8 +141,8 @@ def test_folds_are_numbered_if_their_names_could_be_ids(values):
 def test_a_given_split_keeps_its_test_patients_and_no_content_is_on_two_sides(patients, has_given_val):
     sides = [tuple(f"p{n:02d}" for n, (side, _) in enumerate(patients) if side == wanted) for wanted in range(3)]
     content = {f"p{n:02d}": number for n, (_, number) in enumerate(patients)}
-    leaders = {patient: min(p for p in content if content[p] == content[patient]) for patient in content}
-    fold = Fold("0", *sides, has_given_val=has_given_val).keeping_its_test(leaders)
+    group_ids = {patient: min(p for p in content if content[p] == content[patient]) for patient in content}
+    fold = Fold("0", *sides, has_given_val=has_given_val).keeping_its_test(group_ids)
     assert fold.test == sides[2]
     train, val, test = ({content[patient] for patient in side} for side in (fold.train, fold.val, fold.test))
     assert len(train) + len(val) + len(test) == len(train | val | test)

@@ -6,7 +6,7 @@ import numpy as np
 
 from raypath.cytology.nuclei.qupath import exports_at, image_for, read_shapes
 from raypath.errors import InputError, Problems
-from raypath.study.tables import read_table
+from raypath.tables.table import read_table
 
 
 @dataclass(frozen=True)

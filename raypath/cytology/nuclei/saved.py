@@ -15,7 +15,7 @@ _CARD, _WEIGHTS = "detector.json", "detector.safetensors"
 _REMEDY = "Give a folder that `raypath train-detector` wrote."
 
 
-class Card(BaseModel, frozen=True, allow_inf_nan=False):
+class DetectorCard(BaseModel, frozen=True, allow_inf_nan=False):
     """The content of `detector.json`.
 
     Attributes:
@@ -28,13 +28,13 @@ class Card(BaseModel, frozen=True, allow_inf_nan=False):
     channels: Literal[1, 3]
 
 
-def read_card(folder: str) -> Card:
+def read_card(folder: str) -> DetectorCard:
     """The folder's description."""
     try:
         saved = files.read_json(f"{folder}/{_CARD}")
         if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > DETECTOR_FORMAT:
             raise InputError(f"{folder} was saved by a newer raypath (format {saved['format']}). Upgrade raypath.")
-        return Card.model_validate(saved)
+        return DetectorCard.model_validate(saved)
     except ValidationError:
         raise InputError(f"{folder} has no whole {_CARD}. {_REMEDY}") from None
     except OSError as error:
@@ -71,7 +71,7 @@ def claim_folder(folder: str) -> None:
         raise InputError(f"{folder} cannot be made into a folder ({error}). Choose another.") from None
 
 
-def save_detector(folder: str, card: Card, weights: Arrays) -> None:
+def save_detector(folder: str, card: DetectorCard, weights: Arrays) -> None:
     """Writes the card last, so that a folder with one is whole."""
     files.write_arrays(f"{folder}/{_WEIGHTS}", weights)
     files.write_json(f"{folder}/{_CARD}", card.model_dump())

@@ -7,7 +7,7 @@ from torch import nn
 
 from raypath.models.aggregators.base import Aggregator, Summary
 from raypath.models.base import Model, labels_of
-from raypath.models.fusions import Fusion
+from raypath.models.fusion.fusions import Fusion
 from raypath.models.pooled import Pooler
 from raypath.study.model_choice import ModelChoice
 

@@ -1,0 +1,75 @@
+"""Large prepared cohorts, made cheaply: one real slide is prepared, and its bag is stored again for every patient."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import raypath
+from benchmarks.workspace import folder
+from raypath.experiment.plan import make_plan
+from raypath.inputs.base import BagRequest
+from raypath.inputs.executor import InProcess
+from raypath.inputs.gathering import look_up
+from raypath.inputs.listing import FileListing
+from raypath.storage import bags
+from raypath.storage.bags import Bag, StoredBag
+from raypath.storage.sheets import write_csv
+from raypath.study.loading import load_study
+
+_TILES = 4
+_TWIN_EVERY = 100
+
+
+def planted_study(patients: int) -> Path:
+    """A study of a slide and a table row for each patient, whose bags exist. One slide in 100 repeats another."""
+    first = raypath.prepare(_write_study(folder("planted/first"), 8, slides=1), executor=InProcess())
+    real = first.patients[0].bags["slide"][0]
+    assert isinstance(real, StoredBag)
+    tiles = real.read().among(np.arange(_TILES))
+    plan = make_plan(load_study(study := _write_study(folder(f"planted/{patients}"), patients, slides=patients), ()))
+    listing = plan.listings["slide"]
+    assert isinstance(listing, FileListing)
+    thumbnails = folder(f"planted/{patients}/out/thumbnails")
+    for number, order in enumerate(look_up(listing, plan.study.store)):
+        if isinstance(order, BagRequest):
+            features = np.random.default_rng(number).normal(0.05 * (number % 2), size=tiles.features.shape)
+            bags.write_part(order.folder, 0, Bag(features.astype(np.float16), tiles.records))
+            picture = thumbnails / f"{order.identity}.jpg"
+            picture.unlink(missing_ok=True)
+            picture.hardlink_to(Path(first.plan.study.store, real.manifest.details["thumbnail"]))
+            own = {
+                "source": order.source.uri,
+                "instances": _TILES,
+                "parts": 1,
+                "digest": f"{number - 2 * (number % _TWIN_EVERY == 2):024x}",
+                "details": real.manifest.details | {"thumbnail": f"thumbnails/{picture.name}"},
+            }
+            bags.publish(order.folder, real.manifest.model_copy(update=own))
+    return study
+
+
+def _write_study(root: Path, patients: int, slides: int) -> Path:
+    if not (slide := root / "real.svs").exists():
+        shutil.copyfile(Path(os.environ["RAYPATH_TEST_DATA"], "slides/svs/cmu-1-small-region.svs"), slide)
+    (root / "slides").mkdir(exist_ok=True)
+    rng, rows = np.random.default_rng(0), []
+    for number in range(patients):
+        name = f"slides/{number:05d}.svs" if number < slides else ""
+        if name and not (root / name).exists():
+            (root / name).hardlink_to(slide)
+        rows.append(
+            {"id": f"p{number:05d}", "label": "ab"[number % 2], "site": f"h{rng.integers(20)}", "slide": name}
+            | {"age": round(rng.normal(60 + 5 * (number % 2), 10)), "sex": "fm"[rng.integers(2)]}
+        )
+    write_csv(f"{root}/cohort.csv", rows)
+    inputs = {
+        "slide": {"kind": "slide", "column": "slide", "encoder": "resnet18"},
+        "clinical": {"kind": "table", "columns": ["age", "sex"]},
+    }
+    study = {"name": "planted", "cohort": "cohort.csv", "patient": "id", "label": "label", "site": "site"}
+    rest = {"inputs": inputs, "models": ["logistic"], "split": {"folds": 2}}
+    (root / "study.yaml").write_text(yaml.safe_dump(study | rest, sort_keys=False))
+    return root / "study.yaml"

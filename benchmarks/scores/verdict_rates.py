@@ -1,0 +1,99 @@
+"""How often whole simulated studies end in "Fusion helps", when that is false and when it is true.
+
+    python -m benchmarks.scores.verdict_rates [STUDIES_OF_EACH_KIND] [KIND ...]
+
+A study has 400 patients and two tables of five columns. One column of the first gives an AUC of 0.75. The second is:
+
+    balanced     noise, with classes of equal size
+    imbalanced   noise, with classes of 9 to 1
+    missing      noise that 60% of one class and 10% of the other lack
+    hospital     a code for the patient's hospital. The ten hospitals have 20% to 80% of the second class
+    gain         like the first and independent of it, which together makes an AUC of 0.83
+
+Each goes through the code of `raypath train` with the default settings and `models: [stack]`, up to its verdict.
+"""
+
+import argparse
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from raypath.commands.prepare import prepare_plan
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.fitting import Outcome, fit_and_score
+from raypath.experiment.plan import make_plan
+from raypath.inputs.executor import InProcess
+from raypath.models.fits import Fit
+from raypath.study.settings import Compute, Study
+from raypath.training.context import Context
+from raypath.training.patients import Patient
+
+KINDS = ("balanced", "imbalanced", "missing", "hospital", "gain")
+PATIENTS, COLUMNS, HOSPITALS = 400, 5, 10
+# The gap between two normal classes that gives an AUC of 0.75.
+GAP = np.sqrt(2) * ndtri(0.75)
+
+
+def cohort(kind: str, seed: int) -> pd.DataFrame:
+    rng = np.random.default_rng([KINDS.index(kind), seed])
+    hospitals = rng.integers(HOSPITALS, size=PATIENTS)
+    shares = {"imbalanced": 0.1, "hospital": np.linspace(0.2, 0.8, HOSPITALS)[hospitals]}.get(kind, 0.5)
+    labels = (rng.random(PATIENTS) < shares).astype(int)
+    first, second = rng.normal(size=(2, PATIENTS, COLUMNS))
+    first[:, 0] += GAP * labels
+    if kind == "gain":
+        second[:, 0] += GAP * labels
+    elif kind == "missing":
+        second[rng.random(PATIENTS) < np.where(labels, 0.1, 0.6)] = np.nan
+    elif kind == "hospital":
+        second = 0.3 * second + rng.normal(size=(HOSPITALS, COLUMNS))[hospitals]
+    tables = [pd.DataFrame(first).add_prefix("first_"), pd.DataFrame(second).add_prefix("second_")]
+    table = pd.concat(tables, axis=1).assign(id=[f"p{n}" for n in range(PATIENTS)], label=labels)
+    return table.assign(hospital=hospitals) if kind == "hospital" else table
+
+
+def run_study(table: pd.DataFrame, seed: int = 0, **settings: object) -> Outcome:
+    """Every group of columns with one prefix, such as `first_`, is an input."""
+    prefixes = dict.fromkeys(column.partition("_")[0] for column in table if "_" in column)
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "cohort.csv"), index=False)
+        usual = {"name": "simulated", "cohort": f"{folder}/cohort.csv", "patient": "id", "label": "label", "seed": seed}
+        usual |= {"inputs": {name: {"kind": "table", "columns": [f"{name}_*"]} for name in prefixes}}
+        usual |= {"output": f"{folder}/out", "models": ["stack"], "site": "hospital" if "hospital" in table else None}
+        study = Study.model_validate(usual | settings)
+        experiment = Experiment.of(prepare_plan(make_plan(study), InProcess()))
+        return fit_and_score(replace(experiment, measures_importance=False), study.candidates, _fit_here)
+
+
+def answers(kind: str, seeds: Iterable[int]) -> Counter[str]:
+    """How often each answer was given."""
+    return Counter(run_study(cohort(kind, seed), seed).verdict.answer for seed in seeds)
+
+
+def helps(counts: Mapping[str, int]) -> int:
+    """How many of the answers claim a gain, even one that says that it was checked."""
+    return sum(count for answer, count in counts.items() if answer.startswith("Fusion helps"))
+
+
+def _fit_here(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
+    for fit in fits:
+        fit.run(patients, Context())
+    return {}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("studies", type=int, nargs="?", default=400)
+    parser.add_argument("kinds", nargs="*", default=KINDS)
+    arguments = parser.parse_args()
+    for name in arguments.kinds:
+        found = answers(name, range(arguments.studies))
+        print(f"{name}: fusion helps in {helps(found)} of {arguments.studies}", flush=True)
+        for text, times in found.most_common():
+            print(f"  {times:4} {text}", flush=True)

@@ -1,0 +1,38 @@
+"""Time and peak memory of both kinds of heatmap on a 200,000 × 100,000 px slide, each in a new process.
+
+python -m benchmarks.slides.heatmap
+"""
+
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.memory import own_peak_gb
+from raypath.explain.heatmaps import overlay_png, write_pyramid
+from raypath.slides.coordinates import Grid, Level, fit_within
+
+SIZE_PX, TILE_PX, OVERVIEW_PX = (200_000, 100_000), 256, 3072
+
+
+def measure(kind: str, tiles: int) -> str:
+    rng, grid = np.random.default_rng(0), Grid(0, Level(SIZE_PX, (1, 1)), (TILE_PX, TILE_PX))
+    boxes, weights = grid.boxes(rng.permutation(grid.cells())[:tiles]), rng.lognormal(0, 2, tiles)
+    with tempfile.TemporaryDirectory() as folder:
+        path, start = Path(folder, "heatmap"), time.perf_counter()
+        if kind == "TIFF":
+            write_pyramid(str(path), boxes, weights, SIZE_PX, 0.5)
+        else:
+            path.write_bytes(overlay_png(boxes, weights, SIZE_PX, fit_within(SIZE_PX, OVERVIEW_PX)))
+        seconds, size_mb = time.perf_counter() - start, path.stat().st_size / 1e6
+    return f"{kind:12} {tiles:7,} tiles {seconds:5.1f} s  peak {own_peak_gb():.2f} GB  file {size_mb:.2f} MB"
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for case in product(("page overlay", "TIFF"), (10, 300_000)):
+            print(pool.submit(measure, *case).result())

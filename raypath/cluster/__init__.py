@@ -1,0 +1,1 @@
+"""Runs work on Ray. No other package imports Ray."""

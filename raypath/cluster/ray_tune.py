@@ -1,0 +1,201 @@
+"""Runs a sweep's trials on Ray Tune. Trials read bags straight from storage, so they never wait for Ray Data."""
+
+import logging
+import os
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+
+from raypath.cluster.capacity import ONE_CPU, Bundle, capacity, grow, one_gpu
+from raypath.cluster.connection import is_embedded
+from raypath.cluster.worker_environment import WorkerEnvironment
+from raypath.errors import reason_for
+from raypath.experiment.sweep import Sweep, Trial
+from raypath.models.fits import Fit
+from raypath.study.model_choice import Training
+from raypath.study.settings import Compute
+from raypath.terminal import progress_bar
+from raypath.training.context import Context
+
+_SURVIVORS_ONE_IN = 3
+_ROOM_CHECK_S = 10
+_RETRIES = 2  # a lost node must not cost a trial its chance
+
+
+def run_trials(sweep: Sweep) -> None:
+    """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
+    study = sweep.space.study
+    room = capacity(study.compute, wants_gpus=any(isinstance(leaf, Training) for leaf in sweep.space.base.leaves))
+    group_size = sweep.experiment.group_size(sweep.space.base)
+    resources: dict[str, float]
+    if group_size > 1:
+        # The trial itself only waits, so it holds no CPU that its own workers need.
+        resources, slots = {"memory": 2**20}, (room.gpus or room.cpus) // group_size
+    elif room.gpus:
+        resources = ONE_CPU | one_gpu(study.compute) | {"GPU": 1 / sweep.space.tune.trials_per_gpu}
+        slots = room.gpus * sweep.space.tune.trials_per_gpu
+    else:
+        resources, slots = ONE_CPU, room.cpus
+    # An actor is only reused if another trial is already waiting for it.
+    os.environ.update(TUNE_MAX_PENDING_TRIALS_PG=str(max(1, slots)), TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    is_limited = group_size > 1 or not is_embedded() or (study.compute.cpus, study.compute.gpus) != (None, None)
+    shared = ray.put((sweep.experiment.patients, WorkerEnvironment()))
+    trainable = partial(_run_trial, shared=shared, compute=study.compute, device=room.device)
+    total = len(sweep.waiting)
+    with (
+        progress_bar(f"sweeping: {total} trials", total) as show,
+        tempfile.TemporaryDirectory() as scratch,
+        redirect_stdout(None),
+    ):
+        searcher = _FromSweep(sweep, show)
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=_AshaPerFold(sweep) if sweep.space.tune.asha else None,
+                num_samples=total,
+                max_concurrent_trials=max(1, slots) if is_limited else None,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="sweep",
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(_RETRIES),
+                callbacks=[_KeepsRoom(study.compute, one_gpu(study.compute) if room.gpus else ONE_CPU)],
+            ),
+        )
+        tuner.fit()
+    if searcher.ended < total:  # Tune answers Ctrl-C by returning
+        raise KeyboardInterrupt
+
+
+class _KeepsRoom(tune.Callback):
+    """Tune would wait for ever once the last node that can take a trial is gone."""
+
+    def __init__(self, compute: Compute, bundle: Bundle) -> None:
+        self._compute, self._bundle, self._checked_at_s = compute, bundle, time.monotonic()
+
+    def on_step_end(self, **_: Any) -> None:
+        if time.monotonic() - self._checked_at_s > _ROOM_CHECK_S:
+            grow(self._compute, self._bundle, wanted=1, least=1)
+            self._checked_at_s = time.monotonic()
+
+
+class _HiddenFit:
+    """Carries a fit in a trial's config without Tune writing its patients into names and logs."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
+
+
+class _FromSweep(Searcher):
+    """Takes trials from the sweep and tells it how they end. The sweep stores them, so Tune has nothing to save."""
+
+    def __init__(self, sweep: Sweep, show: Callable[[float], None]) -> None:
+        super().__init__(metric="seconds", mode="min")  # Tune insists on one; it chooses nothing
+        self._sweep, self._show, self.ended = sweep, show, 0
+        self._running: dict[str, tuple[Trial, Fit]] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        trial, fit = self._running[trial_id] = self._sweep.start_next()
+        return {"fold": trial.fold, "parcel": _HiddenFit(fit)}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        trial = self._running[trial_id][0]
+        trial.seconds, trial.error = result["seconds"], result.get("error", "")
+        if "epoch" in result and result["epoch"] > len(trial.curves):
+            trial.curves.append(_scores_in(result))
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:  # noqa: FBT001, FBT002
+        if result:
+            self.on_trial_result(trial_id, result)
+        trial, fit = self._running.pop(trial_id)
+        if error:
+            trial.error = "its worker died, perhaps for lack of memory"
+        self._sweep.end(trial, fit)
+        self.ended += 1
+        self._show(self.ended)
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _AshaPerFold(FIFOScheduler):
+    """Ranks a trial only against those of its own fold, by its best epoch so far, so that the best is never stopped."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        super().__init__()
+        self._selection_score = sweep.selection_score
+        self._best: dict[str, float] = defaultdict(lambda: -float("inf"))
+        self._rungs = {
+            fold.key: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
+            for fold in sweep.experiment.folds
+        }
+        for earlier in sweep.trials:  # a resumed sweep keeps its standards
+            stand_in = SimpleNamespace(trial_id=f"earlier-{earlier.number}")
+            self._rungs[earlier.fold].on_trial_add(None, stand_in)
+            for epoch, best in enumerate(accumulate(map(sweep.selection_score, earlier.curves), max), 1):
+                self._rungs[earlier.fold].on_trial_result(None, stand_in, {"epoch": epoch, "merit": best})
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._rungs[trial.config["fold"]].on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "epoch" not in result or result["is_last"]:
+            return self.CONTINUE
+        best = self._best[trial.trial_id] = max(self._best[trial.trial_id], self._selection_score(_scores_in(result)))
+        return self._rungs[trial.config["fold"]].on_trial_result(
+            tune_controller, trial, {"epoch": result["epoch"], "merit": best}
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def _scores_in(result: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in result.items() if name.startswith(("train_", "val_"))}
+
+
+def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, device: str) -> None:
+    fit: Fit = config["parcel"].fit
+    patients, environment = ray.get(shared)
+    environment.unpack()
+    fit.card.unfitted()  # imports what it needs, which is not the trial's time
+    started_s, reporting_s, error = time.monotonic(), 0.0, ""
+
+    def report(**result: Any) -> None:
+        nonlocal reporting_s
+        now_s = time.monotonic()
+        tune.report(result | {"seconds": now_s - started_s - reporting_s})
+        reporting_s += time.monotonic() - now_s
+
+    def on_epoch(epoch: int, share: float, scores: dict[str, float]) -> None:
+        report(epoch=epoch, is_last=share == 1, **scores)
+
+    try:
+        if fit.group_size > 1 and not fit.result():
+            from raypath.cluster.ray_train import run_fits
+
+            error = run_fits([fit], patients, compute).get(fit.folder, "")
+        elif not fit.result():
+            fit.run(patients, Context(device=device, cache_bytes=compute.cache_gb * 1e9, threads=1, on_epoch=on_epoch))
+    except Exception as failure:  # noqa: BLE001  The sweep goes on, in this same actor.
+        error = reason_for(failure)
+    report(error=error)

@@ -1,0 +1,107 @@
+"""On a cluster, refuses before any work the paths that other nodes do not share with the driver."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from raypath.cluster.capacity import ONE_CPU, grow, has_autoscaler, room_for
+from raypath.cluster.connection import connect, is_embedded
+from raypath.cytology.nuclei.saved import detector_files
+from raypath.encoders import hub
+from raypath.encoders.spec import Encoder
+from raypath.errors import InputError
+from raypath.inputs.listing import FileListing, Listing
+from raypath.storage import files
+from raypath.study.fields import HOME_STORAGE, named_storage
+from raypath.study.settings import Compute
+
+_FOLDERS_PER_INPUT = 20
+
+
+def require_shared(written: Iterable[str], read: Sequence[str], compute: Compute) -> None:
+    """Has every other node look for a fresh token in each local folder of `written`, and for each path of `read`."""
+    folders = sorted({folder for folder in written if not files.is_remote(folder)})
+    if is_embedded() or not (folders or read):
+        return
+    connect()
+    if room_for(ONE_CPU) and not (has_autoscaler() or _other_workers()):
+        return  # this node does all the work
+    _refuse_home(folders)
+    grow(compute, ONE_CPU, wanted=1, least=1)
+    tokens = {f"{folder}/cache/seen-{uuid.uuid4().hex}": folder for folder in folders}
+    try:
+        for token in tokens:
+            files.write_bytes(token, b"")
+        missing = _missing_on_other_nodes([*tokens, *read])
+    finally:
+        for token in tokens:
+            files.remove_file(token)
+    if missing:
+        raise InputError(
+            *(
+                f"{tokens.get(path, path)} is not shared with the node {node}. Put it on S3, or where every node has "
+                "it under this path."
+                for path, node in missing.items()
+            )
+        )
+
+
+def local_sources(listings: Mapping[str, Listing]) -> list[str]:
+    """One local file from each of an input's first folders. A file that the driver lacks too just fails."""
+    samples = []
+    for listing in listings.values():
+        if isinstance(listing, FileListing):
+            uris = (uri for source in listing.sources for uri in (*source.uris, source.mask) if uri)
+            by_folder = {uri.rpartition("/")[0]: uri for uri in uris if not files.is_remote(uri) and files.exists(uri)}
+            samples += list(by_folder.values())[:_FOLDERS_PER_INPUT]
+    return samples
+
+
+def local_networks(listings: Mapping[str, Listing], backbones: Iterable[Encoder]) -> Iterator[tuple[str, list[Path]]]:
+    """The encoders and detectors that are not on a hub, each with its files."""
+    recipes = [listing.recipe for listing in listings.values() if isinstance(listing, FileListing)]
+    for encoder in (*backbones, *(getattr(recipe, "encoder", None) for recipe in recipes)):
+        if encoder and Path(encoder.source).is_absolute():
+            yield encoder.source, hub.model_files(Path(encoder.source))
+    for recipe in recipes:
+        if detector := getattr(recipe.settings, "detector", None):
+            yield detector, detector_files(Path(detector))
+
+
+def _refuse_home(folders: Iterable[str]) -> None:
+    home = files.resolve(HOME_STORAGE, "/")
+    if not named_storage() and any(Path(folder).is_relative_to(home) for folder in folders):
+        raise InputError(
+            f"The output would go to {HOME_STORAGE}, which is for clusters of one node. Set RAYPATH_STORAGE to an "
+            "s3:// prefix or a shared folder, or give the output's whole address."
+        )
+
+
+def _other_workers() -> dict[str, str]:
+    """The addresses, by id, of the other nodes that can be given work."""
+    import ray
+
+    own = ray.get_runtime_context().get_node_id()
+    working = (node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & node["Resources"].keys())
+    return {node["NodeID"]: node["NodeManagerAddress"] for node in working if node["NodeID"] != own}
+
+
+def _missing_on_other_nodes(paths: Sequence[str]) -> dict[str, str]:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    @ray.remote(num_cpus=0, max_retries=0)
+    def missing() -> list[str]:
+        return [path for path in paths if not Path(path).exists()]
+
+    asked = {
+        missing.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(): address
+        for node, address in _other_workers().items()
+    }
+    found: dict[str, str] = {}
+    for answer, address in asked.items():
+        try:
+            found |= dict.fromkeys(ray.get(answer), address)
+        except ray.exceptions.RayError:
+            continue  # a node that has just left needs nothing
+    return found

@@ -1,0 +1,215 @@
+"""`raypath cohort`: writes the table that a study starts from."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+from raypath.cohorts import tcga
+from raypath.cohorts.account import Account, LeftOut, Reason
+from raypath.cohorts.folders import KINDS, File, find_files
+from raypath.cohorts.hospitals import hospitals_of
+from raypath.cohorts.matching import Matcher, match_files
+from raypath.cohorts.records import Records, read_records, renaming
+from raypath.cohorts.split_files import read_splits
+from raypath.errors import InputError
+from raypath.storage import files
+from raypath.storage.sheets import write_csv
+from raypath.strict import suggest
+from raypath.tables.table import folded
+
+PATIENT = "case_id"
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Built:
+    """A cohort that was written. `file_counts` has the number of files and of their patients, by column."""
+
+    uri: str
+    class_sizes: dict[str, int]
+    file_counts: dict[str, tuple[int, int]]
+    left_out: list[LeftOut]
+    left_out_uri: str
+    notes: list[str]
+
+
+def build_cohort(
+    tables: Paths,
+    out: PathLike,
+    *,
+    label: str = "label",
+    patient: str | None = None,
+    slides: Paths = (),
+    reports: Paths = (),
+    images: Paths = (),
+    features: Paths = (),
+    id_pattern: str | None = None,
+    keep: str | Sequence[str] = (),
+    only: str | Sequence[str] = (),
+    hospitals: PathLike | None = None,
+    splits: Paths = (),
+    mend_splits: bool = False,
+    complete: bool = False,
+    frozen: bool = False,
+    normal: bool = False,
+) -> Built:
+    """Matches folders of files to tables of labels. Writes a cohort, and beside it a list of all that it leaves out.
+
+    Args:
+        tables: Label tables, slide tables and GDC manifests. `CLASS=FILE` labels all of a file's patients.
+        out: The CSV file to write, which must not exist.
+        label: The tables' column of classes. `NEW=COLUMN` renames it.
+        patient: Their column of ids, if it has no usual name.
+        slides: Folders or S3 prefixes of slides.
+        reports: The same, of reports.
+        images: The same, of ordinary images.
+        features: The same, of feature files.
+        id_pattern: A regular expression whose first group, or whole match, is the id in a path below those folders.
+        keep: Columns to carry along, with `*` as a wildcard. `NEW=COLUMN` renames one.
+        only: The classes to keep, if not all.
+        hospitals: A table of TCGA's site codes and their hospitals.
+        splits: CLAM's split files, each of which becomes a column.
+        mend_splits: Gives a patient who is on several sides to test, or else to val, instead of refusing the split.
+        complete: Keeps only the patients who have every kind of file.
+        frozen: Keeps TCGA's frozen sections too.
+        normal: Keeps TCGA's slides of normal tissue too.
+
+    Raises:
+        InputError: Nothing was written.
+    """
+    uri, left_out_uri = _free_names(_absolute(out))
+    account = Account()
+    label_name, label_column = renaming(label)
+    records = read_records([_with_class(table) for table in _each(tables)], patient, label_column, _each(keep), account)
+    matcher = Matcher(records, id_pattern)
+    given = zip(KINDS, map(_each, (slides, reports, images, features)), strict=True)
+    folders = {kind: [_absolute(folder) for folder in own] for kind, own in given if own}
+    unwanted = [name for name, wanted in {"frozen": frozen, "normal": normal}.items() if not wanted]
+    owned = match_files(find_files(folders, account), matcher, unwanted, account)
+    split_uris = [_absolute(split) for split in _each(splits)]
+    sides = read_splits(split_uris, matcher.patients, [*records.slides, *records.patients], account, mend=mend_splits)
+
+    admission = _Admission(records.labels, _classes(_each(only), records), list(folders), complete, sides)
+    patients = admission.admitted(records.patients.values(), owned, account)
+    if not patients:
+        examples = {entry.reason: entry for entry in account.left_out}.values()
+        raise InputError(
+            f"{uri}: no patient is left to write. The tables name {len(records.patients)}.",
+            *(f"{entry.source or entry.patient}: {entry.detail}." for entry in examples),
+        )
+    columns = [(PATIENT, {own: own for own in patients}), (label_name, records.labels)]
+    if hospitals:
+        columns.append(("hospital", hospitals_of(patients, _absolute(hospitals), account)))
+    columns += [*sides.items(), *records.columns.items()]
+    _refuse_repeated_names(uri, [*(name for name, _ in columns), *folders])
+
+    left_out = sorted(set(account.left_out))
+    try:
+        write_csv(uri, [row for own in patients for row in _rows(own, dict(columns), folders, owned.get(own, []), uri)])
+        write_csv(left_out_uri, [asdict(entry) for entry in left_out])
+    except (OSError, UnicodeEncodeError) as error:
+        raise InputError(f"{uri}: cannot be written ({error}). Correct that, or choose another --out.") from None
+    owners = {kind: [own for own in patients for file in owned[own] if file.kind == kind] for kind in folders}
+    return Built(
+        uri,
+        class_sizes=dict(sorted(Counter(records.labels[own] for own in patients).items())),
+        file_counts={kind: (len(own), len(set(own))) for kind, own in owners.items()},
+        left_out=left_out,
+        left_out_uri=left_out_uri,
+        notes=account.notes,
+    )
+
+
+@dataclass(frozen=True)
+class _Admission:
+    """What a patient needs for a study to take them."""
+
+    labels: Mapping[str, str]
+    classes: Collection[str]
+    kinds: Sequence[str]
+    complete: bool
+    sides: Mapping[str, Collection[str]]
+
+    def admitted(self, patients: Collection[str], owned: Mapping[str, list[File]], account: Account) -> list[str]:
+        admitted = []
+        for patient in sorted(patients):
+            own = owned.get(patient, [])
+            if objection := self._objection(patient, {file.kind for file in own}):
+                for source in [file.uri for file in own] or [""]:
+                    account.leave(*objection, patient=patient, source=source)
+            else:
+                admitted.append(patient)
+        return admitted
+
+    def _objection(self, patient: str, kinds: set[str]) -> tuple[Reason, str] | None:
+        if patient not in self.labels:
+            return "no_label", "no table gives the patient a label"
+        if folded(self.labels[patient]) not in self.classes:
+            return "other_class", f"the patient's label is {self.labels[patient]}"
+        if (lacking := [kind for kind in self.kinds if kind not in kinds]) and (self.complete or not kinds):
+            return "no_files", f"the patient has no usable {' or '.join(lacking)} file"
+        if unlisted := [column for column, listed in self.sides.items() if patient not in listed]:
+            return "no_split", f"the patient is not in {', '.join(unlisted)}"
+        return None
+
+
+def _rows(
+    patient: str, columns: Mapping[str, Mapping[str, str]], kinds: Collection[str], own: list[File], uri: str
+) -> Iterator[dict[str, str]]:
+    """A row for each file of the kind that the patient has most of. Paths below the cohort's folder move with it."""
+    values = {name: by_patient.get(patient, "") for name, by_patient in columns.items()}
+    folder = uri.rpartition("/")[0] + "/"
+    paths = [[file.uri.removeprefix(folder) for file in own if file.kind == kind] for kind in kinds]
+    for row in list(zip_longest(*paths, fillvalue="")) or [()]:
+        yield values | dict(zip(kinds, row, strict=True))
+
+
+def _each(given: Paths) -> list[str]:
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(one) for one in given]
+
+
+def _absolute(path: PathLike) -> str:
+    return files.resolve(os.fspath(path), str(Path.cwd()))
+
+
+def _with_class(table: str) -> tuple[str, str | None]:
+    """Splits `CLASS=FILE`, but not a path such as `data/year=2020/labels.csv`."""
+    own_class, _, path = table.partition("=")
+    if path and "/" not in own_class and not Path(table).exists():
+        return _absolute(path), own_class
+    return _absolute(table), None
+
+
+def _free_names(uri: str) -> tuple[str, str]:
+    if not uri.lower().endswith(".csv"):
+        raise InputError(f"{uri}: the cohort is written as CSV. End --out in .csv.")
+    names = uri, f"{uri[: -len('.csv')]}-left-out.csv"
+    try:
+        taken = [name for name in names if files.exists(name)]
+    except OSError as error:
+        raise InputError(f"{uri}: cannot be reached ({error}). Correct that, or choose another --out.") from None
+    if taken:
+        raise InputError(
+            *(f"{name}: it exists, and is never overwritten. Move it, or choose another --out." for name in taken)
+        )
+    return names
+
+
+def _classes(only: Sequence[str], records: Records) -> set[str]:
+    known = {folded(label): label for label in sorted(set(records.labels.values()))}
+    chosen = {folded(tcga.without_programme(name)): name for name in only}
+    if unknown := [name for key, name in chosen.items() if key not in known]:
+        raise InputError(f"--only {unknown[0]}: no patient has that label. {suggest(unknown[0], list(known.values()))}")
+    return set(chosen or known)
+
+
+def _refuse_repeated_names(uri: str, names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(map(folded, names)).items() if count > 1]:
+        raise InputError(
+            f"{uri}: it would have two columns '{repeated[0]}'. Rename one, as in --keep NEW={repeated[0]}."
+        )

@@ -1,0 +1,39 @@
+"""`raypath demo`: a synthetic cohort through the true pipeline."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from raypath.commands.train import Trained, train
+from raypath.demo import clinical, cohort, cytology
+from raypath.errors import InputError
+from raypath.storage import files
+from raypath.study.fields import named_storage, output_folder
+from raypath.terminal import progress_bar
+
+_DEMOS = {
+    "slides": (cohort, "raypath-demo"),
+    "cytology": (cytology, "raypath-demo-cytology"),
+    "clinical": (clinical, "raypath-demo-clinical"),
+}
+
+
+def run_demo(out: str | os.PathLike[str] | None = None, name: str = "slides") -> Trained:
+    """Writes a synthetic cohort and `study.yaml` into a folder or S3 prefix, and runs the study into its `out`."""
+    demo, usual_folder = _DEMOS[name]
+    folder = output_folder(os.fspath(out or files.resolve(usual_folder, named_storage() or ".")))
+    study = f"{folder}/study.yaml"
+    if files.is_empty(folder):
+        files.write_bytes(study, demo.STUDY.encode())
+    if not files.exists(study) or f"name: demo-{name}".encode() not in files.read_bytes(study):
+        raise InputError(f"{folder} holds other files, which the demo could overwrite. Give a new folder with --out.")
+    with progress_bar("drawing a synthetic cohort", 1) as show:
+        if not files.is_remote(folder):
+            demo.write_cohort(Path(folder))
+        elif not files.exists(f"{folder}/cohort.csv"):
+            with tempfile.TemporaryDirectory() as scratch:
+                demo.write_cohort(Path(scratch))
+                for file in sorted(files.names_below(scratch), key="cohort.csv".__eq__):  # the table last
+                    files.upload(Path(scratch, file), f"{folder}/{file}")
+        show(1)
+    return train(study)

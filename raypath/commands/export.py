@@ -1,0 +1,237 @@
+"""`raypath export`: a study's features, tissue, attention and cells as other tools' files."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from raypath.cluster.ray_data import RayData
+from raypath.errors import InputError
+from raypath.experiment.plan import Plan, make_plan
+from raypath.experiment.saved_study import Finished, open_finished
+from raypath.explain.attention import attention_of
+from raypath.explain.heatmaps import Scale
+from raypath.inputs.executor import Executor
+from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.listing import FileListing
+from raypath.interop.export_folder import ExportFolder
+from raypath.interop.export_formats import FORMATS, Format, Item, Scored
+from raypath.slides.names import slide_name
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+from raypath.storage.sheets import write_csv
+from raypath.strict import suggest
+from raypath.study.cell_settings import CellChoice
+from raypath.study.fields import output_folder
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.model_settings import CombinationSettings, NetworkSettings
+from raypath.terminal import progress_bar
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The folder, the files written, why anything was left out, and how many of those slides failed to be prepared."""
+
+    folder: str
+    written: list[str]
+    skipped: list[str]
+    failures: int = 0
+
+
+def export(
+    study: StudyLike,
+    *overrides: str,
+    format: Literal["trident", "stamp", "qupath", "heatmap"],  # noqa: A002  As on the command line.
+    out: str,
+    model: str | None = None,
+    uncropped: bool = False,
+    executor: Executor | None = None,
+) -> Exported:
+    """Writes files named after each slide, and an index of them, `raypath-<format>.csv`. Missing bags are made first.
+
+    Args:
+        study: A study's file or settings.
+        *overrides: `key=value`.
+        format: `trident` or `stamp` for features, `qupath` for GeoJSON, `heatmap` for pyramidal TIFFs.
+        out: A folder or an S3 prefix.
+        model: Whose attention or cell scores. Each patient's come from the fold that tested them.
+        uncropped: Count GeoJSON from the corner of the whole image, and not from that of the scanned bounds.
+        executor: Replaces Ray Data.
+
+    Raises:
+        InputError: The study has nothing for this format, or a file in `out` would be lost.
+    """
+    _check_arguments(format, model, uncropped=uncropped)
+    loaded, kinds = load_study(study, overrides), FORMATS[format].kinds
+    if not any(settings.kind in kinds for settings in loaded.inputs.values()):
+        raise InputError(
+            f"The format {format} needs an input of the kind {' or '.join(kinds)}, and the study has none."
+        )
+    folder = ExportFolder(output_folder(str(out)))
+    is_trained = format == "qupath" and files.exists(f"{loaded.output}/predictions.csv")
+    needs_model = format == "heatmap" or model is not None
+    finished = open_finished(study, *overrides, executor=executor) if needs_model or is_trained else None
+    plan = finished.plan if finished else make_plan(loaded)
+    listings = {
+        name: listing
+        for name, listing in plan.listings.items()
+        if isinstance(listing, FileListing) and listing.recipe.settings.kind in kinds
+    }
+    if finished:
+        model = model or _default_model(finished, listings)
+        wanted = {*loaded.inputs, *finished.card(model).recipes}  # and not the variants that lost a sweep
+        listings = {name: listing for name, listing in listings.items() if name in wanted}
+    ledger = (
+        finished.ledger
+        if finished
+        else gather(listings, plan.cohort.labels, loaded.store, executor or RayData(loaded.compute))[0]
+    )
+    ledger = [entry for entry in ledger if entry.input in listings]
+
+    writer = FORMATS[format](folder, plan.cohort.classes, uncropped)
+    items, skipped = _items(listings, ledger, writer)
+    if finished and model:
+        scored = _scored(finished, model, items, skipped)
+    else:
+        scored = ((item, Scored()) for item in items)
+        skipped += ["Attention and cell scores: the study has not been trained."] * (format == "qupath")
+    index = f"raypath-{format}.csv"
+    paths = [index, *(path for item in items for path in writer.paths(item))]
+    with folder.claimed(paths, _sources(plan)), progress_bar(f"exporting for {format}", len(items)) as show:
+        for done, (item, own) in enumerate(scored, 1):
+            writer.write(item, own)
+            show(done)
+        _write_index(index, writer, items, plan)
+    return Exported(folder.uri, folder.written, skipped, sum(entry.status == "failed" for entry in ledger))
+
+
+def _check_arguments(format_name: str, model: str | None, *, uncropped: bool) -> None:
+    if format_name not in FORMATS:
+        raise InputError(f"There is no format '{format_name}'. {suggest(format_name, list(FORMATS))}")
+    if model is not None and format_name in ("trident", "stamp"):
+        raise InputError(f"The format {format_name} holds features, which no model changes. Leave the model out.")
+    if uncropped and format_name != "qupath":
+        raise InputError(f"The format {format_name} is never cropped. Leave `uncropped` out.")
+
+
+def _items(
+    listings: Mapping[str, FileListing], ledger: Sequence[Entry], writer: Format
+) -> tuple[list[Item], list[str]]:
+    """The slides that can be written, and why the others cannot."""
+    entries = {(entry.input, entry.source): entry for entry in ledger}
+    items, skipped = [], []
+    for name, listing in listings.items():
+        prefix = f"{name}/" if len(listings) > 1 else ""
+        stored = {}
+        for source in listing.sources:
+            entry = entries[name, source.uri]
+            if entry.status == "done" and isinstance(entry.bag, StoredBag):
+                stored[source] = entry.bag
+            if entry.reason:
+                skipped.append(f"{source.uri}: {entry.reason}")
+        names = _names(listing, {source.uri: bag.manifest.scene_count for source, bag in stored.items()})
+        for source, bag in stored.items():
+            for scene, details in enumerate(bag.manifest.scenes):
+                item = Item(name, listing.recipe, source, bag, names[source.uri, scene], prefix, scene, details)
+                if not details["instances"]:
+                    skipped.append(f"{source.uri}: scene {scene} has no tiles.")
+                elif obstacle := writer.obstacle(item):
+                    skipped.append(f"{source.uri}: {obstacle}")
+                else:
+                    items.append(item)
+    skipped += dict.fromkeys(filter(None, map(writer.omission, items)))
+    return items, skipped
+
+
+def _names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[str, int], str]:
+    """By path and scene, the slide's name, with the scene's number if it has several.
+
+    Namesakes get a digest of their path, even if only case tells them apart.
+    """
+    is_features, names = listing.recipe.settings.kind == "features", {}
+    for uri in (source.uri for source in listing.sources):
+        slide = posixpath.splitext(posixpath.basename(uri))[0] if is_features else slide_name(uri)
+        scene_count = scene_counts.get(uri, 1)
+        for scene in range(scene_count):
+            names[uri, scene] = slide if scene_count == 1 else f"{slide}_scene{scene}"
+    counts = Counter(name.casefold() for name in names.values())
+    return {
+        (uri, scene): name if counts[name.casefold()] == 1 else f"{name}-{files.key_of(uri)[:8]}"
+        for (uri, scene), name in names.items()
+    }
+
+
+def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> str:
+    """The first that the study asks for with a network on one of these inputs. Stacks and ensembles come last."""
+    for name in sorted(finished.asked, key=lambda name: isinstance(finished.card(name).settings, CombinationSettings)):
+        for leaf in finished.card(name).settings.leaves:
+            if isinstance(leaf, NetworkSettings | CellChoice) and listings.keys() & leaf.inputs:
+                return name
+    return finished.asked[0]
+
+
+def _scored(finished: Finished, model: str, items: Sequence[Item], skipped: list[str]) -> Iterator[tuple[Item, Scored]]:
+    """Every slide with what its patient's fold said of it. Adds to `skipped` for those of which it said nothing."""
+    by_patient: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        by_patient[item.source.patient].append(item)
+    silent: Counter[str] = Counter()
+    for patient, found in _findings(finished, model):
+        each = [(item, found.get(item.input, {}).get(item.stored.folder)) for item in by_patient.pop(patient, [])]
+        # After a sweep a slide may come in several variants, of which each fold reads one.
+        spoken_of = {item.source.uri for item, scored in each if scored}
+        silent.update(item.input for item, _ in each if item.source.uri not in spoken_of)
+        yield from ((item, scored or Scored()) for item, scored in each)
+    untested = [item for own in by_patient.values() for item in own]
+    yield from ((item, Scored()) for item in untested)
+    for name, count in silent.items():
+        skipped.append(f"Attention or cell scores for {count} files of '{name}': {model} has none. Name another model.")
+    if untested:
+        skipped.append(f"Attention or cell scores for {len(untested)} files: no fold of {model} tested their patients.")
+
+
+def _findings(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
+    """Each test patient's, by input and bag's folder."""
+    if isinstance(finished.card(name).settings, CellChoice):
+        for fold, patients in finished.by_fold(name).items():
+            (cell_input,) = finished.card(name, fold).settings.inputs  # a sweep's folds may cut cells differently
+            scores = finished.cell_scores(name, patients)
+            for patient in patients:
+                stored = [bag for bag in patient.bags.get(cell_input, ()) if isinstance(bag, StoredBag)]
+                ends = np.cumsum([bag.manifest.instances for bag in stored])
+                own = {
+                    bag.folder: Scored(cells=scores[patient.id][end - bag.manifest.instances : end])
+                    for bag, end in zip(stored, ends, strict=True)
+                }
+                yield patient.id, {cell_input: own}
+        return
+    for model, patients in finished.tested(name):
+        for patient in patients:
+            found = {}
+            for input_name, each in attention_of(model, patient).items():
+                scale = Scale.of(np.concatenate([one.weights for one in each]))
+                found[input_name] = {one.stored.folder: Scored((one, scale)) for one in each if len(one.weights)}
+            yield patient.id, found
+
+
+def _sources(plan: Plan) -> set[str]:
+    listings = [listing for listing in plan.listings.values() if isinstance(listing, FileListing)]
+    listed = (uri for listing in listings for source in listing.sources for uri in (*source.uris, source.mask))
+    return {plan.study.cohort, *filter(None, listed)}
+
+
+def _write_index(path: str, writer: Format, items: Sequence[Item], plan: Plan) -> None:
+    folder, cohort, written = writer.folder, plan.cohort, set(writer.folder.written)
+    rows = [
+        dict(zip(writer.id_columns, (item.source.patient, writer.slide_id(item)), strict=True))
+        | {"label": cohort.classes[cohort.labels[item.source.patient]], "input": item.input}
+        | {"file": file, "source": item.source.uri, "scene": item.scene}
+        for item in items
+        if f"{folder.uri}/{(file := writer.paths(item)[0])}" in written
+    ]
+    if rows:
+        with folder.writing(path) as uri:
+            write_csv(uri, rows)

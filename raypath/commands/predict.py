@@ -1,0 +1,224 @@
+"""`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
+
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from raypath.cluster.connection import is_embedded, off_temporary_folder
+from raypath.cluster.ray_data import RayData
+from raypath.cluster.shared_paths import local_networks, local_sources, require_shared
+from raypath.commands.prepare import write_ledger
+from raypath.encoders.spec import Encoder
+from raypath.errors import InputError
+from raypath.evaluation.intervals import Estimate
+from raypath.experiment.inference import Prediction, answer
+from raypath.experiment.new_cohort import NewCohort, read_new_cohort
+from raypath.experiment.output.folder import Output
+from raypath.experiment.output.record import PREDICT_SETTINGS
+from raypath.experiment.scoring.results import joined
+from raypath.inputs.executor import Executor
+from raypath.inputs.gathering import Entry
+from raypath.models.saving.saved_model import Card, SavedModel
+from raypath.pages.cases.page import write_pages
+from raypath.storage import files
+from raypath.storage.lease import leased
+from raypath.strict import suggest
+from raypath.study.fields import output_folder
+from raypath.study.loading import load_prediction_settings
+from raypath.study.settings import Compute
+from raypath.tables.table import read_table
+from raypath.tasks.base import Row
+from raypath.tracking.model_address import full_address, opened_model
+from raypath.training.patients import labels_of
+
+PathLike = str | os.PathLike[str]
+
+_WRITTEN = ("predictions.csv", "ledger.csv", "results.csv", "confusion.csv", "calibration.csv", "cases")
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """How a cohort came out.
+
+    Attributes:
+        answers: One for each patient, in the table's order.
+        estimates: The scores of the labelled patients who are new to the model, if there are any.
+        pages: Each case page's URI, by patient.
+    """
+
+    card: Card
+    out: str
+    ledger: list[Entry]
+    answers: list[Prediction]
+    estimates: list[Estimate]
+    pages: dict[str, str]
+    notes: list[str]
+
+
+def predict(
+    model: PathLike,
+    cohort: PathLike,
+    out: PathLike,
+    *overrides: str,
+    patients: Sequence[str] = (),
+    executor: Executor | None = None,
+) -> Predicted:
+    """Writes `predictions.csv`, `ledger.csv` and case pages into `out`, and with labels `results.csv`.
+
+    Args:
+        model: A folder, or an MLflow address such as `models:/name@alias`.
+        cohort: A table like the study's.
+        out: A folder or S3 prefix.
+        overrides: Settings such as `patient=id` or `inputs.slide.column=path`.
+        patients: Who gets a case page, in place of the usual selection.
+        executor: Replaces Ray Data.
+
+    Raises:
+        InputError: The model, table or settings are wrong, and nothing was started.
+    """
+    settings, address = load_prediction_settings(overrides), full_address(os.fspath(model))
+    uri, folder = files.resolve(os.fspath(cohort), str(Path.cwd())), output_folder(os.fspath(out))
+    with opened_model(address) as saved, ExitStack() as claim:
+        card = saved.card
+        listed = read_new_cohort(card, read_table(uri, settings.patient or card.patient), settings)
+        if strangers := [patient for patient in patients if patient not in listed.labels]:
+            raise InputError(
+                *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
+            )
+        _check_folder(folder, record := {"model": address, "cohort": uri})
+        claim.enter_context(leased(folder))
+        claim.enter_context(off_temporary_folder())
+        choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
+        store = settings.bag_store or folder
+        executor = executor or _on_ray(card, listed, [folder, store], settings.compute)
+        output = Output(folder)
+        output.begin()
+        output.write_bytes(PREDICT_SETTINGS, files.json_bytes(record))
+        ledger, answers = answer(saved, listed, store, executor, choose)
+        write_ledger(output, ledger)
+        _write_predictions(output, card, answers)
+        caveat = _recognition_caveat(saved, answers)
+        estimates = _validate(output, card, answers, caveat)
+        run_notes = [*listed.notes, *output.finish_results()]
+        if caveat:
+            run_notes.append(f"This copy of the model {caveat}. The one under the study's output also checks ids.")
+        shown = choose(answers)
+        notes = {own.patient.id: _warnings(own) for own in shown}
+        known = {(card.settings.name, own.patient.id): own.finding for own in shown}
+        pages = write_pages(
+            f"{folder}/cases",
+            [own.patient for own in shown],
+            {card.settings.name: saved},
+            notes,
+            tables=listed.tables,
+            known=known,
+        )
+    pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
+    return Predicted(card, folder, ledger, answers, estimates, pages, run_notes)
+
+
+def _on_ray(card: Card, listed: NewCohort, written: list[str], compute: Compute) -> RayData:
+    """A model from MLflow or S3 unpacks its own encoders into a temporary folder, which other nodes are sent."""
+    if is_embedded():
+        return RayData(compute)
+    networks = dict(local_networks(listed.listings, [Encoder(**own) for own in card.backbones.values()]))
+    temporary = {path: own for path, own in networks.items() if Path(path).is_relative_to(tempfile.gettempdir())}
+    require_shared(written, [*local_sources(listed.listings), *(networks.keys() - temporary)], compute)
+    return RayData(compute, [file for own in temporary.values() for file in own])
+
+
+def _check_folder(folder: str, record: dict[str, str]) -> None:
+    """Only the same model's earlier answers on the same cohort may be replaced."""
+    try:
+        earlier = files.read_json(f"{folder}/{PREDICT_SETTINGS}")
+        taken = [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]
+        if taken and earlier and earlier != record:
+            raise InputError(
+                f"{folder} holds the predictions of {earlier['model']} on {earlier['cohort']}. Name another folder "
+                f"with --out; to reuse the bags, give bag_store={folder}."
+            )
+        if taken and not earlier:
+            raise InputError(
+                f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
+            )
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
+
+
+def _write_predictions(output: Output, card: Card, answers: Sequence[Prediction]) -> None:
+    """Writes `predictions.csv`, with the targets' columns if any patient has a target."""
+    is_labelled = any(answered.patient.label >= 0 for answered in answers)
+    rows = []
+    for answered in answers:
+        row = {"model": card.settings.name, "patient": answered.patient.id}
+        if is_labelled:
+            row |= card.task.target_columns(answered.patient.label)
+        rows.append(row | answered.columns())
+    output.write_table("predictions", rows)
+
+
+def _recognition_caveat(model: SavedModel, answers: Sequence[Prediction]) -> str:
+    """What a model without its training patients' ids could not check, as the end of a sentence about it."""
+    if model.card.knows_ids:
+        return ""
+    caveat = "holds no ids, and knows a training patient only by an unchanged file"
+    usable = [answer.patient for answer in answers if answer.patient.bags]
+    if unchecked := sum(not model.can_recognise(patient) for patient in usable):
+        caveat += f": {unchecked} of {len(usable)} patients could not be checked at all, and may have trained it"
+    return caveat
+
+
+def _validate(output: Output, card: Card, answers: Sequence[Prediction], caveat: str) -> list[Estimate]:
+    """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
+    labelled = [answered for answered in answers if answered.patient.label >= 0]
+    new = [answered for answered in labelled if not answered.trained_on]
+    tested = [answered for answered in new if answered.probabilities is not None]
+    task = card.task
+    estimates: list[Estimate] = []
+    curve_tables: dict[str, list[Row]] = {name: [] for name in task.curve_tables if f"{name}.csv" in _WRITTEN}
+    if tested:
+        targets = labels_of([answered.patient for answered in tested])
+        predictions = np.array([answered.probabilities for answered in tested])
+        scored = task.test_predictions(targets, predictions, folds=np.zeros(len(tested)))
+        estimates = task.bootstrap([scored], seed=0).estimates()
+        for name, rows in curve_tables.items():
+            rows.extend(task.curve_tables[name](scored))
+    left_out = {
+        "that the model was trained on": len(labelled) - len(new),
+        "with nothing usable": len(new) - len(tested),
+    }
+    notes = [f"leaves out {count} patients {why}" for why, count in left_out.items() if count]
+    if caveat:
+        notes.append(f"the model {caveat}")
+    if card.synthetic:
+        notes.append("trained on synthetic data")
+    inputs = "+".join(dict.fromkeys(map(card.given_name, card.recipes)))
+    results = [{"inputs": inputs, **asdict(score), "note": joined(score.note, *notes)} for score in estimates]
+    for name, rows in ({"results": results} | curve_tables).items():
+        output.write_table(name, [{"model": card.settings.name} | row for row in rows])
+    return estimates
+
+
+def _shown(answers: Sequence[Prediction], asked_for: Collection[str], most: int) -> list[Prediction]:
+    """Those asked for, or else the confident errors, then the flagged, then the least certain."""
+    ranked = []
+    for position, own in enumerate(answers):
+        if (found := own.probabilities) is not None and (not asked_for or own.patient.id in asked_for):
+            is_wrong = own.patient.label not in (-1, found.argmax())
+            ranked.append((-found.max() * is_wrong, not own.flags, found.max(), own.patient.id, position))
+    return [answers[position] for *_, position in sorted(ranked)[: len(asked_for) or most]]
+
+
+def _warnings(own: Prediction) -> list[str]:
+    seen = ["The model was trained on this patient, so its answer is no test of it."] * own.trained_on
+    return [
+        *seen,
+        *(f"Unlike the training data. {flag}." for flag in own.flags),
+        *(f"Not used. {r}" for r in own.reasons),
+    ]

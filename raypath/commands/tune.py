@@ -1,0 +1,99 @@
+"""`raypath tune`: sweeps within each fold, then tests the winners on patients that their sweep never saw."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from raypath.cluster.connection import connect
+from raypath.commands.train import Trained, compare, present, set_up
+from raypath.experiment.fitting import FitRunner
+from raypath.experiment.output.folder import Output
+from raypath.experiment.output.result_files import repeat_column
+from raypath.experiment.plan import make_plan
+from raypath.experiment.sweep import Sweep, Trial
+from raypath.inputs.executor import Executor
+from raypath.study.candidates import Candidate
+from raypath.study.loading import StudyLike
+from raypath.study.space import Space
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """How a sweep came out.
+
+    Attributes:
+        trials: All of them, in order.
+        winners: By the key of their fold.
+        reused_trials: How many an earlier run had ended.
+        model: The winners' name among the results, and with the study's name before it, in the registry.
+        trained: The winners compared with the study's other models on test patients.
+    """
+
+    trials: list[Trial]
+    winners: dict[str, Trial]
+    reused_trials: int
+    model: str
+    trained: Trained
+
+
+def tune(
+    study: StudyLike,
+    *overrides: str,
+    executor: Executor | None = None,
+    run_trials: Callable[[Sweep], None] | None = None,
+    run_fits: FitRunner | None = None,
+) -> Tuned:
+    """Runs the study's `tune:` section, writes `trials.csv`, and registers the winner under the alias `best`.
+
+    `executor` replaces Ray Data, `run_trials` Ray Tune, and `run_fits` Ray Train.
+
+    Raises:
+        InputError: The settings or tables are wrong, and nothing was started.
+        RunError: Too many patients were lost, or no trial of a fold finished. What was finished is kept.
+    """
+    space = Space(study, overrides)
+    plan = make_plan(space.study.model_copy(update={"inputs": space.inputs}))
+    with set_up(plan, executor, space.study) as (experiment, tracker):
+        sweep = Sweep(space, experiment, on_end=lambda trial: tracker.log_trial(trial, space.settings(trial.values)))
+        if sweep.waiting:
+            (run_trials or _on_ray_tune)(sweep)
+        trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
+        winners = {fold.key: sweep.winner(fold.key) for fold in experiment.folds}
+        places = {fold.key: repeat_column(space.study, fold.repeat) | {"fold": fold.name} for fold in experiment.folds}
+        rows = [places[trial.fold] | _row(trial, winners) for trial in trials]
+        Output(space.study.output).write_table("trials", rows)
+        tuned = _candidates(space, winners)
+        trained = compare(experiment, [*tuned, *space.study.candidates], tracker, run_fits)
+        if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
+            tracker.set_alias(tuned[0].name, "best")
+        present(trained, tracker, sweep)
+    return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)
+
+
+def _candidates(space: Space, winners: dict[str, Trial]) -> list[Candidate]:
+    """Each fold's winner as one model, then its single-input forms."""
+    name = f"{space.base.name}-tuned"
+    chosen = {fold: space.settings(trial.values) for fold, trial in winners.items()}
+    forms = {fold: list(settings.single_forms().values()) for fold, settings in chosen.items()}
+    singles = []
+    if space.study.controls and all(forms.values()):
+        for position, (part, form) in enumerate(space.base.single_forms().items()):
+            by_fold = {fold: own[position] for fold, own in forms.items()}
+            singles.append(Candidate(form.renamed(f"{name}-{part}"), "single", by_fold=by_fold))
+    return [Candidate(space.base.renamed(name), "asked", tuple(single.name for single in singles), chosen), *singles]
+
+
+def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
+    return (
+        {"trial": trial.number, "status": trial.status, "winner": winners[trial.fold] is trial}
+        | trial.values
+        | {name: value for name, value in trial.scores.items() if name.startswith("val_")}
+        | {"epochs": len(trial.curves), "seconds": trial.seconds, "error": trial.error}
+    )
+
+
+def _on_ray_tune(sweep: Sweep) -> None:
+    connect()  # before Ray is imported, which reads the environment
+    from raypath.cluster.ray_tune import run_trials
+
+    run_trials(sweep)

@@ -1,0 +1,1 @@
+"""Checks of the prepared inputs for what could make a score misleading."""

@@ -1,0 +1,51 @@
+"""What in the prepared inputs could make a score misleading. No model is fitted on anything found here."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from raypath.evaluation.phrases import telling_phrases
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.output.folder import Output
+from raypath.models.base import labels_of
+from raypath.study.input_settings import CELL_KINDS
+from raypath.training.patients import Patient
+
+_SAMPLED_PATIENTS = 16
+# Patients' mean vectors differ by under 0.5% of their length: about what half precision alone would cause.
+_COLLAPSED_SPREAD = 0.005
+
+
+def audit_inputs(experiment: Experiment) -> list[str]:
+    """Writes `phrases.csv`, and returns notes that quote no report."""
+    plan, notes, rows = experiment.prepared.plan, [], []
+    for name, settings in plan.study.inputs.items():
+        patients = [patient for patient in experiment.patients.values() if name in patient.bags]
+        if settings.kind not in ("table", *CELL_KINDS) and has_collapsed(patients, name):
+            notes.append(f"{name}: all patients have nearly the same features. Check the encoder and its pooling.")
+        if settings.kind == "report":
+            phrases = telling_phrases((patient.read_text(name) for patient in patients), labels_of(patients))
+            rows += [
+                {
+                    "input": name,
+                    "class": plan.cohort.classes[label],
+                    "phrase": text,
+                    "share_in_class": within,
+                    "share_elsewhere": other,
+                }
+                for label, text, within, other in phrases
+            ]
+            if phrases:
+                notes.append(f"{name}: phrases.csv lists {len(phrases)} phrases that still predict the label.")
+    Output(plan.study.output).write_table("phrases", rows)
+    return notes
+
+
+def has_collapsed(patients: Sequence[Patient], name: str) -> bool:
+    """Whether an input's bags are all but the same, as a wrongly used encoder's are."""
+    if len(patients) < 2:
+        return False
+    bags = (patient.read(name) for patient in patients[:: math.ceil(len(patients) / _SAMPLED_PATIENTS)])
+    means = np.array([bag.shares @ bag.features for bag in bags], float)
+    return bool(np.linalg.norm(means.std(0)) <= _COLLAPSED_SPREAD * np.linalg.norm(means.mean(0)))

@@ -1,0 +1,37 @@
+"""What masking did to a study's reports, in words that name no term and quote no report."""
+
+from raypath.commands.prepare import Prepared
+from raypath.evaluation.stated_labels import MAX_CORRELATION, Leaks
+from raypath.storage.bags import StoredBag
+
+
+def masking_summary(prepared: Prepared, input_name: str) -> str:
+    """How much was deleted from an input's reports and what the check then found, as counted in their bags."""
+    check = prepared.masking_checks.get(input_name)
+    if check is None:
+        return "The reports were not masked, so they may state the label."
+    deletions = [
+        entry.bag.manifest.details["removed"].get("masked", 0)
+        for entry in prepared.ledger
+        if entry.input == input_name and entry.status == "done" and isinstance(entry.bag, StoredBag)
+    ]
+    return f"{_what_was_deleted(deletions)} {_what_is_left(check.diagnoses)}"
+
+
+def _what_was_deleted(deletions: list[int]) -> str:
+    reports = f"{len(deletions):,} {'report' if len(deletions) == 1 else 'reports'}"
+    total, changed = sum(deletions), sum(count > 0 for count in deletions)
+    if not total:
+        return f"Masking deleted nothing from the {reports}."
+    return f"Masking made {total:,} {'deletion' if total == 1 else 'deletions'} in {changed:,} of {reports}."
+
+
+def _what_is_left(leaks: Leaks) -> str:
+    if not leaks.has_power:
+        return "There are too few patients to check whether a diagnosis that is left tells the classes apart."
+    if leaks.strongest is None:
+        return "The check found no diagnosis left in them that singles out a class."
+    return (
+        f"The diagnoses that the check found left in them have a correlation of at most "
+        f"{leaks.strongest.correlation:.2f} with a class, and a study is refused from {MAX_CORRELATION}."
+    )

@@ -1,0 +1,1 @@
+"""The output folder, and the tables that are written to it."""

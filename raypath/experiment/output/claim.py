@@ -1,0 +1,76 @@
+"""Makes sure, before any work, that an output is free for a study."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from raypath.cluster.connection import is_embedded, off_temporary_folder
+from raypath.cluster.shared_paths import local_networks, local_sources, require_shared
+from raypath.errors import InputError
+from raypath.experiment.output.folder import CASES, EARLY_FILES, REPORT, RESULT_FILES, Output, taken_error
+from raypath.experiment.output.record import STUDY_SETTINGS, Record
+from raypath.experiment.plan import Plan
+from raypath.storage import files
+from raypath.storage.lease import leased
+from raypath.study.settings import Study
+from raypath.tables.cell_text import category_key, folded
+
+_ALL_NAMES = (*EARLY_FILES, *RESULT_FILES, REPORT, CASES, "models")
+# Another name that is taken stops a run only if it comes to write that file.
+_ALWAYS_WRITTEN = ("ledger.csv", "predictions.csv", "results.csv", "confusion.csv", "folds.csv", REPORT)
+
+
+def check_output(study: Study, classes: Sequence[str] = ()) -> None:
+    """Raises an InputError if the output holds another study or task, or somebody's files under raypath's names."""
+    output = study.output
+    tables = [study.cohort, *(getattr(settings, "file", None) for settings in study.inputs.values())]
+    try:
+        earlier, record = files.read_json(f"{output}/{STUDY_SETTINGS}"), Record.read(output)
+        needed = _ALWAYS_WRITTEN if record.digests else _ALL_NAMES
+        taken = [
+            name
+            for name in _ALL_NAMES
+            if f"{output}/{name}" in tables
+            or (name in needed and name not in record.digests and files.exists(f"{output}/{name}"))
+        ]
+        cards = [files.read_json(f"{output}/models/{model}/model.json") for model in record.models]
+    except OSError as error:
+        raise InputError(f"{output} cannot be used as `output` ({error}). Mend that, or name another folder.") from None
+    if taken:
+        raise taken_error(output, taken)
+    remedy = f"Name another folder as `output`; to reuse the bags, set bag_store: {study.store}."
+    if earlier and earlier["name"] != study.name:
+        raise InputError(f"{output} holds the results of the study '{earlier['name']}'. {remedy}")
+    has_results = bool(record.models) or "predictions.csv" in record.digests
+    if earlier and has_results and _conditions(where := earlier.get("where", {})) != _conditions(study.where):
+        rows = f"the rows where {json.dumps(where, ensure_ascii=False)}" if where else "all rows"
+        raise InputError(f"{output} holds results for {rows}, and this study has another `where`. {remedy}")
+    for card in filter(None, cards):
+        if card["label"] != study.label:
+            raise InputError(f"{output} holds models of the label '{card['label']}', not '{study.label}'. {remedy}")
+        if classes and set(card["classes"]) != set(classes):
+            raise InputError(
+                f"{output} holds models of the classes {', '.join(card['classes'])}, not {', '.join(classes)}. {remedy}"
+            )
+
+
+def _conditions(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """A `where` without what makes no difference, such as order and letter case."""
+    return {folded(column): set(map(category_key, values)) for column, values in where.items()}
+
+
+@contextmanager
+def claimed_output(plan: Plan, as_given: Study | None = None) -> Iterator[None]:
+    """Checks the output, keeps other jobs out of it, and records the study's settings in it."""
+    study = as_given or plan.study
+    check_output(study, plan.cohort.classes)
+    with leased(study.output), off_temporary_folder():
+        check_output(study, plan.cohort.classes)  # a job that has just ended may have been another study
+        if not is_embedded():
+            backbones = [plan.backbone(name) for candidate in study.candidates for name in candidate.settings.backbones]
+            networks = [path for path, _ in local_networks(plan.listings, backbones)]
+            require_shared([study.output, study.store], [*local_sources(plan.listings), *networks], study.compute)
+        output = Output(study.output)
+        output.begin()
+        output.write_bytes(STUDY_SETTINGS, files.json_bytes(study.as_given()))
+        yield

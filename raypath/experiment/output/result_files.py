@@ -1,0 +1,127 @@
+"""The tables of results under a study's output."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from raypath.evaluation.intervals import Bootstrap
+from raypath.evaluation.metrics import Predictions
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.fitting import Outcome
+from raypath.experiment.output.folder import Output
+from raypath.experiment.scoring.results import Result, joined
+from raypath.experiment.scoring.subgroups import SubgroupScores
+from raypath.study.model_settings import StackSettings
+from raypath.study.settings import Study
+from raypath.tasks.base import Row, Task
+
+Rows = Iterator[Row]
+
+
+def write_results(experiment: Experiment, outcome: Outcome, subgroups: Mapping[str, Sequence[SubgroupScores]]) -> None:
+    """Writes every table about patients. One with no rows is removed, so that none is left from an earlier run."""
+    study, task = experiment.prepared.plan.study, experiment.task
+    results, unseen = list(outcome.results.values()), outcome.unseen_hospitals
+
+    def of_each_model(rows_of: Callable[[Result], Iterable[Row]], models: Iterable[Result] = results) -> list[Row]:
+        return [{"model": result.name} | row for result in models for row in rows_of(result)]
+
+    def of_each_repeat(rows_of: Callable[[Predictions], Iterable[Row]]) -> list[Row]:
+        return of_each_model(lambda result: numbered(study, map(rows_of, result.repeats)))
+
+    def of_each_bootstrap(rows_of: Callable[[Bootstrap], Iterable[Row]]) -> list[Row]:
+        return of_each_model(lambda result: rows_of(result.bootstrap))
+
+    tables = {
+        "predictions": of_each_repeat(partial(_predictions, task)),
+        "results": of_each_model(_results),
+        "comparisons": list(map(asdict, outcome.comparisons)),
+        "folds": of_each_bootstrap(partial(fold_rows, study, task)),
+        **{name: of_each_bootstrap(rows_of) for name, rows_of in task.score_tables.items()},
+        "subgroups": of_each_model(lambda result: _subgroups(subgroups[result.name])),
+        "unseen_hospitals": of_each_model(_results, unseen.results.values() if unseen else ()),
+        "unseen_hospital_comparisons": list(map(asdict, unseen.comparisons if unseen else ())),
+        **{name: of_each_repeat(rows_of) for name, rows_of in task.curve_tables.items()},
+        "curves": of_each_model(lambda result: _training_curves(study, result)),
+        "stack": of_each_model(lambda result: stack_rows(study, result)),
+        "importance": of_each_model(lambda result: map(asdict, result.importance)),
+    }
+    write_tables(study, tables)
+
+
+def write_tables(study: Study, tables: Mapping[str, list[Row]]) -> None:
+    """Writes tables by name, saying in every note if the data is synthetic."""
+    for name, rows in tables.items():
+        for row in rows:
+            if study.synthetic and "note" in row:
+                row["note"] = joined(row["note"], "synthetic data")
+        Output(study.output).write_table(name, rows)
+
+
+def repeat_column(study: Study, repeat: int) -> Row:
+    """The column that says which repeat a row is from, if the study has several."""
+    return {"repeat": repeat} if study.repeats > 1 else {}
+
+
+def numbered(study: Study, by_repeat: Iterable[Iterable[Row]]) -> Rows:
+    """The rows of all repeats in turn."""
+    for repeat, rows in enumerate(by_repeat):
+        yield from (repeat_column(study, repeat) | row for row in rows)
+
+
+def fold_rows(study: Study, task: Task, bootstrap: Bootstrap) -> Rows:
+    """Each fold's scores, with intervals over its own test patients."""
+    for repeat, scored in enumerate(bootstrap.repeats):
+        folds = scored.folds if isinstance(scored, Predictions) else scored.patients.folds
+        for fold in dict.fromkeys(folds.tolist()):
+            for estimate in task.bootstrap([scored.among(folds == fold)], study.seed).estimates():
+                yield repeat_column(study, repeat) | {"fold": fold, **asdict(estimate)}
+
+
+def over_folds(bootstrap: Bootstrap, metric: str) -> Row:
+    """The plain mean and the standard deviation of a metric, over the folds in which it is defined."""
+    values = bootstrap.by_fold[metric][np.isfinite(bootstrap.by_fold[metric])]
+    return {
+        "fold_mean": float(values.mean()) if len(values) else np.nan,
+        "fold_sd": float(values.std(ddof=1)) if len(values) > 1 else np.nan,
+    }
+
+
+def stack_rows(study: Study, result: Result) -> Rows:
+    """The weight that each fold of a stack gave each member."""
+    for fit, history in result.histories:
+        if isinstance(settings := fit.card.settings, StackSettings):
+            for position, member in enumerate(settings.members):
+                described = {"fold": fit.fold.name, "member": member.name, "inputs": "+".join(member.inputs)}
+                yield repeat_column(study, fit.fold.repeat) | described | {"weight": history[0][f"weight_{position}"]}
+
+
+def _predictions(task: Task, tested: Predictions) -> Rows:
+    """The rows of `predictions.csv` for one model in one repeat."""
+    patients, folds = tested.patient_keys.tolist(), tested.folds.tolist()
+    for patient, fold, target, prediction in zip(patients, folds, tested.labels, tested.probabilities, strict=True):
+        yield {"fold": fold, "patient": patient} | task.target_columns(target) | task.prediction_columns(prediction)
+
+
+def _results(result: Result) -> Rows:
+    for estimate in result.estimates:
+        row = {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
+        yield row | over_folds(result.bootstrap, estimate.metric)
+
+
+def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
+    for scores in groups:
+        for estimate in scores.estimates:
+            row = {"patients": scores.group.name, **asdict(estimate)}
+            if scores.failure and scores.failure.metric == estimate.metric:
+                row["note"] = joined(estimate.note, "clearly worse than for all test patients")
+            yield row | {"column": scores.group.column, "group": scores.group.value}
+
+
+def _training_curves(study: Study, result: Result) -> Rows:
+    for fit, history in result.histories:
+        for epoch, scores in enumerate(history, 1):
+            if any(name.endswith("train_loss") for name in scores):  # other models record only what they chose
+                yield repeat_column(study, fit.fold.repeat) | {"fold": fit.fold.name, "epoch": epoch} | scores

@@ -1,0 +1,246 @@
+"""A study that was trained earlier, read back from its output: who was tested by which saved model."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from pyarrow import compute, parquet
+
+from raypath.cluster.ray_data import RayData
+from raypath.errors import InputError
+from raypath.experiment.plan import Plan, make_plan
+from raypath.explain.occlusion import patient_for
+from raypath.inputs.executor import Executor
+from raypath.inputs.gathering import Entry, gather
+from raypath.inputs.listing import FileListing
+from raypath.inputs.recipes import Recipe, saved_recipe
+from raypath.inputs.table.recipe import TableRecipe
+from raypath.models.saving.migration import migrated_card
+from raypath.models.saving.saved_model import Card, SavedModel, load_model
+from raypath.storage import files
+from raypath.storage.bags import StoredBag
+from raypath.storage.sheets import as_written
+from raypath.strict import suggest
+from raypath.study.loading import StudyLike, load_study
+from raypath.study.settings import Study
+from raypath.study.space import Space
+from raypath.training.patients import Patient
+
+# Above what another device's arithmetic changes.
+_MAX_DRIFT = 0.02
+
+
+class StoredPrediction(NamedTuple):
+    """A row of `predictions.csv`."""
+
+    fold: str
+    label: str
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A trained study's patients and saved models.
+
+    Attributes:
+        patients: Those who were asked for, by id.
+        answers: By saved model and test patient, in the order of `predictions.csv`.
+        listed: The study's own models and a sweep's winner. A sweep's plan has more inputs, so its lineup is no guide.
+    """
+
+    plan: Plan
+    ledger: list[Entry]
+    patients: dict[str, Patient]
+    answers: dict[str, dict[str, StoredPrediction]]
+    listed: set[str]
+
+    @property
+    def asked(self) -> list[str]:
+        """The models that the study asks for, without the single-input forms. A sweep's winner comes first."""
+        return [name for name in self.answers if name in self.listed] or list(self.answers)
+
+    def folder(self, name: str, fold: str | None = None) -> str:
+        """Where a model lies, or one of its folds."""
+        if name not in self.answers:
+            output = self.plan.study.output
+            raise InputError(f"{output} has no saved model called '{name}'. {suggest(name, list(self.answers))}")
+        return f"{self.plan.study.output}/models/{name}" + ("" if fold is None else f"/fold-{fold}")
+
+    def card(self, name: str, fold: str | None = None) -> Card:
+        """A model's description, which is cheap to read."""
+        return _read_card(self.folder(name, fold))
+
+    def tested(self, name: str) -> Iterator[tuple[SavedModel, list[Patient]]]:
+        """Each fold's model with those of `patients` whom it tested. One is loaded at a time.
+
+        Raises:
+            InputError: A model no longer says of a patient what `predictions.csv` holds.
+        """
+        for fold, patients in self.by_fold(name).items():
+            model = load_model(self.folder(name, fold))
+            self.verify(name, model, patients)
+            yield model, patients
+
+    def by_fold(self, name: str) -> dict[str, list[Patient]]:
+        """Those of `patients` whom a model was tested on."""
+        self.folder(name)
+        folds: dict[str, list[Patient]] = {}
+        for patient, answer in self.answers[name].items():
+            if patient in self.patients:
+                folds.setdefault(answer.fold, []).append(self.patients[patient])
+        return folds
+
+    def verify(self, name: str, model: SavedModel, patients: Sequence[Patient]) -> None:
+        """Raises an InputError unless a fold's model still gives its answers. One that reads pixels is not rerun."""
+        for patient in patients:
+            if model.has_seen(patient.id):
+                raise self._changed(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
+        if model.card.settings.reads_pixels:
+            return
+        if model.members[0].draws_guesses:
+            patients = [patient for patient in patients if patient.has_any(model.card.recipes)]
+        narrowed = [patient_for(model.card, patient) for patient in patients]
+        for patient, found in zip(patients, model.predict(narrowed), strict=True):
+            if np.abs(found - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:
+                raise self._changed(f"{name} no longer predicts '{patient.id}' as it did{self._failures(patient.id)}")
+
+    def probabilities(self, name: str, patient: str) -> np.ndarray:
+        """What a model said of a test patient, in the order of the classes."""
+        return np.array([self.answers[name][patient].probabilities[label] for label in self.plan.cohort.classes])
+
+    def cell_scores(self, name: str, patients: Sequence[Patient]) -> dict[str, np.ndarray]:
+        """For some of one fold's test patients, the probabilities (cells, classes) that a model of cells gave."""
+        uri = f"{self.plan.study.output}/cell_predictions.parquet"
+        (cell_input,) = self.card(name, self.answers[name][patients[0].id].fold).settings.inputs
+        counts = {
+            patient.id: sum(bag.manifest.instances for bag in bags if isinstance(bag, StoredBag))
+            for patient in patients
+            if (bags := patient.bags.get(cell_input))
+        }
+        if not counts:
+            return {}
+        if not files.exists(uri):
+            raise self._changed("cell_predictions.parquet is gone")
+        columns = [f"p_{label}" for label in self.plan.cohort.classes]
+        with files.reading(uri) as file:
+            wanted: list[tuple[str, str, object]] = [("model", "=", name), ("patient", "in", list(counts))]
+            if "repeat" in parquet.read_schema(file).names:
+                wanted.append(("repeat", "=", 0))
+            table = parquet.read_table(file, columns=["patient", *columns], filters=wanted)
+        scores = {}
+        for patient, count in counts.items():
+            own = table.filter(compute.field("patient") == patient)
+            if len(own) != count:
+                raise self._changed(f"'{patient}' has {count:,} cells and had {len(own):,}{self._failures(patient)}")
+            scores[patient] = np.column_stack([own[column].to_numpy() for column in columns])
+        return scores
+
+    def _failures(self, patient: str) -> str:
+        failed = [entry for entry in self.ledger if entry.patient == patient and entry.status == "failed"]
+        return "".join(f" ({entry.source}: {entry.reason})" for entry in failed)
+
+    def _changed(self, how: str) -> InputError:
+        return _changed(self.plan.study, how)
+
+
+def open_finished(
+    study: StudyLike, *overrides: str, patients: Collection[str] | None = None, executor: Executor | None = None
+) -> Finished:
+    """Reads a trained study back, with the bags of some patients or of all. Only bags that are missing are written.
+
+    Raises:
+        InputError: The study was not trained, has changed since, or has no such patient.
+    """
+    loaded = load_study(study, overrides)
+    answers, listed = read_answers(loaded), {own.name for own in loaded.candidates if own.role == "asked"}
+    listed |= {name for name in answers if name.endswith("-tuned")}
+    cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
+    if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
+        loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
+    plan = _as_trained(make_plan(loaded), cards)
+    _refuse_changes(plan, cards, answers)
+    cohort = plan.cohort
+    wanted = dict.fromkeys(cohort.labels if patients is None else patients)
+    if unknown := [patient for patient in wanted if patient not in cohort.labels]:
+        known = list(cohort.labels)
+        raise InputError(
+            *(f"{loaded.cohort} has no labelled patient '{own}'. {suggest(own, known)}" for own in unknown)
+        )
+    listings = {
+        name: replace(own, sources=[source for source in own.sources if source.patient in wanted])
+        if isinstance(own, FileListing)
+        else own
+        for name, own in plan.listings.items()
+    }
+    ledger, bags = gather(listings, wanted, loaded.store, executor or RayData(loaded.compute))
+    found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
+    return Finished(plan, ledger, found, answers, listed)
+
+
+def read_answers(study: Study) -> dict[str, dict[str, StoredPrediction]]:
+    """`predictions.csv` by model and patient, for the models that are saved."""
+    uri = f"{study.output}/predictions.csv"
+    if not files.exists(uri):
+        raise InputError(f"There is no {uri}, so the study has not been trained. Run `raypath train` first.")
+    answers: dict[str, dict[str, StoredPrediction]] = {}
+    try:
+        for written in csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline="")):
+            row = {column: as_written(cell) for column, cell in written.items()}
+            if row.get("repeat", "0") != "0":  # the saved models are those of the first repeat
+                continue
+            probabilities = {column[2:]: float(cell) for column, cell in row.items() if column.startswith("p_")}
+            answers.setdefault(row["model"], {})[row["patient"]] = StoredPrediction(
+                row["fold"], row["label"], probabilities
+            )
+    except (KeyError, ValueError, AttributeError, csv.Error):
+        raise InputError(f"{uri} is not as raypath wrote it. Run `raypath train` again.") from None
+    saved = {name: own for name, own in answers.items() if files.exists(f"{study.output}/models/{name}/model.json")}
+    if not saved:
+        raise InputError(f"{study.output}/models holds none of the study's models. Run `raypath train` again.")
+    return saved
+
+
+def _read_card(folder: str) -> Card:
+    saved = files.read_json(f"{folder}/model.json")
+    if saved is None:
+        raise InputError(f"{folder}/model.json is missing or damaged. Run `raypath train` again.")
+    return Card(**migrated_card(saved))
+
+
+def _as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
+    """The plan with the choices that the models were saved with, which a newer raypath may make otherwise."""
+    listings = dict(plan.listings)
+    saved_recipes = {name: saved for card in cards for name, saved in card.recipes.items()}
+    for name, saved in saved_recipes.items():
+        listing, trained = listings.get(name), saved_recipe(saved)
+        if isinstance(listing, FileListing) and isinstance(trained, type(listing.recipe)):
+            listings[name] = replace(listing, recipe=listing.recipe.as_trained(trained))
+    return replace(plan, listings=listings)
+
+
+def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Mapping[str, StoredPrediction]]) -> None:
+    cohort = plan.cohort
+    for card in cards:
+        if card.classes != cohort.classes:
+            raise _changed(plan.study, f"its classes were {', '.join(card.classes)}")
+        for name, recipe in card.recipes.items():
+            if name not in plan.listings or _cache_key(plan.listings[name].recipe) != _cache_key(saved_recipe(recipe)):
+                raise _changed(plan.study, f"the input '{name}' had other settings")
+    for patient, answer in next(iter(answers.values())).items():
+        if patient in cohort.labels and cohort.classes[cohort.labels[patient]] != answer.label:
+            raise _changed(plan.study, f"'{patient}' had the label '{answer.label}'")
+
+
+def _cache_key(recipe: Recipe) -> str:
+    """What decides an input's bags, which is not where its files lie."""
+    return files.key_of([recipe.numeric, recipe.categorical] if isinstance(recipe, TableRecipe) else recipe.cache_key())
+
+
+def _changed(study: Study, how: str) -> InputError:
+    return InputError(
+        f"The study has changed since {study.output} was written: {how}. Give the settings and files that it was "
+        "trained with, or run `raypath train` again."
+    )

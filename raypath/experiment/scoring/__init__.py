@@ -1,0 +1,1 @@
+"""Turns fits into scores, comparisons and the verdict."""

@@ -1,0 +1,203 @@
+"""From finished fits to each model's scores."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from scipy import stats
+
+from raypath.evaluation.cell_metrics import CellPredictions
+from raypath.evaluation.intervals import Bootstrap, Estimate
+from raypath.evaluation.metrics import Predictions
+from raypath.experiment.experiment import Experiment
+from raypath.models.base import Curves
+from raypath.models.fits import Fit
+from raypath.models.importance import MEASURES, columns_of
+from raypath.models.saving.saved_model import Card
+from raypath.study.candidates import Candidate
+from raypath.study.settings import Study
+from raypath.tasks import Task
+from raypath.training.patients import labels_of
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """What a model said of the cells of those test patients who have any.
+
+    Attributes:
+        thresholds: For each repeat, the threshold of each such patient's fold.
+    """
+
+    repeats: list[CellPredictions]
+    thresholds: list[np.ndarray]
+    bootstrap: Bootstrap
+
+    @property
+    def predictions(self) -> CellPredictions:
+        """Those of the first repeat."""
+        return self.repeats[0]
+
+
+@dataclass(frozen=True)
+class Importance:
+    """A row of `importance.csv`: how much a measure rises when a column is shuffled, over `n` test patients."""
+
+    input: str
+    column: str
+    measure: str
+    rise: float
+    low: float
+    high: float
+    n: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model: what it said of each test patient, and how well it did.
+
+    Scores are means over the repeats. The saved model, and `predictions`, `patients`, `cards` and `curves`, are those
+    of the first repeat.
+
+    Attributes:
+        histories: The fit of each fold of each repeat, with its epochs' scores.
+        repeats: What it said of the test patients in each repeat.
+        blind: How many test patients had none of its inputs.
+        hidden_inputs: The most inputs that one fold hid from its training patients, because having them told the label.
+        cells: What it said of their cells, if it scores cells.
+        importance: What its table columns are worth, the most first.
+        folder: Where it is saved. A control or a misaligned form is not.
+    """
+
+    candidate: Candidate
+    task: Task
+    histories: list[tuple[Fit, Curves]]
+    repeats: list[Predictions]
+    bootstrap: Bootstrap
+    estimates: list[Estimate]
+    blind: int
+    hidden_inputs: int
+    cells: CellResult | None
+    importance: list[Importance]
+    folder: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.candidate.name
+
+    @property
+    def inputs(self) -> str:
+        return "+".join(self.candidate.settings.inputs)
+
+    @property
+    def predictions(self) -> Predictions:
+        return self.repeats[0]
+
+    @property
+    def patients(self) -> list[str]:
+        return self.predictions.patient_keys.tolist()
+
+    @property
+    def saved_fits(self) -> list[Fit]:
+        return [fit for fit, _ in self.histories if fit.fold.repeat == 0]
+
+    @property
+    def cards(self) -> dict[str, Card]:
+        return {fit.fold.name: fit.card for fit in self.saved_fits}
+
+    @property
+    def curves(self) -> dict[str, Curves]:
+        return {fit.fold.name: curves for fit, curves in self.histories if fit.fold.repeat == 0}
+
+    @property
+    def caveat(self) -> str:
+        """What must be said beside its scores."""
+        lacked = f"{self.blind} of {len(self.patients)} test patients have no {self.inputs.replace('+', ' or ')}"
+        return f"{lacked}, so it had to guess for them" if self.blind else ""
+
+    def is_registered(self, study: Study) -> bool:
+        """Whether it is saved, and may go to MLflow."""
+        return bool(self.folder) and all(study.registers(card.settings) for card in self.cards.values())
+
+    def score(self, metric: str) -> float:
+        """A metric's value."""
+        return float(self.bootstrap.values[metric])
+
+
+def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -> Result:
+    """Scores a model, from a finished fit for each fold of each repeat."""
+    found = {fit.folder: fitted for fit in fits if (fitted := fit.result())}
+    by_repeat = [list(group) for _, group in groupby(fits, key=lambda fit: fit.fold.repeat)]
+    repeats = [
+        _predictions(experiment, group, np.concatenate([found[fit.folder].probabilities for fit in group]))
+        for group in by_repeat
+    ]
+    bootstrap = experiment.task.bootstrap(repeats, experiment.prepared.plan.study.seed)
+    blind = 0
+    if candidate.settings.inputs:
+        tested = [(fit, experiment.patients[patient]) for fit in by_repeat[0] for patient in fit.fold.test]
+        blind = sum(not patient.has_any(fit.card.settings.inputs) for fit, patient in tested)
+    parts = (part.result() for fit in fits for part in fit.with_members())
+    return Result(
+        candidate,
+        experiment.task,
+        [(fit, found[fit.folder].curves) for fit in fits],
+        repeats,
+        bootstrap,
+        bootstrap.estimates(),
+        blind,
+        hidden_inputs=max(fitted.hidden_inputs for fitted in parts if fitted),
+        cells=_collect_cells(experiment, by_repeat, repeats),
+        importance=_importance(by_repeat[0]),
+    )
+
+
+def joined(*notes: str) -> str:
+    """Those of the notes that say something, as one."""
+    return "; ".join(filter(None, notes))
+
+
+def _predictions(experiment: Experiment, fits: Sequence[Fit], predictions: np.ndarray) -> Predictions:
+    patients = [experiment.patients[patient] for fit in fits for patient in fit.fold.test]
+    return experiment.task.test_predictions(
+        labels_of(patients),
+        predictions,
+        folds=np.array([fit.fold.name for fit in fits for _ in fit.fold.test]),
+        ids=np.array([patient.id for patient in patients]),
+        hospitals=np.array([patient.site for patient in patients]) if experiment.tests_unseen_hospitals else None,
+    )
+
+
+def _importance(fits: Sequence[Fit]) -> list[Importance]:
+    by_column: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+    for fit in fits:
+        if (rises := fit.importance()) is not None:
+            for column, own in zip(columns_of(fit.card), rises.swapaxes(0, 1), strict=True):
+                by_column[column] += list(own[~np.isnan(own[:, 0])])
+    rows = []
+    for column, own in sorted(
+        by_column.items(), key=lambda found: -np.sum(found[1], axis=0).flat[0] / max(len(found[1]), 1)
+    ):
+        for measure, rises in zip(MEASURES, np.transpose(own), strict=False):
+            reach = stats.t.ppf(0.975, len(rises) - 1) * stats.sem(rises)
+            rows.append(
+                Importance(*column, measure, rises.mean(), rises.mean() - reach, rises.mean() + reach, len(rises))
+            )
+    return rows
+
+
+def _collect_cells(
+    experiment: Experiment, by_repeat: Sequence[Sequence[Fit]], repeats: list[Predictions]
+) -> CellResult | None:
+    scored, thresholds = [], []
+    for fits, predictions in zip(by_repeat, repeats, strict=True):
+        found = [cells for fit in fits if (cells := fit.cells())]
+        counts = np.concatenate([cells["counts"] for cells in found] or [np.zeros(0)])
+        if len(found) < len(fits) or not (has_cells := counts > 0).any():
+            return None
+        probabilities = np.vstack([cells["probabilities"] for cells in found])
+        scored.append(CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities))
+        by_patient = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
+        thresholds.append(by_patient[has_cells])
+    return CellResult(scored, thresholds, experiment.task.bootstrap(scored, experiment.prepared.plan.study.seed))

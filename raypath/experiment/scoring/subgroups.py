@@ -1,0 +1,98 @@
+"""Scores within groups of the test patients: by hospital, by each column of `subgroups`, and by missing inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from raypath.evaluation.intervals import Bootstrap, Estimate
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.scoring.results import Result
+
+# A group fails if its whole interval lies this far below the score of all test patients.
+_FAILING_GAP = 0.05
+# Resamples of fewer patients say too little to name a group.
+_FEWEST_PATIENTS, _FEWEST_OF_A_CLASS = 10, 5
+_NO_VALUE = "(empty)"
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    """Some patients. `column` and `value` are empty for a group that is defined by its inputs."""
+
+    name: str
+    column: str
+    value: str
+    patients: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SubgroupScores:
+    """One model's scores in one group.
+
+    Attributes:
+        failure: The estimate that is clearly worse than that of all test patients, if there is one.
+    """
+
+    group: Subgroup
+    estimates: list[Estimate]
+    failure: Estimate | None
+
+
+def subgroups_of(experiment: Experiment) -> list[Subgroup]:
+    """Every group that has a patient."""
+    plan = experiment.prepared.plan
+    groups = list(_by_missing_input(experiment))
+    columns = {plan.study.site: plan.cohort.sites} if plan.study.site else {}
+    for column, values in (columns | plan.cohort.subgroups).items():
+        by_value = defaultdict(list)
+        for patient in experiment.patients:
+            by_value[values.get(patient, _NO_VALUE)].append(patient)
+        groups += [Subgroup(f"{column}: {value}", column, value, by_value[value]) for value in sorted(by_value)]
+    return groups
+
+
+def score_subgroups(experiment: Experiment, results: Mapping[str, Result]) -> dict[str, list[SubgroupScores]]:
+    """Each model's scores in each group that has test patients."""
+    groups, plan = subgroups_of(experiment), experiment.prepared.plan
+    found: dict[str, list[SubgroupScores]] = {name: [] for name in results}
+    tested = next(iter(results.values())).repeats  # all models have the same patients in the same order
+    for group in groups:
+        rows = [np.isin(repeat.patient_keys, group.patients) for repeat in tested]
+        for name, result in results.items():
+            # A small group has too few patients in any one fold to be ranked there, or to resample its hospitals.
+            repeats = [
+                replace(repeat.among(within).pooled(), hospitals=None)
+                for repeat, within in zip(result.repeats, rows, strict=True)
+                if within.any()
+            ]
+            if repeats:
+                bootstrap = experiment.task.bootstrap(repeats, plan.study.seed)
+                failure = _failure(bootstrap, result, plan.study.metric)
+                found[name].append(SubgroupScores(group, bootstrap.estimates(), failure))
+    return found
+
+
+def _by_missing_input(experiment: Experiment) -> Iterator[Subgroup]:
+    inputs, complete = experiment.prepared.plan.listings, set(experiment.patients)
+    for name in inputs:
+        if lacking := [patient.id for patient in experiment.patients.values() if name not in patient.bags]:
+            complete -= set(lacking)
+            yield Subgroup(f"lacks {name}", "", "", lacking)
+    if 0 < len(complete) < len(experiment.patients):
+        yield Subgroup("has every input", "", "", sorted(complete))
+
+
+def _failure(group: Bootstrap, result: Result, metric: str) -> Estimate | None:
+    """Accuracy is judged too: a hospital may have only one class, or be ranked well and still be called wrongly."""
+    sizes = np.bincount(result.task.strata(group.predictions.labels))
+    if sizes.sum() < _FEWEST_PATIENTS:
+        return None
+    present = sizes[sizes > 0]
+    has_classes = len(present) > 1 and present.min() >= _FEWEST_OF_A_CLASS
+    for judged in (metric, "accuracy") if has_classes else ("accuracy",):
+        estimate = group.estimate(judged)
+        if estimate.high < result.score(judged) - _FAILING_GAP:
+            return estimate
+    return None

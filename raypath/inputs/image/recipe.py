@@ -1,0 +1,110 @@
+"""`kind: image`. Each file is one instance. Its augmented copies are a record, which only training looks at."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from PIL import Image
+
+from raypath.encoders.catalogue import ENCODING_VERSION
+from raypath.encoders.spec import Encoder
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone
+from raypath.inputs.executor import Executor
+from raypath.inputs.image.files import common_white_level, read_image_file, require_within
+from raypath.slides import photographs
+from raypath.storage import bags, files
+from raypath.storage.bags import Bag, StoredBag
+from raypath.study.input_settings import ImageInput
+from raypath.training.image_variants import variant_of
+
+if TYPE_CHECKING:
+    from raypath.encoders.images import TileEncoder
+
+DECODING_VERSION = 1
+_IMAGES_PER_JOB = 8
+_PIXELS_PER_CORE_SECOND = 5e5
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """An image at the study's size, followed by its copies."""
+
+    folder: str
+    source: str
+    digest: str
+    pixels: list[np.ndarray]
+
+
+class ImageRecipe(FileRecipe, frozen=True):
+    """Images to bags of one feature vector.
+
+    Attributes:
+        white_level: The 16-bit value that becomes white in every image, found from the files if `max_value` is unset.
+        scales_each_image: Whether each 16-bit image gets a white level of its own, as in model format 1.
+    """
+
+    settings: ImageInput
+    encoder: Encoder
+    white_level: int | None = None
+    scales_each_image: bool = False
+
+    def completed(self, sources: Sequence[Source]) -> Self:
+        if self.settings.max_value or self.white_level or self.scales_each_image:
+            return self
+        return self.model_copy(update={"white_level": common_white_level([source.uri for source in sources])})
+
+    def as_trained(self, trained: Self) -> Self:
+        return self.model_copy(
+            update={"white_level": trained.white_level, "scales_each_image": trained.scales_each_image}
+        )
+
+    def cache_key(self) -> list:
+        settings = self.settings
+        white = settings.max_value or self.white_level
+        encoding = [ENCODING_VERSION, self.encoder.revision, *self.encoder.tile_cache_key()]
+        return [DECODING_VERSION, settings.size, settings.copies, white, settings.precision, *encoding]
+
+    def inspect(self, source: Source) -> Workload:
+        with photographs.opened(read_image_file(source.uri)):
+            pixels = self.settings.size[0] * self.settings.size[1]
+        seconds = (1 + self.settings.copies) * pixels / _PIXELS_PER_CORE_SECOND
+        return Workload(core_seconds=seconds, disk_bytes=3 * pixels)
+
+    def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
+        jobs = [requests[first : first + _IMAGES_PER_JOB] for first in range(0, len(requests), _IMAGES_PER_JOB)]
+        for outcomes in executor.encode(f"{name}: encoding images", jobs, self._read_all, self._start_encoder):
+            yield from outcomes
+
+    def _read_all(self, requests: Sequence[BagRequest]) -> list[_Decoded | Failure]:
+        return list(map(self._read, requests))
+
+    @fails_alone
+    def _read(self, request: BagRequest) -> _Decoded:
+        content = read_image_file(request.source.uri)
+        if self.white_level:
+            require_within(content, self.white_level)
+        whole = photographs.decode(content, self.settings.max_value or self.white_level)
+        pixels = np.asarray(Image.fromarray(whole).resize(self.settings.size[::-1], Image.Resampling.BICUBIC))
+        files.write_arrays(bags.pixels_uri(request.folder), {"pixels": pixels})
+        digest = photographs.pixel_digest(whole)
+        rng = np.random.default_rng(abs(files.hashed(digest)))
+        copies = [variant_of(pixels, rng) for _ in range(self.settings.copies)]
+        return _Decoded(request.folder, request.source.uri, digest, [pixels, *copies])
+
+    def _start_encoder(self, device: str) -> "partial[list[StoredBag | Failure]]":
+        from raypath.encoders.images import TileEncoder
+
+        return partial(_encode_all, TileEncoder.load(self.encoder, device, self.settings.precision))
+
+
+def _encode_all(encoder: "TileEncoder", images: list[_Decoded | Failure]) -> list[StoredBag | Failure]:
+    return [_encode(encoder, image) for image in images]
+
+
+@fails_alone
+def _encode(encoder: "TileEncoder", image: _Decoded) -> StoredBag:
+    features = encoder(image.pixels)
+    bag = Bag(features[:1], {"copies": features[None, 1:]})
+    return bags.publish_whole(image.folder, image.source, bag, {}, image.digest)

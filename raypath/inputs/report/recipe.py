@@ -1,0 +1,215 @@
+"""`kind: report`. Three stages are cached apart, so that a new label, mask term or encoder never repeats OCR."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Self
+
+from pydantic import field_serializer
+
+from raypath.encoders.catalogue import ENCODING_VERSION
+from raypath.encoders.spec import Encoder
+from raypath.errors import InputError, StorageError
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone, reason_for
+from raypath.inputs.executor import Executor
+from raypath.inputs.report.cells import CellSource, report_sources
+from raypath.inputs.report.files import read_file
+from raypath.inputs.report.textract_jobs import TextractClient, TextractDocument, pages_to_send
+from raypath.reports.cleaning.clean import clean
+from raypath.reports.document import Document
+from raypath.reports.masking.mask import Rules, given_terms, mask
+from raypath.reports.options import LEGACY, TextOptions
+from raypath.reports.reading.files import OCR_VERSION, count_pages, may_need_ocr, read_report, read_text
+from raypath.storage import bags, files
+from raypath.storage.bags import Bag, Manifest, StoredBag
+from raypath.study.input_settings import ReportInput
+from raypath.tables.table import Table
+
+_REPORTS_PER_JOB = 16
+_CORE_SECONDS_PER_PAGE = 5
+_CORE_SECONDS_PER_READ_PAGE = 0.3
+_BYTES_PER_PAGE = 60_000
+_BYTES_PER_TEXTRACT_PAGE = 500_000
+# Different patients can have the same stock sentence as their whole report.
+_DISTINCTIVE_BYTES = 200
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A report whose masked text lies in its bag's folder. Text goes from worker to worker, never to the driver."""
+
+    folder: str
+    source: str
+    details: dict[str, Any]
+
+
+class ReportRecipe(FileRecipe, frozen=True):
+    """Reports to bags of passage embeddings.
+
+    Attributes:
+        terms: The mask terms that anyone may read.
+        masking: The rules, and the other terms as hashes. A model that was saved without them has version 1.
+        cleaning: The version of reading and cleaning. A model that was saved without one has version 2.
+    """
+
+    settings: ReportInput
+    encoder: Encoder
+    terms: tuple[str, ...]
+    masking: Rules = Rules(version=1)
+    cleaning: int = LEGACY.version
+
+    @property
+    def text_options(self) -> TextOptions:
+        return LEGACY if self.cleaning == LEGACY.version else TextOptions(self.cleaning, self.settings.keep_tables)
+
+    @field_serializer("settings")
+    def _without_private_settings(self, settings: ReportInput) -> ReportInput:
+        """A saved model must not lead its users to its trainer's bucket, nor show them a name that was masked."""
+        return settings.model_copy(update={"staging": None, "mask_terms": ()})
+
+    def as_trained(self, trained: Self) -> Self:
+        update: dict[str, Any] = {"cleaning": trained.cleaning}
+        if self._has_mask_terms_of(trained):
+            update |= {"terms": trained.terms, "masking": trained.masking}
+        return self._with_defaults_of(trained, "keep_tables").model_copy(update=update)
+
+    def _has_mask_terms_of(self, saved: "ReportRecipe") -> bool:
+        """Whether the study gives the same `mask_terms` as when a recipe was saved."""
+        if saved.masking.version == 1:
+            return given_terms(self.settings.mask_terms) == given_terms(saved.settings.mask_terms)
+        return self.masking.salt == saved.masking.salt
+
+    def sends(self, source: Source) -> bool:
+        """Whether the file goes to Textract."""
+        return self.settings.ocr == "textract" and may_need_ocr(source.uri)
+
+    def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
+        found = report_sources(table, self.settings.column, patients)
+        local = [own.uri for own in found if own and self.sends(own) and not files.is_remote(own.uri)]
+        if local and not self.settings.staging:
+            raise InputError(
+                f"{table.uri}: Textract reads only from S3, and column '{self.settings.column}' names local files such "
+                f"as {local[0]}. Give the input `staging: s3://BUCKET/PREFIX`, to hold each while it is read."
+            )
+        return found
+
+    def files_of(self, source: Source) -> list[str]:
+        return list(source.uris)
+
+    def cache_key(self) -> list:
+        passage_tokens = self.encoder.passage_limit(self.settings.passage_tokens)
+        return [self._text_key(), ENCODING_VERSION, self.encoder.revision, passage_tokens]
+
+    def inspect(self, source: Source) -> Workload:
+        if isinstance(source, CellSource):
+            return Workload(pages=1, core_seconds=_CORE_SECONDS_PER_READ_PAGE, disk_bytes=_BYTES_PER_PAGE)
+        is_sent = self.sends(source)
+        pages = (pages_to_send if is_sent else count_pages)(source.uri, read_file(source.uri))
+        seconds = _CORE_SECONDS_PER_PAGE if may_need_ocr(source.uri) and not is_sent else _CORE_SECONDS_PER_READ_PAGE
+        size_bytes = _BYTES_PER_TEXTRACT_PAGE if is_sent else _BYTES_PER_PAGE
+        return Workload(pages=pages, core_seconds=pages * seconds, disk_bytes=pages * size_bytes)
+
+    def text_without_ocr(self, request: BagRequest) -> str | None:
+        """A report's masked text, "" if it would be excluded, or None if only OCR could give it. Nothing is written."""
+        if self.sends(request.source):
+            return None
+        needs_ocr = may_need_ocr(request.source.uri)
+        document = _cached_document(request, self.text_options) if needs_ocr else self._read(request)
+        if document is None:
+            return None
+        found = self._masked(document)
+        return "" if found["excluded"] else found["text"]
+
+    def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
+        sent = [request for request in requests if self.sends(request.source)]
+        failures = {own.folder: own for own in TextractClient(self.settings.staging).fetch(name, sent, executor)}
+        yield from failures.values()
+        texts, readable = [], [request for request in requests if request.folder not in failures]
+        for outcome in executor.map(f"{name}: reading", readable, self._write_text):
+            if isinstance(outcome, _Text):
+                texts.append(outcome)
+            else:
+                yield outcome
+        texts.sort(key=lambda text: text.source)  # the same batches in every run
+        jobs = [texts[first : first + _REPORTS_PER_JOB] for first in range(0, len(texts), _REPORTS_PER_JOB)]
+        for outcomes in executor.encode(f"{name}: embedding passages", jobs, list, self._start_encoder):
+            yield from outcomes
+
+    def _text_key(self) -> str:
+        masking: list[Any] = [self.masking.version, self.terms]
+        if self.masking.version > 1:
+            hashed = [asdict(term) for term in self.masking.hashed]
+            masking += [self.masking.scales, self.masking.whole_statements, hashed]
+        cleaning = self.cleaning if self.text_options.is_legacy else asdict(self.text_options)
+        return files.key_of(self.settings.ocr, OCR_VERSION, cleaning, self.settings.mask and masking)
+
+    def _read(self, request: BagRequest) -> Document:
+        source, options = request.source, self.text_options
+        if isinstance(source, CellSource):
+            return read_text(source.text, options)
+        if self.sends(source):
+            return TextractDocument.of(request).document(options)
+        if not may_need_ocr(source.uri):
+            return read_report(source.uri, read_file(source.uri), options)
+        document = _cached_document(request, options)
+        if document is None:
+            document = read_report(source.uri, read_file(source.uri), options, _cached_document(request, LEGACY))
+            files.write_json(_ocr_uri(request, options), document.to_json())
+        return document
+
+    @fails_alone
+    def _write_text(self, request: BagRequest) -> _Text | StoredBag:
+        uri = f"{request.store}/cache/text/{files.key_of(request.identity, self._text_key())}.json"
+        found = files.read_json(uri)
+        if found is None:
+            found = self._masked(self._read(request))
+            files.write_json(uri, found)
+        if found["excluded"]:
+            manifest = Manifest(
+                source=request.source.uri, status="excluded", reason=found["excluded"], details=found["details"]
+            )
+            return bags.publish(request.folder, manifest)
+        files.write_bytes(bags.text_uri(request.folder), found["text"].encode())
+        return _Text(request.folder, request.source.uri, found["details"])
+
+    def _masked(self, document: Document) -> dict[str, Any]:
+        cleaned = clean(document, self.text_options)
+        text, removed = cleaned.text, cleaned.removed
+        if self.settings.mask:
+            masked = mask(text, self.terms, self.masking)
+            text, removed = masked.text, removed | {"masked": masked.deleted}
+        excluded = cleaned.excluded or (
+            None if any(map(str.isalnum, text)) else "no_text: nothing is left after masking"
+        )
+        return {"text": text, "excluded": excluded, "details": {"pages": len(document.pages), "removed": removed}}
+
+    def _start_encoder(self, device: str) -> "partial[list[StoredBag | Failure]]":
+        from raypath.encoders.texts import PassageEncoder
+
+        return partial(_embed, PassageEncoder(self.encoder, device, self.settings.passage_tokens))
+
+
+def _ocr_uri(request: BagRequest, options: TextOptions) -> str:
+    versions = [OCR_VERSION] if options.is_legacy else [OCR_VERSION, options.version]
+    return f"{request.store}/cache/ocr/{files.key_of(request.identity, *versions)}.json"
+
+
+def _cached_document(request: BagRequest, options: TextOptions) -> Document | None:
+    cached = files.read_json(_ocr_uri(request, options))
+    return None if cached is None else Document.from_json(cached)
+
+
+def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> list[StoredBag | Failure]:
+    try:
+        contents = [files.read_bytes(bags.text_uri(text.folder)) for text in texts]
+        digests = [bags.digest_of(content) if len(content) >= _DISTINCTIVE_BYTES else "" for content in contents]
+        return [
+            bags.publish_whole(text.folder, text.source, bag, text.details, digest)
+            for text, bag, digest in zip(texts, encoder([own.decode() for own in contents]), digests, strict=True)
+        ]
+    except StorageError:
+        raise
+    except Exception as error:  # noqa: BLE001  One report must not take the rest of its batch with it.
+        if len(texts) == 1:
+            return [Failure(texts[0].folder, reason_for(error))]
+        return [outcome for text in texts for outcome in _embed(encoder, [text])]

@@ -1,0 +1,1 @@
+"""The files of TRIDENT, STAMP, CLAM and QuPath."""

@@ -1,0 +1,187 @@
+"""For each format of `raypath export`: which slides it can take, their files' paths, and how they are written."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from raypath.explain.attention import Attended
+from raypath.explain.heatmaps import Scale, write_pyramid
+from raypath.inputs.base import FileRecipe, Source
+from raypath.interop import qupath_export
+from raypath.interop.export_folder import ExportFolder
+from raypath.interop.feature_export import Extraction, stamp_file, trident_files
+from raypath.interop.tool_encoders import Tool
+from raypath.slides.coordinates import Size
+from raypath.storage.bags import Bag, StoredBag
+from raypath.study.input_settings import ScansInput
+
+
+@dataclass(frozen=True)
+class Item:
+    """A slide to export, or one scene of it, since a file of any format has one frame of coordinates.
+
+    Attributes:
+        name: No other of its input has it.
+        prefix: Its input's folder, if any.
+        details: The manifest's, as they hold for this scene.
+    """
+
+    input: str
+    recipe: FileRecipe
+    source: Source
+    stored: StoredBag
+    name: str
+    prefix: str
+    scene: int
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a model said of a slide: attention on the scale of its patient, or its cells' probabilities."""
+
+    attention: tuple[Attended, Scale] | None = None
+    cells: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Format(ABC):
+    """A way to write slides."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("slide", "features")
+    # The index's names for a patient and a slide, which are those that the other tools expect.
+    id_columns: ClassVar[tuple[str, str]] = ("case_id", "slide_id")
+
+    folder: ExportFolder
+    classes: tuple[str, ...]
+    is_uncropped: bool
+    _last_read: dict[str, Bag] = field(default_factory=dict, init=False)
+
+    def read(self, item: Item) -> Bag:
+        """The item's instances. The scenes of a slide come in turn, and their bag is read once."""
+        if item.stored.folder not in self._last_read:
+            self._last_read.clear()
+            self._last_read[item.stored.folder] = item.stored.read()
+        bag = self._last_read[item.stored.folder]
+        return bag.among(bag.scenes == item.scene)
+
+    def obstacle(self, item: Item) -> str:
+        """Why a slide cannot be written, if it cannot."""
+        return item.details.get("unplaced", "")
+
+    def omission(self, item: Item) -> str:
+        """What the format leaves out of a slide that it takes, if anything."""
+        return ""
+
+    def slide_id(self, item: Item) -> str:
+        return item.name
+
+    @abstractmethod
+    def paths(self, item: Item) -> list[str]:
+        """The slide's files in the folder, the main one first."""
+
+    @abstractmethod
+    def write(self, item: Item, scored: Scored) -> None: ...
+
+
+class _Features(Format):
+    tool: ClassVar[Tool]
+
+    def extraction(self, item: Item) -> Extraction:
+        return Extraction.of(self.tool, item.recipe, item.details, item.stored.manifest.width)
+
+    def omission(self, item: Item) -> str:
+        encoder = self.extraction(item).encoder
+        if encoder.width == item.stored.manifest.width:
+            return ""
+        return f"The mean patch token of '{item.input}': {self.tool.upper()}'s {encoder.name} is the class token alone."
+
+    def obstacle(self, item: Item) -> str:
+        no_mpp = "its pixel size is not known. Give the slide's µm per pixel in the cohort's mpp column."
+        return super().obstacle(item) or ("" if "mpp" in item.details else no_mpp)
+
+
+class Trident(_Features):
+    """A TRIDENT job's folder."""
+
+    tool = "trident"
+
+    def paths(self, item: Item) -> list[str]:
+        arrays = self.extraction(item).trident_paths(item.name)
+        return [item.prefix + path for path in (*arrays, f"contours_geojson/{item.name}.geojson")]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        bag = self.read(item)
+        arrays = trident_files(item.name, bag, self.extraction(item))
+        contours = qupath_export.collection(qupath_export.contours(bag.records["box"]), is_uncropped=True)
+        for path, content in zip(self.paths(item), (*arrays, contours), strict=True):
+            self.folder.write(path, content)
+
+
+class Stamp(_Features):
+    """STAMP's folder of features."""
+
+    tool = "stamp"
+    id_columns = ("PATIENT", "FILENAME")
+
+    def slide_id(self, item: Item) -> str:
+        return f"{item.name}.h5"
+
+    def paths(self, item: Item) -> list[str]:
+        return [item.prefix + self.extraction(item).stamp_path(item.name)]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        self.folder.write(self.paths(item)[0], stamp_file(self.read(item), self.extraction(item)))
+
+
+class QuPath(Format):
+    """One GeoJSON file a slide."""
+
+    kinds = ("slide", "features", "scans")
+
+    def paths(self, item: Item) -> list[str]:
+        return [f"{item.prefix}{item.name}.geojson"]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        bounds_corner_px = None if self.is_uncropped else _bounds_corner_px(item)
+        origin_px = bounds_corner_px or (0, 0)
+        if isinstance(settings := item.recipe.settings, ScansInput):
+            side_px = settings.nucleus_um / item.details["brightfield"]["mpp"]
+            positions = self.read(item).records["position"]
+            layers = [qupath_export.cells(positions, side_px, scored.cells, self.classes, origin_px)]
+        else:
+            layers = [qupath_export.tissue(self.read(item).records["box"], origin_px)]
+        if scored.attention:
+            attended, scale = scored.attention
+            layers.append(qupath_export.attention(*attended.in_scene(item.scene), scale, origin_px))
+        features = (feature for layer in layers for feature in layer)
+        self.folder.write(
+            self.paths(item)[0], qupath_export.collection(features, is_uncropped=bounds_corner_px is None)
+        )
+
+
+class Heatmap(Format):
+    """A pyramidal TIFF of each slide's attention."""
+
+    def paths(self, item: Item) -> list[str]:
+        return [f"{item.prefix}{item.name}_attention.tif"]
+
+    def write(self, item: Item, scored: Scored) -> None:
+        if scored.attention:
+            attended, scale = scored.attention
+            boxes, weights = attended.in_scene(item.scene)
+            width_px, height_px = item.details.get("size_px") or (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
+            with self.folder.writing(self.paths(item)[0]) as uri:
+                write_pyramid(uri, boxes, weights, (width_px, height_px), item.details.get("mpp"), scale)
+
+
+FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath": QuPath, "heatmap": Heatmap}
+
+
+def _bounds_corner_px(item: Item) -> Size | None:
+    """Where QuPath starts counting. Another tool's features do not say."""
+    header = item.details["brightfield"] if isinstance(item.recipe.settings, ScansInput) else item.details
+    bounds_px = header.get("bounds_px")
+    return (bounds_px[0], bounds_px[1]) if bounds_px else None

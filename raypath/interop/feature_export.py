@@ -1,0 +1,139 @@
+"""A slide's tile features as TRIDENT and STAMP lay them out."""
+
+import bisect
+import io
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raypath.inputs.base import FileRecipe
+from raypath.inputs.features.headers import OWN_ATTRIBUTE
+from raypath.inputs.slide.recipe import SlideRecipe
+from raypath.interop.tool_encoders import Tool, ToolEncoder, encoder_name
+from raypath.storage import files
+from raypath.storage.bags import Bag
+
+# TRIDENT's magnification for a pixel size below each limit.
+_MPP_LIMITS, _MAGNIFICATIONS = (0.16, 0.2, 0.3, 0.6, 1.2, 2.4), (80, 60, 40, 20, 10, 5)
+# STAMP refuses files from a later release than its own. This one brought `tile_size_um`.
+_STAMP_VERSION = "2.1.0"
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """How a slide's features were made.
+
+    Attributes:
+        encoder: As the other tool knows it.
+        own_encoder: The name that raypath reads back, which is the same in both formats. It is "" if not known.
+        key: Stands for all the settings.
+    """
+
+    encoder: ToolEncoder
+    own_encoder: str
+    key: str
+    tile_px: int
+    tile_mpp: float
+    details: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, tool: Tool, recipe: FileRecipe, details: Mapping[str, Any], width: int) -> "Extraction":
+        """That of a slide, or of imported features with boxes and a pixel size, in a bag of this `width`."""
+        key = files.key_of(recipe.cache_key())[:8]
+        if isinstance(recipe, SlideRecipe):
+            encoder = ToolEncoder.of_slides(tool, recipe, width)
+            return cls(encoder, encoder_name(recipe.encoder), key, recipe.settings.tile, recipe.settings.mpp, details)
+        encoder = ToolEncoder.of_imported(tool, details["encoder"], width)
+        tile_px = details.get("tile_px") or round(details["tile_um"] / details["mpp"])
+        return cls(encoder, details["encoder"], key, tile_px, details["tile_um"] / tile_px, details)
+
+    @property
+    def overlap_px(self) -> int:
+        return round(self.details.get("overlap_px", 0))
+
+    def trident_paths(self, slide: str) -> tuple[str, str]:
+        """Where the features and the patches lie in a job's folder."""
+        folder = f"{_magnification(self.tile_mpp):g}x_{self.tile_px}px_{self.overlap_px}px_overlap"
+        return f"{folder}/features_{self.encoder.name or 'unknown'}/{slide}.h5", f"{folder}/patches/{slide}_patches.h5"
+
+    def stamp_path(self, slide: str) -> str:
+        return f"{self.encoder.name or 'unknown'}-{self.key}/{slide}.h5"
+
+
+def trident_files(slide: str, bag: Bag, extraction: Extraction) -> tuple[bytes, bytes]:
+    """The features file and the patches file."""
+    boxes, details = bag.records["box"], extraction.details
+    of_coords = {
+        "name": slide,
+        "savetodir": extraction.trident_paths(slide)[1].rpartition("/")[0],
+        "patch_size": extraction.tile_px,
+        "patch_size_level0": boxes[0, 2],
+        "level0_magnification": _level0_magnification(int(boxes[0, 2]), extraction),
+        "target_magnification": _magnification(extraction.tile_mpp),
+        "overlap": extraction.overlap_px,
+        **dict(zip(("level0_width", "level0_height"), details.get("size_px", ()), strict=False)),
+    }
+    of_features = {"name": slide, "savetodir": extraction.trident_paths(slide)[0].rpartition("/")[0]}
+    of_features |= {"encoder": extraction.encoder.name} if extraction.encoder.name else {}
+    coords, own = {"coords": (boxes[:, :2], of_coords)}, _own_attribute(boxes, extraction)
+    # The tools that read these cast nothing, and their networks are float32.
+    features = bag.features[:, : extraction.encoder.width].astype(np.float32)
+    return _hdf5(own, coords | {"features": (features, of_features)}), _hdf5(own, coords)
+
+
+def stamp_file(bag: Bag, extraction: Extraction) -> bytes:
+    """The features, which stay float32 if they are, with their corners in µm."""
+    boxes, details = bag.records["box"], extraction.details
+    # Pixels need not be square, and tiles are.
+    mpp_xy = details["mpp"] * math.sqrt(boxes[0, 2:].prod()) / boxes[0, 2:]
+    # STAMP joins a patient's slides only if they state the same size, so the one that was asked for is preferred.
+    tile_um = extraction.tile_px * extraction.tile_mpp
+    if not np.array_equal(np.rint(tile_um / mpp_xy), boxes[0, 2:]):
+        tile_um = boxes[0, 2] * mpp_xy[0]
+    attributes = {
+        "stamp_version": _STAMP_VERSION,
+        "extractor": extraction.encoder.name,
+        "code_hash": extraction.key,
+        "feat_type": "tile",
+        "unit": "um",
+        "tile_size_um": float(tile_um),
+        "tile_size_px": extraction.tile_px,
+    }
+    features, corners_um = bag.features[:, : extraction.encoder.width], (boxes[:, :2] * mpp_xy).astype(np.float32)
+    return _hdf5(attributes | _own_attribute(boxes, extraction), {"feats": (features, {}), "coords": (corners_um, {})})
+
+
+def _level0_magnification(side_px: int, extraction: Extraction) -> float:
+    """The value from which TRIDENT gets tiles of `side_px`: it cuts patch_size × this / target_magnification."""
+    target = _magnification(extraction.tile_mpp)
+    magnification = target * side_px / extraction.tile_px
+    # In one place it rounds down, where a float's last bit would cost a pixel.
+    while extraction.tile_px * magnification // target < side_px:
+        magnification = math.nextafter(magnification, math.inf)
+    return int(magnification) if magnification.is_integer() else magnification
+
+
+def _magnification(mpp: float) -> float:
+    bucket = bisect.bisect(_MPP_LIMITS, mpp)
+    return _MAGNIFICATIONS[bucket] if bucket < len(_MAGNIFICATIONS) else round(10 / mpp, 2)
+
+
+def _own_attribute(boxes: np.ndarray, extraction: Extraction) -> dict[str, Any]:
+    details = extraction.details
+    known = {name: details[name] for name in ("mpp", "size_px", "bounds_px", "scanner") if name in details}
+    return {OWN_ATTRIBUTE: json.dumps(known | {"box_px": boxes[0, 2:].tolist(), "encoder": extraction.own_encoder})}
+
+
+def _hdf5(attributes: Mapping[str, Any], datasets: Mapping[str, tuple[np.ndarray, Mapping[str, Any]]]) -> bytes:
+    import h5py
+
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        file.attrs.update(attributes)
+        for name, (array, own) in datasets.items():
+            file.create_dataset(name, data=array).attrs.update(own)
+    return content.getvalue()

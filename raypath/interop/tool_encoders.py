@@ -1,0 +1,66 @@
+"""What TRIDENT and STAMP call an encoder, and which of its features they mean by that name."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal
+
+from raypath.encoders.presets import IMAGE_ENCODERS
+from raypath.encoders.spec import Encoder
+from raypath.inputs.features.origins import plain_encoder_name
+from raypath.inputs.slide.recipe import SlideRecipe
+
+Tool = Literal["trident", "stamp"]
+
+# Their slide encoders find tile features by these names.
+_NAMES = (
+    {"raypath": "uni2_h", "trident": "uni_v2", "stamp": "uni2"},
+    {"raypath": "prov_gigapath", "trident": "gigapath", "stamp": "gigapath"},
+    {"raypath": "h_optimus_0", "trident": "hoptimus0", "stamp": "h-optimus-0"},
+    {"raypath": "h_optimus_1", "trident": "hoptimus1", "stamp": "h-optimus-1"},
+    {"raypath": "midnight", "trident": "midnight12k"},
+    {"trident": "uni_v1", "stamp": "uni"},
+    {"trident": "conch_v1", "stamp": "conch"},
+    {"trident": "conch_v15", "stamp": "conch1_5"},
+)
+# Where a name stands for the class token alone, its width. Elsewhere the mean of the patch tokens follows it.
+_CLASS_TOKEN_WIDTHS = {("stamp", "virchow"): 1280, ("stamp", "virchow2"): 1280, ("trident", "midnight12k"): 1536}
+
+
+@dataclass(frozen=True)
+class ToolEncoder:
+    """An encoder as a tool knows it: its `name`, or "", and how many of the leading features that name stands for."""
+
+    name: str
+    width: int
+
+    @classmethod
+    def of_slides(cls, tool: Tool, recipe: SlideRecipe, width: int) -> "ToolEncoder":
+        """That of raypath's own features. `weights` is a preset's copy, so it goes by the preset's name."""
+        encoder = IMAGE_ENCODERS.get(recipe.settings.encoder.lower(), recipe.encoder)
+        name = _name_in(tool, encoder_name(encoder))
+        is_halved = encoder.pooling == "class+mean" and (tool, name) in _CLASS_TOKEN_WIDTHS
+        return cls(name, width // 2 if is_halved else width)
+
+    @classmethod
+    def of_imported(cls, tool: Tool, stated: str, width: int) -> "ToolEncoder":
+        """That of features whose file gave this name. Hyphens are kept, since both tools have names with them."""
+        name = _name_in(tool, re.sub(r"[^\w-]+", "_", stated.lower()).strip("_-")[:100])
+        is_halved = _CLASS_TOKEN_WIDTHS.get((tool, name)) == width / 2
+        return cls(name, width // 2 if is_halved else width)
+
+
+def encoder_name(encoder: Encoder) -> str:
+    """A preset's short name, or else the model's. Local files could hold any weights, so their digest is added."""
+    source = PurePath(encoder.source)
+    if source.is_absolute():
+        return f"{plain_encoder_name(source.name)[:80]}_{plain_encoder_name(encoder.revision)[-8:]}"
+    presets = (name for name, preset in IMAGE_ENCODERS.items() if preset.source == encoder.source)
+    return plain_encoder_name(next(presets, encoder.source))
+
+
+def _name_in(tool: Tool, name: str) -> str:
+    for names in _NAMES:
+        if plain_encoder_name(name) in map(plain_encoder_name, names.values()):
+            return names.get(tool, name)
+    return name

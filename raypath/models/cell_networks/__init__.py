@@ -1,1 +1,0 @@
-"""Networks that classify one cell from its brightfield and fluorescence images."""

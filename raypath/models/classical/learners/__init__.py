@@ -1,0 +1,1 @@
+"""The classical learners, each as a pair of functions that fit and score."""

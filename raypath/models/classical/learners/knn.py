@@ -1,0 +1,30 @@
+"""Nearest neighbours, where a training patient counts once however many copies they have."""
+
+import numpy as np
+from sklearn.metrics.pairwise import euclidean_distances
+
+from raypath.models.classical.learners.base import Examples
+from raypath.storage.files import Arrays
+
+_ROWS_AT_ONCE = 256
+_PRIOR_VOTES = 0.25
+
+
+def fit(examples: Examples, neighbours: int) -> Arrays:
+    """Keeps the rows. A vote weighs the inverse of its class's share."""
+    votes = np.eye(examples.classes)[examples.labels]
+    weighted = votes / (examples.classes * votes.mean(0))
+    return {"rows": examples.rows.astype(np.float32), "votes": weighted, "neighbours": np.array(neighbours)}
+
+
+def scores(fitted: Arrays, rows: np.ndarray) -> np.ndarray:
+    """The logarithm of each class's votes."""
+    tallies, neighbours = [], min(int(fitted["neighbours"]), len(fitted["votes"]))
+    for batch in np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)):
+        distances = np.min([euclidean_distances(batch, copies) for copies in fitted["rows"]], axis=0).round(6)
+        # Categories give many equal distances. Those at the limit share its votes, whatever their order.
+        limit = np.partition(distances, neighbours - 1)[:, neighbours - 1, None]
+        nearer, level = distances < limit, distances == limit
+        spare = (neighbours - nearer.sum(1, keepdims=True)) / level.sum(1, keepdims=True)
+        tallies.append((nearer + spare * level) @ fitted["votes"])
+    return np.log(np.vstack(tallies) + _PRIOR_VOTES)

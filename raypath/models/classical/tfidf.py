@@ -1,0 +1,91 @@
+"""`tfidf`: logistic regression on the words and word pairs of masked reports."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
+
+from raypath.models.base import Curves, Model
+from raypath.models.classical.linear import CHOICES_OF_C, Linear
+from raypath.models.cross_validation import Candidate, choose, inner_folds_of
+from raypath.storage.files import Arrays
+from raypath.study.model_settings import TfidfSettings
+from raypath.training.context import Context
+from raypath.training.patients import Patient, labels_of
+
+_HASH_BUCKETS = 2**24
+_MIN_PATIENTS_PER_TERM = 2
+# Beyond this, a square of all patients costs more than their terms do.
+_MOST_NARROWED_PATIENTS = 4000
+
+
+class Tfidf(Model[TfidfSettings]):
+    """The vocabulary is held as hashes, so a saved model contains no word of any report."""
+
+    balances_classes = True
+
+    def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
+        patients = [*train, *val] if context.train_on_val else train
+        counts = self._counts(patients)
+        terms, users = np.unique(counts.indices, return_counts=True)
+        common = users >= _MIN_PATIENTS_PER_TERM
+        self._terms, self._idf = terms[common], np.log((1 + len(patients)) / (1 + users[common])) + 1
+        rows = self._rows(counts)
+        labels, classes, kept = labels_of(patients), len(self.classes), len(train)
+        c = self._choose_c(rows, patients, context)
+        if kept < len(patients):
+            self._held_out = Linear.fit(rows[:kept], labels[:kept], classes, c)(rows[kept:])
+        self._linear = Linear.fit(rows, labels, classes, c)
+        return []
+
+    def _choose_c(self, rows: sparse.csr_matrix, patients: Sequence[Patient], context: Context) -> float:
+        """The inverse strength of the penalty that does best in inner folds."""
+        choices = {"c": (self.settings.c,) if self.settings.c else CHOICES_OF_C}
+        labels, narrow_rows = labels_of(patients), _narrowed(rows)
+
+        def score(candidate: Candidate, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
+            linear = Linear.fit(narrow_rows[kept], labels[kept], len(self.classes), candidate["c"])
+            return linear.logits(narrow_rows[held])
+
+        best = choose(choices, score, labels, inner_folds_of(patients, self.task, context), is_calibrated=True)
+        if best.probabilities is not None:
+            self._cross_validated = patients, best.probabilities
+        return best.candidate["c"]
+
+    def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
+        return self._linear(self._rows(self._counts(patients)))
+
+    def _counts(self, patients: Sequence[Patient]) -> sparse.csr_matrix:
+        # Explaining a prediction scores many variants of one patient, most of them with the same text.
+        row_of_text: dict[str, int] = {}
+        rows = [row_of_text.setdefault(self._text(patient), len(row_of_text)) for patient in patients]
+        hasher = HashingVectorizer(n_features=_HASH_BUCKETS, ngram_range=(1, 2), alternate_sign=False, norm=None)
+        return hasher.transform(row_of_text)[rows]
+
+    def _text(self, patient: Patient) -> str:
+        return "\n".join(patient.read_text(name) for name in self.inputs if name in patient.bags)
+
+    def _rows(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
+        rows = counts[:, self._terms]
+        rows.data = (1 + np.log(rows.data)) * self._idf[rows.indices]
+        return normalize(rows) if len(self._terms) else rows
+
+    def _state(self) -> Arrays:
+        return {"terms": self._terms, "idf": self._idf, **self._linear.state()}
+
+    def _restore(self, state: Arrays) -> None:
+        self._terms, self._idf, self._linear = state["terms"], state["idf"], Linear.restore(state)
+
+
+def _narrowed(rows: sparse.csr_matrix) -> sparse.csr_matrix | np.ndarray:
+    """Rows with the same inner products and a column for each patient, not each term.
+
+    Logistic regression gives the same scores on them, several times faster.
+    """
+    patients, terms = rows.shape
+    if patients > min(terms, _MOST_NARROWED_PATIENTS):
+        return rows
+    # Two reports may be the same, and the tiny diagonal lets their products be factored all the same.
+    return np.linalg.cholesky((rows @ rows.T).toarray() + 1e-9 * np.eye(patients))

@@ -1,0 +1,1 @@
+"""Networks over bags: an aggregator for each input, a fusion and a head."""

@@ -1,1 +1,0 @@
-"""Classical learners. Each fits to plain arrays, so that a saved one needs no pickle."""

@@ -1,0 +1,1 @@
+"""The HTML pages: the study report and the case pages."""

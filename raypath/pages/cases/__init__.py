@@ -1,0 +1,1 @@
+"""Case pages, with a module for each sort of evidence."""

@@ -1,0 +1,1 @@
+"""The study report, with a module for each section."""

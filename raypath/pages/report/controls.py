@@ -1,0 +1,118 @@
+"""The report's leakage controls: what can be told without looking at the disease."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from raypath.experiment.audits.masking_summary import masking_summary
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.scoring.results import Result
+from raypath.experiment.scoring.shortcuts import is_above_chance
+from raypath.pages.report.charts import Span
+from raypath.pages.report.scores import differences, spans
+from raypath.storage import files
+from raypath.storage.sheets import as_written
+from raypath.study.input_settings import ReportInput, TableInput
+from raypath.wording import counted, series
+
+if TYPE_CHECKING:
+    from raypath.commands.train import Trained
+
+# What each control knows, and what it means if that is enough.
+_MEANINGS = {
+    "majority": ("How common each class is", ""),
+    "site_only": (
+        "The patient's hospital",
+        "The hospital alone predicts the label, so a model may be reading stain, scanner or report template",
+    ),
+    "presence_only": (
+        "Which inputs the patient has",
+        "Who has which inputs predicts the label, so the cohort was collected differently for different classes",
+    ),
+    "mean_colour": (
+        "Each cell's mean colour",
+        "Mean colour alone predicts the label, so a model may be reading the staining batch",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ControlScores:
+    """A control's scores. It has a warning if its AUC is clearly above chance."""
+
+    name: str
+    knows: str
+    accuracy: Span
+    auc: Span
+    warning: str
+
+
+def controls(results: Iterable[Result]) -> list[ControlScores]:
+    """Those among the results. One that scores cells comes a second time, for them."""
+    found = []
+    for result in results:
+        if result.candidate.role == "control":
+            knows, warning = _MEANINGS[result.candidate.settings.model]
+            levels = {result.name: result.estimates}
+            if result.cells:
+                levels[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
+            for name, estimates in levels.items():
+                accuracy, auc = spans(estimates, ("accuracy", "auc"))
+                is_telling = any(is_above_chance(estimate) for estimate in estimates if estimate.metric == "auc")
+                found.append(ControlScores(name, knows, accuracy, auc, warning if is_telling else ""))
+    return found
+
+
+def telling_controls(results: Iterable[Result]) -> list[ControlScores]:
+    """A control for each warning."""
+    return list({control.warning: control for control in controls(results) if control.warning}.values())
+
+
+def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:
+    """All of it but the phrases."""
+    gains = [found for found in trained.comparisons if (found.question, found.model) == ("control", lead.name)]
+    return {
+        "controls": controls(trained.results.values()),
+        "gains": differences(gains, trained.prepared.plan.study.metric),
+        "guards": _guards(trained.experiment),
+    }
+
+
+def read_phrases(output: str) -> list[dict[str, str]]:
+    """The rows of `phrases.csv`, the most telling first."""
+    if not files.exists(uri := f"{output}/phrases.csv"):
+        return []
+    rows = csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline=""))
+    return sorted(
+        ({column: as_written(cell) for column, cell in row.items()} for row in rows),
+        key=lambda row: float(row["share_elsewhere"]) - float(row["share_in_class"]),
+    )
+
+
+def _guards(experiment: Experiment) -> list[str]:
+    prepared, study = experiment.prepared, experiment.prepared.plan.study
+    hospitals = counted(len({patient.site for patient in experiment.patients.values()}), "hospital")
+    guards = ["No patient is on both sides of a split, nor are two patients who share identical content."]
+    if study.site is None:
+        guards.append("The study names no site column, so it cannot tell whether a model reads the hospital.")
+    elif experiment.tests_unseen_hospitals:
+        guards.append(f"None of the {hospitals} is on both sides of a split, so site_only is not applicable.")
+    else:
+        guards.append(f"The split does not keep the cohort's {hospitals} apart. Set split.by: site to do so.")
+    for name, own in study.inputs.items():
+        if isinstance(own, ReportInput):
+            guards.append(f"“{name}”: {masking_summary(prepared, name)}")
+        if isinstance(own, TableInput):
+            waived = f", except for {series(own.allow)}, which the study allows" * bool(own.allow)
+            guards.append(f"No column of “{name}” was found to give the label away{waived}.")
+    ink = defaultdict(list)
+    for slide in prepared.slides:
+        ink[slide["label"]].append(slide["ink_fraction"])
+    if any(map(any, ink.values())):
+        shares = sorted(((fmean(own), label) for label, own in ink.items()), reverse=True)
+        guards.append(f"Pen ink, as a share of tissue: {series(f'{share:.1%} in {label}' for share, label in shares)}.")
+    return guards

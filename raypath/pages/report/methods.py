@@ -1,0 +1,225 @@
+"""The report's account of what was done. It names no folder and no masked word, so MLflow may have all of it."""
+
+import math
+import platform
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from raypath.commands.prepare import Prepared
+from raypath.evaluation.resampling import PERMUTATIONS, RESAMPLES
+from raypath.experiment.audits.masking_summary import masking_summary
+from raypath.experiment.experiment import Experiment
+from raypath.experiment.plan import Plan
+from raypath.experiment.scoring.results import Result
+from raypath.slides.options import Tiling
+from raypath.storage.bags import StoredBag
+from raypath.study.cell_settings import CellSettings
+from raypath.study.input_settings import CellsInput, ImageInput, ReportInput, ScansInput, SlideInput, TableInput
+from raypath.wording import counted, series, setting, settings
+
+if TYPE_CHECKING:
+    from raypath.commands.train import Trained
+    from raypath.experiment.sweep import Sweep
+
+_LIBRARIES = (
+    *("raypath", "torch", "timm", "transformers", "scikit-learn", "numpy", "scipy", "ray", "mlflow"),
+    *("openslide-python", "tifffile", "rapidocr"),
+)
+_MOST_DESCRIBED = 8
+_SHORT_REVISION = 12
+_REPORT_PARTS = {"table": "tables", "form": "forms", "handwriting": "handwriting"}
+
+
+def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
+    """A paragraph, and the settings of each input and of each model that the study lists."""
+    plan = trained.prepared.plan
+    asked = [result for result in trained.results.values() if result.candidate.role == "asked"]
+    sentences = [
+        _cohort(trained),
+        *(_input(trained.prepared, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
+        _models(list(trained.results.values()), asked),
+        _split(trained.experiment),
+        *([_sweep(sweep)] if sweep else []),
+        _calibration(trained.experiment),
+        _statistics(plan, asked[0] if asked else next(iter(trained.results.values()))),
+        f"The software was {_versions()}.",
+    ]
+    entries = [
+        (name, settings(_counting_terms(own.model_dump(mode="json")))) for name, own in plan.study.inputs.items()
+    ]
+    entries += [(own.name, _model_settings(own)) for own in asked]
+    return {"paragraph": " ".join(sentences), "settings": entries, "reused_fits": trained.reused_fits}
+
+
+def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
+    """What each fold chose, and how that did on its validation patients."""
+    tune, winners = sweep.space.tune, [sweep.winner(fold.key) for fold in sweep.experiment.folds]
+    return {
+        "metric": tune.metric,
+        "statuses": series(f"{n:,} {status}" for status, n in Counter(own.status for own in sweep.trials).items()),
+        "keys": list(tune.space),
+        "winners": [
+            (
+                own.fold,
+                own.number,
+                [setting(_counting_terms(own.values)[key]) for key in tune.space],
+                own.scores.get(f"val_{tune.metric}", math.nan),
+            )
+            for own in winners
+        ],
+    }
+
+
+def _cohort(trained: "Trained") -> str:
+    study, cohort = trained.prepared.plan.study, trained.prepared.plan.cohort
+    sizes = Counter(cohort.labels.values())
+    classes = series(f"{cohort.classes[label]} ({size:,})" for label, size in sizes.most_common())
+    patients = counted(len(cohort.labels), "synthetic patient" if study.synthetic else "patient")
+    hospitals = f" from {counted(len(set(cohort.sites.values())), 'hospital')}" * bool(cohort.sites)
+    unscored = f", of whom {len(trained.unscored):,} had no usable input" * bool(trained.unscored)
+    return f"The cohort had {patients}{hospitals}{unscored}. The classes of “{study.label}” were {classes}."
+
+
+def _input(prepared: Prepared, name: str) -> str:
+    recipe: Any = prepared.plan.listings[name].recipe
+    match own := recipe.settings:
+        case SlideInput():
+            made = f"slides cut into {own.tile} px tiles at {own.mpp:g} µm/px and embedded with {_encoder(recipe)}"
+            return f"The input “{name}” was {made}. {_tile_counts(prepared, name, own)}"
+        case ImageInput():
+            made = f"images resized to {own.size[0]}×{own.size[1]} px and embedded with {_encoder(recipe)}"
+        case ReportInput():
+            read = "read by Amazon Textract, " if own.ocr == "textract" else ""
+            made = f"reports {read}cut into passages and embedded with {_encoder(recipe)}"
+            removed = _removed(prepared, name)
+            if left_out := [part for reason, part in _REPORT_PARTS.items() if removed[reason]]:
+                made += f", leaving out text from {series(left_out)}"
+            return f"The input “{name}” was {made}. {masking_summary(prepared, name)}"
+        case TableInput():
+            made = (
+                f"{len(recipe.numeric):,} numeric and {len(recipe.categorical):,} categorical columns, "
+                "encoded within each training fold"
+            )
+        case ScansInput():
+            made = f"brightfield and fluorescence scans cut into aligned {own.patch} px cells at {own.mpp:g} µm/px"
+        case CellsInput():
+            made = f"ready {series(own.modalities)} images of cells"
+        case _:
+            made = "features made elsewhere"
+    return f"The input “{name}” was {made}."
+
+
+def _tile_counts(prepared: Prepared, name: str, tiling: Tiling) -> str:
+    """How many tiles were kept, and how many each filter removed. A filter that removed none is not named."""
+    causes = {
+        "unscanned": "as unscanned",
+        "mask": "as outside the masks given",
+        "background": "as glass",
+        "pen": "for pen",
+        "out_of_focus": f"as blurred or blank (focus score under {tiling.min_focus:g})",
+        "edge_filter": f"by the edge filter (score of at most {tiling.edge_threshold:g})",
+        "corrupt": "as damaged",
+    }
+    kept = sum(entry.instances for entry in prepared.ledger if entry.input == name)
+    removed = _removed(prepared, name)
+    text = f"Of {counted(kept + removed.total(), 'tile')}, {kept:,} {'was' if kept == 1 else 'were'} kept"
+    if removals := [f"{count:,} {causes.get(cause, f'as {cause}')}" for cause, count in removed.most_common() if count]:
+        text += f"; the filters removed {series(removals)}"
+    return f"{text}."
+
+
+def _removed(prepared: Prepared, name: str) -> Counter[str]:
+    """What was left out of an input's files, by reason."""
+    removed: Counter[str] = Counter()
+    for entry in prepared.ledger:
+        if entry.input == name and isinstance(entry.bag, StoredBag):
+            removed.update(entry.bag.manifest.details["removed"])
+    return removed
+
+
+def _encoder(recipe: Any) -> str:
+    return f"{setting(recipe.encoder.source)} (revision {recipe.encoder.revision[:_SHORT_REVISION]})"
+
+
+def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:
+    roles = Counter[str](result.candidate.role for result in results)
+    added = {"single": "single-input form", "misaligned": "misaligned form", "control": "control"}
+    names = [own.name for own in asked] + [counted(roles[role], noun) for role, noun in added.items() if roles[role]]
+    text = f"The models were {series(names, _MOST_DESCRIBED + len(added))}."
+    if any(isinstance(own.candidate.settings, CellSettings) for own in asked):
+        text += " Each cell had its patient's label, and a patient was scored by the share of cells called each class."
+    return text
+
+
+def _split(experiment: Experiment) -> str:
+    study, folds, repeats = experiment.prepared.plan.study, experiment.folds, experiment.repeats
+    how = "by hospital" if experiment.tests_unseen_hospitals else "at random within each class"
+    if study.split.column:
+        how = f"as the column “{study.split.column}” says"
+    parts = f"into {len(repeats[0])} folds" if len(repeats[0]) > 1 else "once"
+    train, val, test = (
+        round(sum(len(getattr(fold, side)) for fold in folds) / len(folds)) for side in ("train", "val", "test")
+    )
+    text = (
+        f"Patients were divided {parts} {how} (seed {study.seed}), with {'on average ' if len(folds) > 1 else ''}"
+        f"{train:,} for training, {val:,} for validation and {test:,} for testing, the same for all models."
+    )
+    if len(repeats) > 1:
+        text += f" All of this was done {len(repeats)} times with successive seeds, and scores are the means."
+    return text
+
+
+def _sweep(sweep: "Sweep") -> str:
+    tune = sweep.space.tune
+    return (
+        f"Within each fold, {'a grid' if tune.search == 'grid' else 'an Optuna'} search of "
+        f"{counted(len(sweep.trials) // len(sweep.experiment.folds), 'trial')} chose {series(tune.space)} for "
+        f"{sweep.space.base.name} by {tune.metric} on that fold's validation patients."
+    )
+
+
+def _calibration(experiment: Experiment) -> str:
+    if not any(fold.val for fold in experiment.folds):
+        return "No patient was held out for validation, so only models with inner cross-validation were calibrated."
+    return "Probabilities were temperature-calibrated on held-out patients of each fold's training side."
+
+
+def _statistics(plan: Plan, result: Result) -> str:
+    positive = plan.cohort.positive
+    averages = "are macro averages" if positive is None else f"describe {plan.cohort.classes[positive]}"
+    by_hospital, is_repeated = result.bootstrap.units[-1].are_hospitals, len(result.repeats) > 1
+    resampled = "hospitals or patients, whichever gave the wider," if by_hospital else "patients"
+    luck = "include the spread between repeats" if is_repeated else "are conditional on the fitted models"
+    test = f"{PERMUTATIONS:,} swaps of their answers"
+    if not is_repeated:
+        test = f"the exact McNemar test for patients' accuracy and otherwise by {test}"
+    if spreads := [name for name, applies in (("hospitals", by_hospital), ("repeats", is_repeated)) if applies]:
+        test += f", or by a t test over {series(spreads)} where that gave a larger p"
+    return (
+        f"Precision, recall and F1 {averages}, and AUC is one class against the rest, taken within folds and weighted "
+        f"by their patients. The 95% intervals come from {RESAMPLES:,} resamples of the test {resampled} and {luck}. "
+        f"Models were compared on the same patients, by {test}; p-values, but not intervals, are Holm-corrected within "
+        "each metric and question."
+    )
+
+
+@cache
+def _versions() -> str:
+    libraries = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
+    return f"{series(libraries, len(libraries))}, on Python {platform.python_version()}"
+
+
+def _counting_terms(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Mask terms are often phrases taken from the reports, so only their number is given."""
+    return {
+        key: counted(len(value) if isinstance(value, list) else 1, "term") if key.endswith("mask_terms") else value
+        for key, value in values.items()
+    }
+
+
+def _model_settings(result: Result) -> str:
+    by_fold = [card.settings.model_dump(mode="json", exclude={"name"}) for card in result.cards.values()]
+    return settings({k: v if all(own.get(k) == v for own in by_fold) else "by fold" for k, v in by_fold[0].items()})

@@ -1,1 +1,0 @@
-"""The commands. Only this package imports Ray or MLflow."""

@@ -1,0 +1,1 @@
+"""Turns a report's lines into clean text without identifiers."""

@@ -1,0 +1,1 @@
+"""Removes the diagnosis from a report's text."""

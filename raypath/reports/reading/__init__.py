@@ -1,0 +1,1 @@
+"""Reads report files into lines of text with their positions."""

@@ -1,0 +1,1 @@
+"""Tells tissue from glass, pen and blur."""

@@ -1,0 +1,1 @@
+"""Reads TIFF and the slide formats that are built on it."""

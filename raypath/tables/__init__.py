@@ -1,0 +1,1 @@
+"""Reads tables as users save them: text, workbooks and Parquet."""

@@ -1,0 +1,159 @@
+"""MLflow's model registry. All versions under one name are of one task, and an unchanged model gets no new one."""
+
+import json
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+
+from raypath.errors import InputError
+from raypath.experiment.plan import Plan
+from raypath.models.saving.needed_plugins import NeededPlugin
+from raypath.storage import files
+from raypath.tracking.model_address import WITHIN_MLFLOW_MODEL
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities.model_registry import ModelVersion
+
+OUTPUT_TAG, SYNTHETIC_TAG = "raypath.output", "synthetic_data"
+_TASK_TAG, _CONTENT_TAG = "raypath.task", "raypath.content"
+_ARTIFACT = "model"
+
+
+def check_registered_tasks(client: "MlflowClient", plan: Plan) -> None:
+    """Raises an InputError if a study of this name has registered models of another task."""
+    experiment = client.get_experiment_by_name(plan.study.name)
+    if experiment is None:
+        return
+    for model in client.search_registered_models(f"name LIKE '{plan.study.name}-%'", max_results=1000):
+        latest = _latest_version(client, model.name)
+        # The prefix also fits the models of a study with a longer name.
+        if latest and _experiment_of(client, latest) == experiment.experiment_id:
+            _require_same_task(client, latest, plan)
+
+
+def register(client: "MlflowClient", run: str, name: str, folder: str, plan: Plan, output_id: str) -> str:
+    """Registers the model in a local folder, unless it is what this output registered last. Returns its version.
+
+    Raises:
+        InputError: The name belongs to a model of another task.
+    """
+    if latest := _latest_version(client, name):
+        _require_same_task(client, latest, plan)
+    content = files.key_of({file: files.digest(f"{folder}/{file}") for file in files.names_below(folder)})
+    last = _latest_version(client, name, output_id)
+    if last and last.tags.get(_CONTENT_TAG) == content and _has_files(client, last):
+        return str(last.version)
+
+    _upload(client, run, folder)
+    _create_if_missing(client, name)
+    tags = {
+        SYNTHETIC_TAG: str(plan.study.synthetic).lower(),
+        OUTPUT_TAG: output_id,
+        _TASK_TAG: json.dumps({"label": plan.study.label, "classes": plan.cohort.classes}),
+        _CONTENT_TAG: content,
+    }
+    source = f"{client.get_run(run).info.artifact_uri}/{_ARTIFACT}"
+    return str(client.create_model_version(name, source, run, tags=tags).version)
+
+
+def _latest_version(client: "MlflowClient", name: str, output_id: str = "") -> "ModelVersion | None":
+    wanted = f"name = '{name}'"
+    if output_id:
+        wanted += f" and tags.`{OUTPUT_TAG}` = '{output_id}'"
+    versions = client.search_model_versions(wanted, max_results=1, order_by=["version_number DESC"])
+    return versions[0] if versions else None
+
+
+def _experiment_of(client: "MlflowClient", version: "ModelVersion") -> str | None:
+    """The id of the experiment that a version came from, or None if it has no run any more."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.get_run(version.run_id).info.experiment_id if version.run_id else None
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+
+
+def _has_files(client: "MlflowClient", version: "ModelVersion") -> bool:
+    return bool(_experiment_of(client, version) and client.list_artifacts(version.run_id, _ARTIFACT))
+
+
+def _require_same_task(client: "MlflowClient", version: "ModelVersion", plan: Plan) -> None:
+    remedy = "Give this study another `name`, so that its models do not become that one's next versions."
+    if SYNTHETIC_TAG not in version.tags:
+        raise InputError(f"MLflow has a model called {version.name} that raypath did not register. {remedy}")
+    task = _task_of(client, version)
+    if task and (task["label"] != plan.study.label or set(task["classes"]) != set(plan.cohort.classes)):
+        raise InputError(
+            f"MLflow's model {version.name} predicts '{task['label']}' ({', '.join(task['classes'])}), and this study "
+            f"'{plan.study.label}' ({', '.join(plan.cohort.classes)}). {remedy}"
+        )
+
+
+def _task_of(client: "MlflowClient", version: "ModelVersion") -> dict | None:
+    """A version's label and classes, from its tag or else its `model.json`. None if its files are gone."""
+    from mlflow.exceptions import MlflowException
+
+    if _TASK_TAG in version.tags:
+        return json.loads(version.tags[_TASK_TAG])
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            card = client.download_artifacts(version.run_id, f"{_ARTIFACT}/{WITHIN_MLFLOW_MODEL}/model.json", scratch)
+        except (MlflowException, OSError):
+            return None
+        return files.read_json(card)
+
+
+def _upload(client: "MlflowClient", run: str, folder: str) -> None:
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            f"{scratch}/packed",
+            python_model=str(Path(__file__).with_name("model_script.py")),
+            artifacts={"model": folder},
+            code_paths=[_zipped_code(scratch)],
+            pip_requirements=[*_installed_requirements(), *_plugin_requirements(folder)],
+            signature=False,
+        )
+        client.log_artifacts(run, f"{scratch}/packed", _ARTIFACT)
+
+
+def _create_if_missing(client: "MlflowClient", name: str) -> None:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _zipped_code(folder: str) -> str:
+    """One file, since MLflow makes a request for each."""
+    package, path = Path(__file__).parents[1], f"{folder}/raypath.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(package.rglob("*")):
+            if "__pycache__" not in file.parts:
+                archive.write(file, file.relative_to(package.parent))
+    return path
+
+
+def _plugin_requirements(folder: str) -> list[str]:
+    """The packages whose plugins the model in a folder needs."""
+    saved = files.read_json(f"{folder}/model.json").get("plugins", ())
+    return sorted({plugin.requirement for plugin in map(NeededPlugin.model_validate, saved) if plugin.distribution})
+
+
+def _installed_requirements() -> list[str]:
+    """Raypath's own code travels with the model, so only what it depends on is installed."""
+    needs = map(Requirement, metadata.requires("raypath") or ())
+    names = [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

@@ -1,0 +1,87 @@
+"""Many patients' cells as one numbered set, of which only the addresses are in memory."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from raypath.storage.bags import StoredBag
+from raypath.storage.cells import Layout, pixels_uris, read_cells
+from raypath.training.patients import Patient
+from raypath.training.prefetch import prefetch
+
+Read = Callable[[np.ndarray], np.ndarray]
+Stream = Callable[[Read, Sequence[np.ndarray]], Iterator[np.ndarray]]
+
+_BATCHES_AHEAD = 2
+_CELLS_AT_ONCE = 256
+
+
+def read_ahead(read: Read, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each batch's pixels in order, read by threads a little before their use."""
+    return prefetch(read, batches, ahead=_BATCHES_AHEAD)
+
+
+def stored_cells(patient: Patient, name: str) -> list[StoredBag]:
+    """A patient's bags of cells for an input."""
+    return [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
+
+
+@dataclass(frozen=True)
+class CellSet:
+    """Cells in the order of their patients, seen in some of their channels.
+
+    Attributes:
+        addresses: Each cell's position in `uris`, and its row there (cells, 2).
+        labels: Each cell's patient's.
+        held: All the pixels, if they fit in memory.
+    """
+
+    uris: list[str]
+    addresses: np.ndarray
+    labels: np.ndarray
+    shape: tuple[int, int, int]
+    channels: slice
+    held: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, patients: Sequence[Patient], name: str, layout: Layout, modalities: Sequence[str]) -> "CellSet":
+        uris: list[str] = []
+        addresses, labels = [np.zeros((0, 2), np.int32)], [np.zeros(0, np.int16)]
+        for patient in patients:
+            for bag in stored_cells(patient, name):
+                records = bag.read().records
+                addresses.append(np.column_stack([records["file"] + len(uris), records["row"]]))
+                labels.append(np.full(len(records["row"]), patient.label, np.int16))
+                uris += pixels_uris(bag)
+        return cls(uris, np.vstack(addresses), np.concatenate(labels), layout.shape, layout.slice_of(modalities))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def held_bytes(self) -> int:
+        return 0 if self.held is None else self.held.nbytes
+
+    def holding(self, most_bytes: float) -> "CellSet":
+        """The same set in memory, if it fits."""
+        shape = (len(self), *self.shape[:2], self.channels.stop - self.channels.start)
+        if math.prod(shape) > most_bytes:
+            return self
+        held = np.empty(shape, np.uint8)
+        for first in range(0, len(self), _CELLS_AT_ONCE):
+            held[first : first + _CELLS_AT_ONCE] = self.read(np.arange(first, min(first + _CELLS_AT_ONCE, len(self))))
+        return replace(self, held=held)
+
+    def read(self, cells: np.ndarray) -> np.ndarray:
+        """The pixels of some cells, as uint8 (cells, side, side, channels)."""
+        if self.held is not None:
+            return self.held[cells]
+        files, rows = self.addresses[cells].T.tolist()
+        pixels = read_cells([self.uris[file] for file in files], rows, self.shape)
+        return np.ascontiguousarray(pixels[..., self.channels])
+
+    def batches(self, batches: Sequence[np.ndarray], stream: Stream) -> Iterator[np.ndarray]:
+        """The pixels of each batch in turn."""
+        return stream(self.read, batches) if self.held is None and batches else map(self.read, batches)

@@ -1,0 +1,60 @@
+"""Where and with whom a model is fitted."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from raypath.storage.files import Arrays
+from raypath.training.cell_sets import Stream, read_ahead
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """The processes that share one fit, through torch's default process group. One alone needs no group."""
+
+    rank: int = 0
+    size: int = 1
+
+    def all_reduce(self, tensor: "torch.Tensor") -> None:
+        """Replaces a tensor by its sum over the team."""
+        if self.size > 1:
+            import torch.distributed
+
+            torch.distributed.all_reduce(tensor)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a fit needs besides patients.
+
+    Attributes:
+        seed: Decides initial weights, the order of patients and dropout.
+        device: Where networks compute.
+        process_group: Who shares each batch.
+        threads: How many a network may use on the CPU, if not torch's choice.
+        cache_bytes: How much memory may keep bags between epochs.
+        checkpoints: A folder to resume from and save to.
+        checkpoint_every_s: The least time between checkpoints.
+        on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
+        train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
+        by_site: Whether the model will be tested on other hospitals, so that inner folds must hold hospitals out too.
+        fitted_members: The states of those members of a stack or an ensemble that are fitted already, by position.
+            Each has `held_out`, its probabilities for the validation patients that it reads, and any `out_of_fold`.
+        stream: Reads batches of cells that do not fit in `cache_bytes`.
+    """
+
+    seed: int = 0
+    device: str = "cpu"
+    process_group: ProcessGroup = ProcessGroup()
+    threads: int | None = None
+    cache_bytes: float = 1e9
+    checkpoints: str | None = None
+    checkpoint_every_s: float = 20
+    on_epoch: Callable[[int, float, dict[str, float]], None] = lambda epoch, share, scores: None
+    train_on_val: bool = True
+    by_site: bool = False
+    fitted_members: Mapping[int, Arrays] = field(default_factory=dict)
+    stream: Stream = read_ahead

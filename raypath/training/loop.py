@@ -1,0 +1,120 @@
+"""The training loop. It runs alike in one process and in a team, and knows nothing of Ray."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from raypath.errors import FitError
+from raypath.study.model_choice import Training
+from raypath.training.checkpoints import Checkpoints, Progress, set_weights, weights_of
+from raypath.training.context import Context, ProcessGroup
+from raypath.training.optimizers import make_optimizer, start_epoch
+
+
+class Trainer(Protocol):
+    """Gives the loop a network's losses step by step, and judges its epochs."""
+
+    def steps(self, epoch: int) -> Iterator[tuple[Iterable[Tensor], int]]:
+        """For each step, this member's share of the batch's summed loss, and the size of the whole batch.
+
+        The share may come in parts. Each is backpropagated before the next is computed, which bounds memory.
+        Steps depend only on the seed and epoch, and every member takes every step, even with no example in it.
+        """
+
+    def validate(self) -> dict[str, float]:
+        """Scores the validation patients. Every member gets the same scores."""
+
+    def selection_score(self, scores: dict[str, float]) -> float:
+        """How good an epoch's scores are. The epoch with the highest is kept, and among equals the last."""
+
+    def should_stop(self, epoch: int, best_epoch: int) -> bool:
+        """Whether to stop before this epoch."""
+
+
+@contextmanager
+def cpu_settings(context: Context) -> Iterator[None]:
+    """Tunes torch for a worker's share of the CPU, and puts the process back as it was afterwards."""
+    if not context.threads:
+        yield
+        return
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(context.threads)
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into numbers that a CPU is slow with
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads_before)
+
+
+def train(network: nn.Module, trainer: Trainer, settings: Training, context: Context) -> list[dict[str, float]]:
+    """Fits a network, leaves it with the weights of its best epoch, and returns each epoch's scores."""
+    optimizer = make_optimizer(network.parameters(), settings)
+    checkpoints = Checkpoints(context.checkpoints, network, optimizer) if context.checkpoints else None
+    progress = checkpoints.restore() if checkpoints else Progress()
+    gradients = _one_gradient_buffer(network)
+    saved_at_s = time.monotonic()
+
+    for epoch in range(len(progress.curves), settings.epochs):
+        if trainer.should_stop(epoch, progress.best_epoch):
+            break
+        network.train()
+        start_epoch(optimizer, settings, epoch)
+        total, examples = gradients.new_zeros(()), 0
+        for losses, batch_size in trainer.steps(epoch):
+            gradients.zero_()
+            for loss in losses:
+                (loss / batch_size).backward()
+                total += loss.detach()
+            context.process_group.all_reduce(gradients)
+            optimizer.step()
+            examples += batch_size
+        context.process_group.all_reduce(total)
+        _average_statistics(network, context.process_group)
+
+        scores = {"train_loss": total.item() / examples} | trainer.validate()
+        progress.curves.append(scores)
+        if not all(map(math.isfinite, scores.values())):
+            if progress.best_epoch == epoch - 1:  # otherwise validation had chosen an earlier epoch already
+                raise FitError(f"The loss became NaN or infinite in epoch {epoch + 1}. Lower `lr`.")
+            break
+        if trainer.selection_score(scores) >= trainer.selection_score(progress.curves[progress.best_epoch]):
+            progress.best_epoch, progress.best_weights = epoch, weights_of(network)
+        if (
+            checkpoints
+            and context.process_group.rank == 0
+            and time.monotonic() - saved_at_s >= context.checkpoint_every_s
+        ):
+            checkpoints.save(progress)
+            saved_at_s = time.monotonic()
+        context.on_epoch(epoch + 1, (epoch + 1) / settings.epochs, scores)
+
+    set_weights(network, progress.best_weights)
+    network.zero_grad()
+    return progress.curves
+
+
+def _one_gradient_buffer(network: nn.Module) -> Tensor:
+    """Makes every gradient a view of one tensor.
+
+    A team then adds up one tensor a step, and a branch that a batch did not use has zeros there on every member.
+    """
+    parameters = list(network.parameters())
+    buffer = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
+    for parameter, view in zip(parameters, buffer.split([p.numel() for p in parameters]), strict=True):
+        parameter.grad = view.as_strided(parameter.shape, parameter.stride())
+    return buffer
+
+
+def _average_statistics(network: nn.Module, process_group: ProcessGroup) -> None:
+    """Each member's batch normalisation saw only its own examples, and all must score alike."""
+    for layer in network.modules() if process_group.size > 1 else ():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.training:
+            for statistic in layer.buffers():
+                if torch.is_floating_point(statistic):
+                    process_group.all_reduce(statistic.div_(process_group.size))

@@ -1,0 +1,87 @@
+"""Patients as models see them, and a stream of their bags."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import starmap
+
+import numpy as np
+
+from raypath.storage.bags import Bag, LazyBag, StoredBag, pool
+from raypath.training.prefetch import prefetch
+
+_READ_AHEAD_PATIENTS = 3
+
+
+@dataclass(frozen=True)
+class Patient:
+    """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1.
+
+    Patients who share identical content have one `twin`, who is among them.
+    """
+
+    id: str
+    bags: Mapping[str, Sequence[LazyBag]]
+    label: int = -1
+    site: str = ""
+    twin: str = ""
+
+    @property
+    def group(self) -> str:
+        """What must not be on both sides of a split."""
+        return self.twin or self.id
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether any of their bags has to be fetched."""
+        return any(isinstance(bag, StoredBag) for own in self.bags.values() for bag in own)
+
+    def has_any(self, inputs: Iterable[str]) -> bool:
+        return any(name in self.bags for name in inputs)
+
+    def read(self, name: str) -> Bag:
+        """One bag from all the patient's files for an input."""
+        return pool([bag.read() for bag in self.bags[name]])
+
+    def read_text(self, name: str) -> str:
+        """The masked text of all the patient's reports for an input."""
+        return "\n".join(bag.read_text() for bag in self.bags[name])
+
+
+def labels_of(patients: Sequence[Patient]) -> np.ndarray:
+    """The patients' labels."""
+    return np.array([patient.label for patient in patients], np.int64)
+
+
+class BagLoader:
+    """Reads patients' bags a few ahead of their use, and keeps as many as fit a fixed budget.
+
+    Nothing is ever evicted: in shuffled epochs no bag is likelier to come next than another.
+    """
+
+    def __init__(self, read: Callable[[Patient], dict[str, Bag]], cache_bytes: float = 0) -> None:
+        self._read = read
+        self._spare_bytes = cache_bytes
+        self._kept: dict[str, dict[str, Bag]] = {}
+
+    def __call__(self, patients: Iterable[Patient]) -> Iterator[dict[str, Bag]]:
+        """Each patient's bags, in order."""
+        fetched = prefetch(self._fetch, patients, ahead=_READ_AHEAD_PATIENTS, is_in_memory=self._is_in_memory)
+        return starmap(self._keep_if_room, fetched)
+
+    def _is_in_memory(self, patient: Patient) -> bool:
+        return patient.id in self._kept or not patient.is_stored
+
+    def _fetch(self, patient: Patient) -> tuple[Patient, dict[str, Bag]]:
+        if patient.id in self._kept:
+            return patient, self._kept[patient.id]
+        return patient, self._read(patient)
+
+    def _keep_if_room(self, patient: Patient, bags: dict[str, Bag]) -> dict[str, Bag]:
+        """Runs in the caller's thread and in the patients' order, so that what is kept does not depend on timing."""
+        if patient.id in self._kept:
+            return self._kept[patient.id]
+        size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))
+        if 0 < size_bytes <= self._spare_bytes:
+            self._kept[patient.id] = bags
+            self._spare_bytes -= size_bytes
+        return bags

@@ -1,0 +1,157 @@
+"""What needs a real cluster. All of it shares one."""
+
+import os
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import raypath
+from raypath.cluster import ray_data
+from raypath.cluster.capacity import Capacity, capacity
+from raypath.errors import InputError, RunError
+from raypath.experiment.experiment import Experiment
+from raypath.models.fits import Fit
+from raypath.storage import files
+from raypath.study.settings import Compute
+from raypath.study.splits import Fold
+from raypath.training.context import Context
+from tests.builders import FEATURES, feature_rows, prepare_here, write_study
+from tests.slides.tiff_files import write_slide
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path, s3, tiny_encoder):
+    rng = np.random.default_rng(0)
+    rows = [row | {"slide": f"{row['id']}.svs"} for row in feature_rows(tmp_path, 8)]
+    for row, side_px in zip(rows, [1536, *[128] * 7], strict=True):
+        tissue = rng.integers(-40, 40, (side_px, side_px, 1)) + np.array([200, 120, 180])
+        write_slide(tmp_path / row["slide"], tissue.astype(np.uint8), mpp=0.5)
+    (tmp_path / rows[7]["slide"]).write_bytes(b"broken")
+    slide = {"kind": "slide", "column": "slide", "encoder": tiny_encoder, "tile": 64}
+    path = write_study(tmp_path, rows, {"slide": slide, "x": FEATURES}, models=["logistic"])
+
+    trained = raypath.train(path, f"output={s3}/study")
+    local = prepare_here(path)
+    assert [(e.status, e.instances) for e in trained.prepared.ledger] == [(e.status, e.instances) for e in local.ledger]
+    assert [entry.patient for entry in trained.prepared.failures] == ["p007"]
+    assert trained.prepared.ledger[0].bag.manifest.parts == 4
+    for remote, here in zip(trained.prepared.patients, local.patients, strict=True):
+        for name in here.bags:
+            np.testing.assert_allclose(remote.read(name).features, here.read(name).features, rtol=2e-3, atol=1e-4)
+    assert raypath.load_model(f"{s3}/study/models/logistic").predict(local.patients).shape == (8, 2)
+
+    again = raypath.train(path, f"output={s3}/study", executor=None, run_fits=lambda *_: pytest.fail("fitted again"))
+    assert all(entry.reused for entry in again.prepared.ledger if entry.status == "done")
+    files.write_bytes(str(tmp_path / "mlflow.db"), files.read_bytes(f"{s3}/study/mlflow.db"))
+    from mlflow import MlflowClient
+
+    versions = MlflowClient(*[f"sqlite:///{tmp_path}/mlflow.db"] * 2).search_model_versions("name='test-logistic'")
+    assert [files.filesystem(s3).exists(f"{version.source}/MLmodel") for version in versions] == [True]
+
+
+def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(ray_data, "_MAX_ENCODING_BLOCKS", 25)  # so that some hold one job and some two
+
+    def start(device):
+        import time
+
+        (tmp_path / str(os.getpid())).touch(exist_ok=False)
+        return lambda job: (job, time.sleep(0.1) or os.getpid())
+
+    results = list(ray_data.RayData(Compute(cpus=2)).encode("test", range(40), lambda job: 2 * job, start))
+    assert sorted(job for job, _ in results) == list(range(0, 80, 2))
+    assert len({pid for _, pid in results}) == len(list(tmp_path.iterdir())) == 2
+
+
+def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
+    monkeypatch.setattr(ray_data, "one_gpu", lambda compute: {"node:__internal_head__": 0.001})  # in place of a GPU
+    monkeypatch.setattr(ray_data, "capacity", lambda compute, wants_gpus: Capacity(2, 1, "cuda"))
+    executor = ray_data.RayData(Compute())
+    results = list(
+        executor.encode(
+            "test", range(4), lambda _: os.getpid(), lambda device: lambda pid: (device, pid != os.getpid())
+        )
+    )
+    assert results == [("cuda", True)] * 4
+
+
+def test_an_encoder_that_cannot_start_stops_the_run_with_its_reason():
+    def start(device):
+        raise OSError("no such weights")
+
+    with pytest.raises(RunError, match="no such weights"):
+        list(ray_data.RayData(Compute()).encode("test", [1], str, start))
+
+
+@pytest.mark.parametrize("key", ["cpus", "gpus", "workers"])
+def test_more_than_one_machine_has_is_refused_rather_than_waited_for(key):
+    with pytest.raises(InputError, match=f"compute.{key} is 9999"):
+        capacity(Compute(**{key: 9999}), wants_gpus=True)
+
+
+def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, monkeypatch):
+    from raypath.cluster.ray_train import run_fits
+
+    rows = feature_rows(tmp_path, 28)
+    for row in rows[:13:3]:
+        row["file"] = ""  # so that in some steps only one worker uses the slide branch
+    inputs = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
+    network = {"model": "mpath_net", "dropout": 0, "epochs": 2, "batch_size": 2}
+    study = write_study(tmp_path, rows, inputs, models=[network], compute={"data_parallel": True, "workers": 2})
+    prepared = prepare_here(study)
+    patients = {patient.id: patient for patient in prepared.patients}
+    ids = tuple(patients)
+    fold = Fold("0", train=ids[:13], val=ids[13:24], test=ids[24:])  # odd numbers: the workers' shares differ
+    together = Experiment.of(prepared).fit(prepared.plan.study.candidates[0].settings, fold)
+    alone = replace(together, group_size=1, folder=str(tmp_path / "alone"))
+    alone.run(patients, Context())
+
+    @dataclass(frozen=True)
+    class KilledOnce(Fit):
+        def run(self, patients, context):
+            marker = Path(self.folder + ".killed")
+            if not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            Fit.run(self, patients, context)
+
+    killed = KilledOnce(**vars(alone) | {"folder": str(tmp_path / "killed")})
+    hopeless = replace(together, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
+    monkeypatch.chdir(tmp_path)
+    errors = run_fits([hopeless, together, killed], patients, prepared.plan.study.compute)
+
+    assert together.group_size == 2
+    assert errors == {hopeless.folder: "No training patient has a usable 'slide'. See ledger.csv for the reasons."}
+    expected = files.read_arrays(f"{alone.folder}/weights.safetensors")
+    for fit in (together, killed):
+        for name, array in files.read_arrays(f"{fit.folder}/weights.safetensors").items():
+            np.testing.assert_allclose(array, expected[name], atol=1e-5, rtol=0, err_msg=name)
+        # The same validation scores mean that each of the 11 patients counted once.
+        assert fit.result().curves == [pytest.approx(scores, abs=1e-5) for scores in alone.result().curves]
+        np.testing.assert_allclose(fit.result().probabilities, alone.result().probabilities, atol=1e-5)
+
+
+def test_a_worker_is_given_the_drivers_credentials_and_temporary_files(tmp_path, monkeypatch):
+    (weights := tmp_path / "weights").write_bytes(b"learned")
+    monkeypatch.setenv("HF_TOKEN", "set-after-the-workers-started")
+    executor = ray_data.RayData(Compute(), [weights])
+    assert list(executor.map("test", [0], lambda _: weights.unlink())) == [None]
+    found = executor.map("test", [0], lambda _: (os.environ.pop("HF_TOKEN"), weights.read_bytes()))
+    assert list(found) == [("set-after-the-workers-started", b"learned")]
+
+
+def test_a_cluster_that_cannot_grow_refuses_at_once(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "joined-already")
+    with pytest.raises(RunError, match=r"needs 1 × H9 GPU.*room for 0, and no autoscaler"):
+        capacity(Compute(accelerator="H9"), wants_gpus=True)
+
+
+def test_nodes_that_never_come_are_not_waited_for_for_ever(monkeypatch):
+    monkeypatch.setattr("raypath.cluster.capacity.has_autoscaler", lambda: True)
+    monkeypatch.setenv("RAY_ADDRESS", "joined-already")
+    with pytest.raises(RunError, match=r"no room for 1 × H9 GPU within compute\.wait_minutes"):
+        capacity(Compute(accelerator="H9", wait_minutes=0.01), wants_gpus=True)
