@@ -8,6 +8,8 @@ from typing import Any
 
 from raypath.format_1_imports import add_moved_modules
 
+__version__ = "0.2.0"
+
 _HOMES = {
     "build_cohort": "raypath.commands.cohort",
     "check": "raypath.commands.check",

@@ -46,6 +46,22 @@ class Format(StrEnum):
     HEATMAP = "heatmap"
 
 
+def _print_version(is_asked_for: bool) -> None:  # noqa: FBT001  Typer passes it by position.
+    if is_asked_for:
+        out.print(f"raypath {raypath.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    *,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Takes the options that come before a command."""
+
+
 @app.command()
 def demo(
     cohort: Annotated[Demo, typer.Argument(help="Which cohort.")] = Demo.SLIDES,
@@ -57,7 +73,9 @@ def demo(
     ] = None,
 ) -> None:
     """Draw a small synthetic cohort and run its study."""
-    raise typer.Exit(0 if summaries.trained(raypath.run_demo(folder, cohort)) else FAILED)
+    outcome = raypath.run_demo(folder, cohort)
+    summaries.trained(outcome)
+    raise typer.Exit(0 if outcome.succeeded else FAILED)
 
 
 def _repeatable(metavar: str, about: str) -> Any:
@@ -128,19 +146,25 @@ def check(study: StudyFile, overrides: Overrides = None) -> None:
 @app.command()
 def prepare(study: StudyFile, overrides: Overrides = None) -> None:
     """Turn a study's files into bags."""
-    raise typer.Exit(0 if summaries.prepared(raypath.prepare(study, *overrides or ())) else FAILED)
+    outcome = raypath.prepare(study, *overrides or ())
+    summaries.prepared(outcome)
+    raise typer.Exit(0 if outcome.succeeded else FAILED)
 
 
 @app.command()
 def train(study: StudyFile, overrides: Overrides = None) -> None:
     """Prepare what is missing, then train and compare every model."""
-    raise typer.Exit(0 if summaries.trained(raypath.train(study, *overrides or ())) else FAILED)
+    outcome = raypath.train(study, *overrides or ())
+    summaries.trained(outcome)
+    raise typer.Exit(0 if outcome.succeeded else FAILED)
 
 
 @app.command()
 def tune(study: StudyFile, overrides: Overrides = None) -> None:
     """Sweep a model's settings, then test the winner on patients that the sweep never saw."""
-    raise typer.Exit(0 if summaries.tuned(raypath.tune(study, *overrides or ())) else FAILED)
+    outcome = raypath.tune(study, *overrides or ())
+    summaries.tuned(outcome)
+    raise typer.Exit(0 if outcome.succeeded else FAILED)
 
 
 @app.command()
@@ -155,7 +179,8 @@ def predict(
 ) -> None:
     """Predict new patients from their raw files, and with labels, score the model on them."""
     outcome = raypath.predict(model, cohort, folder, *overrides or (), patients=patient or ())
-    raise typer.Exit(0 if summaries.predicted(outcome) else FAILED)
+    summaries.predicted(outcome)
+    raise typer.Exit(0 if outcome.succeeded else FAILED)
 
 
 @app.command()
@@ -226,8 +251,8 @@ def train_detector(
     seed: int = 0,
 ) -> None:
     """Train a nucleus detector from marked points."""
-    options = {"mpp": mpp, "epochs": epochs, "hold_out": hold_out, "nucleus_um": nucleus_um, "seed": seed}
-    out.print(str(raypath.train_detector(points, folder, **options)))
+    settings = {"mpp": mpp, "epochs": epochs, "hold_out": hold_out, "nucleus_um": nucleus_um, "seed": seed}
+    out.print(str(raypath.train_detector(points, folder, **settings)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from raypath.commands.check import Findings, InputSummary
     from raypath.commands.cohort import Built
     from raypath.commands.predict import Predicted
-    from raypath.commands.prepare import Prepared
-    from raypath.commands.train import Trained
     from raypath.commands.tune import Tuned
     from raypath.evaluation.intervals import Estimate
+    from raypath.experiment.preparation import Prepared
     from raypath.experiment.scoring.comparing import Comparison
     from raypath.experiment.scoring.results import Result
+    from raypath.experiment.trained import Trained
     from raypath.inputs.gathering import Entry
     from raypath.study.selection import LeftOut
 
@@ -75,8 +75,8 @@ def checked(findings: "Findings") -> None:
         out.print("No problems found.")
 
 
-def prepared(outcome: "Prepared") -> bool:
-    """Prints what became of the files, failures first, and says whether none failed."""
+def prepared(outcome: "Prepared") -> None:
+    """Prints what became of the files, failures first."""
     listed(out, "Failed:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in outcome.failures])
     _print_left_out(outcome.plan.cohort.left_out)
     excluded = [entry for entry in outcome.ledger if entry.status == "excluded"]
@@ -109,17 +109,15 @@ def prepared(outcome: "Prepared") -> bool:
         )
         listed(out, f"In {len(conflicts)} of them the labels conflict, so at least one is wrong:", conflicts)
     out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
-    return not outcome.failures
 
 
-def trained(outcome: "Trained") -> bool:
-    """Prints what was lost, then the scores and the verdict, and says whether nothing failed."""
-    from raypath.commands.explain import leading_result
+def trained(outcome: "Trained") -> None:
+    """Prints what was lost, then the scores and the verdict."""
     from raypath.pages.report.concerns import failing_groups
 
-    study = outcome.prepared.plan.study
+    study = outcome.study
     listed(out, "Not scored, having no usable input:", outcome.unscored)
-    whole = prepared(outcome.prepared)
+    prepared(outcome.prepared)
     listed(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
     listed(out, "Notes:", outcome.notes)
 
@@ -134,7 +132,7 @@ def trained(outcome: "Trained") -> bool:
         title += f", mean of {study.repeats} repeats"
     _print_scores(title + synthetic, [(result, result.estimates) for result in results], study.metric)
     _print_gains(metric, outcome.comparisons, study.metric)
-    lead = leading_result(outcome)
+    lead = outcome.leading_result
     listed(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
     if first := next((result for result in results if result.importance), None):
         rises = [
@@ -150,12 +148,12 @@ def trained(outcome: "Trained") -> bool:
     out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
     out.print(f"Report: {outcome.report}")
     out.print(f"MLflow: {outcome.tracking}")
-    return whole and not outcome.failed_models
 
 
-def tuned(outcome: "Tuned") -> bool:
-    """Prints the comparison, then what each fold chose, and says whether nothing failed."""
-    whole, study = trained(outcome.trained), outcome.trained.prepared.plan.study
+def tuned(outcome: "Tuned") -> None:
+    """Prints the comparison, then what each fold chose."""
+    trained(outcome.trained)
+    study = outcome.trained.study
     failed = [
         f"fold {trial.fold}, trial {trial.number}: {trial.error}"
         for trial in outcome.trials
@@ -175,11 +173,10 @@ def tuned(outcome: "Tuned") -> bool:
             "Winner: "
             + (f"models:/{study.name}-{winner.name}@best" if winner.is_registered(study) else f"{winner.folder}")
         )
-    return whole and not failed
 
 
-def predicted(outcome: "Predicted") -> bool:
-    """Prints what was lost or looks wrong, then the calls and any scores, and says whether nothing failed."""
+def predicted(outcome: "Predicted") -> None:
+    """Prints what was lost or looks wrong, then the calls and any scores."""
     card, answers = outcome.card, outcome.answers
     failures = [f"{own.source} ({own.patient}): {own.reason}" for own in outcome.ledger if own.status == "failed"]
     listed(out, "Failed:", failures)
@@ -208,7 +205,6 @@ def predicted(outcome: "Predicted") -> bool:
     out.print(f"Predictions: {outcome.out}/predictions.csv" + ", with results.csv" * bool(outcome.estimates))
     if outcome.pages:
         out.print(f"Case pages: {len(outcome.pages)} in {outcome.out}/cases")
-    return not failures and bool(calls)
 
 
 def registered(folder: str) -> None:

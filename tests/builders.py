@@ -5,15 +5,16 @@ import json
 import tempfile
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import yaml
 from PIL import Image
 
 import raypath
-from raypath.inputs.executor import InProcess
+from raypath.cluster.backend import RayBackend
+from raypath.experiment.backend import InProcessBackend
 from raypath.testing.examples import INPUTS, held, new_model, planted_patients  # noqa: F401  Tests import them from here.
-from raypath.training.context import Context
 
 FEATURES = {"kind": "features", "column": "file"}
 
@@ -50,34 +51,40 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def in_process(executor=None, **methods):
+    """The in-process backend, with another executor, `run_fits` or `run_trials` if they are given."""
+    backend = InProcessBackend()
+    vars(backend).update(methods)
+    if executor:
+        backend.executor = lambda compute: executor
+    return backend
+
+
+class RayExceptPreparing(RayBackend):
+    executor = InProcessBackend.executor
+
+
 def prepare_here(study, *overrides):
-    return raypath.prepare(study, *overrides, executor=InProcess())
-
-
-def fit_here(fits, patients, compute):
-    for fit in fits:
-        fit.run(patients, Context())
-    return {}
+    return raypath.prepare(study, *overrides, backend=in_process())
 
 
 def train_here(study, *overrides):
-    return raypath.train(study, *overrides, executor=InProcess(), run_fits=fit_here)
-
-
-def trials_here(sweep, seen=None):
-    while sweep.waiting:
-        trial, fit = sweep.start_next()
-        if seen is not None:
-            seen.append(fit)
-        try:
-            fit.run(sweep.experiment.patients, Context())
-        except raypath.RunError as error:
-            trial.error = str(error)
-        sweep.end(trial, fit)
+    return raypath.train(study, *overrides, backend=in_process())
 
 
 def tune_here(study, *overrides):
-    return raypath.tune(study, *overrides, executor=InProcess(), run_trials=trials_here, run_fits=fit_here)
+    return raypath.tune(study, *overrides, backend=in_process())
+
+
+fit_here = InProcessBackend().run_fits
+
+
+def trials_here(sweep, seen=None):
+    """Runs a sweep's trials, and adds their fits to `seen`."""
+    with mock.patch.object(sweep, "end", wraps=sweep.end) as end:
+        InProcessBackend().run_trials(sweep)
+    if seen is not None:
+        seen += [call.args[1] for call in end.call_args_list]
 
 
 def save_timm_model(architecture, folder, **preprocessing):

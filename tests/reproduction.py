@@ -9,7 +9,7 @@ import raypath
 from tests.builders import read_csv
 
 
-def assert_folds_reproduce_their_predictions(folder, models, executor=None):
+def assert_folds_reproduce_their_predictions(folder, models, backend=None):
     """Takes the study's folder apart: its models and raw files go to `moved` beside it, and the rest is deleted."""
     moved, expected = folder.with_name("moved"), read_csv(folder / "out/predictions.csv")
     shutil.move(folder / "out/models", moved)
@@ -25,7 +25,7 @@ def assert_folds_reproduce_their_predictions(folder, models, executor=None):
             writer.writeheader()
             writer.writerows(row for row in cohort if row[id_column] in tested)
         out = moved / f"out-{model}-{fold}"
-        raypath.predict(saved, table, out, f"bag_store={moved}/bags", "case_pages=1", executor=executor)
+        raypath.predict(saved, table, out, f"bag_store={moved}/bags", "case_pages=1", backend=backend)
         found = read_csv(out / "predictions.csv")
         assert sorted(row["patient"] for row in found) == sorted(tested)
         assert {row["trained_on"] for row in found} == {"False"}

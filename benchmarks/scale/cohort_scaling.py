@@ -15,6 +15,7 @@ from pathlib import Path
 import raypath
 from benchmarks.memory import own_peak_gb
 from benchmarks.scale.planted_slides import planted_study
+from raypath.experiment.backend import InProcessBackend
 from raypath.models.fits import Fit
 from raypath.study.settings import Compute
 from raypath.training.context import Context
@@ -26,15 +27,16 @@ _PATIENTS = (2_000, 20_000)
 def measure(study: Path) -> dict[str, float]:
     found = {}
 
-    def fit_here(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
-        found["before_s"] = time.process_time()
-        for fit in fits:
-            fit.run(patients, Context(threads=1))
-        found["fits_s"] = time.process_time() - found["before_s"]
-        return {}
+    class Timed(InProcessBackend):
+        def run_fits(self, fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
+            found["before_s"] = time.process_time()
+            for fit in fits:
+                fit.run(patients, Context(threads=1))
+            found["fits_s"] = time.process_time() - found["before_s"]
+            return {}
 
     shutil.rmtree(study.parent / "out/cache/fits", ignore_errors=True)
-    result = raypath.train(study, run_fits=fit_here).results["logistic"]
+    result = raypath.train(study, backend=Timed()).results["logistic"]
     found["after_s"] = time.process_time() - sum(found.values())
     return found | {"peak_gb": own_peak_gb(), "auc": result.score("auc"), "scored": len(result.patients)}
 

@@ -9,9 +9,9 @@ import yaml
 
 import raypath
 from benchmarks.workspace import folder
+from raypath.experiment.backend import InProcessBackend
 from raypath.experiment.plan import make_plan
 from raypath.inputs.base import BagRequest
-from raypath.inputs.executor import InProcess
 from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing
 from raypath.storage import bags
@@ -25,7 +25,7 @@ _TWIN_EVERY = 100
 
 def planted_study(patients: int) -> Path:
     """A study of a slide and a table row for each patient, whose bags exist. One slide in 100 repeats another."""
-    first = raypath.prepare(_write_study(folder("planted/first"), 8, slides=1), executor=InProcess())
+    first = raypath.prepare(_write_study(folder("planted/first"), 8, slides=1), backend=InProcessBackend())
     real = first.patients[0].bags["slide"][0]
     assert isinstance(real, StoredBag)
     tiles = real.read().among(np.arange(_TILES))

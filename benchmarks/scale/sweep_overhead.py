@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import raypath
+from raypath.cluster.backend import RayBackend
 from raypath.cluster.capacity import capacity
 from raypath.experiment.sweep import Sweep
 
@@ -15,15 +16,18 @@ folder = Path(sys.argv[1]).resolve()
 cpus = capacity(raypath.load_study(folder / "study.yaml").compute, wants_gpus=False).cpus
 
 
-def timed(sweep: Sweep) -> None:
-    from raypath.cluster.ray_tune import run_trials
+class Timed(RayBackend):
+    """Prints how long the trials took."""
 
-    started_s = time.monotonic()
-    run_trials(sweep)
-    wall_s, count = time.monotonic() - started_s, len(sweep.trials)
-    fitting_s = sum(trial.seconds for trial in sweep.trials) / cpus
-    print(f"{count} trials took {wall_s:.1f} s on {cpus} cores, against {fitting_s:.1f} s of fitting spread evenly.")
-    print(f"Overhead, with the start of the actors: {(wall_s - fitting_s) / count:.2f} s a trial.")
+    def run_trials(self, sweep: Sweep) -> None:
+        started_s = time.monotonic()
+        super().run_trials(sweep)
+        wall_s, count = time.monotonic() - started_s, len(sweep.trials)
+        fitting_s = sum(trial.seconds for trial in sweep.trials) / cpus
+        print(
+            f"{count} trials took {wall_s:.1f} s on {cpus} cores, against {fitting_s:.1f} s of fitting spread evenly."
+        )
+        print(f"Overhead, with the start of the actors: {(wall_s - fitting_s) / count:.2f} s a trial.")
 
 
 # A new output, so that no trial is reused.
@@ -33,5 +37,5 @@ raypath.tune(
     "bag_store=out",
     "models=[{model: mpath_net, epochs: 12}]",
     "controls=false",
-    run_trials=timed,
+    backend=Timed(),
 )

@@ -60,24 +60,20 @@ def run(command: str, study: Path) -> None:
             raise SystemExit("\n".join(problems))
         return
 
-    from raypath.inputs.executor import InProcess
-    from raypath.training.context import Context
-
-    def fit_here(fits: Any, patients: Any, compute: Any) -> dict[str, str]:
-        for fit in fits:
-            fit.run(patients, Context(threads=1))
-        return {}
+    from raypath.experiment.backend import InProcessBackend
 
     if command == "prepare":
         shutil.rmtree(study.parent / "out", ignore_errors=True)
-        raypath.prepare(study, executor=InProcess())
+        raypath.prepare(study, backend=InProcessBackend())
     elif command == "train":
-        auc = raypath.train(study, executor=InProcess(), run_fits=fit_here).results["logistic"].score("auc")
+        auc = raypath.train(study, backend=InProcessBackend()).results["logistic"].score("auc")
         if auc < 0.9:
             raise SystemExit(f"The planted genes were missed: the AUC is {auc:.2f}.")
     else:
         (table,) = study.parent.glob("genes.*")
-        raypath.predict(study.parent / "out/models/logistic", table, study.parent / "out/new", executor=InProcess())
+        raypath.predict(
+            study.parent / "out/models/logistic", table, study.parent / "out/new", backend=InProcessBackend()
+        )
 
 
 def measure(command: str, patients: int, genes: int, form: str = "rounded", suffix: str = "csv") -> float:

@@ -81,7 +81,7 @@ def main() -> None:
     trained = raypath.train(study, *overrides, f"output={arguments.case}", "bag_store=store", *arguments.overrides)
     for name, result in trained.results.items():
         print_scores(name, result.bootstrap)
-    experiment, plan = trained.experiment, trained.prepared.plan
+    experiment, plan = trained.experiment, trained.plan
     baseline = [plain_baseline(experiment.patients, next(iter(plan.listings)), folds) for folds in experiment.repeats]
     print_scores("plain baseline", Bootstrap(baseline, plan.cohort.classes, plan.study.seed))
     for name, result in trained.unseen_hospitals.results.items() if trained.unseen_hospitals else ():

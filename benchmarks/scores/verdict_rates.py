@@ -16,7 +16,7 @@ Each goes through the code of `raypath train` with the default settings and `mod
 import argparse
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,15 +24,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from raypath.commands.prepare import prepare_plan
+from raypath.experiment.backend import InProcessBackend
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.fitting import Outcome, fit_and_score
 from raypath.experiment.plan import make_plan
+from raypath.experiment.preparation import prepare_plan
 from raypath.inputs.executor import InProcess
-from raypath.models.fits import Fit
-from raypath.study.settings import Compute, Study
-from raypath.training.context import Context
-from raypath.training.patients import Patient
+from raypath.study.settings import Study
 
 KINDS = ("balanced", "imbalanced", "missing", "hospital", "gain")
 PATIENTS, COLUMNS, HOSPITALS = 400, 5, 10
@@ -68,7 +66,7 @@ def run_study(table: pd.DataFrame, seed: int = 0, **settings: object) -> Outcome
         usual |= {"output": f"{folder}/out", "models": ["stack"], "site": "hospital" if "hospital" in table else None}
         study = Study.model_validate(usual | settings)
         experiment = Experiment.of(prepare_plan(make_plan(study), InProcess()))
-        return fit_and_score(replace(experiment, measures_importance=False), study.candidates, _fit_here)
+        return fit_and_score(replace(experiment, measures_importance=False), study.candidates, InProcessBackend())
 
 
 def answers(kind: str, seeds: Iterable[int]) -> Counter[str]:
@@ -79,12 +77,6 @@ def answers(kind: str, seeds: Iterable[int]) -> Counter[str]:
 def helps(counts: Mapping[str, int]) -> int:
     """How many of the answers claim a gain, even one that says that it was checked."""
     return sum(count for answer, count in counts.items() if answer.startswith("Fusion helps"))
-
-
-def _fit_here(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
-    for fit in fits:
-        fit.run(patients, Context())
-    return {}
 
 
 if __name__ == "__main__":

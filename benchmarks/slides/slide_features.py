@@ -27,8 +27,8 @@ from benchmarks.slides.scanner_slides import scanner_slide
 from benchmarks.workspace import folder, peer_python
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.images import Normalise, TileEncoder
+from raypath.experiment.backend import InProcessBackend
 from raypath.hardware import has_bf16, keep_freed_memory, mixed_precision
-from raypath.inputs.executor import InProcess
 from raypath.storage.sheets import write_csv
 
 CORES, CPU = 2, torch.device("cpu")
@@ -82,7 +82,7 @@ def run_raypath(count: int, precision: str, *, on_ray: bool) -> tuple[float, lis
         else:
             commands = [[sys.executable, "-m", __spec__.name, "--without-ray", study] for study in studies]
             seconds, _ = together(commands, **_ONE_THREAD)
-        ledger = [entry for study in studies for entry in raypath.prepare(study, executor=InProcess()).ledger]
+        ledger = [entry for study in studies for entry in raypath.prepare(study, backend=InProcessBackend()).ledger]
         assert all(entry.reused for entry in ledger)
         return seconds, [entry.bag.read().features for entry in sorted(ledger, key=lambda entry: entry.source)]
 
@@ -164,7 +164,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["--without-ray", study]:
             keep_freed_memory()
-            raypath.prepare(study, executor=InProcess())
+            raypath.prepare(study, backend=InProcessBackend())
         case ["--encoder-alone", precision]:
             keep_freed_memory()
             print(encoder_alone(precision))

@@ -3,15 +3,13 @@
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from raypath.errors import RunError
-from raypath.study.fields import is_temporary
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE_ENVIRONMENT = {
@@ -44,11 +42,6 @@ def connect() -> None:
                 (_start_private_ray if is_embedded() else ray.init)(**quiet)
         except ConnectionError as error:
             raise RunError(f"Ray is out of reach: {error}\nCorrect RAY_ADDRESS, or unset it to run here.") from error
-
-
-def off_temporary_folder() -> AbstractContextManager:
-    """Leaves a job's copied folder. Each node that shares the driver's disk deletes that, and unpacks it afresh."""
-    return chdir(tempfile.gettempdir()) if is_temporary(str(Path.cwd())) else nullcontext()
 
 
 def this_node() -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, field
 
 from raypath.errors import InputError, Problems, StorageError, reason_for
 from raypath.experiment.output.claim import check_output
-from raypath.experiment.plan import check_backbones, list_inputs
+from raypath.experiment.plan import check_backbones, draft_plan
 from raypath.inputs.base import BagRequest, Failure, Workload
 from raypath.inputs.gathering import look_up
 from raypath.inputs.listing import FileListing, Listing
@@ -14,12 +14,12 @@ from raypath.inputs.report.recipe import ReportRecipe
 from raypath.inputs.report.textract_jobs import TextractDocument
 from raypath.reports.masking.mask import given_terms
 from raypath.storage.bags import StoredBag
-from raypath.study.cohort import Cohort, read_cohort
+from raypath.study.cohort import Cohort
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.selection import LeftOut
 from raypath.study.settings import Study
 from raypath.study.space import Space
-from raypath.study.splits import make_folds, thin_classes
+from raypath.study.splits import thin_classes
 from raypath.tables.table import read_table
 from raypath.terminal import progress_bar
 
@@ -65,17 +65,17 @@ def check(study: StudyLike, *overrides: str) -> Findings:
     if study.tune:
         with findings.problems.gathered():
             Space(given, overrides)
-    cohort = None
-    with findings.problems.gathered():
-        cohort = read_cohort(study, table)
+    draft = draft_plan(study, table, findings.problems)
+    cohort = draft.cohort
+    if cohort:
         findings.left_out = cohort.left_out
         sizes = Counter(cohort.labels.values())
         findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
-        folds = make_folds(cohort, study.split, study.seed)
-        findings.folds, findings.notes = len(folds), thin_classes(folds, cohort)
+    if cohort and draft.folds:
+        findings.folds, findings.notes = len(draft.folds), thin_classes(draft.folds, cohort)
     with findings.problems.gathered():
         check_output(study, cohort.classes if cohort else ())
-    for name, listing in list_inputs(study, table, cohort, findings.problems).items():
+    for name, listing in draft.listings.items():
         try:
             stored = look_up(listing, study.store) if isinstance(listing, FileListing) else []
             findings.inputs[name] = _summary(name, listing, stored, findings.problems)

@@ -4,9 +4,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from raypath.commands.train import Trained, train
+from raypath.commands.train import train
 from raypath.demo import clinical, cohort, cytology
 from raypath.errors import InputError
+from raypath.experiment.trained import Trained
 from raypath.storage import files
 from raypath.study.fields import named_storage, output_folder
 from raypath.terminal import progress_bar

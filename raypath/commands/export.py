@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from raypath.cluster.ray_data import RayData
+from raypath.cluster.backend import RayBackend
 from raypath.errors import InputError
+from raypath.experiment.backend import Backend
 from raypath.experiment.plan import Plan, make_plan
 from raypath.experiment.saved_study import Finished, open_finished
 from raypath.explain.attention import attention_of
 from raypath.explain.heatmaps import Scale
-from raypath.inputs.executor import Executor
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.interop.export_folder import ExportFolder
@@ -48,7 +48,7 @@ def export(
     out: str,
     model: str | None = None,
     uncropped: bool = False,
-    executor: Executor | None = None,
+    backend: Backend | None = None,
 ) -> Exported:
     """Writes files named after each slide, and an index of them, `raypath-<format>.csv`. Missing bags are made first.
 
@@ -59,7 +59,7 @@ def export(
         out: A folder or an S3 prefix.
         model: Whose attention or cell scores. Each patient's come from the fold that tested them.
         uncropped: Count GeoJSON from the corner of the whole image, and not from that of the scanned bounds.
-        executor: Replaces Ray Data.
+        backend: Where missing bags are made. The default is Ray.
 
     Raises:
         InputError: The study has nothing for this format, or a file in `out` would be lost.
@@ -73,7 +73,8 @@ def export(
     folder = ExportFolder(output_folder(str(out)))
     is_trained = format == "qupath" and files.exists(f"{loaded.output}/predictions.csv")
     needs_model = format == "heatmap" or model is not None
-    finished = open_finished(study, *overrides, executor=executor) if needs_model or is_trained else None
+    backend = backend or RayBackend()
+    finished = open_finished(study, *overrides, backend=backend) if needs_model or is_trained else None
     plan = finished.plan if finished else make_plan(loaded)
     listings = {
         name: listing
@@ -87,7 +88,7 @@ def export(
     ledger = (
         finished.ledger
         if finished
-        else gather(listings, plan.cohort.labels, loaded.store, executor or RayData(loaded.compute))[0]
+        else gather(listings, plan.cohort.labels, loaded.store, backend.executor(loaded.compute))[0]
     )
     ledger = [entry for entry in ledger if entry.input in listings]
 

@@ -1,7 +1,6 @@
 """`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
 
 import os
-import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -10,36 +9,31 @@ from pathlib import Path
 
 import numpy as np
 
-from raypath.cluster.connection import is_embedded, off_temporary_folder
-from raypath.cluster.ray_data import RayData
-from raypath.cluster.shared_paths import local_networks, local_sources, require_shared
-from raypath.commands.prepare import write_ledger
+from raypath.cluster.backend import RayBackend
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
 from raypath.evaluation.intervals import Estimate
+from raypath.experiment.backend import Backend
 from raypath.experiment.inference import Prediction, answer
-from raypath.experiment.new_cohort import NewCohort, read_new_cohort
-from raypath.experiment.output.folder import Output
+from raypath.experiment.new_cohort import read_new_cohort
+from raypath.experiment.output.claim import claimed_prediction_output
+from raypath.experiment.output.folder import PREDICTION_FILES, Output
 from raypath.experiment.output.record import PREDICT_SETTINGS
+from raypath.experiment.preparation import write_ledger
 from raypath.experiment.scoring.results import joined
-from raypath.inputs.executor import Executor
 from raypath.inputs.gathering import Entry
 from raypath.models.saving.saved_model import Card, SavedModel
 from raypath.pages.cases.page import write_pages
 from raypath.storage import files
-from raypath.storage.lease import leased
 from raypath.strict import suggest
 from raypath.study.fields import output_folder
 from raypath.study.loading import load_prediction_settings
-from raypath.study.settings import Compute
 from raypath.tables.table import read_table
 from raypath.tasks.base import Row
 from raypath.tracking.model_address import full_address, opened_model
 from raypath.training.patients import labels_of
 
 PathLike = str | os.PathLike[str]
-
-_WRITTEN = ("predictions.csv", "ledger.csv", "results.csv", "confusion.csv", "calibration.csv", "cases")
 
 
 @dataclass(frozen=True)
@@ -60,6 +54,12 @@ class Predicted:
     pages: dict[str, str]
     notes: list[str]
 
+    @property
+    def succeeded(self) -> bool:
+        """Whether no file failed, and some patient got a prediction."""
+        has_failure = any(entry.status == "failed" for entry in self.ledger)
+        return not has_failure and any(prediction.probabilities is not None for prediction in self.answers)
+
 
 def predict(
     model: PathLike,
@@ -67,7 +67,7 @@ def predict(
     out: PathLike,
     *overrides: str,
     patients: Sequence[str] = (),
-    executor: Executor | None = None,
+    backend: Backend | None = None,
 ) -> Predicted:
     """Writes `predictions.csv`, `ledger.csv` and case pages into `out`, and with labels `results.csv`.
 
@@ -77,7 +77,7 @@ def predict(
         out: A folder or S3 prefix.
         overrides: Settings such as `patient=id` or `inputs.slide.column=path`.
         patients: Who gets a case page, in place of the usual selection.
-        executor: Replaces Ray Data.
+        backend: Where the work runs. The default is Ray.
 
     Raises:
         InputError: The model, table or settings are wrong, and nothing was started.
@@ -91,16 +91,17 @@ def predict(
             raise InputError(
                 *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
             )
-        _check_folder(folder, record := {"model": address, "cohort": uri})
-        claim.enter_context(leased(folder))
-        claim.enter_context(off_temporary_folder())
+        record = {"model": address, "cohort": uri}
+        claim.enter_context(claimed_prediction_output(folder, record))
         choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
         store = settings.bag_store or folder
-        executor = executor or _on_ray(card, listed, [folder, store], settings.compute)
+        backend = backend or RayBackend(sends_temporary_files=True)
+        backbones = [Encoder(**fields) for fields in card.backbones.values()]
+        backend.share_paths([folder, store], listed.listings, backbones, settings.compute)
         output = Output(folder)
         output.begin()
         output.write_bytes(PREDICT_SETTINGS, files.json_bytes(record))
-        ledger, answers = answer(saved, listed, store, executor, choose)
+        ledger, answers = answer(saved, listed, store, backend.executor(settings.compute), choose)
         write_ledger(output, ledger)
         _write_predictions(output, card, answers)
         caveat = _recognition_caveat(saved, answers)
@@ -121,34 +122,6 @@ def predict(
         )
     pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
     return Predicted(card, folder, ledger, answers, estimates, pages, run_notes)
-
-
-def _on_ray(card: Card, listed: NewCohort, written: list[str], compute: Compute) -> RayData:
-    """A model from MLflow or S3 unpacks its own encoders into a temporary folder, which other nodes are sent."""
-    if is_embedded():
-        return RayData(compute)
-    networks = dict(local_networks(listed.listings, [Encoder(**own) for own in card.backbones.values()]))
-    temporary = {path: own for path, own in networks.items() if Path(path).is_relative_to(tempfile.gettempdir())}
-    require_shared(written, [*local_sources(listed.listings), *(networks.keys() - temporary)], compute)
-    return RayData(compute, [file for own in temporary.values() for file in own])
-
-
-def _check_folder(folder: str, record: dict[str, str]) -> None:
-    """Only the same model's earlier answers on the same cohort may be replaced."""
-    try:
-        earlier = files.read_json(f"{folder}/{PREDICT_SETTINGS}")
-        taken = [name for name in _WRITTEN if files.exists(f"{folder}/{name}")]
-        if taken and earlier and earlier != record:
-            raise InputError(
-                f"{folder} holds the predictions of {earlier['model']} on {earlier['cohort']}. Name another folder "
-                f"with --out; to reuse the bags, give bag_store={folder}."
-            )
-        if taken and not earlier:
-            raise InputError(
-                f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
-            )
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
 
 
 def _write_predictions(output: Output, card: Card, answers: Sequence[Prediction]) -> None:
@@ -181,7 +154,7 @@ def _validate(output: Output, card: Card, answers: Sequence[Prediction], caveat:
     tested = [answered for answered in new if answered.probabilities is not None]
     task = card.task
     estimates: list[Estimate] = []
-    curve_tables: dict[str, list[Row]] = {name: [] for name in task.curve_tables if f"{name}.csv" in _WRITTEN}
+    curve_tables: dict[str, list[Row]] = {name: [] for name in task.curve_tables if f"{name}.csv" in PREDICTION_FILES}
     if tested:
         targets = labels_of([answered.patient for answered in tested])
         predictions = np.array([answered.probabilities for answered in tested])

@@ -1,105 +1,71 @@
 """`raypath train`: prepares what is missing, then fits and compares every model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from raypath.cluster.connection import connect
-from raypath.commands.explain import write_cases
-from raypath.commands.prepare import Prepared, prepare_plan
+from raypath.cluster.backend import RayBackend
 from raypath.errors import Problems, RunError, StorageError, reason_for
 from raypath.experiment.audits.inputs import audit_inputs
+from raypath.experiment.backend import Backend
 from raypath.experiment.experiment import Experiment
-from raypath.experiment.fitting import FitRunner, Outcome, fit_and_score
+from raypath.experiment.fitting import fit_and_score
 from raypath.experiment.output.cell_results import write_cell_results
 from raypath.experiment.output.claim import claimed_output
 from raypath.experiment.output.folder import REPORT, Output
 from raypath.experiment.output.result_files import write_results
 from raypath.experiment.plan import Plan, check_backbones, make_plan
+from raypath.experiment.preparation import prepare_plan
 from raypath.experiment.scoring.results import Result
-from raypath.experiment.scoring.subgroups import SubgroupScores, score_subgroups
-from raypath.inputs.executor import Executor
-from raypath.models.fits import Fit
+from raypath.experiment.scoring.subgroups import score_subgroups
+from raypath.experiment.sweep import Sweep
+from raypath.experiment.trained import Trained
+from raypath.pages.cases.of_study import write_cases
 from raypath.pages.report.page import write_report
 from raypath.study.candidates import Candidate
 from raypath.study.loading import StudyLike, load_study
-from raypath.study.settings import Compute, Study
+from raypath.study.settings import Study
 from raypath.study.splits import thin_classes
 from raypath.tracking.store import check_tracking, tracked
 from raypath.tracking.tracker import Tracker
-from raypath.training.patients import Patient
 from raypath.wording import series
 
-if TYPE_CHECKING:
-    from raypath.experiment.sweep import Sweep
 
-
-@dataclass(frozen=True)
-class Trained(Outcome):
-    """How a study came out: all that an `Outcome` holds, and what was made of it.
-
-    Attributes:
-        prepared: The ledger and patients.
-        experiment: The folds that were really used.
-        subgroups: Each model's scores in each group of patients.
-        notes: What a reader of the scores should know. MLflow gets them, so they name no patient, file or phrase.
-        tracking: MLflow's address.
-        report: The URI of `report.html`.
-    """
-
-    prepared: Prepared
-    experiment: Experiment
-    subgroups: dict[str, list[SubgroupScores]]
-    notes: list[str]
-    tracking: str
-    report: str
-
-    @property
-    def unscored(self) -> list[str]:
-        """Patients with nothing usable, whether through failed or excluded files."""
-        return [patient.id for patient in self.prepared.patients if not patient.bags]
-
-
-def train(
-    study: StudyLike, *overrides: str, executor: Executor | None = None, run_fits: FitRunner | None = None
-) -> Trained:
+def train(study: StudyLike, *overrides: str, backend: Backend | None = None) -> Trained:
     """Runs a study, and writes its predictions, results, models and report under its output and to MLflow.
 
-    `executor` replaces Ray Data, and `run_fits` Ray Train.
+    The default `backend` is Ray.
 
     Raises:
         InputError: The settings or tables are wrong, and nothing was started.
         RunError: Too many patients were lost, or no model could be fitted. Finished bags and fits are kept. Also if
             the report or the case pages could not be written, by when the models are registered.
     """
-    with set_up(make_plan(load_study(study, overrides)), executor) as (experiment, tracker):
-        trained = compare(experiment, experiment.prepared.plan.study.candidates, tracker, run_fits)
+    backend = backend or RayBackend()
+    with set_up(make_plan(load_study(study, overrides)), backend) as (experiment, tracker):
+        trained = compare(experiment, experiment.study.candidates, tracker, backend)
         present(trained, tracker)
     return trained
 
 
 @contextmanager
-def set_up(
-    plan: Plan, executor: Executor | None, as_given: Study | None = None
-) -> Iterator[tuple[Experiment, Tracker]]:
+def set_up(plan: Plan, backend: Backend, as_given: Study | None = None) -> Iterator[tuple[Experiment, Tracker]]:
     """Claims the output, prepares the bags and opens a run, once it is known that backbones and MLflow can be had."""
     check_backbones(as_given or plan.study, problems := Problems())
     with problems.gathered():
         check_tracking(plan)
     problems.raise_any()
-    with claimed_output(plan, as_given):
-        experiment = Experiment.of(prepare_plan(plan, executor))
+    with claimed_output(plan, backend, as_given):
+        prepared = prepare_plan(plan, backend.executor(plan.study.compute))
+        experiment = replace(Experiment.of(prepared), data_parallel_size=backend.data_parallel_size)
         with tracked(experiment.prepared) as tracker:
             yield experiment, tracker
 
 
-def compare(
-    experiment: Experiment, candidates: Sequence[Candidate], tracker: Tracker, run_fits: FitRunner | None
-) -> Trained:
+def compare(experiment: Experiment, candidates: Sequence[Candidate], tracker: Tracker, backend: Backend) -> Trained:
     """Fits what is not fitted yet, then scores, saves and records every contender."""
-    output = Output(experiment.prepared.plan.study.output)
-    outcome = fit_and_score(experiment, candidates, run_fits or _on_ray_train)
+    output = Output(experiment.study.output)
+    outcome = fit_and_score(experiment, candidates, backend)
     results = {name: _saved(result, output) for name, result in outcome.results.items()}
     outcome, subgroups = replace(outcome, results=results), score_subgroups(experiment, results)
     write_results(experiment, outcome, subgroups)
@@ -126,7 +92,7 @@ def _saved(result: Result, output: Output) -> Result:
 
 
 def _notes(experiment: Experiment, results: Sequence[Result]) -> Iterator[str]:
-    plan = experiment.prepared.plan
+    plan = experiment.plan
     yield from thin_classes(experiment.folds, plan.cohort)
     for caveat in dict.fromkeys(result.caveat for result in results if result.caveat):
         yield f"{series(result.name for result in results if result.caveat == caveat)}: {caveat}."
@@ -146,7 +112,7 @@ def _notes(experiment: Experiment, results: Sequence[Result]) -> Iterator[str]:
             )
 
 
-def present(trained: Trained, tracker: Tracker, sweep: "Sweep | None" = None) -> None:
+def present(trained: Trained, tracker: Tracker, sweep: Sweep | None = None) -> None:
     """Writes the case pages and the report. It comes last, so that no fault in a page can cost a model."""
     pages: dict[str, str] = {}
     shared_copy = ""
@@ -161,14 +127,7 @@ def present(trained: Trained, tracker: Tracker, sweep: "Sweep | None" = None) ->
         lost = "case pages" if shared_copy else "report"
         raise RunError(
             f"The {lost} could not be written ({reason_for(error)}). The models and tables are saved under "
-            f"{trained.prepared.plan.study.output}{'' if tracker.failure else ' and recorded in MLflow'}, and another "
+            f"{trained.study.output}{'' if tracker.failure else ' and recorded in MLflow'}, and another "
             "run will reuse every fit."
         ) from error
     tracker.log_report(shared_copy)
-
-
-def _on_ray_train(fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
-    connect()  # before Ray is imported, which reads the environment
-    from raypath.cluster.ray_train import run_fits
-
-    return run_fits(fits, patients, compute)

@@ -1,17 +1,16 @@
 """`raypath tune`: sweeps within each fold, then tests the winners on patients that their sweep never saw."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from raypath.cluster.connection import connect
-from raypath.commands.train import Trained, compare, present, set_up
-from raypath.experiment.fitting import FitRunner
+from raypath.cluster.backend import RayBackend
+from raypath.commands.train import compare, present, set_up
+from raypath.experiment.backend import Backend
 from raypath.experiment.output.folder import Output
 from raypath.experiment.output.result_files import repeat_column
 from raypath.experiment.plan import make_plan
 from raypath.experiment.sweep import Sweep, Trial
-from raypath.inputs.executor import Executor
+from raypath.experiment.trained import Trained
 from raypath.study.candidates import Candidate
 from raypath.study.loading import StudyLike
 from raypath.study.space import Space
@@ -35,17 +34,16 @@ class Tuned:
     model: str
     trained: Trained
 
+    @property
+    def succeeded(self) -> bool:
+        """Whether no file, model or trial failed."""
+        return self.trained.succeeded and all(trial.status != "failed" for trial in self.trials)
 
-def tune(
-    study: StudyLike,
-    *overrides: str,
-    executor: Executor | None = None,
-    run_trials: Callable[[Sweep], None] | None = None,
-    run_fits: FitRunner | None = None,
-) -> Tuned:
+
+def tune(study: StudyLike, *overrides: str, backend: Backend | None = None) -> Tuned:
     """Runs the study's `tune:` section, writes `trials.csv`, and registers the winner under the alias `best`.
 
-    `executor` replaces Ray Data, `run_trials` Ray Tune, and `run_fits` Ray Train.
+    The default `backend` is Ray.
 
     Raises:
         InputError: The settings or tables are wrong, and nothing was started.
@@ -53,17 +51,18 @@ def tune(
     """
     space = Space(study, overrides)
     plan = make_plan(space.study.model_copy(update={"inputs": space.inputs}))
-    with set_up(plan, executor, space.study) as (experiment, tracker):
+    backend = backend or RayBackend()
+    with set_up(plan, backend, space.study) as (experiment, tracker):
         sweep = Sweep(space, experiment, on_end=lambda trial: tracker.log_trial(trial, space.settings(trial.values)))
         if sweep.waiting:
-            (run_trials or _on_ray_tune)(sweep)
+            backend.run_trials(sweep)
         trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
         winners = {fold.key: sweep.winner(fold.key) for fold in experiment.folds}
         places = {fold.key: repeat_column(space.study, fold.repeat) | {"fold": fold.name} for fold in experiment.folds}
         rows = [places[trial.fold] | _row(trial, winners) for trial in trials]
         Output(space.study.output).write_table("trials", rows)
         tuned = _candidates(space, winners)
-        trained = compare(experiment, [*tuned, *space.study.candidates], tracker, run_fits)
+        trained = compare(experiment, [*tuned, *space.study.candidates], tracker, backend)
         if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
             tracker.set_alias(tuned[0].name, "best")
         present(trained, tracker, sweep)
@@ -90,10 +89,3 @@ def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
         | {name: value for name, value in trial.scores.items() if name.startswith("val_")}
         | {"epochs": len(trial.curves), "seconds": trial.seconds, "error": trial.error}
     )
-
-
-def _on_ray_tune(sweep: Sweep) -> None:
-    connect()  # before Ray is imported, which reads the environment
-    from raypath.cluster.ray_tune import run_trials
-
-    run_trials(sweep)

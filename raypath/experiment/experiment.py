@@ -1,22 +1,21 @@
 """The patients and folds that every model of a run shares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
-from raypath.cluster.capacity import capacity
-from raypath.cluster.connection import is_embedded
-from raypath.commands.prepare import Prepared
 from raypath.errors import RunError
 from raypath.experiment.duplicates import group_ids_of
+from raypath.experiment.plan import Plan
+from raypath.experiment.preparation import Prepared
 from raypath.models.fits import Fit
 from raypath.models.presence import telling_inputs
 from raypath.models.saving.needed_plugins import needed_plugins
 from raypath.models.saving.saved_model import Card
-from raypath.storage import files
 from raypath.study.cell_settings import CellSettings
+from raypath.study.cohort import Cohort
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import CombinationSettings, ModelSettings
-from raypath.study.settings import Split
+from raypath.study.settings import Split, Study
 from raypath.study.splits import Fold, make_folds, untrainable
 from raypath.study.strata import Strata
 from raypath.tasks import Task
@@ -26,6 +25,10 @@ from raypath.training.patients import Patient
 _MOST_UNTRAINED_SHARE = 0.1
 # A patient who lost one input of several is still scored, so more of those are allowed than `max_lost` says.
 _MOST_PARTLY_LOST_SHARE = 0.2
+
+
+def _one_worker(study: Study) -> int:
+    return 1
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,14 @@ class Experiment:
         patients: Those with a usable input, by id.
         folds: Of all repeats.
         measures_importance: Whether fits also find out which table columns matter.
+        data_parallel_size: The backend's method of that name. It may start Ray, so it is called only when needed.
     """
 
     prepared: Prepared
     patients: dict[str, Patient]
     folds: list[Fold]
     measures_importance: bool = True
+    data_parallel_size: Callable[[Study], int] = _one_worker
 
     @classmethod
     def of(cls, prepared: Prepared, split: Split | None = None) -> "Experiment":
@@ -53,7 +58,7 @@ class Experiment:
         Raises:
             RunError: Too many files failed, or the patients who are left cannot be divided so.
         """
-        plan, study, split = prepared.plan, prepared.plan.study, split or prepared.plan.study.split
+        plan, study, split = prepared.plan, prepared.study, split or prepared.study.split
         patients = {patient.id: patient for patient in prepared.patients if patient.bags}
         group_ids, folds = group_ids_of(prepared.duplicates), []
         is_fixed = split.by == "site" or split.column is not None
@@ -74,7 +79,19 @@ class Experiment:
     @property
     def task(self) -> Task:
         """What the study predicts."""
-        return self.prepared.plan.cohort.task
+        return self.cohort.task
+
+    @property
+    def plan(self) -> Plan:
+        return self.prepared.plan
+
+    @property
+    def study(self) -> Study:
+        return self.plan.study
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.plan.cohort
 
     @property
     def repeats(self) -> list[list[Fold]]:
@@ -96,7 +113,7 @@ class Experiment:
     @property
     def tests_known_hospitals(self) -> bool:
         """Whether some fold tests a patient of a hospital that it trains on."""
-        return bool(self.prepared.plan.cohort.sites) and not self.tests_unseen_hospitals
+        return bool(self.cohort.sites) and not self.tests_unseen_hospitals
 
     def _fold_problems(self, group_ids: Mapping[str, str]) -> list[str]:
         if not self.folds:
@@ -107,14 +124,14 @@ class Experiment:
                 "as a patient on its other side. duplicates.csv lists them. If that is a placeholder, such as a stock "
                 "text for a missing report, empty those cells of the cohort. If it is one patient's, give them one id."
             ]
-        problems = untrainable(self.folds, self.prepared.plan.cohort)
+        problems = untrainable(self.folds, self.cohort)
         if problems and group_ids:
             problems.append(f"{len(group_ids)} patients share content, and were kept together. See duplicates.csv.")
         return problems
 
     def fit(self, model: ModelSettings, fold: Fold) -> Fit:
         """A completed model on a fold."""
-        plan, study = self.prepared.plan, self.prepared.plan.study
+        plan, study = self.plan, self.study
         recipes = {name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs}
         backbones = {name: asdict(plan.backbone(name)) for name in model.backbones}
         card = Card(
@@ -135,17 +152,9 @@ class Experiment:
 
     def group_size(self, model: ModelSettings) -> int:
         """How many workers share each of a model's fits."""
-        compute = self.prepared.plan.study.compute
-        if not (compute.data_parallel and isinstance(model, Training)):
-            return 1
-        if stated := compute.workers or (not is_embedded() and compute.gpus):
-            return stated
-        # The size keys each fit, so a rerun must not take it anew from a cluster that has grown or shrunk.
-        uri = f"{self.prepared.plan.study.output}/cache/team-{files.key_of(compute.cpus, compute.gpus)}.json"
-        if is_embedded() or (size := files.read_json(uri)) is None:
-            room = capacity(compute, wants_gpus=True)
-            files.write_json(uri, size := room.gpus or room.cpus)
-        return size
+        if self.study.compute.data_parallel and isinstance(model, Training):
+            return self.data_parallel_size(self.study)
+        return 1
 
 
 def _keeps_hospitals_apart(fold: Fold, sites: Mapping[str, str]) -> bool:
@@ -154,7 +163,7 @@ def _keeps_hospitals_apart(fold: Fold, sites: Mapping[str, str]) -> bool:
 
 def _losses(prepared: Prepared, patients: Mapping[str, Patient], task: Task) -> Iterator[str]:
     """Why so many files are missing that no result could be trusted."""
-    study = prepared.plan.study
+    study = prepared.study
     bags = {patient.id: patient.bags for patient in prepared.patients}
     lost = {entry.patient for entry in prepared.failures if entry.input not in bags[entry.patient]}
     for count, limit, what in (

@@ -1,10 +1,11 @@
 """Fits a study's models, then scores, compares and judges them. It writes nothing but the fits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from raypath.errors import RunError
 from raypath.evaluation.resampling import FEWEST_RESAMPLED_HOSPITALS
+from raypath.experiment.backend import Backend
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.scoring.comparing import Comparison, compare_results
 from raypath.experiment.scoring.results import Result, collect
@@ -18,11 +19,7 @@ from raypath.experiment.scoring.shortcuts import (
 from raypath.experiment.scoring.verdict import Check, Design, Scoreboard, Shortcut, Verdict, fusion_verdict
 from raypath.models.fits import Fit
 from raypath.study.candidates import Candidate
-from raypath.study.settings import Compute
-from raypath.training.patients import Patient
 from raypath.wording import counted
-
-FitRunner = Callable[[Sequence[Fit], Mapping[str, Patient], Compute], dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -50,13 +47,13 @@ class Outcome:
     reused_fits: int
 
 
-def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], run_fits: FitRunner) -> Outcome:
-    """Fits what is not fitted yet, all in one call of `run_fits`.
+def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], backend: Backend) -> Outcome:
+    """Fits what is not fitted yet, all in one call of the backend.
 
     Raises:
         RunError: Only controls could be fitted.
     """
-    study = experiment.prepared.plan.study
+    study = experiment.study
     candidates = [model for model in candidates if _applies(model, experiment)]
     unseen = plan_unseen_hospitals(experiment, candidates)
     fits = _fits(experiment, candidates)
@@ -64,7 +61,7 @@ def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], run_f
     planned = [fit for by_fold in (*fits.values(), *unseen_fits.values()) for fit in by_fold]
     distinct = {part.folder: part for fit in planned for part in fit.with_members()}
     to_do = sorted((fit for fit in distinct.values() if fit.result() is None), key=lambda fit: bool(fit.members))
-    errors = run_fits(to_do, experiment.patients, study.compute) if to_do else {}
+    errors = backend.run_fits(to_do, experiment.patients, study.compute) if to_do else {}
 
     failed = _failures(fits, errors)
     if all(model.name in failed or model.role == "control" for model in candidates):

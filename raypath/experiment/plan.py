@@ -36,21 +36,34 @@ class Plan:
         return self.backbones[name]
 
 
+@dataclass(frozen=True)
+class Draft:
+    """The parts of a plan that could be made. A study with problems may lack the cohort, the folds or some inputs."""
+
+    cohort: Cohort | None
+    folds: list[Fold]
+    listings: dict[str, Listing]
+
+
 def make_plan(study: Study, trained: Mapping[str, Recipe] | None = None) -> Plan:
     """The study's plan, or an InputError with every problem found.
 
     `trained` has the recipes of the study's saved models, whose tables are then read as they were in training.
     """
     problems = Problems()
-    table = read_table(study.cohort, study.patient)
+    draft = draft_plan(study, read_table(study.cohort, study.patient), problems, trained)
+    if problems or draft.cohort is None:
+        raise InputError(*problems)
+    return Plan(study, draft.cohort, draft.folds, draft.listings)
+
+
+def draft_plan(study: Study, table: Table, problems: Problems, trained: Mapping[str, Recipe] | None = None) -> Draft:
+    """Plans as much of a study as can be planned, and adds to `problems` for the rest."""
     cohort, folds = None, []
     with problems.gathered():
         cohort = read_cohort(study, table)
         folds = make_folds(cohort, study.split, study.seed)
-    listings = list_inputs(study, table, cohort, problems, trained)
-    if problems or cohort is None:
-        raise InputError(*problems)
-    return Plan(study, cohort, folds, listings)
+    return Draft(cohort, folds, _list_inputs(study, table, cohort, problems, trained))
 
 
 def check_backbones(study: Study, problems: Problems) -> None:
@@ -66,7 +79,7 @@ def check_backbones(study: Study, problems: Problems) -> None:
             (architecture_of if for_cells else load_network)(image_encoder(name))
 
 
-def list_inputs(
+def _list_inputs(
     study: Study, table: Table, cohort: Cohort | None, problems: Problems, trained: Mapping[str, Recipe] | None = None
 ) -> dict[str, Listing]:
     """Lists every input that can be listed for the rows that take part, and adds to `problems` for the rest."""

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from pyarrow import compute, parquet
 
-from raypath.cluster.ray_data import RayData
 from raypath.errors import InputError
+from raypath.experiment.backend import Backend
 from raypath.experiment.plan import Plan, make_plan
 from raypath.explain.occlusion import patient_for
-from raypath.inputs.executor import Executor
 from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.inputs.recipes import Recipe, saved_recipe
@@ -147,7 +146,7 @@ class Finished:
 
 
 def open_finished(
-    study: StudyLike, *overrides: str, patients: Collection[str] | None = None, executor: Executor | None = None
+    study: StudyLike, *overrides: str, backend: Backend, patients: Collection[str] | None = None
 ) -> Finished:
     """Reads a trained study back, with the bags of some patients or of all. Only bags that are missing are written.
 
@@ -175,7 +174,7 @@ def open_finished(
         else own
         for name, own in plan.listings.items()
     }
-    ledger, bags = gather(listings, wanted, loaded.store, executor or RayData(loaded.compute))
+    ledger, bags = gather(listings, wanted, loaded.store, backend.executor(loaded.compute))
     found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
     return Finished(plan, ledger, found, answers, listed)
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raypath.commands.prepare import Prepared
 from raypath.errors import InputError, RunError
 from raypath.experiment.plan import Plan
+from raypath.experiment.preparation import Prepared
 from raypath.storage import files
 from raypath.study.fields import is_temporary
 from raypath.tracking.mlflow_setup import in_brief, quiet_mlflow, without_password
@@ -49,7 +49,7 @@ def tracked(prepared: Prepared) -> Iterator[Tracker]:
     quiet_mlflow()
     from mlflow import MlflowClient
 
-    study, server = prepared.plan.study, os.environ.get("MLFLOW_TRACKING_URI")
+    study, server = prepared.study, os.environ.get("MLFLOW_TRACKING_URI")
     address = without_password(server) if server else f"sqlite:///{study.output}/mlflow.db"
     tracker = Tracker(address, prepared)
     with ExitStack() as stack:

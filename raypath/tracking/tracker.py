@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from raypath.commands.prepare import Prepared
 from raypath.experiment.output.folder import SHARED_TABLES, Output
+from raypath.experiment.preparation import Prepared
 from raypath.experiment.scoring.results import Result
 from raypath.models.base import Curves
 from raypath.models.saving.saved_model import copy_without_ids
@@ -55,7 +55,7 @@ class Tracker:
 
     def __init__(self, address: str, prepared: Prepared) -> None:
         self.address, self.failure = address, ""
-        self._prepared, self._study = prepared, prepared.plan.study
+        self._prepared, self._study = prepared, prepared.study
         self._output = Output(self._study.output)
         self._experiment = self._parent = self._output_id = ""
         self._versions: dict[str, str] = {}

@@ -44,7 +44,9 @@ def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path,
             np.testing.assert_allclose(remote.read(name).features, here.read(name).features, rtol=2e-3, atol=1e-4)
     assert raypath.load_model(f"{s3}/study/models/logistic").predict(local.patients).shape == (8, 2)
 
-    again = raypath.train(path, f"output={s3}/study", executor=None, run_fits=lambda *_: pytest.fail("fitted again"))
+    again = raypath.train(
+        path, f"output={s3}/study", backend=in_process(run_fits=lambda *_: pytest.fail("fitted again"))
+    )
     assert all(entry.reused for entry in again.prepared.ledger if entry.status == "done")
     files.write_bytes(str(tmp_path / "mlflow.db"), files.read_bytes(f"{s3}/study/mlflow.db"))
     from mlflow import MlflowClient
@@ -106,7 +108,7 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
     patients = {patient.id: patient for patient in prepared.patients}
     ids = tuple(patients)
     fold = Fold("0", train=ids[:13], val=ids[13:24], test=ids[24:])  # odd numbers: the workers' shares differ
-    together = Experiment.of(prepared).fit(prepared.plan.study.candidates[0].settings, fold)
+    together = Experiment.of(prepared).fit(prepared.study.candidates[0].settings, fold)
     alone = replace(together, group_size=1, folder=str(tmp_path / "alone"))
     alone.run(patients, Context())
 
@@ -122,7 +124,7 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
     killed = KilledOnce(**vars(alone) | {"folder": str(tmp_path / "killed")})
     hopeless = replace(together, fold=replace(fold, train=ids[:13:3]), folder=str(tmp_path / "hopeless"))
     monkeypatch.chdir(tmp_path)
-    errors = run_fits([hopeless, together, killed], patients, prepared.plan.study.compute)
+    errors = run_fits([hopeless, together, killed], patients, prepared.study.compute)
 
     assert together.group_size == 2
     assert errors == {hopeless.folder: "No training patient has a usable 'slide'. See ledger.csv for the reasons."}

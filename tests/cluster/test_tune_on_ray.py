@@ -11,13 +11,17 @@ import pytest
 
 import raypath
 from raypath.errors import InputError
+from raypath.experiment.backend import InProcessBackend
 from raypath.experiment.experiment import Experiment
-from raypath.inputs.executor import InProcess
 from raypath.models.fits import Fit
-from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, write_study
+from tests.builders import FEATURES, RayExceptPreparing, feature_rows, prepare_here, write_study
 from tests.commands.test_train import tracking
 
 pytestmark = pytest.mark.usefixtures("cluster")
+
+
+class OnlyTrialsOnRay(RayExceptPreparing):
+    run_fits = InProcessBackend.run_fits
 
 
 def study(folder, rates, **settings):
@@ -28,7 +32,7 @@ def study(folder, rates, **settings):
 
 
 def tune(path, *overrides):
-    return raypath.tune(path, *overrides, executor=InProcess(), run_fits=fit_here)
+    return raypath.tune(path, *overrides, backend=OnlyTrialsOnRay())
 
 
 def test_trials_share_actors_but_not_runs_and_neither_an_error_nor_a_crash_ends_the_sweep(tmp_path, monkeypatch):
@@ -62,7 +66,7 @@ def test_trials_share_actors_but_not_runs_and_neither_an_error_nor_a_crash_ends_
 @pytest.mark.slow
 def test_data_parallel_trials_go_through_ray_train_and_log_each_epoch_once(tmp_path):
     path = study(tmp_path, [1e-3], compute={"data_parallel": True, "workers": 2})
-    together = raypath.tune(path, "controls=false", executor=InProcess(), run_fits=fit_here)
+    together = raypath.tune(path, "controls=false", backend=OnlyTrialsOnRay())
     [trial], alone = together.trials, together.trained.results[together.model].curves["0"]
     assert (trial.status, trial.curves) == ("finished", [pytest.approx(scores, abs=1e-4) for scores in alone])
     client, runs = tracking(tmp_path)

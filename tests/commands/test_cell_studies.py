@@ -13,7 +13,6 @@ import raypath
 from raypath import summaries
 from raypath.cluster.ray_data import stream_batches
 from raypath.errors import InputError, RunError
-from raypath.inputs.executor import InProcess
 from raypath.models.fits import Fit
 from raypath.storage.cells import Layout
 from raypath.study.loading import load_study
@@ -24,6 +23,7 @@ from raypath.training.context import Context
 from tests.browser import opened
 from tests.builders import (
     PAIRED_CELLS,
+    RayExceptPreparing,
     cell_patients,
     cell_rows,
     new_cell_model,
@@ -54,7 +54,7 @@ def trained(rows, tiny_encoder, tmp_path_factory):
 
 
 def table(trained, name):
-    path = Path(trained.prepared.plan.study.output, name)
+    path = Path(trained.study.output, name)
     return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
 
 
@@ -62,7 +62,8 @@ def test_a_fused_model_comes_with_both_modalities_alone_and_mean_colour(trained,
     singles = ["single_stream-brightfield", "single_stream-fluorescence"]
     assert list(trained.results) == ["early_fusion", *singles, "early_fusion-4px", "mean_colour", "majority"]
     assert {own.against for own in trained.cell_comparisons if own.question == "fusion"} == set(singles)
-    assert summaries.trained(trained)
+    summaries.trained(trained)
+    assert trained.succeeded
     assert "test cells" in capsys.readouterr().out
 
 
@@ -83,7 +84,7 @@ def test_the_fixed_partition_is_never_tested_and_every_other_cell_once(trained):
     expected = {entry.patient: entry.instances for entry in trained.prepared.ledger[4:]}
     assert Counter(cells.patient) == expected
     assert not cells.duplicated(["patient", "cell"]).any()
-    assert [fold.val for fold in trained.prepared.plan.folds] == [("p000", "p001", "p002", "p003")] * 2
+    assert [fold.val for fold in trained.plan.folds] == [("p000", "p001", "p002", "p003")] * 2
 
 
 def test_the_tables_follow_from_the_cells_predictions(trained):
@@ -104,7 +105,7 @@ def test_misalignment_in_testing_alone_takes_over_the_aligned_weights(trained):
     aligned, displaced = (trained.results[name].cells.predictions for name in ("early_fusion", "early_fusion-4px"))
     assert 0 < np.abs(aligned.probabilities - displaced.probabilities).mean() < 0.2
     assert set(table(trained, "misalignment.csv").px) == {0, 4}
-    assert cv2.imread(f"{trained.prepared.plan.study.output}/misalignment.png").std() > 10
+    assert cv2.imread(f"{trained.study.output}/misalignment.png").std() > 10
 
 
 def test_the_registered_model_predicts_from_folders_of_images(trained, rows):
@@ -118,7 +119,7 @@ def test_the_registered_model_predicts_from_folders_of_images(trained, rows):
 
 def test_nothing_that_is_fitted_depends_on_test_patients(trained):
     own = trained.results["early_fusion"]
-    fold, patients = trained.prepared.plan.folds[0], {patient.id: patient for patient in trained.prepared.patients}
+    fold, patients = trained.plan.folds[0], {patient.id: patient for patient in trained.prepared.patients}
     blind = Fit(own.cards[fold.name], fold.among({*fold.train, *fold.val}), 1, f"{own.folder}-blind")
     blind.run(patients, Context())
     weights = [Path(folder, "weights.safetensors").read_bytes() for folder in (blind.folder, f"{own.folder}/fold-1")]
@@ -256,7 +257,7 @@ def test_two_workers_fed_by_ray_data_train_as_well_as_one_and_score_each_cell_on
     study = write_study(tmp_path, rows, {"cells": PAIRED_CELLS}, controls=False, **settings)
     one = train_here(study).results["early_fusion"].cells
     together = "compute={workers: 2, data_parallel: true, cache_gb: 0}"
-    two = raypath.train(study, together, executor=InProcess())
+    two = raypath.train(study, together, backend=RayExceptPreparing())
     assert (two.reused_fits, two.failed_models) == (0, {})
     cells = two.results["early_fusion"].cells
     assert cells.predictions.counts.tolist() == one.predictions.counts.tolist()

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import raypath
 from raypath.cli import main
 from tests.builders import FEATURES, feature_rows, prepare_here, write_study
 
@@ -98,3 +99,9 @@ def test_the_demo_goes_to_the_clusters_storage_and_is_drawn_once(s3, monkeypatch
         images = [entry for entry in demo.run_demo(name="clinical").ledger if entry.input == "image"]
         assert [(entry.status, entry.reused) for entry in images] == [("done", is_rerun)] * 12
     assert files.exists(f"{s3}/storage/raypath-demo-clinical/out/ledger.csv")
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit) as ended:
+        main(["--version"])
+    assert (ended.value.code, capsys.readouterr().out) == (0, f"raypath {raypath.__version__}\n")

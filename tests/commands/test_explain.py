@@ -11,16 +11,14 @@ from PIL import Image
 
 import raypath
 from raypath import cli
-from raypath.commands import explain as cases
 from raypath.experiment.output.case_files import page_name
 from raypath.experiment.saved_study import open_finished
 from raypath.explain import occlusion
-from raypath.inputs.executor import InProcess
-from raypath.pages.cases import texts
+from raypath.pages.cases import of_study, texts
 from raypath.pages.cases.page import write_pages
 from tests import builders
 from tests.browser import opened
-from tests.builders import FEATURES, feature_rows, read_csv, train_here, write_study
+from tests.builders import FEATURES, feature_rows, in_process, read_csv, train_here, write_study
 from tests.pages.case_support import decoded, overlays, top_tiles
 from tests.slides.support import texture
 from tests.slides.tiff_files import write_slide
@@ -32,7 +30,7 @@ GREEN = (40, 170, 60)
 
 
 def explain(study, patient, *overrides):
-    return Path(raypath.explain_cases(study, *overrides, patients=[patient], executor=InProcess())[patient])
+    return Path(raypath.explain_cases(study, *overrides, patients=[patient], backend=in_process())[patient])
 
 
 def is_green(pixels):
@@ -116,7 +114,7 @@ def test_a_slide_that_has_gone_costs_its_tiles_and_not_the_run(slides, tmp_path)
     study, trained = slides
     moved = [(path, path.rename(tmp_path / path.name)) for path in sorted(study.parent.glob("*.tif"))]
     try:
-        html = (study.parent / "out" / next(iter(cases.write_cases(trained).values()))).read_text()
+        html = (study.parent / "out" / next(iter(of_study.write_cases(trained).values()))).read_text()
         with pytest.raises(raypath.InputError, match=r"there is no 1\.tif"):
             explain(study, "p1")
     finally:
@@ -131,7 +129,7 @@ def test_the_default_pages_are_the_confident_errors_each_by_the_fold_that_tested
     study, trained = features
     rows = {row["patient"]: row for row in read_csv(study.parent / "out/predictions.csv")}
     asked_for = explain(study, "p003")
-    pages = cases.write_cases(trained)
+    pages = of_study.write_cases(trained)
     wrong = {patient for patient, row in rows.items() if row["label"] != row["predicted"]}
     assert wrong
     assert wrong < set(pages)
@@ -141,7 +139,7 @@ def test_the_default_pages_are_the_confident_errors_each_by_the_fold_that_tested
         html, row = (study.parent / "out" / page).read_text(), rows[patient]
         assert f"tested in fold {row['fold']}" in html
         assert f"predicts <b>{row['predicted']}</b> ({float(row['p_' + row['predicted']]):.0%})" in html
-    tested = list(open_finished(study, executor=InProcess()).tested("logistic"))
+    tested = list(open_finished(study, backend=in_process()).tested("logistic"))
     assert sorted(own.id for _, patients in tested for own in patients) == sorted(rows)
     assert not any(model.has_seen(own.id) for model, patients in tested for own in patients)
 
@@ -163,9 +161,9 @@ def test_after_a_sweep_the_winner_leads_and_a_patient_whom_no_fold_tested_gets_a
     with pytest.raises(raypath.InputError, match="has not been trained"):
         explain(study, "p000")
     trained = builders.tune_here(study, "case_pages=0", "controls=false").trained
-    assert cases.write_cases(trained) == {}
+    assert of_study.write_cases(trained) == {}
     assert not list(tmp_path.glob("out/cases/*"))
-    tested = cases.leading_result(trained).patients
+    tested = trained.leading_result.patients
     untested = next(own.id for own in trained.prepared.patients if own.id not in tested)
     assert "was trained or validated on this patient" in explain(study, untested).read_text()
     html = explain(study, tested[0]).read_text()
@@ -188,7 +186,7 @@ def fail(*_, **__):
 
 
 def test_a_fault_in_the_pages_costs_neither_the_registered_winner_nor_the_report(tmp_path, monkeypatch):
-    monkeypatch.setattr(cases, "write_page", fail)
+    monkeypatch.setattr(of_study, "write_page", fail)
     tune = {"search": "grid", "space": {"c": [1]}}
     study = write_study(tmp_path, feature_rows(tmp_path), {"x": FEATURES}, models=["logistic"], tune=tune)
     with pytest.raises(raypath.RunError, match=r"case pages could not be written \(ValueError: a fault\)"):

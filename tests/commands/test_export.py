@@ -18,7 +18,6 @@ from raypath.demo.scans import Faults
 from raypath.encoders.presets import IMAGE_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.inputs.executor import InProcess
 from raypath.inputs.features.recipe import FeaturesRecipe
 from raypath.interop.tool_encoders import encoder_name
 from raypath.models.saving.saved_model import load_model
@@ -27,7 +26,7 @@ from raypath.training.context import Context
 from tests.builders import (
     FEATURES,
     feature_rows,
-    fit_here,
+    in_process,
     prepare_here,
     quick_cells,
     read_csv,
@@ -41,7 +40,7 @@ CORNER_PX, SIDE_PX = (1280, 768), 300
 
 
 def export_here(study, kind, out, *overrides, **options):
-    return export(study, *overrides, format=kind, out=str(out), executor=InProcess(), **options)
+    return export(study, *overrides, format=kind, out=str(out), backend=in_process(), **options)
 
 
 def objects(path, kind, classified=None):
@@ -303,7 +302,7 @@ def test_after_a_sweep_attention_lies_on_the_variant_that_the_patients_fold_chos
     tune = {"search": "grid", "space": {"inputs.x.tile_level0_px": [100, 200, 300]}}
     inputs, models = {"x": FEATURES | {"tile_level0_px": 100}}, [{"model": "abmil", "epochs": 1}]
     study = write_study(tmp_path, rows, inputs, models=models, tune=tune, controls=False, case_pages=0)
-    raypath.tune(study, executor=InProcess(), run_trials=one_winner_a_fold, run_fits=fit_here)
+    raypath.tune(study, backend=in_process(run_trials=one_winner_a_fold))
     assert export_here(study, "qupath", tmp_path / "to").skipped == []
     assert sorted(own.name for own in tmp_path.glob("to/*/")) == ["x", "x.1"]
     for row in read_csv(tmp_path / "out/predictions.csv"):

@@ -120,7 +120,8 @@ def test_learners_are_swept_and_one_that_holds_patients_rows_is_registered_only_
         client = MlflowClient(tuned.trained.tracking, tuned.trained.tracking)
         assert {model.name.removeprefix("test-") for model in client.search_registered_models()} == expected
         assert tuned.trained.results["svm-tuned"].score("accuracy") > 0.8
-        assert summaries.tuned(tuned)
+        summaries.tuned(tuned)
+        assert tuned.succeeded
 
 
 @pytest.mark.parametrize("architecture", ["inception_resnet_v2", "tf_efficientnetv2_s"])

@@ -22,6 +22,7 @@ from tests.builders import (
     feature_rows,
     image_input,
     image_rows,
+    in_process,
     quick_cells,
     read_csv,
     train_here,
@@ -66,7 +67,7 @@ def rows(tmp_path):
 def predict(study, tmp_path):
     def run(rows, *overrides, model=study.model, out=tmp_path / "new", **options):
         cohort = write_cohort(tmp_path / "new.csv", rows)
-        return raypath.predict(model, cohort, out, "case_pages=0", *overrides, executor=InProcess(), **options)
+        return raypath.predict(model, cohort, out, "case_pages=0", *overrides, backend=in_process(), **options)
 
     return run
 
@@ -98,7 +99,8 @@ def test_with_labels_it_scores_only_new_patients_and_names_the_others(predict, r
     assert float(results["accuracy"]["value"]) == pytest.approx(accuracy_score(labels, [r["predicted"] for r in new]))
     assert float(results["auc"]["value"]) == pytest.approx(roc_auc_score(labels, [float(r["p_b"]) for r in new]))
     assert (results["auc"]["n"], results["auc"]["note"]) == ("9", "leaves out 2 patients that the model was trained on")
-    assert summaries.predicted(predicted)
+    summaries.predicted(predicted)
+    assert predicted.succeeded
     assert f"  {rows[3]['id']}\n  {rows[4]['id']}\n" in capsys.readouterr().out
     assert not predict(rows, "label=none").estimates
     assert not Path(predicted.out, "results.csv").exists()
@@ -126,7 +128,8 @@ def test_one_input_is_enough_and_a_patient_with_none_gets_a_reason(predict, rows
     assert "cannot be read" in found[3]["reason"]
     assert [bool(row["predicted"] or row["p_a"]) for row in found[:5]] == [True, True, False, False, True]
     assert written(predicted, "results")[0]["note"] == "leaves out 2 patients with nothing usable"
-    assert not summaries.predicted(predicted)
+    summaries.predicted(predicted)
+    assert not predicted.succeeded
 
 
 def test_a_whole_input_may_be_absent_but_not_part_of_one_or_all(predict, rows):
@@ -218,7 +221,10 @@ def test_a_run_that_ended_before_any_answer_does_not_hold_its_folder(predict, ro
 
     with pytest.raises(KeyboardInterrupt):
         raypath.predict(
-            study.model, write_cohort(tmp_path / "first.csv", rows), tmp_path / "new", executor=Interrupted()
+            study.model,
+            write_cohort(tmp_path / "first.csv", rows),
+            tmp_path / "new",
+            backend=in_process(executor=Interrupted()),
         )
     assert sum(entry.reused for entry in predict(rows).ledger) == 1
 
@@ -300,16 +306,16 @@ def test_models_of_pixels_travel_with_their_local_encoder(tmp_path, tiny_encoder
     inputs = {"image": image_input(encoder), "cells": PAIRED_CELLS}
     train_here(write_study(folder, rows, inputs, models=models, controls=False))
     files.copy_folder(str(folder / "out/models/finetuned"), f"{s3}/travelled")
-    assert_folds_reproduce_their_predictions(folder, ["finetuned", "early_fusion", "ensemble"], InProcess())
+    assert_folds_reproduce_their_predictions(folder, ["finetuned", "early_fusion", "ensemble"], in_process())
     assert not Path(encoder).exists()
     cohort = tmp_path / "moved/raw/cohort.csv"
     cells = raypath.predict(
-        tmp_path / "moved/early_fusion", cohort, tmp_path / "c", "case_pages=3", executor=InProcess()
+        tmp_path / "moved/early_fusion", cohort, tmp_path / "c", "case_pages=3", backend=in_process()
     )
     assert {own.patient.id for own in cells.answers if own.finding.cells} == set(cells.pages)
     assert len(cells.pages) == 3
     near, far = (
-        raypath.predict(model, cohort, out, "case_pages=0", executor=InProcess()).answers
+        raypath.predict(model, cohort, out, "case_pages=0", backend=in_process()).answers
         for model, out in ((tmp_path / "moved/finetuned", tmp_path / "near"), (f"{s3}/travelled", f"{s3}/far"))
     )
     np.testing.assert_allclose([own.probabilities for own in far], [own.probabilities for own in near], atol=1e-6)

@@ -5,8 +5,7 @@ import pytest
 import raypath
 from raypath import summaries
 from raypath.errors import InputError
-from raypath.inputs.executor import InProcess
-from tests.builders import FEATURES, feature_rows, prepare_here, train_here, write_study
+from tests.builders import FEATURES, feature_rows, in_process, prepare_here, train_here, write_study
 
 INPUTS = {"bag": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
 OTHERS = [
@@ -80,6 +79,6 @@ def test_the_report_counts_them_and_the_output_keeps_to_one_selection(study, row
 
     write_study(tmp_path, [rows[0] | {"id": "new", "cancer": "KIRC"}], INPUTS)
     found = raypath.predict(
-        tmp_path / "out/models/logistic", tmp_path / "cohort.csv", tmp_path / "new", executor=InProcess()
+        tmp_path / "out/models/logistic", tmp_path / "cohort.csv", tmp_path / "new", backend=in_process()
     )
     assert found.answers[0].probabilities is not None

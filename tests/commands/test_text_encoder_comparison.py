@@ -89,7 +89,7 @@ def test_five_encoders_are_compared_on_slides_and_reports_that_are_read_once(tin
     trained = train_here(shutil.copy(CONFIGS / "text_encoders.yaml", tmp_path), *overrides, "case_pages=1")
 
     assert list(reads.values()) == [1] * PATIENTS
-    output = Path(trained.prepared.plan.study.output)
+    output = Path(trained.study.output)
     done = Counter(row["input"] for row in read_csv(output / "ledger.csv") if row["status"] == "done")
     assert done == dict.fromkeys(["slide", *WIDTHS], PATIENTS)
     assert not trained.failed_models

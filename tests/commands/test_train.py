@@ -16,8 +16,7 @@ from raypath.demo.slides import draw_slide
 from raypath.errors import InputError, RunError
 from raypath.experiment.audits.inputs import audit_inputs
 from raypath.experiment.experiment import Experiment
-from raypath.inputs.executor import InProcess
-from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, read_csv, train_here, write_study
+from tests.builders import FEATURES, feature_rows, fit_here, in_process, prepare_here, read_csv, train_here, write_study
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
 NETWORK = {"model": "mpath_net", "epochs": 3, "batch_size": 4}
@@ -116,7 +115,7 @@ def test_an_ensemble_is_the_geometric_mean_of_its_calibrated_members(study):
 
 
 def test_no_fold_has_seen_a_patient_that_it_tested(study):
-    for fold in study.trained.prepared.plan.folds:
+    for fold in study.trained.plan.folds:
         model = raypath.load_model(study.folder / f"out/models/logistic/fold-{fold.name}")
         assert not any(map(model.has_seen, fold.test))
         assert model.has_seen(fold.train[-1])
@@ -190,7 +189,8 @@ def test_a_few_lost_patients_are_listed_first_and_many_stop_the_run(tmp_path, ca
     path = write_study(tmp_path, feature_rows(tmp_path, 50), {"x": FEATURES}, models=["logistic"])
     (tmp_path / "7.npy").write_bytes(b"broken")
     trained = train_here(path)
-    assert summaries.trained(trained) is False
+    summaries.trained(trained)
+    assert not trained.succeeded
     assert capsys.readouterr().out.split()[:7] == ["Not", "scored,", "having", "no", "usable", "input:", "p007"]
     assert len(trained.results["logistic"].patients) == 49
     (tmp_path / "8.npy").unlink()
@@ -211,7 +211,7 @@ def test_changed_data_is_fitted_again_and_a_failed_model_spares_the_others(tmp_p
         fit_here([fit for fit in fits if fit.card.settings.name != "logistic"], *rest)
         return {fit.folder: "out of memory" for fit in fits if fit.result() is None}
 
-    trained = raypath.train(path, executor=InProcess(), run_fits=failing_the_fused)
+    trained = raypath.train(path, backend=in_process(run_fits=failing_the_fused))
     assert set(asked) == {"logistic", "logistic-clinical"}
     assert trained.failed_models == {"logistic": "out of memory"}
     assert {"logistic-slide", "logistic-clinical"} <= set(trained.results)
@@ -272,7 +272,7 @@ def test_features_that_are_the_same_for_everybody_are_noted(tmp_path):
 def test_a_stopped_job_closes_its_run_and_frees_its_output(tmp_path):
     path = write_study(tmp_path, feature_rows(tmp_path, 8), {"x": FEATURES}, models=["logistic"])
     with pytest.raises(SystemExit):
-        raypath.train(path, executor=InProcess(), run_fits=lambda *_: sys.exit(143))
+        raypath.train(path, backend=in_process(run_fits=lambda *_: sys.exit(143)))
     assert [run.info.status for run in tracking(tmp_path)[1]] == ["KILLED"]
     assert not list((tmp_path / "out/cache/running").iterdir())
 

@@ -9,10 +9,18 @@ import raypath
 from raypath import summaries
 from raypath.errors import InputError
 from raypath.experiment.search import propose
-from raypath.inputs.executor import InProcess
 from raypath.models.classical.linear import Linear
 from raypath.study.space import Space
-from tests.builders import FEATURES, feature_rows, fit_here, prepare_here, read_csv, trials_here, tune_here, write_study
+from tests.builders import (
+    FEATURES,
+    feature_rows,
+    in_process,
+    prepare_here,
+    read_csv,
+    trials_here,
+    tune_here,
+    write_study,
+)
 from tests.commands.test_train import tracking
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
@@ -24,11 +32,9 @@ def test_each_fold_selects_on_its_own_validation_patients_and_the_winner_is_regi
     tune = {"search": "grid", "metric": "loss", "space": space}
     path = write_study(tmp_path, feature_rows(tmp_path, 60), INPUTS, models=[NETWORK], tune=tune)
     seen = []
-    tuned = raypath.tune(
-        path, executor=InProcess(), run_trials=lambda sweep: trials_here(sweep, seen), run_fits=fit_here
-    )
+    tuned = raypath.tune(path, backend=in_process(run_trials=lambda sweep: trials_here(sweep, seen)))
 
-    planned = {fold.name: fold for fold in tuned.trained.prepared.plan.folds}
+    planned = {fold.name: fold for fold in tuned.trained.plan.folds}
     for fit in seen:
         assert (fit.fold.train, fit.fold.test) == (planned[fit.fold.name].train, planned[fit.fold.name].val)
     rows = read_csv(tmp_path / "out/trials.csv")
@@ -37,7 +43,8 @@ def test_each_fold_selects_on_its_own_validation_patients_and_the_winner_is_regi
         ("finished", "True"),
         ("failed", "False"),
     ] * 2
-    assert summaries.tuned(tuned) is False
+    summaries.tuned(tuned)
+    assert not tuned.succeeded
     assert "fold 1, trial 2: The loss became NaN" in capsys.readouterr().out
 
     result = tuned.trained.results["mpath_net-tuned"]
@@ -99,7 +106,7 @@ def test_an_ensembles_trials_stop_networks_early_but_never_train_on_validation_p
             trials_here(sweep, seen)
 
     seen = []
-    tuned = raypath.tune(path, executor=InProcess(), run_trials=run_trials, run_fits=fit_here)
+    tuned = raypath.tune(path, backend=in_process(run_trials=run_trials))
     assert sorted(trial.values["members.0.epochs"] for trial in tuned.trials) == [1, 2, 3, 4]
     assert (max(sizes), len(seen[0].fold.val)) == (28, 4)
 

@@ -6,10 +6,9 @@ from benchmarks.models import aggregators
 from benchmarks.scores import real_cohorts
 from benchmarks.scores.error_rates import error_rates
 from raypath import summaries
-from raypath.inputs.executor import InProcess
 from raypath.registry import AGGREGATORS, FUSIONS
 from raypath.study.model_settings import model_names
-from tests.builders import FEATURES, write_study
+from tests.builders import FEATURES, in_process, write_study
 from tests.reproduction import assert_folds_reproduce_their_predictions
 
 WORDS = ["firm", "tan", "soft", "round", "grey", "cystic", "solid", "lobed", "pale", "yellow", "fatty", "friable"]
@@ -21,7 +20,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_path, capsys):
     trained = raypath.run_demo(tmp_path / "demo", "cytology")
-    assert summaries.trained(trained)
+    summaries.trained(trained)
+    assert trained.succeeded
     assert "synthetic" in capsys.readouterr().out
     accuracies = {name: own.cells.bootstrap.values["accuracy"] for name, own in trained.results.items() if own.cells}
     assert accuracies.pop("early_fusion") > max(accuracies.values()) + 0.05
@@ -30,14 +30,15 @@ def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_
 
 def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
     trained = raypath.run_demo(tmp_path / "demo", "clinical")
-    assert summaries.trained(trained)
+    summaries.trained(trained)
+    assert trained.succeeded
     gains = [own for own in trained.comparisons if (own.question, own.metric) == ("fusion", "accuracy")]
     assert len(gains) == 5 * 10
     assert all(gain.difference > 0 for gain in gains if gain.against.startswith(gain.model))
     assert trained.verdict.answer == "Fusion helps"
     assert {own.column for own in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
     learners = ["logistic", "knn", "svm", "random_forest", "xgboost"]
-    assert_folds_reproduce_their_predictions(tmp_path / "demo", learners, InProcess())
+    assert_folds_reproduce_their_predictions(tmp_path / "demo", learners, in_process())
 
 
 def test_every_real_slide_and_pdf_is_prepared_and_then_reused(real_data, tmp_path):

@@ -12,7 +12,6 @@ from PIL import Image
 
 import raypath
 from raypath import registry
-from raypath.inputs.executor import InProcess
 from tests import builders
 from tests.docs.manual import PAGES, examples
 
@@ -29,9 +28,8 @@ def _in_this_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_decorated", {})
     monkeypatch.setattr(sys, "path", [*sys.path])  # MLflow puts a model's copy of the code on it
-    here = {"executor": InProcess()}
-    for name, options in {"prepare": here, "predict": here, "train": here | {"run_fits": builders.fit_here}}.items():
-        monkeypatch.setattr(raypath, name, partial(getattr(raypath, name), **options))
+    for name in ("prepare", "predict", "train"):
+        monkeypatch.setattr(raypath, name, partial(getattr(raypath, name), backend=builders.in_process()))
 
 
 def test_no_example_is_left_out_here():

@@ -11,9 +11,8 @@ import raypath
 from raypath import summaries
 from raypath.errors import InputError, RunError
 from raypath.experiment.experiment import Experiment
-from raypath.inputs.executor import InProcess
 from tests.browser import opened
-from tests.builders import FEATURES, feature_rows, prepare_here, train_here, tune_here, write_study
+from tests.builders import FEATURES, feature_rows, in_process, prepare_here, train_here, tune_here, write_study
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
 HOSPITALS = ["North", "South", "East", "West", "Odd", "Far"]
@@ -65,7 +64,8 @@ def test_hospitals_and_subgroups_are_scored_apart(study):
 
 
 def test_the_hospital_that_fails_is_named_in_the_terminal_and_the_report_but_not_to_mlflow(study, capsys):
-    assert summaries.trained(study.trained)
+    summaries.trained(study.trained)
+    assert study.trained.succeeded
     printed = capsys.readouterr().out
     assert [name for name in HOSPITALS if f"hospital: {name}" in printed] == ["Odd"]
     assert f"{study.trained.verdict.answer}: on unseen hospitals, stack has an AUC of" in printed
@@ -85,7 +85,7 @@ def test_the_saved_model_is_the_first_repeats_and_explains_its_patients(study):
     patients = {patient.id: patient for patient in study.trained.prepared.patients}
     saved = raypath.load_model(study.path.parent / "out/models/stack/fold-0")
     assert saved.predict([patients[name] for name in first.patient])[:, 1] == pytest.approx(first.p_b, abs=1e-6)
-    assert list(raypath.explain_cases(study.path, patients=["p007"], executor=InProcess())) == ["p007"]
+    assert list(raypath.explain_cases(study.path, patients=["p007"], backend=in_process())) == ["p007"]
 
 
 def test_a_column_of_subgroups_must_exist_and_hold_groups(study):
@@ -122,7 +122,7 @@ def test_shared_content_never_moves_a_patient_of_a_given_split(tmp_path, split):
 
     (tmp_path / "89.npy").write_bytes((tmp_path / "1.npy").read_bytes())
     experiment = Experiment.of(prepare_here(path))
-    assert [fold.test for fold in experiment.folds] == [fold.test for fold in experiment.prepared.plan.folds]
+    assert [fold.test for fold in experiment.folds] == [fold.test for fold in experiment.plan.folds]
     assert experiment.tests_unseen_hospitals
     assert "p001" in experiment.untrained
     for fold in experiment.folds:

@@ -11,12 +11,11 @@ from raypath.demo.reports import write_scanned_pdf
 from raypath.errors import InputError
 from raypath.experiment.audits.masking_check import check_masking, masking_problems
 from raypath.experiment.audits.masking_summary import masking_summary
-from raypath.inputs.executor import InProcess
 from raypath.reports.cleaning.clean import clean
 from raypath.reports.masking.mask import mask, plan_masking
 from raypath.reports.reading.files import read_report
 from raypath.study.input_settings import ReportInput
-from tests.builders import prepare_here, train_here, tune_here, write_study
+from tests.builders import in_process, prepare_here, train_here, tune_here, write_study
 
 REPORT = {"kind": "report", "column": "report", "encoder": "minilm"}
 KIDNEY = ["Renal cell carcinoma, clear cell type", "Papillary renal cell carcinoma"]
@@ -144,7 +143,7 @@ def test_a_saved_model_masks_a_name_that_it_does_not_hold(tmp_path):
     for card in (tmp_path / "out").rglob("model.json"):
         assert "okonk" not in card.read_text().lower()
     raypath.predict(
-        tmp_path / "out/models/tfidf", tmp_path / "cohort.csv", tmp_path / "new", "case_pages=0", executor=InProcess()
+        tmp_path / "out/models/tfidf", tmp_path / "cohort.csv", tmp_path / "new", "case_pages=0", backend=in_process()
     )
     in_training = sorted(patient.read_text("report") for patient in trained.prepared.patients)
     assert sorted(text.read_text() for text in (tmp_path / "new").rglob("text.txt")) == in_training

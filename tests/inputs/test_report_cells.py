@@ -7,10 +7,9 @@ import pytest
 
 import raypath
 from raypath import summaries
-from raypath.inputs.executor import InProcess
 from raypath.inputs.report.cells import report_sources
 from raypath.tables.table import Table
-from tests.builders import prepare_here, read_csv, train_here, write_study
+from tests.builders import in_process, prepare_here, read_csv, train_here, write_study
 
 INPUTS = {"report": {"kind": "report", "column": "report", "encoder": "minilm"}}
 SENTENCE = "The tumor is tan, and the margins are free."
@@ -83,10 +82,10 @@ def test_a_study_trains_and_predicts_and_quotes_no_cell(tmp_path, capsys, caplog
     summaries.checked(raypath.check(study))
     trained = train_here(study, "case_pages=0")
     summaries.prepared(trained.prepared)
-    output = tmp_path / trained.prepared.plan.study.output
+    output = tmp_path / trained.study.output
     reports = [report(20), report(21), "zebra tumor", "gone.pdf", "lost.pdf"]
     pd.DataFrame({"id": list("abcde"), "report": reports}).to_csv(tmp_path / "new.csv", index=False)
-    raypath.predict(output / "models/tfidf", tmp_path / "new.csv", out=tmp_path / "new", executor=InProcess())
+    raypath.predict(output / "models/tfidf", tmp_path / "new.csv", out=tmp_path / "new", backend=in_process())
     predicted = {row["patient"]: row["predicted"] for row in read_csv(tmp_path / "new/predictions.csv")}
     assert predicted == {"a": "KIRC", "b": "KIRP", "c": "", "d": "", "e": ""}
     registered = RaypathModel()
@@ -97,6 +96,6 @@ def test_a_study_trains_and_predicts_and_quotes_no_cell(tmp_path, capsys, caplog
     records += (tmp_path / "new").glob("*.csv")
     written = b"".join(path.read_bytes() for path in records if path.is_file()).decode(errors="replace")
     assert "cohort.csv, line" in written
-    for place in (written, "".join(capsys.readouterr()), caplog.text, repr(trained.prepared.plan.listings)):
+    for place in (written, "".join(capsys.readouterr()), caplog.text, repr(trained.plan.listings)):
         assert "zebra" not in place
         assert "471100" not in place

@@ -19,7 +19,7 @@ from raypath.inputs.executor import InProcess
 from raypath.inputs.slide import bags as slide_bags
 from raypath.inputs.slide import plans as slide_plans
 from raypath.storage import files
-from tests.builders import prepare_here, read_csv, save_timm_model, write_study
+from tests.builders import in_process, prepare_here, read_csv, save_timm_model, write_study
 from tests.slides.tiff_files import write_slide
 
 
@@ -175,7 +175,7 @@ def test_a_slide_is_published_while_the_next_still_runs(study, tmp_path, small_b
                 published.append(len(list(tmp_path.glob("out/bags/*/manifest.json"))))
                 yield from (result, result)  # a block may be run twice
 
-    prepared = raypath.prepare(study({"slide": "a.svs"}, {"slide": "b.svs"}), executor=Watching())
+    prepared = raypath.prepare(study({"slide": "a.svs"}, {"slide": "b.svs"}), backend=in_process(executor=Watching()))
     parts = prepared.ledger[0].bag.manifest.parts
     assert parts > 2
     assert published == [0] * parts + [1] * parts
@@ -267,7 +267,7 @@ def test_a_gpus_batches_run_on_across_blocks_and_slides(study, small_blocks, mon
     path = study({"slide": "a.svs"}, {"slide": "b.svs", "mpp": "0.45"}, precision="fp32")
     apart, sizes, on_device = content(prepare_here(path, "output=apart")), [], TileEncoder._on_device
     monkeypatch.setattr(TileEncoder, "_on_device", lambda own, tiles: sizes.append(len(tiles)) or on_device(own, tiles))
-    together = content(raypath.prepare(path, executor=AsIfOnGpus()))
+    together = content(raypath.prepare(path, backend=in_process(executor=AsIfOnGpus())))
     assert len(sizes) > 1
     assert set(sizes[:-1]) == {8}
     for (features, boxes), (expected, expected_boxes) in zip(together, apart, strict=True):

@@ -15,12 +15,11 @@ from PIL import Image
 import raypath
 from raypath.commands.explain import explain_cases
 from raypath.commands.export import export
-from raypath.inputs.executor import InProcess
 from raypath.inputs.slide import bags as slide_bags
 from raypath.models.fusion.finetuning import TileBag
 from raypath.pages.cases.slides import slide_views
 from raypath.storage import bags, files
-from tests.builders import prepare_here, read_csv, train_here, write_study
+from tests.builders import in_process, prepare_here, read_csv, train_here, write_study
 from tests.pages.case_support import overlays, top_tiles
 from tests.slides.on_s3 import cache, prefix, put, served  # noqa: F401
 from tests.slides.support import psnr, texture
@@ -181,7 +180,7 @@ def test_finetuning_reads_each_tile_from_its_scene_even_beside_a_bag_that_names_
     plain, several = (entry.bag for entry in prepared.ledger)
     released = bags.Bag(plain.read().features, {"box": plain.read().records["box"]})
     pooled = bags.pool([released, several.read()])
-    tiling = prepared.plan.study.inputs["slide"]
+    tiling = prepared.study.inputs["slide"]
     tiles = TileBag(pooled.features, pooled.records, slides=[plain.manifest, several.manifest], tiling=tiling)
     expected = [scenes_of(5)[0][0][:64, :64], scenes_of(0)[0][0][:64, :64], scenes_of(0)[2][0][:128:2, :128:2]]
     assert np.array_equal(tiles.pixels(np.array([0, 6, 12])), expected)
@@ -191,7 +190,7 @@ def test_finetuning_reads_each_tile_from_its_scene_even_beside_a_bag_that_names_
 def test_each_scenes_features_are_exported_as_a_file_of_their_own(study, tmp_path, kind, array):
     write_scenes(tmp_path / "A_scene0.ome.tif", scenes_of(5)[:1])
     path = study({"slide": "a.ome.tif"}, {"slide": "A_scene0.ome.tif"})
-    exported = export(path, format=kind, out=str(tmp_path / "to"), executor=InProcess())
+    exported = export(path, format=kind, out=str(tmp_path / "to"), backend=in_process())
     assert exported.skipped == [f"{tmp_path}/a.ome.tif: scene 1 has no tiles."]
     first, last, namesake = read_csv(tmp_path / f"to/raypath-{kind}.csv")
     assert [row["scene"] for row in (first, last, namesake)] == ["0", "2", "0"]
@@ -217,7 +216,7 @@ def trained(tmp_path_factory, tiny_encoder):
 
 def test_attention_is_exported_on_the_scene_and_the_tile_that_were_planted(trained, tmp_path):
     for kind in ("qupath", "heatmap"):
-        export(trained[0], format=kind, out=str(tmp_path), executor=InProcess())
+        export(trained[0], format=kind, out=str(tmp_path), backend=in_process())
     tiles = {}
     for scene, shape in (0, (128, 192)), (2, (384, 256)):
         heatmap = tifffile.imread(tmp_path / f"s1_scene{scene}_attention.tif")
@@ -232,7 +231,7 @@ def test_attention_is_exported_on_the_scene_and_the_tile_that_were_planted(train
 
 
 def test_a_case_page_shows_each_scene_under_its_own_attention(trained):
-    html = Path(explain_cases(trained[0], patients=["p1"], executor=InProcess())["p1"]).read_text()
+    html = Path(explain_cases(trained[0], patients=["p1"], backend=in_process())["p1"]).read_text()
     assert re.findall(r"<h3>(s1[^<]+) <", html) == ["s1.ome.tif, scene 2", "s1.ome.tif, scene 0"]
     assert [overlay.shape[:2] for overlay in overlays(html)] == [(384, 256), (128, 192)]
     (box, picture), *_ = top_tiles(html)[0]
@@ -255,7 +254,7 @@ def test_a_new_model_predicts_from_every_scene_and_a_released_one_from_the_first
     model = shutil.copytree(trained[0].parent / "out/models/dsmil", tmp_path / "model")
 
     def predicted(out):
-        return raypath.predict(model, tmp_path / "new.csv", tmp_path / out, "case_pages=0", executor=InProcess())
+        return raypath.predict(model, tmp_path / "new.csv", tmp_path / out, "case_pages=0", backend=in_process())
 
     plain, planted = (answer.row("ab")["p_b"] for answer in predicted("new").answers)
     assert plain < 0.5 < planted

@@ -18,7 +18,7 @@ from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Page
 from raypath.reports.reading.files import read_report
 from raypath.storage import files
-from tests.builders import prepare_here, train_here, write_study
+from tests.builders import in_process, prepare_here, train_here, write_study
 from tests.fake_textract import FakeTextract, serving
 from tests.textract_replies import Sheet, job_reply, single_reply
 
@@ -281,7 +281,7 @@ def test_a_saved_model_neither_sends_reports_unasked_nor_knows_its_trainers_buck
     def predict(file, *overrides):
         (tmp_path / "new.csv").write_text(f"id,report\nnew,{file}\n")
         return raypath.predict(
-            model, tmp_path / "new.csv", tmp_path / "new", "case_pages=0", *overrides, executor=InProcess()
+            model, tmp_path / "new.csv", tmp_path / "new", "case_pages=0", *overrides, backend=in_process()
         )
 
     local, remote = desk.scan("new.pdf"), desk.scan(f"{s3}/reports/new.pdf")

@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 import raypath
-from raypath.commands.train import Trained
+from raypath.experiment.trained import Trained
 from raypath.storage import files
+from tests.builders import in_process
 from tests.flaky_s3 import FlakyS3
 from tests.jobs.servers import BIN, kill_tree, wait_for
 
@@ -126,7 +127,7 @@ class Reference:
     trained: Trained
 
     def assert_same_bags(self, output, *overrides):
-        stored = raypath.prepare(self.study, f"output={output}", *overrides, executor=NothingToDo())
+        stored = raypath.prepare(self.study, f"output={output}", *overrides, backend=in_process(executor=NothingToDo()))
         for there, here in zip(stored.patients, self.trained.prepared.patients, strict=True):
             found, expected = there.read("slide"), here.read("slide")
             np.testing.assert_array_equal(found.records["box"], expected.records["box"])

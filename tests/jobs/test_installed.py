@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from raypath.inputs.executor import InProcess
-from tests.builders import read_csv
+from tests.builders import in_process, read_csv
 from tests.pages.case_support import assert_attention_finds_planted_tiles
 from tests.reproduction import assert_folds_reproduce_their_predictions
 
@@ -103,4 +102,4 @@ def test_both_copies_run_the_demo_and_fusion_beats_each_single_input(demo):
 
 def test_the_demos_models_find_the_planted_tiles_and_reproduce_their_predictions(demo):
     assert_attention_finds_planted_tiles(demo[0])
-    assert_folds_reproduce_their_predictions(demo[0], ["mpath_net", "abmil", "logistic", "tfidf"], InProcess())
+    assert_folds_reproduce_their_predictions(demo[0], ["mpath_net", "abmil", "logistic", "tfidf"], in_process())

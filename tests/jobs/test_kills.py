@@ -66,7 +66,7 @@ def test_a_file_that_crashes_its_decoder_fails_alone_and_a_second_job_is_turned_
     rows = [row | {"slide": reference.folder / row["slide"]} for row in read_csv(reference.folder / "cohort.csv")]
     (tmp_path / "deadly.svs").write_bytes(rows[5]["slide"].read_bytes())
     rows[5]["slide"] = tmp_path / "deadly.svs"
-    inputs = reference.trained.prepared.plan.study.as_given()["inputs"]
+    inputs = reference.trained.study.as_given()["inputs"]
     study = write_study(tmp_path, rows, inputs, output="s3://work/crash", compute={"gpus": 0})
     rivals = []
 

@@ -26,9 +26,7 @@ def experiment(tmp_path_factory, tiny_encoder):
 
 
 def test_before_training_tiles_read_again_give_the_stored_features(experiment):
-    settings = experiment.prepared.plan.study.candidates[0].settings.model_copy(
-        update={"finetune_tiles": 100, "lr": 1e-12}
-    )
+    settings = experiment.study.candidates[0].settings.model_copy(update={"finetune_tiles": 100, "lr": 1e-12})
     model, patient = experiment.fit(settings, experiment.folds[0]).card.unfitted(), experiment.patients["1"]
     model.fit(list(experiment.patients.values()), [], Context())
     features, _ = model._network.eval().instances("slide", model._read(patient)["slide"])
@@ -36,7 +34,7 @@ def test_before_training_tiles_read_again_give_the_stored_features(experiment):
 
 
 def test_the_encoder_learns_and_is_saved_with_the_model(experiment, tmp_path):
-    candidates = experiment.prepared.plan.study.candidates
+    candidates = experiment.study.candidates
     assert [own.settings.finetune_tiles for own in candidates[:3]] == [2, 2, 0]
     fit = experiment.fit(candidates[0].settings, experiment.folds[0])
     fit.run(experiment.patients, Context())

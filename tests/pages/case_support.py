@@ -16,7 +16,7 @@ from raypath.commands.export import export
 from raypath.demo.cohort import planted_boxes
 from raypath.experiment.saved_study import open_finished
 from raypath.explain.attention import attention_of
-from raypath.inputs.executor import InProcess
+from tests.builders import in_process
 
 
 def decoded(address, mode="RGB"):
@@ -52,7 +52,7 @@ def is_among(boxes, others):
 def planted_tile_scores(demo_folder, name):
     """How well a model's attention finds the crowded tiles of test patients, as means over their slides."""
     study = Path(demo_folder) / "study.yaml"
-    finished = open_finished(study, executor=InProcess())
+    finished = open_finished(study, backend=in_process())
     panel = finished.asked.index(name)
     found = {name: [] for name in ("attention", "overlay", "top_tiles", "geojson")}
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,7 +65,7 @@ def planted_tile_scores(demo_folder, name):
                 assert is_planted.sum() == len(planted[patient.id])
                 found["attention"].append(roc_auc_score(is_planted, weights))
 
-        for patient, page in explain_cases(study, patients=list(planted), executor=InProcess()).items():
+        for patient, page in explain_cases(study, patients=list(planted), backend=in_process()).items():
             html, (stored,) = Path(page).read_text(), finished.patients[patient].bags["slide"]
             boxes = stored.read().records["box"]
             colours = redness(overlays(html)[panel], stored.manifest.details["size_px"], boxes)
@@ -73,7 +73,7 @@ def planted_tile_scores(demo_folder, name):
             top = [box for box, _ in top_tiles(html)[panel][: len(planted[patient])]]
             found["top_tiles"].append(is_among(top, planted[patient]).mean())
 
-        export(study, format="qupath", model=name, out=f"{scratch}/qupath", executor=InProcess())
+        export(study, format="qupath", model=name, out=f"{scratch}/qupath", backend=in_process())
         for patient, boxes in planted.items():
             features = json.loads(Path(scratch, "qupath", f"{patient}.geojson").read_text())["features"]
             tiles = [own for own in features if own["properties"]["objectType"] == "tile"]

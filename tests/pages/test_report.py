@@ -13,7 +13,6 @@ import raypath
 from raypath.errors import InputError
 from raypath.evaluation.intervals import Bootstrap
 from raypath.evaluation.metrics import Predictions
-from raypath.inputs.executor import InProcess
 from raypath.inputs.gathering import Entry
 from raypath.pages.report.concerns import concerns
 from raypath.pages.report.page import write_report
@@ -22,6 +21,7 @@ from tests.builders import (
     FEATURES,
     feature_rows,
     fit_here,
+    in_process,
     prepare_here,
     read_csv,
     tune_here,
@@ -92,7 +92,7 @@ def study(tmp_path_factory):
         fit_here([fit for fit in fits if fit.card.settings.model != "knn"], *rest)
         return {fit.folder: f"cannot read {marked(7)} in {folder}/private" for fit in fits if fit.result() is None}
 
-    trained = raypath.train(path, executor=InProcess(), run_fits=without_knn)
+    trained = raypath.train(path, backend=in_process(run_fits=without_knn))
     return SimpleNamespace(folder=folder, out=folder / "out", trained=trained)
 
 
@@ -204,8 +204,8 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     }
     plan = replace(
         prepared.plan,
-        study=prepared.plan.study.model_copy(update={"output": str(tmp_path)}),
-        cohort=replace(prepared.plan.cohort, classes=classes, labels=dict(zip(patients, labels, strict=True))),
+        study=prepared.study.model_copy(update={"output": str(tmp_path)}),
+        cohort=replace(prepared.cohort, classes=classes, labels=dict(zip(patients, labels, strict=True))),
     )
     ledger = [Entry(patient, "slide", f"/{patient}.npy", "failed", "why " * 500) for patient in patients]
     trained = replace(
@@ -232,7 +232,7 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
 
 def test_conflicting_twins_and_a_flawless_score_on_real_data_look_wrong(study):
     prepared, lead = study.trained.prepared, study.trained.results["logistic"]
-    plan = replace(prepared.plan, study=prepared.plan.study.model_copy(update={"synthetic": False}))
+    plan = replace(prepared.plan, study=prepared.study.model_copy(update={"synthetic": False}))
     duplicates = [replace(prepared.duplicates[0], labels={"p1": "a", "p2": "b"})]
     found = concerns(replace(study.trained, prepared=replace(prepared, plan=plan, duplicates=duplicates)), lead, ())
     assert [(own.tone, own.details) for own in found if "different labels" in own.text] == [

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 
 import raypath
-from raypath.inputs.executor import InProcess
 from raypath.models.saving.migration import migrated_state
 from raypath.models.saving.saved_model import read_weights
-from tests.builders import prepare_here, read_csv, train_here
+from tests.builders import in_process, prepare_here, read_csv, train_here
 from tests.stored.archives import released_bag_key, unpack
 
 MODELS = ["max_mil-slide", "dsmil-slide", "logistic", "tfidf", "ensemble"]
@@ -31,7 +30,7 @@ def expected(folder, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_saved_model_predicts_as_it_did(stored, model):
     arguments = stored / "out/models" / model, stored / "new.csv", stored / model
-    predicted = raypath.predict(*arguments, f"bag_store={stored}/new-bags", "case_pages=0", executor=InProcess())
+    predicted = raypath.predict(*arguments, f"bag_store={stored}/new-bags", "case_pages=0", backend=in_process())
     assert [answer.row("ab")["p_b"] for answer in predicted.answers] == expected(stored, model)
     assert [answer.trained_on for answer in predicted.answers] == [True] + [False] * 6
 

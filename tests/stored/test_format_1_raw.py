@@ -13,8 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import raypath
-from raypath.inputs.executor import InProcess
-from tests.builders import read_csv
+from tests.builders import in_process, read_csv
 from tests.stored.archives import released_bag_key, unpack
 from tests.stored.raw_files import TRAINED, write_raw_files
 
@@ -86,7 +85,7 @@ def predict_new(stored, tmp_path_factory):
     def predict(model):
         if model not in done:
             arguments = stored.out / "models" / model, stored.folder / "new.csv", folder / model
-            done[model] = raypath.predict(*arguments, f"bag_store={folder}/store", executor=InProcess())
+            done[model] = raypath.predict(*arguments, f"bag_store={folder}/store", backend=in_process())
         return done[model]
 
     return predict
@@ -135,14 +134,14 @@ def test_a_registered_model_predicts_from_raw_files_as_it_did(stored, registry, 
 
 
 def test_predict_takes_the_address_of_a_registered_model(stored, registry, tmp_path):
-    predicted = raypath.predict("models:/test-network-tuned@best", "new.csv", tmp_path, executor=InProcess())
+    predicted = raypath.predict("models:/test-network-tuned@best", "new.csv", tmp_path, backend=in_process())
     assert [answer.row("ab")["p_b"] for answer in predicted.answers] == stored.probabilities("network-tuned")
 
 
 @pytest.mark.parametrize("input_name", MODEL_OF_INPUT)
 def test_a_saved_model_reuses_the_stored_bags_whole(untouched, tmp_path, input_name):
     arguments = untouched.out / "models" / MODEL_OF_INPUT[input_name], untouched.folder / "new.csv", tmp_path / "new"
-    predicted = raypath.predict(*arguments, f"bag_store={untouched.out}", "case_pages=0", executor=InProcess())
+    predicted = raypath.predict(*arguments, f"bag_store={untouched.out}", "case_pages=0", backend=in_process())
     entries = [entry for entry in predicted.ledger if entry.input == input_name]
     assert {entry.reused for entry in entries} == {True}
     for entry in entries:
@@ -154,7 +153,7 @@ def test_a_saved_model_reuses_the_stored_bags_whole(untouched, tmp_path, input_n
 
 def test_cases_are_explained_with_the_original_study_file(untouched):
     patients = ["p001", "p002"]  # one of each fold and of each kind of report
-    pages = raypath.explain_cases(untouched.file, patients=patients, executor=InProcess())
+    pages = raypath.explain_cases(untouched.file, patients=patients, backend=in_process())
     assert list(pages) == patients
     for page in pages.values():
         html = Path(page).read_text()
@@ -166,13 +165,13 @@ def test_cases_are_explained_with_the_original_study_file(untouched):
 
 def test_explaining_cases_makes_no_bag_again(untouched):
     before = untouched.bag_folders()
-    raypath.explain_cases(untouched.file, patients=["p001"], executor=InProcess())
+    raypath.explain_cases(untouched.file, patients=["p001"], backend=in_process())
     made_again = [json.loads((bag / "manifest.json").read_text())["source"] for bag in untouched.bag_folders() - before]
     assert made_again == []
 
 
 def export(study, tmp_path, **options):
-    exported = raypath.export(study.file, out=str(tmp_path / "exported"), executor=InProcess(), **options)
+    exported = raypath.export(study.file, out=str(tmp_path / "exported"), backend=in_process(), **options)
     assert exported.failures == 0
     return read_csv(tmp_path / "exported" / f"raypath-{options['format']}.csv")
 

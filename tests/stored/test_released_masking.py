@@ -8,10 +8,9 @@ import pytest
 from raypath.commands.explain import explain_cases
 from raypath.errors import InputError
 from raypath.experiment.saved_study import open_finished, read_answers
-from raypath.inputs.executor import InProcess
 from raypath.inputs.recipes import saved_recipe
 from raypath.study.loading import load_study
-from tests.builders import read_csv
+from tests.builders import in_process, read_csv
 from tests.stored.archives import unpack
 
 
@@ -24,12 +23,12 @@ def test_a_saved_recipe_keeps_its_version_and_the_key_of_its_bags(tmp_path):
 
 def test_cases_are_explained_unless_the_mask_terms_have_changed(tmp_path):
     study = unpack(tmp_path) / "study.yaml"
-    finished = open_finished(study, patients=["p001"], executor=InProcess())
+    finished = open_finished(study, patients=["p001"], backend=in_process())
     assert finished.plan.listings["report"].recipe.masking.version == 1
-    assert list(explain_cases(study, patients=["p001"], executor=InProcess())) == ["p001"]
+    assert list(explain_cases(study, patients=["p001"], backend=in_process())) == ["p001"]
     for change in ("mask_terms=[granite]", "mask=false"):
         with pytest.raises(InputError, match="the input 'report' had other settings"):
-            open_finished(study, f"inputs.report.{change}", executor=InProcess())
+            open_finished(study, f"inputs.report.{change}", backend=in_process())
 
 
 def test_only_the_answers_of_the_first_repeat_are_read(tmp_path):

@@ -7,10 +7,9 @@ from safetensors.numpy import load_file
 
 import raypath
 from raypath.errors import InputError
-from raypath.inputs.executor import InProcess
 from raypath.storage import files
 from raypath.tracking.model_registry import register
-from tests.builders import FEATURES, feature_rows, read_csv, train_here, tune_here, write_study
+from tests.builders import FEATURES, feature_rows, in_process, read_csv, train_here, tune_here, write_study
 
 INPUTS = {"slide": FEATURES, "clinical": {"kind": "table", "columns": ["age"]}}
 MODELS = [{"model": "logistic", "name": name, "inputs": [name], "c": 1} for name in INPUTS]
@@ -38,7 +37,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("registered")
     rows = [row | {"grade": "xy"[number // 2 % 2]} for number, row in enumerate(feature_rows(folder, 20, signal=1))]
     path = write_study(folder, rows[:16], INPUTS, models=MODELS, **QUICK)
-    plan = train_here(path).prepared.plan
+    plan = train_here(path).plan
     write_study(folder / "new", [row | {"file": f"../{row['file']}"} for row in rows[12:]], INPUTS)
     return SimpleNamespace(folder=folder, path=path, plan=plan, store=f"sqlite:///{folder}/out/mlflow.db")
 
@@ -61,7 +60,7 @@ def test_the_registered_copy_has_no_hash_of_an_id(study):
 
 
 def predict(study, model, out):
-    return raypath.predict(model, study.folder / "new/cohort.csv", out, "case_pages=0", executor=InProcess())
+    return raypath.predict(model, study.folder / "new/cohort.csv", out, "case_pages=0", backend=in_process())
 
 
 def test_a_registered_model_knows_training_patients_by_their_files(study, tmp_path):

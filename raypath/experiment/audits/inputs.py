@@ -19,7 +19,7 @@ _COLLAPSED_SPREAD = 0.005
 
 def audit_inputs(experiment: Experiment) -> list[str]:
     """Writes `phrases.csv`, and returns notes that quote no report."""
-    plan, notes, rows = experiment.prepared.plan, [], []
+    plan, notes, rows = experiment.plan, [], []
     for name, settings in plan.study.inputs.items():
         patients = [patient for patient in experiment.patients.values() if name in patient.bags]
         if settings.kind not in ("table", *CELL_KINDS) and has_collapsed(patients, name):

@@ -1,7 +1,7 @@
 """What masking did to a study's reports, in words that name no term and quote no report."""
 
-from raypath.commands.prepare import Prepared
 from raypath.evaluation.stated_labels import MAX_CORRELATION, Leaks
+from raypath.experiment.preparation import Prepared
 from raypath.storage.bags import StoredBag
 
 

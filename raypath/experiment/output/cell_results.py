@@ -26,7 +26,7 @@ _PLOTTED = {"f1": "Cell F1", "auc": "Cell AUC"}
 
 def write_cell_results(experiment: Experiment, results: Sequence[Result], comparisons: Sequence[Comparison]) -> None:
     """Writes the tables and the plot. Those with nothing to show are removed."""
-    study, cohort = experiment.prepared.plan.study, experiment.prepared.plan.cohort
+    study, cohort = experiment.study, experiment.cohort
     scored = [(result, result.cells) for result in results if result.cells]
     misalignment = [
         {"model": result.candidate.aligned or result.name, "px": settings.displaced_px, **asdict(own)}

@@ -1,17 +1,27 @@
-"""Makes sure, before any work, that an output is free for a study."""
+"""Makes sure, before any work, that an output is free for a study or for predictions."""
 
 import json
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from pathlib import Path
 
-from raypath.cluster.connection import is_embedded, off_temporary_folder
-from raypath.cluster.shared_paths import local_networks, local_sources, require_shared
 from raypath.errors import InputError
-from raypath.experiment.output.folder import CASES, EARLY_FILES, REPORT, RESULT_FILES, Output, taken_error
-from raypath.experiment.output.record import STUDY_SETTINGS, Record
+from raypath.experiment.backend import Backend
+from raypath.experiment.output.folder import (
+    CASES,
+    EARLY_FILES,
+    PREDICTION_FILES,
+    REPORT,
+    RESULT_FILES,
+    Output,
+    taken_error,
+)
+from raypath.experiment.output.record import PREDICT_SETTINGS, STUDY_SETTINGS, Record
 from raypath.experiment.plan import Plan
 from raypath.storage import files
 from raypath.storage.lease import leased
+from raypath.study.fields import is_temporary
 from raypath.study.settings import Study
 from raypath.tables.cell_text import category_key, folded
 
@@ -60,17 +70,48 @@ def _conditions(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
 
 
 @contextmanager
-def claimed_output(plan: Plan, as_given: Study | None = None) -> Iterator[None]:
+def claimed_output(plan: Plan, backend: Backend, as_given: Study | None = None) -> Iterator[None]:
     """Checks the output, keeps other jobs out of it, and records the study's settings in it."""
     study = as_given or plan.study
     check_output(study, plan.cohort.classes)
-    with leased(study.output), off_temporary_folder():
+    with leased(study.output), _outside_temporary_folder():
         check_output(study, plan.cohort.classes)  # a job that has just ended may have been another study
-        if not is_embedded():
-            backbones = [plan.backbone(name) for candidate in study.candidates for name in candidate.settings.backbones]
-            networks = [path for path, _ in local_networks(plan.listings, backbones)]
-            require_shared([study.output, study.store], [*local_sources(plan.listings), *networks], study.compute)
+        backbones = [plan.backbone(name) for candidate in study.candidates for name in candidate.settings.backbones]
+        backend.share_paths([study.output, study.store], plan.listings, backbones, study.compute)
         output = Output(study.output)
         output.begin()
         output.write_bytes(STUDY_SETTINGS, files.json_bytes(study.as_given()))
         yield
+
+
+@contextmanager
+def claimed_prediction_output(folder: str, record: dict[str, str]) -> Iterator[None]:
+    """Checks a folder for `predict`, and keeps other jobs out of it. `record` names the model and the cohort."""
+    _check_prediction_output(folder, record)
+    with leased(folder), _outside_temporary_folder():
+        yield
+
+
+def _check_prediction_output(folder: str, record: dict[str, str]) -> None:
+    """Raises an InputError if the folder holds anything but this model's earlier predictions on this cohort."""
+    try:
+        earlier = files.read_json(f"{folder}/{PREDICT_SETTINGS}")
+        taken = [name for name in PREDICTION_FILES if files.exists(f"{folder}/{name}")]
+        if taken and earlier and earlier != record:
+            raise InputError(
+                f"{folder} holds the predictions of {earlier['model']} on {earlier['cohort']}. Name another folder "
+                f"with --out; to reuse the bags, give bag_store={folder}."
+            )
+        if taken and not earlier:
+            raise InputError(
+                f"{folder} holds {', '.join(taken)}, which raypath would overwrite. Name another folder with --out."
+            )
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to ({error}). Name another folder with --out.") from None
+
+
+def _outside_temporary_folder() -> AbstractContextManager:
+    """Leaves a job's copied working folder, which each node that shares the driver's disk deletes and unpacks anew."""
+    if is_temporary(str(Path.cwd())):
+        return chdir(tempfile.gettempdir())
+    return nullcontext()

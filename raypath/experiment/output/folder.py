@@ -15,6 +15,8 @@ from raypath.storage import files
 from raypath.storage.sheets import csv_bytes
 
 REPORT, CASES = "report.html", "cases"
+# What `predict` writes.
+PREDICTION_FILES = ("predictions.csv", "ledger.csv", "results.csv", "confusion.csv", "calibration.csv", CASES)
 # These are written before it is known whether the results will change.
 EARLY_FILES = (
     *(STUDY_SETTINGS, PREDICT_SETTINGS),

@@ -22,7 +22,7 @@ Rows = Iterator[Row]
 
 def write_results(experiment: Experiment, outcome: Outcome, subgroups: Mapping[str, Sequence[SubgroupScores]]) -> None:
     """Writes every table about patients. One with no rows is removed, so that none is left from an earlier run."""
-    study, task = experiment.prepared.plan.study, experiment.task
+    study, task = experiment.study, experiment.task
     results, unseen = list(outcome.results.values()), outcome.unseen_hospitals
 
     def of_each_model(rows_of: Callable[[Result], Iterable[Row]], models: Iterable[Result] = results) -> list[Row]:

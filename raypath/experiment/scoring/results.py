@@ -133,7 +133,7 @@ def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -
         _predictions(experiment, group, np.concatenate([found[fit.folder].probabilities for fit in group]))
         for group in by_repeat
     ]
-    bootstrap = experiment.task.bootstrap(repeats, experiment.prepared.plan.study.seed)
+    bootstrap = experiment.task.bootstrap(repeats, experiment.study.seed)
     blind = 0
     if candidate.settings.inputs:
         tested = [(fit, experiment.patients[patient]) for fit in by_repeat[0] for patient in fit.fold.test]
@@ -200,4 +200,4 @@ def _collect_cells(
         scored.append(CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities))
         by_patient = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
         thresholds.append(by_patient[has_cells])
-    return CellResult(scored, thresholds, experiment.task.bootstrap(scored, experiment.prepared.plan.study.seed))
+    return CellResult(scored, thresholds, experiment.task.bootstrap(scored, experiment.study.seed))

@@ -56,7 +56,7 @@ def plan_unseen_hospitals(experiment: Experiment, candidates: Sequence[Candidate
 
     There is nothing to do if the study's own folds already test only unseen hospitals.
     """
-    study = experiment.prepared.plan.study
+    study = experiment.study
     if not (study.controls and experiment.tests_known_hospitals):
         return None
     first = (first_fused(candidates) or next(model for model in candidates if model.role == "asked")).settings
@@ -67,6 +67,7 @@ def plan_unseen_hospitals(experiment: Experiment, candidates: Sequence[Candidate
         return UnseenHospitals(None, obstacle="all patients come from one")
     try:
         by_site = Experiment.of(experiment.prepared, Split(folds=min(hospitals, DEFAULT_FOLDS), by="site"))
+        by_site = replace(by_site, data_parallel_size=experiment.data_parallel_size)
     except (InputError, RunError):  # their messages name hospitals and files, and MLflow gets the verdict
         return UnseenHospitals(None, obstacle="the cohort cannot be divided so. A run with split.by=site says why")
     if len(first.inputs) > 1:
@@ -99,7 +100,7 @@ def hospital_check(unseen: UnseenHospitals, claims: Scoreboard) -> Check:
 
 def presence_check(experiment: Experiment, board: Scoreboard, model: Candidate, results: Mapping[str, Result]) -> Check:
     """How a fused model did among the test patients who have every input that it or a rival reads."""
-    study, task = experiment.prepared.plan.study, experiment.task
+    study, task = experiment.study, experiment.task
     rivals = [name for name in model.rivals(board.candidates) if name in results]
     inputs = {name for compared in (model.name, *rivals) for name in results[compared].candidate.settings.inputs}
     complete = [patient.id for patient in experiment.patients.values() if inputs <= patient.bags.keys()]

@@ -42,7 +42,7 @@ class SubgroupScores:
 
 def subgroups_of(experiment: Experiment) -> list[Subgroup]:
     """Every group that has a patient."""
-    plan = experiment.prepared.plan
+    plan = experiment.plan
     groups = list(_by_missing_input(experiment))
     columns = {plan.study.site: plan.cohort.sites} if plan.study.site else {}
     for column, values in (columns | plan.cohort.subgroups).items():
@@ -55,7 +55,7 @@ def subgroups_of(experiment: Experiment) -> list[Subgroup]:
 
 def score_subgroups(experiment: Experiment, results: Mapping[str, Result]) -> dict[str, list[SubgroupScores]]:
     """Each model's scores in each group that has test patients."""
-    groups, plan = subgroups_of(experiment), experiment.prepared.plan
+    groups, plan = subgroups_of(experiment), experiment.plan
     found: dict[str, list[SubgroupScores]] = {name: [] for name in results}
     tested = next(iter(results.values())).repeats  # all models have the same patients in the same order
     for group in groups:
@@ -75,7 +75,7 @@ def score_subgroups(experiment: Experiment, results: Mapping[str, Result]) -> di
 
 
 def _by_missing_input(experiment: Experiment) -> Iterator[Subgroup]:
-    inputs, complete = experiment.prepared.plan.listings, set(experiment.patients)
+    inputs, complete = experiment.plan.listings, set(experiment.patients)
     for name in inputs:
         if lacking := [patient.id for patient in experiment.patients.values() if name not in patient.bags]:
             complete -= set(lacking)

@@ -53,7 +53,9 @@ def nuclei_of(
         size_px = np.array(own.details["brightfield"]["size_px"])
         corners = cells_between((0, 0), -(-size_px // _REGION_PX)) * _REGION_PX
         boxes = np.hstack([corners, np.minimum(_REGION_PX, size_px - corners)]).tolist()
-        regions += [_Region(folder, own.request.source, own.request.identity, n, tuple(box)) for n, box in enumerate(boxes)]
+        regions += [
+            _Region(folder, own.request.source, own.request.identity, n, tuple(box)) for n, box in enumerate(boxes)
+        ]
 
     if settings.detector:
         parts = executor.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from raypath.commands.prepare import Prepared
+from raypath.experiment.preparation import Prepared
 from raypath.experiment.scoring.comparing import tone_of
 from raypath.experiment.scoring.results import Result
 from raypath.inputs.gathering import Entry
@@ -14,8 +14,8 @@ from raypath.study.input_settings import CELL_KINDS
 from raypath.wording import counted, decimal, interval, metric_in_text, series
 
 if TYPE_CHECKING:
-    from raypath.commands.train import Trained
     from raypath.experiment.sweep import Trial
+    from raypath.experiment.trained import Trained
 
 _INSTANCES = {"slide": "tile", "image": "image", "report": "passage", "table": "row", "features": "vector"}
 # With fewer patients, a score without a single error is no surprise.
@@ -66,7 +66,7 @@ def input_counts(prepared: Prepared) -> list[dict[str, Any]]:
         {"name": name, "kind": own.kind, "patients": patients[name]}
         | {status: statuses[name, status] for status in ("done", "excluded", "failed")}
         | {"instances": counted(instances[name], "cell" if own.kind in CELL_KINDS else _INSTANCES[own.kind])}
-        for name, own in prepared.plan.study.inputs.items()
+        for name, own in prepared.study.inputs.items()
     ]
 
 
@@ -84,8 +84,8 @@ def _failures(trained: "Trained", trials: Sequence["Trial"]) -> Iterator[Concern
 
 
 def _gaps(prepared: Prepared) -> Iterator[Concern]:
-    inputs = prepared.plan.study.inputs
-    if unlabelled := prepared.plan.cohort.left_out.unlabelled:
+    inputs = prepared.study.inputs
+    if unlabelled := prepared.cohort.left_out.unlabelled:
         yield Concern("warn", f"{counted(len(unlabelled), 'patient')} had no label, and took no part.", unlabelled)
     if excluded := _lines([e for e in prepared.ledger if e.status == "excluded" and inputs[e.input].kind != "table"]):
         yield Concern("warn", f"{counted(len(excluded), 'file')} held nothing usable. ledger.csv says why.", excluded)
@@ -135,7 +135,7 @@ def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
     if failing := failing_groups(trained, lead):
         text = f"{lead.name} does clearly worse in {counted(len(failing), 'group')} of patients. See subgroups.csv."
         yield Concern("bad", text, failing)
-    metric = trained.prepared.plan.study.metric
+    metric = trained.study.metric
     unbeaten = [
         found.against
         for found in trained.comparisons
@@ -146,7 +146,7 @@ def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
         text = f"In {metric_in_text(metric)}, {lead.name} does not clearly beat the {controls} {series(unbeaten)}."
         yield Concern("warn", text)
     flawless = [name for name, own in trained.results.items() if own.score("accuracy") == 1]
-    if flawless and len(lead.patients) >= _LEAST_FOR_SUSPICION and not trained.prepared.plan.study.synthetic:
+    if flawless and len(lead.patients) >= _LEAST_FOR_SUSPICION and not trained.study.synthetic:
         yield Concern("warn", f"{series(flawless)} made no error at all. Make sure that no input gives the label away.")
 
 

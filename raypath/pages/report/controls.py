@@ -20,7 +20,7 @@ from raypath.study.input_settings import ReportInput, TableInput
 from raypath.wording import counted, series
 
 if TYPE_CHECKING:
-    from raypath.commands.train import Trained
+    from raypath.experiment.trained import Trained
 
 # What each control knows, and what it means if that is enough.
 _MEANINGS = {
@@ -77,7 +77,7 @@ def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:
     gains = [found for found in trained.comparisons if (found.question, found.model) == ("control", lead.name)]
     return {
         "controls": controls(trained.results.values()),
-        "gains": differences(gains, trained.prepared.plan.study.metric),
+        "gains": differences(gains, trained.study.metric),
         "guards": _guards(trained.experiment),
     }
 
@@ -94,7 +94,7 @@ def read_phrases(output: str) -> list[dict[str, str]]:
 
 
 def _guards(experiment: Experiment) -> list[str]:
-    prepared, study = experiment.prepared, experiment.prepared.plan.study
+    prepared, study = experiment.prepared, experiment.study
     hospitals = counted(len({patient.site for patient in experiment.patients.values()}), "hospital")
     guards = ["No patient is on both sides of a split, nor are two patients who share identical content."]
     if study.site is None:

@@ -8,11 +8,11 @@ from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from raypath.commands.prepare import Prepared
 from raypath.evaluation.resampling import PERMUTATIONS, RESAMPLES
 from raypath.experiment.audits.masking_summary import masking_summary
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.plan import Plan
+from raypath.experiment.preparation import Prepared
 from raypath.experiment.scoring.results import Result
 from raypath.slides.options import Tiling
 from raypath.storage.bags import StoredBag
@@ -21,8 +21,8 @@ from raypath.study.input_settings import CellsInput, ImageInput, ReportInput, Sc
 from raypath.wording import counted, series, setting, settings
 
 if TYPE_CHECKING:
-    from raypath.commands.train import Trained
     from raypath.experiment.sweep import Sweep
+    from raypath.experiment.trained import Trained
 
 _LIBRARIES = (
     *("raypath", "torch", "timm", "transformers", "scikit-learn", "numpy", "scipy", "ray", "mlflow"),
@@ -35,7 +35,7 @@ _REPORT_PARTS = {"table": "tables", "form": "forms", "handwriting": "handwriting
 
 def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
     """A paragraph, and the settings of each input and of each model that the study lists."""
-    plan = trained.prepared.plan
+    plan = trained.plan
     asked = [result for result in trained.results.values() if result.candidate.role == "asked"]
     sentences = [
         _cohort(trained),
@@ -74,7 +74,7 @@ def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
 
 
 def _cohort(trained: "Trained") -> str:
-    study, cohort = trained.prepared.plan.study, trained.prepared.plan.cohort
+    study, cohort = trained.study, trained.cohort
     sizes = Counter(cohort.labels.values())
     classes = series(f"{cohort.classes[label]} ({size:,})" for label, size in sizes.most_common())
     patients = counted(len(cohort.labels), "synthetic patient" if study.synthetic else "patient")
@@ -155,7 +155,7 @@ def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:
 
 
 def _split(experiment: Experiment) -> str:
-    study, folds, repeats = experiment.prepared.plan.study, experiment.folds, experiment.repeats
+    study, folds, repeats = experiment.study, experiment.folds, experiment.repeats
     how = "by hospital" if experiment.tests_unseen_hospitals else "at random within each class"
     if study.split.column:
         how = f"as the column “{study.split.column}” says"

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from raypath import wording
-from raypath.commands.explain import leading_result
 from raypath.experiment.output.folder import REPORT, Output
 from raypath.experiment.scoring.results import Result
 from raypath.pages.cases.selection import confident_errors
@@ -17,8 +16,8 @@ from raypath.pages.report.methods import methods, sweep_winners
 from raypath.pages.report.scores import cell_scores, importance, patient_scores, stack_weights, subgroup_scores
 
 if TYPE_CHECKING:
-    from raypath.commands.train import Trained
     from raypath.experiment.sweep import Sweep
+    from raypath.experiment.trained import Trained
 
 _MOST_ERRORS = 10
 
@@ -28,7 +27,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
 
     Whatever names a patient, hospital, file or phrase is under `private`, which that copy's template is never given.
     """
-    plan, lead, results = trained.prepared.plan, leading_result(trained), list(trained.results.values())
+    plan, lead, results = trained.plan, trained.leading_result, list(trained.results.values())
     output, found = Output(plan.study.output), concerns(trained, lead, sweep.trials if sweep else ())
     phrases = read_phrases(output.folder) if output.read("phrases.csv") else []
     metric = plan.study.metric
@@ -76,7 +75,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
 
 def _errors(trained: "Trained", lead: Result) -> list[dict[str, Any]]:
     """All results list the same patients in the same order."""
-    cohort, own = trained.prepared.plan.cohort, lead.predictions
+    cohort, own = trained.cohort, lead.predictions
     rows = confident_errors(own, _MOST_ERRORS)
     others = [
         other.predictions.among(rows).predicted
