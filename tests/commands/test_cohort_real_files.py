@@ -1,5 +1,7 @@
 """Counts were taken from the files with pandas."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -108,10 +110,12 @@ def test_manifests_and_both_clinical_layouts_merge(folder, out):
     assert set(as_text(out).gender) == {"female", "male"}
 
 
-def test_both_clinical_layouts_agree_on_numbers_that_they_spell_differently(folder, out):
+def test_the_clinical_layouts_conflict_only_where_follow_up_went_on(folder, out):
     tables = sorted((folder / "gdc-clinical").iterdir())
-    raypath.build_cohort(tables, out, label="project_id", keep="days_to_last_follow_up")
-    assert 3387 in set(pd.read_csv(out).days_to_last_follow_up)
+    with pytest.raises(InputError) as caught:
+        raypath.build_cohort(tables, out, label="project_id", keep="days_to_last_follow_up")
+    pairs = [re.search(r"has '(.+?)' as .* but '(.+?)'", problem).groups() for problem in caught.value.problems]
+    assert all(float(new) != float(old) for new, old in pairs)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,7 @@ def test_a_joined_tables_rows_about_others_are_not_read(tmp_path, rows):
     assert not raypath.check(write_study(tmp_path, OTHERS + rows, inputs, where={"cancer": ["LUAD", "LUSC"]})).problems
 
 
+@pytest.mark.slow
 def test_the_report_counts_them_and_the_output_keeps_to_one_selection(study, rows, tmp_path, capsys):
     summaries.trained(train_here(study))
     assert SENTENCE in " ".join(capsys.readouterr().out.split())
