@@ -180,7 +180,13 @@ def _plain_numbers(text: pa.Array, marks: str) -> np.ndarray:
     """Raises ArrowInvalid unless all cells are missing, or numbers with no mark but the decimal one."""
     if text.null_count == len(text):
         return np.full(len(text), np.nan)
-    text = pc.if_else(pc.is_in(text, pa.array(_USUAL_MISSING)), None, text)
+    is_missing_cell = pc.is_in(text, pa.array(_USUAL_MISSING))
+    if text.null_count or text.offset:
+        text = pc.if_else(is_missing_cell, None, text)
+    else:  # the same, without copying the characters
+        text = pa.Array.from_buffers(
+            text.type, len(text), [pc.invert(is_missing_cell).buffers()[1], *text.buffers()[1:]]
+        )
     return _floats(pc.replace_substring(text, ",", ".") if marks == "," else text)
 
 

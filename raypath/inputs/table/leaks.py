@@ -52,9 +52,9 @@ class SortedColumns:
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        filled = np.where(np.isnan(values), np.inf, values)
+        filled = np.fmin(values, np.inf)
         self.patients = np.argsort(filled, axis=1)
-        self.values = np.take_along_axis(filled, self.patients, 1)
+        self.values = np.sort(filled, axis=1)
         starts = np.ones(values.shape, bool)
         starts[:, 1:] = self.values[:, 1:] != self.values[:, :-1]
         self.runs = starts.cumsum().reshape(values.shape) - 1
