@@ -7,9 +7,6 @@ import json
 import runpy
 from pathlib import Path
 
-from raypath.reports.cleaning import clean
-from raypath.reports.reading import read_report
-
 RECORD = Path(__file__).with_name("released-reports.json")
 TABLE = [("Marker", "Result", "Cells"), ("ER", "Positive", "95%"), ("PR", "Negative", "0%")]
 TEXT = """Lymphovascular invasion
@@ -50,6 +47,10 @@ def reports():
 
 
 if __name__ == "__main__":
+    # These are the release's paths, and the tests import this file too.
+    from raypath.reports.cleaning import clean
+    from raypath.reports.reading import read_report
+
     found = {name: clean(read_report(name, data)) for name, data in reports().items()}
     record = {name: {"text": result.text, "removed": result.removed} for name, result in found.items()}
     RECORD.write_text(json.dumps(record, indent=1) + "\n")
