@@ -1,4 +1,4 @@
-"""The ways a run can go wrong that a user should read about, without a traceback."""
+"""The errors that are shown to a user as a message, without a traceback."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ class InputError(Exception):
 class SourceError(Exception):
     """One slide, report or feature file cannot be used. It is recorded as failed and tried again on the next run.
 
-    The message gives the cause and the remedy; whoever reports it adds the file's name.
+    The message gives the cause and the remedy; the code that reports it adds the file's name.
     """
 
 
@@ -27,11 +27,11 @@ class RunError(Exception):
 
 
 class S3Error(RunError, OSError):
-    """S3 refused one object, or kept failing on it. If that belongs to one source, only that source fails."""
+    """S3 refused one object, or kept failing on it. If the object belongs to one source, only that source fails."""
 
 
 class StorageError(RunError, OSError):
-    """A disk is full or S3 is out of reach. Every other file would meet the same, so the run stops."""
+    """A disk is full or S3 is out of reach. Every other file would fail in the same way, so the run stops."""
 
 
 class EncoderError(RunError):
@@ -39,7 +39,7 @@ class EncoderError(RunError):
 
 
 class FitError(RunError):
-    """A model cannot be fitted to these patients with these settings. Every worker of a team finds so alike."""
+    """A model cannot be fitted to these patients with these settings. Every worker of a process group raises it."""
 
 
 class Problems(list[str]):
@@ -47,17 +47,18 @@ class Problems(list[str]):
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
-        """Keeps the problems of an InputError instead of raising it."""
+        """Catches an InputError, and adds its problems to the list."""
         try:
             yield
         except InputError as error:
             self.extend(problem for problem in error.problems if problem not in self)
 
     def raise_any(self) -> None:
+        """Raises an InputError with the collected problems, if there are any."""
         if self:
             raise InputError(*self)
 
 
 def reason_for(error: Exception) -> str:
-    """Any error as the reason why one file, fit or trial failed."""
+    """Returns an error as text that says why one file, fit or trial failed. An unexpected error includes its type."""
     return str(error) if isinstance(error, InputError | SourceError | RunError) else f"{type(error).__name__}: {error}"

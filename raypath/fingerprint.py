@@ -1,7 +1,7 @@
-"""A digest of a plugin's code, so that what was cached under one definition is not reused under another.
+"""Hashes a plugin's code, so that what was cached under one definition is not reused under another.
 
-It is taken from the objects in memory, because a notebook's classes have no source file. It follows the helpers and
-constants that the code names, and knows installed libraries by name only.
+The hash is taken from the objects in memory, because a notebook's classes have no source file. It covers the helpers
+and constants that the code refers to, but only the names of what comes from installed libraries.
 """
 
 import dis
@@ -23,19 +23,19 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.
 
 
 def fingerprint(plugin: Plugin) -> str:
-    """A key that is the same in every process for the same code, wherever in a file or notebook that stands."""
-    walk = _Walk(plugin.package)
-    walk.add([plugin.version, plugin.load()])
-    return walk.digest.hexdigest()[:16]
+    """Returns a hash of a plugin's code, which is the same in every process and wherever in a file the code stands."""
+    hasher = _ObjectHasher(plugin.package)
+    hasher.add([plugin.version, plugin.load()])
+    return hasher.digest.hexdigest()[:16]
 
 
-class _Walk:
+class _ObjectHasher:
     """Adds an object, and all that it refers to, to a digest."""
 
     def __init__(self, package: str) -> None:
         self.digest = hashlib.sha256()
         self._package = package
-        # Objects are kept, so that no other can get the same id.
+        # The objects are kept alive, so that their ids cannot be reused.
         self._seen: dict[int, Any] = {}
 
     def add(self, value: Any) -> None:
@@ -53,7 +53,7 @@ class _Walk:
         self.digest.update(b")")
 
     def _parts(self, value: Any) -> list[Any]:
-        """What an object consists of."""
+        """Returns the values that are hashed in place of an object."""
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, set | frozenset):
@@ -64,21 +64,23 @@ class _Walk:
             return [value.co_code, value.co_names, value.co_consts]
         if isinstance(value, ModuleType):
             file = getattr(value, "__file__", None)
-            return [Path(file).read_bytes()] if file and self._is_users(value.__name__) else [value.__name__]
+            if file and self._is_user_code(value.__name__):
+                return [Path(file).read_bytes()]
+            return [value.__name__]
         if get_origin(value):
             return [get_origin(value), *get_args(value)]
-        if isinstance(value, type | FunctionType) and not self._is_users(value.__module__):
+        if isinstance(value, type | FunctionType) and not self._is_user_code(value.__module__):
             return [value.__module__, value.__qualname__]
         if isinstance(value, type):
             return _class_parts(value)
         if isinstance(value, FunctionType):
             return _function_parts(value)
-        if self._is_users(type(value).__module__) and hasattr(value, "__dict__"):
+        if self._is_user_code(type(value).__module__) and hasattr(value, "__dict__"):
             return [type(value), vars(value)]
         return _instance_parts(value)
 
-    def _is_users(self, module: str | None) -> bool:
-        """Whether a module is the plugin's own, or other code that is not installed and so may be edited."""
+    def _is_user_code(self, module: str | None) -> bool:
+        """Whether a module is in the plugin's package, or is other code that is not installed and so may be edited."""
         package = (module or "").partition(".")[0]
         if package in (self._package, "__main__"):
             return True
@@ -87,7 +89,7 @@ class _Walk:
 
 
 def _class_parts(cls: type) -> list[Any]:
-    """Its bases, methods and constants, less what Python, abc and pydantic keep in a class."""
+    """Returns a class's bases, methods and constants, without the bookkeeping of Python, abc and pydantic."""
     parts: list[Any] = [vars(cls).get("__orig_bases__", cls.__bases__)]
     for name, member in sorted(vars(cls).items()):
         is_bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(member, FunctionType)
@@ -97,24 +99,27 @@ def _class_parts(cls: type) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    """Its code and defaults, and the variables outside it that it reads."""
+    """Returns a function's code and defaults, and the global and enclosing variables that it reads."""
     parts: list[Any] = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    parts += [function.__globals__[name] for name in _globals_of(function.__code__) if name in function.__globals__]
+    parts += [function.__globals__[name] for name in _global_names(function.__code__) if name in function.__globals__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
             parts.append(cell.cell_contents)
     return parts
 
 
-def _globals_of(code: CodeType) -> Iterator[str]:
-    """The names of the global variables that code reads, in its inner functions too."""
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+def _global_names(code: CodeType) -> Iterator[str]:
+    """Yields the names of the global variables that code reads, in its inner functions too."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals_of(constant)
+            yield from _global_names(constant)
 
 
 def _instance_parts(value: Any) -> list[Any]:
+    """Returns the values that are hashed for an instance of a library's class, such as a property or an array."""
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, cached_property):
@@ -129,12 +134,12 @@ def _instance_parts(value: Any) -> list[Any]:
         return _array_parts(value)
     if hasattr(type(value), "state_dict") or hasattr(type(value), "__dataclass_fields__"):
         return [type(value), getattr(value, "__dict__", None) or repr(value)]
-    # If this shows an address, the key differs in every run, and nothing stale is reused.
+    # If the repr shows a memory address, the key differs in every run, and nothing stale is reused.
     return [type(value), repr(value)]
 
 
 def _array_parts(array: Any) -> list[Any]:
-    """The shape and a digest of the values of a NumPy array, a tensor or a table."""
+    """Returns the shape and a digest of the values of a NumPy array, a tensor or a table."""
     import numpy as np
 
     values = np.asarray(array.detach().cpu().double() if hasattr(array, "detach") else array)

@@ -1,12 +1,14 @@
-"""What a device can do, and how to get that from it."""
+"""Detects bfloat16 hardware, and sets up mixed precision and memory allocation for speed."""
 
 import ctypes
 import platform
 
 import torch
 
-# By mallopt's numbers: how much freed memory is kept, and the largest block that is taken from it.
-_MALLOC_BYTES = {-1: 256 << 20, -3: 32 << 20}
+# glibc's numbers for two parameters of `mallopt`.
+_M_TRIM_THRESHOLD = -1  # how much freed memory is kept
+_M_MMAP_THRESHOLD = -3  # the largest block that is taken from that memory
+_MALLOC_BYTES = {_M_TRIM_THRESHOLD: 256 << 20, _M_MMAP_THRESHOLD: 32 << 20}
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -18,12 +20,15 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device, *, wanted: bool = True) -> torch.autocast:
-    """Computes in bfloat16 where the hardware does."""
+    """Returns a context that computes in bfloat16, if that is wanted and the device has it in hardware."""
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))
 
 
 def keep_freed_memory() -> None:
-    """For a process of raypath's own. Else a tenth of its time goes on faulting each batch's activations in anew."""
+    """Makes glibc keep freed memory for reuse. Call it only in a process that belongs to raypath.
+
+    Without it, a tenth of the time goes on page faults for each batch's activations.
+    """
     if platform.libc_ver()[0] == "glibc":
         for parameter, size_bytes in _MALLOC_BYTES.items():
             ctypes.CDLL(None).mallopt(parameter, size_bytes)

@@ -1,18 +1,23 @@
-"""The base of every group of settings."""
+"""The base class of all settings, and suggestions for misspelt names."""
 
 from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+_MAX_LISTED_CHOICES = 30
 
-def suggest(word: str, known: list[str]) -> str:
-    """Names the known word nearest to a wrong one, or else the choices."""
-    by_lower_case = {name.lower(): name for name in known}
+
+def suggest(word: str, choices: list[str]) -> str:
+    """Returns a sentence that suggests the choice nearest to a wrong word, or lists the choices if none is near."""
+    by_lower_case = {name.lower(): name for name in choices}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1)
     if nearest:
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
-    return f"Choose from: {', '.join(known[:30])}{', …' if len(known) > 30 else ''}."
+    listed = ", ".join(choices[:_MAX_LISTED_CHOICES])
+    if len(choices) > _MAX_LISTED_CHOICES:
+        listed += ", …"
+    return f"Choose from: {listed}."
 
 
 class Strict(BaseModel):
@@ -23,7 +28,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        known = list(cls.model_fields)
-        if isinstance(given, dict) and (unknown := [str(key) for key in given if key not in known]):
-            raise ValueError(" ".join(f"unknown key '{key}'. {suggest(key, known)}" for key in unknown))
+        if isinstance(given, dict):
+            fields = list(cls.model_fields)
+            unknown = [str(key) for key in given if key not in fields]
+            if unknown:
+                raise ValueError(" ".join(f"unknown key '{key}'. {suggest(key, fields)}" for key in unknown))
         return given

@@ -1,4 +1,4 @@
-"""The terminal: progress on standard error, results on standard output. Users' text is never read as markup."""
+"""Prints progress to standard error and results to standard output. Users' text is never read as markup."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,10 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 @contextmanager
 def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Shows a bar, and yields a function to call with how much is done. A log gets a line a minute."""
+    """Shows a progress bar, and yields a function to call with the amount done.
+
+    Without a terminal, it prints a line a minute.
+    """
     columns = TextColumn("{task.description:<32}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=err, refresh_per_second=4) as bar:
         bar.add_task(title, total=total)

@@ -1,4 +1,4 @@
-"""How the report writes numbers and lists."""
+"""Formats numbers, lists and settings for the sentences of reports and messages."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -18,48 +18,56 @@ _ROUNDING = 1e-9
 
 
 def metric_in_text(metric: str, *, with_article: bool = False) -> str:
-    """A metric's name as it stands within a sentence: `AUC`, `balanced accuracy`, or `an AUC`."""
+    """Returns a metric's name as it stands within a sentence: `AUC`, `balanced accuracy`, or `an AUC`."""
     name = METRIC_NAMES[metric] if metric in ("auc", "f1") else METRIC_NAMES[metric].lower()
     if not with_article:
         return name
-    return f"{'an' if metric in ('auc', 'f1', 'accuracy') else 'a'} {name}"
+    article = "an" if metric in ("auc", "f1", "accuracy") else "a"
+    return f"{article} {name}"
 
 
 def decimal(value: float, *, signed: bool = False) -> str:
-    """A score or a difference, to three places. A difference that would round to zero gets as many as it needs."""
+    """Formats a score to three places. A `signed` difference that would round to zero gets as many as it needs."""
     if not math.isfinite(value):
         return "undefined"
     places = 3
     if signed and _ROUNDING < abs(value) < 0.0005:
         places = -math.floor(math.log10(abs(value)))
-    return f"{value:{'+' if signed else ''}z.{places}f}".replace("-", "−")
+    sign = "+" if signed else ""
+    return f"{value:{sign}z.{places}f}".replace("-", "−")
 
 
 def interval(low: float, high: float, *, signed: bool = False) -> str:
-    """`0.812 to 0.904`."""
+    """Formats an interval, as in `0.812 to 0.904`."""
     return f"{decimal(low, signed=signed)} to {decimal(high, signed=signed)}"
 
 
 def p_value(p: float) -> str:
-    """A p-value, which is never written as 0."""
+    """Formats a p-value, which is never written as 0."""
     return "< 0.001" if p < 0.001 else decimal(p)
 
 
-def counted(count: int, one: str, several: str = "") -> str:
-    """`1 file`, `2,000 files`, or with `several` another ending than s."""
-    return f"{count:,} {one if count == 1 else several or f'{one}s'}"
+def counted(count: int, singular: str, plural: str = "") -> str:
+    """Formats a count with its noun, as in `1 file` or `2,000 files`. By default the plural adds an s."""
+    if count == 1:
+        return f"{count:,} {singular}"
+    return f"{count:,} {plural or singular + 's'}"
 
 
 def series(names: Iterable[str], most: int = 8) -> str:
-    """`a, b and c`, ending in how many more there are if they are too many."""
-    own = list(names)
-    if len(own) > most:
-        own[most - 1 :] = [f"{len(own) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(own[:-1]), *own[-1:]]))
+    """Joins names as `a, b and c`. If there are more than `most`, it ends with the number left out."""
+    items = list(names)
+    if len(items) > most:
+        items[most - 1 :] = [f"{len(items) - most + 1:,} more"]
+    all_but_last = ", ".join(items[:-1])
+    last = items[-1] if items else ""
+    if all_but_last and last:
+        return f"{all_but_last} and {last}"
+    return all_but_last or last
 
 
 def setting(value: Any) -> str:
-    """A setting's value as a study file would have it, but a path without its folders."""
+    """Formats a setting's value as it is written in a study file, except that a path loses its folders."""
     match value:
         case bool():
             return str(value).lower()
@@ -75,5 +83,5 @@ def setting(value: Any) -> str:
 
 
 def settings(values: Mapping[str, Any]) -> str:
-    """Those settings that have a value, on one line."""
+    """Formats the settings that have a value, on one line."""
     return ", ".join(f"{name}: {setting(value)}" for name, value in values.items() if value not in (None, [], ()))

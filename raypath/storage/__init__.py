@@ -1,1 +1,1 @@
-"""Files, bags and tables, alike in a folder and on S3."""
+"""Reads and writes files, bags and tables, in the same way on a disk and on S3."""

@@ -1,4 +1,4 @@
-"""Bags: arrays of instances that remember where each came from.
+"""Bags, which are arrays of instances with a record of where each came from, and how they are stored.
 
 A stored bag is a folder of parts with fixed names and a manifest. The manifest is written last and publishes it.
 """
@@ -37,17 +37,17 @@ class Bag:
 
     @property
     def shares(self) -> np.ndarray:
-        """Each instance's weight in the bag's mean: by length for passages, otherwise equal."""
+        """Each instance's weight in the bag's mean: in proportion to length for passages, otherwise equal."""
         sizes = self.records.get("tokens", np.ones(len(self.features))).astype(np.float32)
         return sizes / sizes.sum()
 
     @property
     def scenes(self) -> np.ndarray:
-        """The scene of its file that each instance lies in. A bag that does not say has only scene 0."""
+        """The scene of the source file that each instance lies in. Without a `scene` record, all are in scene 0."""
         return self.records.get("scene", np.zeros(len(self.features), np.int32))
 
     def among(self, rows: np.ndarray) -> "Bag":
-        """Only some instances, or all in another order."""
+        """Returns the bag of the instances that `rows` selects, in that order."""
         return Bag(self.features[rows], {name: array[rows] for name, array in self.records.items()})
 
 
@@ -56,7 +56,7 @@ class LazyBag(Protocol):
 
     @property
     def key(self) -> str:
-        """Changes whenever the content does."""
+        """A string that changes whenever the content does."""
 
     def read(self) -> Bag: ...
 
@@ -65,7 +65,7 @@ class LazyBag(Protocol):
 
 @dataclass(frozen=True)
 class HeldRows:
-    """A patient's rows of a table. They are small, so they travel in memory."""
+    """A `LazyBag` of a patient's rows of a table. They are small, so they are kept in memory and not stored."""
 
     bag: Bag
 
@@ -81,41 +81,44 @@ class HeldRows:
 
 
 def digest_of(content: bytes | memoryview) -> str:
-    """A short name for some bytes."""
+    """Returns a short hash of some bytes."""
     return hashlib.sha256(content).hexdigest()[:24]
 
 
 def join(bags: Sequence[Bag]) -> Bag:
-    """The bags' instances in turn, with the records that all have."""
+    """Concatenates bags, keeping the records that all of them have."""
     shared = set.intersection(*(set(bag.records) for bag in bags))
     records = {name: np.concatenate([bag.records[name] for bag in bags]) for name in shared}
     if any("scene" in bag.records for bag in bags):
         records["scene"] = np.concatenate([bag.scenes for bag in bags])
-    return Bag(bags[0].features if len(bags) == 1 else np.concatenate([bag.features for bag in bags]), records)
+    if len(bags) == 1:
+        return Bag(bags[0].features, records)
+    return Bag(np.concatenate([bag.features for bag in bags]), records)
 
 
 def _in_coordinate_order(parts: Sequence[Bag]) -> Bag:
-    """Joins and sorts tiles with one copy of their features."""
-    places = join([Bag(part.features[:, :0], part.records) for part in parts])
-    order = np.lexsort((*places.records["box"][:, :2].T, places.scenes))
-    features = np.empty((len(order), parts[0].features.shape[1]), places.features.dtype)
+    """Joins bags of tiles and sorts them by scene, y and x, copying their features only once."""
+    records_only = join([Bag(part.features[:, :0], part.records) for part in parts])
+    order = np.lexsort((*records_only.records["box"][:, :2].T, records_only.scenes))
+    features = np.empty((len(order), parts[0].features.shape[1]), records_only.features.dtype)
     ends = np.cumsum([len(part.features) for part in parts])
     for part, rows in zip(parts, np.split(order.argsort(), ends[:-1]), strict=True):
         features[rows] = part.features
-    return Bag(features, places.among(order).records)
+    return Bag(features, records_only.among(order).records)
 
 
 def pool(bags: Sequence[Bag]) -> Bag:
-    """Joins the bags of one patient's files."""
+    """Joins the bags of one patient's files, and records each instance's file as `source`."""
     joined = join(bags)
     joined.records["source"] = np.repeat(np.arange(len(bags)), [len(bag.features) for bag in bags])
     return joined
 
 
 class Manifest(BaseModel):
-    """What became of one source file. A failure has no manifest, so it is tried again.
+    """The outcome of turning one source file into a bag. A failure has no manifest, so it is tried again.
 
-    Sources of one `digest` have the same content. `version` is that of a step which the bag's key leaves out.
+    Sources with the same `digest` have the same content. `version` is the version of a processing step that is not part
+    of the bag's key.
     """
 
     format: int = BAG_FORMAT
@@ -131,7 +134,7 @@ class Manifest(BaseModel):
 
     @property
     def scenes(self) -> list[dict[str, Any]]:
-        """The details as they hold for each scene that was tiled, with its `instances`. Most files have one."""
+        """The `details` and the number of `instances` of each scene that was tiled. Most files have one scene."""
         common = self.details | {"instances": self.instances}
         return [common | scene for scene in self.details.get("scenes", [{}])]
 
@@ -143,7 +146,7 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class StoredBag:
-    """A published bag."""
+    """A bag that has been published in a folder, from which it is read when needed."""
 
     folder: str
     manifest: Manifest
@@ -158,15 +161,15 @@ class StoredBag:
         return _in_coordinate_order(parts) if all("box" in part.records for part in parts) else join(parts)
 
     def read_text(self) -> str:
-        """The text that a report's spans point into, or the names of ready cell images."""
+        """Reads the text that a report's spans point into, or the names of ready-cut cell images."""
         return files.read_bytes(text_uri(self.folder)).decode()
 
     def read_pixels(self) -> np.ndarray:
-        """An ordinary image, at its input's size."""
-        found = files.read_arrays(pixels_uri(self.folder))
-        if found is None:
-            raise self._damaged(pixels_uri(self.folder))
-        return found["pixels"]
+        """Reads an ordinary image, at the size that its input sets."""
+        arrays = files.read_arrays(pixels_uri(self.folder))
+        if arrays is None:
+            raise self._damaged_error(pixels_uri(self.folder))
+        return arrays["pixels"]
 
     def _read_parts(self) -> list[Bag]:
         numbers = range(self.manifest.parts)
@@ -176,40 +179,40 @@ class StoredBag:
             return list(requests.map(self._read_part, numbers))
 
     def _read_part(self, part: int) -> Bag:
-        found = read_part(self.folder, part)
-        if found is None:
-            raise self._damaged(part_uri(self.folder, part))
-        return found[0]
+        bag_and_counts = read_part(self.folder, part)
+        if bag_and_counts is None:
+            raise self._damaged_error(part_uri(self.folder, part))
+        return bag_and_counts[0]
 
-    def _damaged(self, uri: str) -> RunError:
+    def _damaged_error(self, uri: str) -> RunError:
         return RunError(
             f"{uri} is missing or damaged. Delete that folder and run again to remake it from {self.manifest.source}."
         )
 
 
 def part_uri(folder: str, part: int) -> str:
-    """Where a part lies."""
+    """Returns the URI of one part of a bag."""
     return f"{folder}/part-{part:05d}.safetensors"
 
 
 def text_uri(folder: str) -> str:
-    """Where a report's masked text lies."""
+    """Returns the URI of a report's masked text."""
     return f"{folder}/text.txt"
 
 
 def pixels_uri(folder: str) -> str:
-    """Where an ordinary image's pixels lie."""
+    """Returns the URI of an ordinary image's pixels."""
     return f"{folder}/pixels.safetensors"
 
 
 def write_part(folder: str, part: int, bag: Bag, counts: dict[str, int] | None = None) -> None:
-    """Writes some of a bag's instances, with counts of what was left out on the way."""
-    tallies = files.prefixed("count", {name: np.array(count) for name, count in (counts or {}).items()})
-    files.write_arrays(part_uri(folder, part), {"features": bag.features, **bag.records, **tallies})
+    """Writes some of a bag's instances, with counts of what was left out in making them."""
+    count_arrays = files.prefixed("count", {name: np.array(count) for name, count in (counts or {}).items()})
+    files.write_arrays(part_uri(folder, part), {"features": bag.features, **bag.records, **count_arrays})
 
 
 def read_part(folder: str, part: int) -> tuple[Bag, dict[str, int]] | None:
-    """What `write_part` wrote, or None if it never finished."""
+    """Reads the instances and counts that `write_part` wrote, or returns None if it never finished."""
     arrays = files.read_arrays(part_uri(folder, part))
     if arrays is None:
         return None
@@ -219,7 +222,7 @@ def read_part(folder: str, part: int) -> tuple[Bag, dict[str, int]] | None:
 
 
 def publish(folder: str, manifest: Manifest) -> StoredBag:
-    """Makes a bag visible. Call it once every part is written."""
+    """Writes a bag's manifest, which makes the bag visible to readers. Call it once every part is written."""
     files.write_json(f"{folder}/manifest.json", manifest.model_dump())
     return StoredBag(folder, manifest)
 
@@ -230,7 +233,8 @@ def publish_whole(
     """Writes and publishes a bag of one part. Its digest is that of its features, unless one is given."""
     write_part(folder, 0, bag)
     instances, width = bag.features.shape
-    digest = digest_of(np.ascontiguousarray(bag.features).data) if digest is None else digest
+    if digest is None:
+        digest = digest_of(np.ascontiguousarray(bag.features).data)
     manifest = Manifest(
         source=source, instances=instances, width=width, parts=1, digest=digest, version=version, details=details
     )
@@ -238,7 +242,7 @@ def publish_whole(
 
 
 def open_bag(folder: str) -> StoredBag | None:
-    """The bag published in a folder, if there is one."""
+    """Returns the bag that is published in a folder, or None if there is none."""
     manifest = files.read_json(f"{folder}/manifest.json")
     if manifest is None:
         return None

@@ -1,4 +1,4 @@
-"""Cell images: large `.npy` files of uint8 (cells, side, side, channels), and a bag that indexes them.
+"""Stores cell images as large `.npy` files of uint8 (cells, side, side, channels), with a bag that indexes them.
 
 Every cell takes the same number of bytes, so any one is a single seek or range request away. The bag's features are
 each cell's mean colour, and its records `file` and `row` say where the pixels are.
@@ -15,12 +15,12 @@ from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 
 CELLS_PER_FILE = 1024
-_HEADER_BYTES = 128  # what .npy pads any such shape to
+_HEADER_BYTES = 128  # .npy pads the header to this length for any shape of cells
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What every cell of an input looks like: its side, and each modality's channels in their stored order."""
+    """The format of an input's cell images: their side, and each modality's channel names in stored order."""
 
     side_px: int
     channels: Mapping[str, Sequence[str]]
@@ -34,33 +34,41 @@ class Layout:
         return self.side_px, self.side_px, sum(map(len, self.channels.values()))
 
     def slice_of(self, modalities: Sequence[str]) -> slice:
-        """The channels of some neighbouring modalities."""
-        owners = [name for name, own in self.channels.items() for _ in own]
-        return slice(owners.index(modalities[0]), len(owners) - owners[::-1].index(modalities[-1]))
+        """Returns the slice of the channels that belong to some modalities, which must be stored side by side."""
+        modality_of_channel = [modality for modality, channels in self.channels.items() for _ in channels]
+        start = modality_of_channel.index(modalities[0])
+        stop = modality_of_channel.index(modalities[-1]) + len(self.channels[modalities[-1]])
+        return slice(start, stop)
 
     def __str__(self) -> str:
-        modalities = " and ".join(f"{name} ({', '.join(own)})" for name, own in self.channels.items())
+        modalities = " and ".join(f"{name} ({', '.join(channels)})" for name, channels in self.channels.items())
         return f"{self.side_px} px cells in {modalities}"
 
 
 def pixels_folder(bag_folder: str, key: str) -> str:
-    """Pixels lie beside bags, so that bags that differ only in their filters share them."""
+    """Returns the folder of a bag's pixel files.
+
+    It is beside the bag's folder, so that bags that differ only in their filters share the pixels.
+    """
     return f"{bag_folder.rpartition('/')[0]}/pixels-{key}"
 
 
 def pixels_uris(bag: StoredBag) -> list[str]:
-    """The files that a bag's `file` records count."""
+    """Returns the URIs of a bag's pixel files, which its `file` record indexes."""
     folder = pixels_folder(bag.folder, bag.manifest.details["pixels"])
     return [pixels_uri(folder, number) for number in range(bag.manifest.details["files"])]
 
 
 def pixels_uri(folder: str, number: int) -> str:
-    """Where one file of pixels lies."""
+    """Returns the URI of one pixel file."""
     return f"{folder}/cells-{number:05d}.npy"
 
 
 def write_cells(folder: str, number: int, count: int, batches: Iterable[tuple[np.ndarray, files.Arrays]]) -> Bag:
-    """Streams `count` cells into a file, and then writes the part that indexes them and shows that it is whole."""
+    """Streams `count` cells into a pixel file, and returns the bag that indexes them.
+
+    The bag is written last, as a part, and so marks the pixel file as complete.
+    """
     parts: list[files.Arrays] = []
     with files.writing(pixels_uri(folder, number)) as file:
         for pixels, records in batches:
@@ -69,24 +77,28 @@ def write_cells(folder: str, number: int, count: int, batches: Iterable[tuple[np
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(np.ascontiguousarray(pixels).data.cast("B"))
             totals = pixels.sum(1, dtype=np.uint32).sum(1)
-            parts.append(records | {"features": (totals / pixels[0, ..., 0].size).astype(np.float32)})
+            mean_colours = (totals / pixels[0, ..., 0].size).astype(np.float32)
+            parts.append(records | {"features": mean_colours})
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    where = {"file": np.full(count, number, np.int32), "row": np.arange(count, dtype=np.int32)}
-    bags.write_part(folder, number, bag := Bag(joined.pop("features"), joined | where))
+    addresses = {"file": np.full(count, number, np.int32), "row": np.arange(count, dtype=np.int32)}
+    features = joined.pop("features")
+    bag = Bag(features, joined | addresses)
+    bags.write_part(folder, number, bag)
     return bag
 
 
 def read_cells(uris: Sequence[str], rows: Sequence[int], shape: tuple[int, ...]) -> np.ndarray:
-    """Cells of one shape, each from its own file and row. From S3 they are all asked for at once."""
+    """Reads cells of one shape, given each cell's file and row. On S3, all are requested at once."""
     pixels = np.empty((len(rows), *shape), np.uint8)
     starts = _HEADER_BYTES + pixels[0].nbytes * np.array(rows, np.int64)
-    found = files.filesystem(uris[0]).cat_ranges(list(uris), starts.tolist(), (starts + pixels[0].nbytes).tolist())
-    for cell, uri, content in zip(pixels, uris, found, strict=True):
+    contents = files.filesystem(uris[0]).cat_ranges(list(uris), starts.tolist(), (starts + pixels[0].nbytes).tolist())
+    for cell, uri, content in zip(pixels, uris, contents, strict=True):
         if isinstance(content, Exception) or len(content) != cell.nbytes:
             cause = content if isinstance(content, Exception) else "it is cut short"
+            key = uri.rsplit("/", 2)[1].removeprefix("pixels-")
             raise RunError(
                 f"{uri} cannot be read ({cause}). Run again. If it is lost, first delete its folder and the bag "
-                f"beside it whose manifest.json holds {uri.rsplit('/', 2)[1].removeprefix('pixels-')}."
+                f"beside it whose manifest.json holds {key}."
             )
         cell[:] = np.frombuffer(content, np.uint8).reshape(shape)
     return pixels
@@ -96,5 +108,5 @@ def publish_cells(
     folder: str, source: str, kept: Bag, layout: Layout, key: str, file_count: int, details: dict[str, Any]
 ) -> StoredBag:
     """Publishes the bag that indexes some of the cells in `pixels_folder(folder, key)`."""
-    where = {"side_px": layout.side_px, "channels": dict(layout.channels), "pixels": key, "files": file_count}
-    return bags.publish_whole(folder, source, kept, where | details)
+    pixel_details = {"side_px": layout.side_px, "channels": dict(layout.channels), "pixels": key, "files": file_count}
+    return bags.publish_whole(folder, source, kept, pixel_details | details)

@@ -1,6 +1,6 @@
-"""Whole files by URI: an absolute local path or `s3://bucket/key`.
+"""Reads and writes whole files by URI, which is an absolute local path or `s3://bucket/key`.
 
-A file appears whole or not at all. Should a machine lose power and leave half a one, readers treat it as absent.
+A file appears whole or not at all. If a power cut leaves half a file, the readers treat it as absent.
 """
 
 import errno
@@ -25,7 +25,7 @@ from raypath.errors import S3Error, SourceError, StorageError
 
 Arrays = dict[str, np.ndarray]
 
-_DRAFT = ".raypath-draft-"
+_DRAFT_PREFIX = ".raypath-draft-"
 _COPY_BYTES = 8 << 20
 
 
@@ -35,11 +35,12 @@ def is_remote(uri: str) -> bool:
 
 
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:
-    """The file system that holds the URI."""
+    """Returns the file system that holds the URI."""
     if is_remote(uri):
-        public = os.environ.get("RAYPATH_PUBLIC_BUCKETS", "").replace("s3://", "").replace(",", " ").split()
-        # Other processes write to the same prefix, so a remembered listing would be stale.
-        return fsspec.filesystem("s3", use_listings_cache=False, anon=uri.split("/")[2] in public)
+        public_buckets = os.environ.get("RAYPATH_PUBLIC_BUCKETS", "").replace("s3://", "").replace(",", " ").split()
+        bucket = uri.split("/")[2]
+        # Other processes write to the same prefix, so a cached listing would be stale.
+        return fsspec.filesystem("s3", use_listings_cache=False, anon=bucket in public_buckets)
     return fsspec.filesystem("file", auto_mkdir=True)
 
 
@@ -51,15 +52,15 @@ def resolve(path: str, folder: str) -> str:
     if is_remote(folder) and not path.startswith("/"):
         return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{path}")
     joined = Path(folder, path)
-    plain = os.path.normpath(joined)
-    # The plain spelling keys stored bags, so it stays wherever it names the same file.
-    if ".." not in joined.parts or os.path.realpath(joined) == os.path.realpath(plain):
-        return plain
-    return _following_links(joined)
+    normalised = os.path.normpath(joined)
+    # Stored bags are keyed on the normalised path, so it is used whenever it names the same file.
+    if ".." not in joined.parts or os.path.realpath(joined) == os.path.realpath(normalised):
+        return normalised
+    return _resolve_parent_steps(joined)
 
 
-def _following_links(path: Path) -> str:
-    """The path without `..`, which after a linked folder leads to the parent of the link's target."""
+def _resolve_parent_steps(path: Path) -> str:
+    """Returns the path without `..`. After a linked folder, `..` leads to the parent of the link's target."""
     reached = Path()
     for part in path.parts:
         if part == ".." and reached.is_symlink():
@@ -70,7 +71,7 @@ def _following_links(path: Path) -> str:
 
 @contextmanager
 def storage_errors(uri: str) -> Iterator[None]:
-    """Tells trouble with the whole storage, a StorageError, from trouble with one file, which stays an OSError."""
+    """Raises a StorageError for a failure of the whole storage. A failure of one file stays an OSError."""
     try:
         yield
     except (NoCredentialsError, PartialCredentialsError, ProfileNotFound) as error:
@@ -88,23 +89,25 @@ def storage_errors(uri: str) -> Iterator[None]:
             raise StorageError(
                 f"{uri}: the disk is full. Free some space and run again; what was finished is kept."
             ) from error
-        if isinstance(reply := error.__cause__, ClientError) and not isinstance(error, FileNotFoundError):
+        reply = error.__cause__
+        if isinstance(reply, ClientError) and not isinstance(error, FileNotFoundError):
             code = reply.response["Error"].get("Code")
-            remedy = (
-                "Check the credentials and the bucket's policy" if isinstance(error, PermissionError) else "Run again"
-            )
+            if isinstance(error, PermissionError):
+                remedy = "Check the credentials and the bucket's policy"
+            else:
+                remedy = "Run again"
             raise S3Error(f"S3 answered {code} for {uri}. {remedy}.") from error
         raise
 
 
 def exists(uri: str) -> bool:
-    """Whether a file or folder is there."""
+    """Whether a file or folder exists at the URI."""
     with storage_errors(uri):
         return filesystem(uri).exists(uri)
 
 
 def is_file(uri: str) -> bool:
-    """Whether a file is there, and not a folder."""
+    """Whether the URI names an existing file, and not a folder."""
     with storage_errors(uri):
         try:
             return filesystem(uri).info(uri)["type"] == "file" if is_remote(uri) else Path(uri).is_file()
@@ -113,53 +116,53 @@ def is_file(uri: str) -> bool:
 
 
 def is_empty(uri: str) -> bool:
-    """Whether nothing is there, or a folder with nothing in it."""
+    """Whether the URI names nothing, or an empty folder."""
     with storage_errors(uri):
         return not (exists(uri) and filesystem(uri).ls(uri))
 
 
 def size_bytes(uri: str) -> int:
-    """A file's size."""
+    """Returns a file's size."""
     with storage_errors(uri):
         return filesystem(uri).size(uri)
 
 
 def read_bytes(uri: str) -> bytes:
-    """The file's content."""
+    """Reads a whole file."""
     with storage_errors(uri):
         return filesystem(uri).cat_file(uri)
 
 
 def read_start(uri: str, length: int) -> bytes:
-    """The file's first bytes."""
+    """Reads a file's first `length` bytes."""
     with storage_errors(uri), filesystem(uri).open(uri, cache_type="none") as file:
         return file.read(length)
 
 
 def digest(uri: str) -> str:
-    """The SHA-256 of the file's content."""
-    found = hashlib.sha256()
+    """Returns the SHA-256 of a file's content."""
+    sha256 = hashlib.sha256()
     with reading(uri) as file:
         while block := file.read(_COPY_BYTES):
-            found.update(block)
-    return found.hexdigest()
+            sha256.update(block)
+    return sha256.hexdigest()
 
 
 @contextmanager
 def reading(uri: str) -> Iterator[IO[bytes]]:
-    """A file of which only what is asked for is fetched."""
+    """Opens a file for reading. Only the parts that are read are fetched."""
     with storage_errors(uri), filesystem(uri).open(uri) as file:
         yield file
 
 
 @contextmanager
 def writing(uri: str) -> Iterator[IO[bytes]]:
-    """A file that is too large to build in memory."""
+    """Opens a file for writing in pieces, for content that is too large to build in memory."""
     with _replacing(uri) as target, filesystem(uri).open(target, "wb") as file:
         try:
             yield file
         except BaseException:
-            if is_remote(uri):  # closing would upload what there is
+            if is_remote(uri):  # closing would upload the partial content
                 file.closed = True
                 file.discard()
             raise
@@ -185,12 +188,15 @@ def copy_file(source: str, target: str) -> None:
 
 @contextmanager
 def _replacing(uri: str) -> Iterator[str]:
-    """Where to write, so that on a disk, as on S3, a write that fails leaves the earlier file whole."""
+    """Yields the path to write to, so that a failed write leaves the earlier file whole.
+
+    On a disk that is a draft, which is renamed afterwards. S3 replaces objects atomically by itself.
+    """
     with storage_errors(uri):
         if is_remote(uri):
             yield uri
             return
-        draft = Path(uri).with_name(f"{_DRAFT}{uuid.uuid4().hex}")
+        draft = Path(uri).with_name(f"{_DRAFT_PREFIX}{uuid.uuid4().hex}")
         try:
             yield str(draft)
             draft.replace(uri)
@@ -200,13 +206,13 @@ def _replacing(uri: str) -> Iterator[str]:
 
 
 def remove_file(uri: str) -> None:
-    """Removes a file of raypath's own making, if it exists."""
+    """Removes a file if it exists. Use it only on files that raypath made."""
     with storage_errors(uri), suppress(FileNotFoundError):
         filesystem(uri).rm_file(uri)
 
 
 def remove_folder(uri: str) -> None:
-    """Removes a folder of raypath's own making, if it exists."""
+    """Removes a folder if it exists. Use it only on folders that raypath made."""
     store = filesystem(uri)
     if not is_remote(uri):
         if store.isdir(uri):
@@ -225,30 +231,34 @@ def remove_empty_folders(folder: str, top: str) -> None:
 
 
 def names_below(folder: str) -> list[str]:
-    """Every file below a folder, by its path from there."""
+    """Returns the relative path of every file below a folder, except for drafts."""
     root = folder.removeprefix("s3://")
-    return [file.removeprefix(f"{root}/") for file in _found_below(folder) if f"/{_DRAFT}" not in file]
+    return [file.removeprefix(f"{root}/") for file in _details_below(folder) if f"/{_DRAFT_PREFIX}" not in file]
 
 
-def _found_below(folder: str) -> dict[str, dict[str, Any]]:
+def _details_below(folder: str) -> dict[str, dict[str, Any]]:
+    """Returns fsspec's details of every file below a folder, by its full path without `s3://`."""
     with storage_errors(folder):
         return filesystem(folder).find(folder, detail=True)
 
 
 def sizes_below(folder: str) -> dict[str, int | None]:
-    """The size of every file below a folder, by its path from there. Links are followed; a broken one has None."""
+    """Returns the size of every file below a folder, by relative path. Links are followed; a broken one has None."""
     if is_remote(folder):
-        root, found = folder.removeprefix("s3://"), _found_below(folder)
-        return {key.removeprefix(f"{root}/"): info["size"] for key, info in found.items() if not key.endswith("/")}
+        root = folder.removeprefix("s3://")
+        details = _details_below(folder)
+        return {key.removeprefix(f"{root}/"): info["size"] for key, info in details.items() if not key.endswith("/")}
     return dict(_local_sizes(Path(folder), "", ()))
 
 
-def _local_sizes(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, int | None]]:
-    if (real := folder.resolve()) in above:
+def _local_sizes(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, int | None]]:
+    """Yields each file's relative path and size. A link back to one of the `ancestors` is skipped, as it would loop."""
+    real = folder.resolve()
+    if real in ancestors:
         return
     for entry in folder.iterdir():
         if entry.is_dir():
-            yield from _local_sizes(entry, f"{prefix}{entry.name}/", (*above, real))
+            yield from _local_sizes(entry, f"{prefix}{entry.name}/", (*ancestors, real))
         else:
             yield prefix + entry.name, entry.stat().st_size if entry.exists() else None
 
@@ -260,7 +270,7 @@ def copy_folder(source: str, target: str) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    """Plain values as readable JSON."""
+    """Encodes plain values as readable JSON."""
     return json.dumps(value, indent=1).encode()
 
 
@@ -270,7 +280,7 @@ def write_json(uri: str, value: Any) -> None:
 
 
 def read_json(uri: str) -> Any:
-    """What `write_json` wrote, or None if the file is absent or was cut short."""
+    """Reads a JSON file, or returns None if it is absent or was cut short."""
     try:
         return json.loads(read_bytes(uri))
     except (FileNotFoundError, ValueError):
@@ -283,7 +293,7 @@ def write_arrays(uri: str, arrays: Arrays) -> None:
 
 
 def read_arrays(uri: str) -> Arrays | None:
-    """What `write_arrays` wrote, or None if the file is absent or was cut short."""
+    """Reads the arrays that `write_arrays` wrote, or returns None if the file is absent or was cut short."""
     try:
         return safetensors.numpy.load(read_bytes(uri))
     except (FileNotFoundError, SafetensorError):
@@ -291,12 +301,12 @@ def read_arrays(uri: str) -> Arrays | None:
 
 
 def json_array(value: Any) -> np.ndarray:
-    """Plain values as bytes, which can be stored among arrays."""
+    """Encodes plain values as JSON in a uint8 array, so that they can be stored among other arrays."""
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def from_json_array(array: np.ndarray) -> Any:
-    """Takes back what `json_array` made."""
+    """Decodes an array that `json_array` made."""
     return json.loads(array.tobytes())
 
 
@@ -306,12 +316,12 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
-    """Takes back the group that `prefixed` made."""
+    """Returns the arrays that `prefixed` put under a prefix, with their original names."""
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
 def identity(uri: str) -> tuple[str, int, str]:
-    """A source file's URI, size in bytes and ETag or time: what changes when the file does."""
+    """Returns a source file's URI, size in bytes, and ETag or modification time, which change when the file does."""
     try:
         if is_remote(uri):
             with storage_errors(uri):
@@ -326,16 +336,16 @@ def identity(uri: str) -> tuple[str, int, str]:
 
 
 def identities_below(folder: str) -> dict[str, tuple[str, int, str]]:
-    """`identity` of every object below an S3 prefix, from one listing instead of a request each."""
-    found = _found_below(folder)
-    return {f"s3://{key}": (f"s3://{key}", info["size"], info.get("ETag", "")) for key, info in found.items()}
+    """Returns the `identity` of every object below an S3 prefix, from one listing instead of a request each."""
+    details = _details_below(folder)
+    return {f"s3://{key}": (f"s3://{key}", info["size"], info.get("ETag", "")) for key, info in details.items()}
 
 
 def key_of(*parts: Any) -> str:
-    """A short name for whatever the given plain values determine."""
+    """Returns a short hash of plain values, as a cache key for whatever they determine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def hashed(text: str) -> int:
-    """A number that stands for an id or a category where the text itself must not be stored."""
+    """Returns a 64-bit hash of an id or a category, for use where the text itself must not be stored."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True)

@@ -1,4 +1,7 @@
-"""One job at a time in an output, without locks: a job keeps rewriting a marker, and a dead job's stands still."""
+"""Keeps two jobs from using one output folder at once, without file locks.
+
+A running job rewrites its marker file at every heartbeat. A marker that stops changing belongs to a dead job.
+"""
 
 import socket
 import threading
@@ -17,28 +20,29 @@ _BEATS_UNTIL_DEAD = 4
 
 @contextmanager
 def leased(output: str) -> Iterator[None]:
-    """Holds a folder. Of jobs that come at once, the first by its clock gets it.
+    """Holds an output folder for this job. Of jobs that start together, the earliest by its own clock gets it.
 
     Raises:
-        InputError: A live job has it, or it cannot be written to.
+        InputError: A running job holds the folder, or it cannot be written to.
     """
-    folder, name = f"{output}/cache/running", f"{time.time_ns()}-{uuid.uuid4().hex}.json"
+    folder = f"{output}/cache/running"
+    name = f"{time.time_ns()}-{uuid.uuid4().hex}.json"
     marker: dict[str, Any] = {"machine": socket.gethostname(), "holds": False, "beats": 0}
-    left = threading.Event()
+    released = threading.Event()
 
     def beat() -> None:
-        while not left.wait(_BEAT_S):
+        while not released.wait(_BEAT_S):
             marker["beats"] += 1
-            with suppress(OSError):  # the work itself will meet that, and say so
+            with suppress(OSError):  # the job's other writes will hit the same error, and report it
                 files.write_json(f"{folder}/{name}", marker)
 
-    heart = threading.Thread(target=beat, daemon=True)
+    heartbeat = threading.Thread(target=beat, daemon=True)
     try:
         try:
             files.write_json(f"{folder}/{name}", marker)
-            heart.start()
-            rivals = [other for other in files.names_below(folder) if other != name]
-            machine = _live_rival(folder, rivals, name)
+            heartbeat.start()
+            rivals = [marker_name for marker_name in files.names_below(folder) if marker_name != name]
+            machine = _machine_of_live_rival(folder, rivals, name)
         except OSError as error:
             raise InputError(f"{output} cannot be written to ({error}). Mend that, or name another folder.") from None
         if machine is not None:
@@ -49,25 +53,28 @@ def leased(output: str) -> Iterator[None]:
         marker["holds"] = True
         yield
     finally:
-        left.set()
-        if heart.is_alive():
-            heart.join()
+        released.set()
+        if heartbeat.is_alive():
+            heartbeat.join()
         with suppress(OSError):
             files.remove_file(f"{folder}/{name}")
 
 
-def _live_rival(folder: str, rivals: list[str], own: str) -> str | None:
-    """The machine of a job that has the better claim and is alive. Markers of dead jobs are removed."""
-    seen = {name: files.read_json(f"{folder}/{name}") for name in rivals}
+def _machine_of_live_rival(folder: str, rivals: list[str], our_name: str) -> str | None:
+    """Returns the machine of a running job that holds the folder or started earlier, or None if there is none.
+
+    If there is none, the rivals' remaining markers are removed, as those of dead jobs.
+    """
+    first_markers = {name: files.read_json(f"{folder}/{name}") for name in rivals}
     deadline_s = time.monotonic() + _BEATS_UNTIL_DEAD * _BEAT_S
-    while seen and time.monotonic() < deadline_s:
+    while first_markers and time.monotonic() < deadline_s:
         time.sleep(_BEAT_S / 6)
-        for name, before in list(seen.items()):
+        for name, before in list(first_markers.items()):
             now = files.read_json(f"{folder}/{name}")
             if now is None:
-                del seen[name]
-            elif now != before and (now["holds"] or name < own):
+                del first_markers[name]
+            elif now != before and (now["holds"] or name < our_name):
                 return now["machine"]
-    for name in seen:
+    for name in first_markers:
         files.remove_file(f"{folder}/{name}")
     return None

@@ -1,6 +1,7 @@
-"""Parts of an S3 object, all from one version of it, in few requests."""
+"""Reads byte ranges of an S3 object, all from one version of it, in few requests."""
 
 import io
+import math
 import os
 import threading
 from collections import OrderedDict
@@ -17,17 +18,17 @@ Span = tuple[int, int]  # the first byte, and the one after the last
 
 _REQUESTS_AT_ONCE = 8  # botocore keeps ten connections
 MAX_REQUEST_BYTES = 8 << 20
-_MAX_GAP_BYTES = 16 << 10  # Wider gaps are mostly glass, which is cheaper to leave out than a request is to make.
+_MAX_GAP_BYTES = 16 << 10  # A wider gap is mostly bare glass, and costs more to download than another request.
 _BATCH_BYTES = 32 << 20
 _PAGE_BYTES = 16 << 10
-_MAX_REMEMBERED_PAGES = (128 << 20) // _PAGE_BYTES
+_MAX_CACHED_PAGES = (128 << 20) // _PAGE_BYTES
 
-_remembered: OrderedDict[Identity, dict[int, bytes]] = OrderedDict()
-_remembering = threading.Lock()
+_page_cache: OrderedDict[Identity, dict[int, bytes]] = OrderedDict()
+_page_cache_lock = threading.Lock()
 
 
 class S3Object:
-    """The version of an object that was there on opening. Any failure to read it is a RunError."""
+    """An S3 object, fixed at the version that it had on opening. Any failure to read it is a RunError."""
 
     def __init__(self, uri: str) -> None:
         with files.storage_errors(uri):
@@ -40,7 +41,7 @@ class S3Object:
         self.identity: Identity = (uri, self.size_bytes, self._file.details.get("ETag", ""))
 
     def fetch(self, span: Span) -> bytes:
-        """The bytes of a span inside the object."""
+        """Downloads a span that lies inside the object."""
         from s3fs.utils import FileExpired  # Studies on a disk need not load s3fs.
 
         try:
@@ -60,25 +61,27 @@ class S3Object:
         return content
 
     def requests(self) -> ThreadPoolExecutor:
-        """Threads in which to `fetch`."""
+        """Returns a thread pool in which to call `fetch`."""
         return ThreadPoolExecutor(_REQUESTS_AT_ONCE)
 
 
 def replaced(uri: str) -> S3Error:
-    """The error for an object that is no longer the one that work began on."""
+    """Returns the error for an object that was replaced or removed after work on it began."""
     return S3Error(f"{uri} was replaced or removed while it was being read. Run again once it has stopped changing.")
 
 
 class RangeFile(io.RawIOBase):
-    """An object as a file for one thread.
+    """A read-only file over an S3 object, for use by one thread.
 
-    Reads that were announced with `expect` are fetched together. Any other read is taken to be of a header: it is
-    fetched in whole pages, which the process remembers for the next opening of the same version.
+    Reads that were announced with `expect` are fetched together. Any other read is assumed to be of a header: it is
+    fetched in whole pages, which the process caches for the next opening of the same version.
     """
 
     def __init__(self, source: S3Object) -> None:
-        self.name, self._source, self._position = source.uri, source, 0
-        self._pages = _pages_of(source.identity)
+        self.name = source.uri
+        self._source = source
+        self._position = 0
+        self._pages = _cached_pages(source.identity)
         self._batch_of: dict[Span, list[Span]] = {}
         self._fetched: dict[Span, memoryview] = {}
         self._failure: RunError | None = None
@@ -89,11 +92,14 @@ class RangeFile(io.RawIOBase):
         self._batch_of = {span: batch for batch in _batches(inside) for span in batch}
 
     def header_pages(self) -> list[tuple[int, bytes]]:
-        """The offset and content of every page read so far."""
+        """Returns the offset and content of every page read so far."""
         return [(number * _PAGE_BYTES, page) for number, page in self._pages.copy().items()]
 
     def raise_any_failure(self) -> None:
-        """For after a parser that takes a failed read for the end of the file, and carries on."""
+        """Raises the error of an earlier failed read, if there was one.
+
+        Call it after a parser that takes a failed read for the end of the file and carries on.
+        """
         if self._failure:
             raise self._failure
 
@@ -104,7 +110,10 @@ class RangeFile(io.RawIOBase):
         if start >= stop:
             return b""
         try:
-            content = self._expected((start, stop)) if (start, stop) in self._batch_of else self._paged(start, stop)
+            if (start, stop) in self._batch_of:
+                content = self._read_expected((start, stop))
+            else:
+                content = self._read_paged(start, stop)
         except RunError as error:
             self._failure = error
             raise
@@ -118,7 +127,9 @@ class RangeFile(io.RawIOBase):
         return len(content)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        if (position := int(offset) + (0, self._position, self._source.size_bytes)[whence]) < 0:
+        origins = (0, self._position, self._source.size_bytes)  # for SEEK_SET, SEEK_CUR and SEEK_END
+        position = origins[whence] + int(offset)
+        if position < 0:
             raise ValueError("a position is negative")
         self._position = position
         return position
@@ -129,19 +140,23 @@ class RangeFile(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def _expected(self, span: Span) -> bytes:
+    def _read_expected(self, span: Span) -> bytes:
+        """Returns an announced span. If it is not in memory, its whole batch is fetched in place of the last one."""
         if span not in self._fetched:
-            self._fetched, groups = {}, merged(self._batch_of[span])
+            self._fetched = {}
+            groups = merged(self._batch_of[span])
             with self._source.requests() as requests:
                 replies = requests.map(self._source.fetch, [whole for whole, _ in groups])
                 for ((first, _), parts), reply in zip(groups, replies, strict=True):
-                    self._fetched |= {part: memoryview(reply)[part[0] - first : part[1] - first] for part in parts}
+                    for start, stop in parts:
+                        self._fetched[start, stop] = memoryview(reply)[start - first : stop - first]
         return bytes(self._fetched[span])
 
-    def _paged(self, start: int, stop: int) -> bytes:
-        numbers = range(start // _PAGE_BYTES, -(-stop // _PAGE_BYTES))
-        for is_known, group in groupby(numbers, self._pages.__contains__):
-            if not is_known:
+    def _read_paged(self, start: int, stop: int) -> bytes:
+        """Returns a span from cached pages, fetching each run of missing pages in one request."""
+        numbers = range(start // _PAGE_BYTES, math.ceil(stop / _PAGE_BYTES))
+        for is_cached, group in groupby(numbers, self._pages.__contains__):
+            if not is_cached:
                 run = list(group)
                 end = min((run[-1] + 1) * _PAGE_BYTES, self._source.size_bytes)
                 reply = self._source.fetch((run[0] * _PAGE_BYTES, end))
@@ -151,19 +166,21 @@ class RangeFile(io.RawIOBase):
 
 
 def merged(spans: Sequence[Span]) -> list[tuple[Span, list[Span]]]:
-    """The requests that cover the spans, each with those that it holds."""
+    """Merges nearby spans into requests. Returns each request's span, with the given spans that it covers."""
     groups: list[tuple[Span, list[Span]]] = []
     for start, stop in sorted(set(spans)):
-        (first, last), parts = groups[-1] if groups else ((0, 0), [])
-        if parts and start - last <= _MAX_GAP_BYTES and stop - first <= MAX_REQUEST_BYTES:
-            parts.append((start, stop))
-            groups[-1] = (first, max(last, stop)), parts
-        else:
-            groups.append(((start, stop), [(start, stop)]))
+        if groups:
+            (first, last), parts = groups[-1]
+            if start - last <= _MAX_GAP_BYTES and stop - first <= MAX_REQUEST_BYTES:
+                parts.append((start, stop))
+                groups[-1] = (first, max(last, stop)), parts
+                continue
+        groups.append(((start, stop), [(start, stop)]))
     return groups
 
 
 def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Splits spans, in order, into batches of up to `_BATCH_BYTES`."""
     batch: list[Span] = []
     size_bytes = 0
     for start, stop in spans:
@@ -175,10 +192,11 @@ def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
     yield batch
 
 
-def _pages_of(identity: Identity) -> dict[int, bytes]:
-    with _remembering:
-        pages = _remembered.pop(identity, {})
-        while sum(map(len, _remembered.values())) > _MAX_REMEMBERED_PAGES:
-            _remembered.popitem(last=False)
-        _remembered[identity] = pages
+def _cached_pages(identity: Identity) -> dict[int, bytes]:
+    """Returns an object's cached pages by number, evicting the least recently opened objects from a full cache."""
+    with _page_cache_lock:
+        pages = _page_cache.pop(identity, {})
+        while sum(map(len, _page_cache.values())) > _MAX_CACHED_PAGES:
+            _page_cache.popitem(last=False)
+        _page_cache[identity] = pages
         return pages

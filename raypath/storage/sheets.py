@@ -1,4 +1,4 @@
-"""The CSV files that a run leaves for people."""
+"""Writes the CSV files of results, which people open in spreadsheets."""
 
 import csv
 import io
@@ -9,11 +9,12 @@ from typing import Any
 
 from raypath.storage import files
 
+# The start of text that a spreadsheet would run as a formula, after any apostrophes. A signed number is not one.
 _FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![+-]*$|[\d.]+$))")
 
 
 def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes rows as `csv_bytes` spells them, or with no rows removes the file."""
+    """Writes rows as a CSV file, or removes the file if there are no rows."""
     if rows:
         files.write_bytes(uri, csv_bytes(rows))
     else:
@@ -21,21 +22,22 @@ def write_csv(uri: str, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def csv_bytes(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    """Rows under a header of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Returns rows as CSV under a header of their keys. Text that a spreadsheet would run gets an apostrophe first."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     content = io.StringIO()
     writer = csv.writer(content, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
+    writer.writerow(map(_format_cell, columns))
+    writer.writerows([_format_cell(row.get(column, "")) for column in columns] for row in rows)
     return content.getvalue().encode()
 
 
 def as_written(cell: str) -> str:
-    """Takes back the apostrophe that `write_csv` added."""
+    """Returns a CSV cell without the apostrophe that `write_csv` put before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _cell(value: Any) -> Any:
+def _format_cell(value: Any) -> Any:
+    """Returns a value as it is written: a float to seven digits, NaN as nothing, a formula after an apostrophe."""
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.7g}"
     if isinstance(value, str) and _FORMULA.match(value):

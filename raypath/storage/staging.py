@@ -1,7 +1,7 @@
-"""Local copies of S3 objects and of decoded untiled slides. One bounded cache serves a machine's processes.
+"""A bounded cache of local copies of S3 objects and of decoded untiled slides, shared by a machine's processes.
 
-An entry is a folder named for its objects' identities and their size. Its users hold a shared lock on it, and the
-one that downloads also locks a file inside. The system drops the locks of a process that is killed.
+An entry is a folder named for its objects' identities and their size. Every process that uses it holds a shared lock on
+it, and the process that downloads also locks a file inside. The system drops the locks of a killed process.
 """
 
 import fcntl
@@ -25,12 +25,15 @@ _MAX_WAIT_S, _POLL_S = 1800, 0.5
 _ENTRY_NAME = re.compile(r"[0-9a-f]{24}-\d+")
 _REMEDY = "Raise RAYPATH_CACHE_GB, and set RAYPATH_CACHE_DIR to a local disk with that much room."
 
-_in_use_here: list[tuple[int, str]] = []  # each thread's entries
+_held_entries: list[tuple[int, str]] = []  # the thread id and entry name of each entry that this process holds
 
 
 @contextmanager
 def staged(parts: Sequence[Identity]) -> Iterator[Path]:
-    """The path of a copy of the first object. The others, which lie in or below its folder, keep their places."""
+    """Downloads objects into the cache, and yields the local path of the first.
+
+    The other objects must lie in or below the first one's folder, and keep their paths relative to it.
+    """
     folder = posixpath.dirname(parts[0][0])
     names = {part: part[0].removeprefix(f"{folder}/") for part in parts}
     with room_for([parts]) as (entry,):
@@ -50,32 +53,35 @@ def staged(parts: Sequence[Identity]) -> Iterator[Path]:
 
 @contextmanager
 def room_for(slides: Sequence[Sequence[Identity]]) -> Iterator[list[Path]]:
-    """Holds an entry for each group of objects, waiting while other processes use the room.
+    """Reserves a cache entry for each group of objects, and yields their folders. It waits while the cache is full.
 
-    It takes all or none, so that two workers cannot each hold half a pair and wait for the other.
+    It takes all entries or none, so that two workers cannot each hold half a pair and wait for the other.
     """
-    names, thread = [_entry_name(parts) for parts in slides], threading.get_ident()
-    require_fit(slides, [name for user, name in _in_use_here.copy() if user == thread])
+    names = [_entry_name(parts) for parts in slides]
+    thread = threading.get_ident()
+    require_fit(slides, [name for holder, name in _held_entries.copy() if holder == thread])
     deadline = time.monotonic() + _MAX_WAIT_S
     with ExitStack() as held:
         with _cache_errors():
-            root = _root()
+            root = _cache_folder()
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             root.chmod(0o700)
-            while not _admit(root, names, held):
+            while not _try_to_hold(root, names, held):
                 if time.monotonic() > deadline:
                     raise SourceError(f"the local cache stayed full of files that are in use. {_REMEDY}")
                 time.sleep(_POLL_S)
         for name in names:
-            _in_use_here.append((thread, name))
-            held.callback(_in_use_here.remove, (thread, name))
+            _held_entries.append((thread, name))
+            held.callback(_held_entries.remove, (thread, name))
         yield [root / name for name in names]
 
 
 def require_fit(slides: Sequence[Sequence[Identity]], open_entries: Sequence[str] = ()) -> None:
     """Raises SourceError if the cache could never hold these groups of objects at once."""
     names = {*map(_entry_name, slides), *open_entries}
-    if (size_bytes := sum(map(_size_bytes, names))) > (limit_bytes := _limit_bytes()):
+    size_bytes = sum(map(_size_bytes, names))
+    limit_bytes = _limit_bytes()
+    if size_bytes > limit_bytes:
         others = ", with the files that are open beside it," if len(names) > 1 else ""
         raise SourceError(
             f"its format is read from a local copy, which{others} takes {size_bytes / 1e9:.3g} GB, but the cache "
@@ -83,9 +89,9 @@ def require_fit(slides: Sequence[Sequence[Identity]], open_entries: Sequence[str
         )
 
 
-def _root() -> Path:
+def _cache_folder() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    # A folder of its own, since the one that the user names may be shared, and hold other things.
+    # A subfolder, since the folder that the user names may be shared, and hold other things.
     return Path(os.environ.get("RAYPATH_CACHE_DIR") or f"{caches}/raypath", f"staged-{os.getuid()}").expanduser()
 
 
@@ -108,11 +114,15 @@ def _size_bytes(entry_name: str) -> int:
     return int(entry_name.rpartition("-")[2])
 
 
-def _admit(root: Path, names: Sequence[str], held: ExitStack) -> bool:
-    """Evicts the least recently used entries until these fit, and then locks them. False if too many are in use."""
+def _try_to_hold(root: Path, names: Sequence[str], held: ExitStack) -> bool:
+    """Evicts the least recently used entries until the named ones fit, and then locks those until `held` closes.
+
+    Returns False if too many entries are in use to make room.
+    """
     with _locked(root / "entries.lock"):
         present = {entry.name for entry in root.iterdir() if _ENTRY_NAME.fullmatch(entry.name)}
-        if new_bytes := sum(map(_size_bytes, set(names) - present)):
+        new_bytes = sum(map(_size_bytes, set(names) - present))
+        if new_bytes:
             excess_bytes = sum(map(_size_bytes, present)) + new_bytes - _limit_bytes()
             idle = [root / name for name in present - set(names) if _is_idle(root / name)]
             if excess_bytes > sum(_size_bytes(entry.name) for entry in idle):
@@ -125,11 +135,13 @@ def _admit(root: Path, names: Sequence[str], held: ExitStack) -> bool:
         for name in names:
             (root / name).mkdir(exist_ok=True)
             held.enter_context(_locked(root / name, fcntl.LOCK_SH))
-            os.utime(root / name, ns=(time.time_ns(),) * 2)
+            now_ns = time.time_ns()
+            os.utime(root / name, ns=(now_ns, now_ns))
         return True
 
 
 def _is_idle(entry: Path) -> bool:
+    """Whether no process holds a lock on the entry."""
     try:
         with _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
             return True
@@ -139,6 +151,7 @@ def _is_idle(entry: Path) -> bool:
 
 @contextmanager
 def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Holds an `flock` lock on a folder or a file. A missing file is created."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, how)
@@ -148,11 +161,12 @@ def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 def _has_size(path: Path, size_bytes: int) -> bool:
-    """Catches an eviction that was killed, or a tool that clears caches."""
+    """Whether a file is there and complete. A killed eviction, or a tool that clears caches, may have removed it."""
     return path.is_file() and path.stat().st_size == size_bytes
 
 
 def _download(part: Identity, path: Path) -> None:
+    """Downloads exactly this version of an object, in parallel range requests."""
     uri, size_bytes, _ = part
     try:
         source = S3Object(uri)
@@ -161,11 +175,11 @@ def _download(part: Identity, path: Path) -> None:
     if source.identity != part:
         raise replaced(uri)
     path.parent.mkdir(parents=True, exist_ok=True)
-    writing = threading.Lock()
+    write_lock = threading.Lock()
 
     def copy(start: int) -> None:
         content = source.fetch((start, min(start + MAX_REQUEST_BYTES, size_bytes)))
-        with writing:
+        with write_lock:
             file.seek(start)
             file.write(content)
 
@@ -177,13 +191,13 @@ def _download(part: Identity, path: Path) -> None:
 
 @contextmanager
 def _cache_errors() -> Iterator[None]:
-    """A cache that cannot be written to is no fault of the slide."""
+    """Turns a failure to write to the cache into a StorageError, since it is no fault of the slide."""
     try:
         yield
     except RunError:
         raise
     except OSError as error:
         raise StorageError(
-            f"{_root()}: slides cannot be copied here ({error.strerror}). Set RAYPATH_CACHE_DIR to a local "
+            f"{_cache_folder()}: slides cannot be copied here ({error.strerror}). Set RAYPATH_CACHE_DIR to a local "
             "disk with room, or lower RAYPATH_CACHE_GB, and run again; what was finished is kept."
         ) from error

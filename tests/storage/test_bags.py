@@ -88,6 +88,6 @@ def test_tiles_dealt_at_random_among_many_parts_keep_their_own_boxes(place):
     whole, parts = tiles(*corners), np.array_split(rng.permutation(len(corners)), 5)
     for part, rows in enumerate(parts):
         bags.write_part(place, part, whole.among(rows))
-    found = bags.publish(place, Manifest(source="slide", parts=len(parts))).read()
-    np.testing.assert_array_equal(found.features, whole.features, strict=True)
-    np.testing.assert_array_equal(found.records["box"], whole.records["box"])
+    read_back = bags.publish(place, Manifest(source="slide", parts=len(parts))).read()
+    np.testing.assert_array_equal(read_back.features, whole.features, strict=True)
+    np.testing.assert_array_equal(read_back.records["box"], whole.records["box"])

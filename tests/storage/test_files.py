@@ -20,7 +20,8 @@ def test_a_write_that_fails_leaves_the_earlier_file_whole(tmp_path):
             file.write(b"half")
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    files.write_bytes(uri := f"{tmp_path}/ledger.csv", b"whole")
+    uri = f"{tmp_path}/ledger.csv"
+    files.write_bytes(uri, b"whole")
     with pytest.raises(StorageError, match=r"ledger\.csv: the disk is full"):
         overflow()
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
@@ -33,7 +34,8 @@ def test_on_s3_too_a_write_that_fails_leaves_the_earlier_file_whole(server):
             raise KeyboardInterrupt
 
     files.filesystem("s3://halves").mkdir("halves")
-    files.write_bytes(uri := "s3://halves/cells.npy", b"whole")
+    uri = "s3://halves/cells.npy"
+    files.write_bytes(uri, b"whole")
     with pytest.raises(KeyboardInterrupt):
         stop()
     assert files.read_bytes(uri) == b"whole"

@@ -64,7 +64,7 @@ def test_headers_are_remembered_for_one_version_and_within_a_bound(uri, served, 
     assert (first_bytes(uri), first_bytes(uri), len(served.sizes())) == (CONTENT[:4], CONTENT[:4], 1)
     files.write_bytes(uri, CONTENT[::-1])
     assert first_bytes(uri) == CONTENT[::-1][:4]
-    monkeypatch.setattr(ranges, "_MAX_REMEMBERED_PAGES", 0)
+    monkeypatch.setattr(ranges, "_MAX_CACHED_PAGES", 0)
     files.write_bytes(uri, CONTENT)
     first_bytes(uri)
     files.write_bytes(uri, CONTENT[::-1])

@@ -105,7 +105,8 @@ def test_a_failed_or_stale_download_leaves_no_copy(objects, cache, served):
     with pytest.raises(S3Error, match="AccessDenied"):
         use(objects["a"])
     served.fault = lambda path: None
-    files.write_bytes(uri := objects["a"][0][0], content_of("z"))
+    uri = objects["a"][0][0]
+    files.write_bytes(uri, content_of("z"))
     with pytest.raises(S3Error, match="replaced"):
         use(objects["a"])
     assert copies_in(cache) == []
