@@ -1,4 +1,4 @@
-"""Confusion matrices, ROC curves and calibration."""
+"""Computes confusion matrices, ROC curves and calibration curves."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,14 +12,17 @@ _CALIBRATION_BINS = 10
 
 
 def confusion(predictions: Predictions) -> np.ndarray:
-    """Patients by label (rows) and predicted class (columns)."""
+    """Counts patients by label (rows) and predicted class (columns)."""
     counts = np.zeros((predictions.classes, predictions.classes), int)
     np.add.at(counts, (predictions.labels, predictions.predicted), 1)
     return counts
 
 
 def true_positive_rates(predictions: Predictions, label: int) -> np.ndarray | None:
-    """One class's ROC curve at `FALSE_POSITIVE_RATES`, averaged over folds with the weights that AUC gives them."""
+    """Returns one class's ROC curve at `FALSE_POSITIVE_RATES`, or None if no fold tests it against another class.
+
+    The folds' curves are averaged with the same weights as their AUCs.
+    """
     from sklearn.metrics import roc_curve  # slow to import, and checking a study imports this module
 
     curves, sizes = [], []
@@ -33,36 +36,42 @@ def true_positive_rates(predictions: Predictions, label: int) -> np.ndarray | No
 
 
 def calibration(predictions: Predictions, label: int) -> list[tuple[float, float, int]]:
-    """For each tenth of probability with patients: its mean, the share who have the class, and their number."""
+    """Returns one class's calibration curve, over ten equal bins of probability.
+
+    Each bin that has patients gives their mean probability, the share of them who have the class, and their number.
+    """
     probabilities = predictions.probabilities[:, label]
     bins = np.minimum(probabilities * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    groups = (bins == tenth for tenth in np.unique(bins))
-    return [
-        (float(probabilities[g].mean()), float(np.mean(predictions.labels[g] == label)), int(g.sum())) for g in groups
-    ]
+    points = []
+    for number in np.unique(bins):
+        in_bin = bins == number
+        observed = float(np.mean(predictions.labels[in_bin] == label))
+        points.append((float(probabilities[in_bin].mean()), observed, int(in_bin.sum())))
+    return points
 
 
 def confusion_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The rows of `confusion.csv`."""
+    """Yields the rows of `confusion.csv`."""
     return matrix_rows(confusion(predictions), classes)
 
 
 def matrix_rows(counts: np.ndarray, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """A row for each entry of a confusion matrix."""
+    """Yields a row for each entry of a confusion matrix."""
     for (label, predicted), count in np.ndenumerate(counts):
         yield {"label": classes[label], "predicted": classes[predicted], "n": int(count)}
 
 
 def roc_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The rows of `roc.csv`."""
+    """Yields the rows of `roc.csv`."""
     for label, name in enumerate(classes):
-        if (rates := true_positive_rates(predictions, label)) is not None:
+        rates = true_positive_rates(predictions, label)
+        if rates is not None:
             for false_rate, true_rate in zip(FALSE_POSITIVE_RATES, rates, strict=True):
                 yield {"class": name, "false_positive_rate": false_rate, "true_positive_rate": true_rate}
 
 
 def calibration_rows(predictions: Predictions, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The rows of `calibration.csv`."""
+    """Yields the rows of `calibration.csv`."""
     for label, name in enumerate(classes):
         for predicted, observed, patients in calibration(predictions, label):
             yield {"class": name, "predicted": predicted, "observed": observed, "n": patients}

@@ -1,4 +1,4 @@
-"""95% intervals, from resampling patients or hospitals and from the spread between repeats."""
+"""Computes 95% intervals, from resampling patients or hospitals and from the spread between repeats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,26 +27,28 @@ class Estimate:
 
 
 class Bootstrap:
-    """One model's scores, as the mean of its repeats, and the same on resamples.
+    """One model's metrics, averaged over its repeats, on the test patients and on resamples of them.
 
     With one seed, all models see the same resamples and can be paired. Scores of cells are resampled by patient.
 
     Attributes:
-        repeats: What the model said in each repeat.
-        predictions: What it said of the patients in the first.
+        repeats: The model's predictions in each repeat.
+        predictions: Its predictions for patients in the first repeat.
         units: What is resampled: patients, and then hospitals if the split is by hospital.
         by_repeat: Each metric in each repeat, with repeats along the last axis.
         replicates: For each of `units`, each metric on each resample.
     """
 
     def __init__(self, repeats: Sequence[Scored], classes: Sequence[str], seed: int) -> None:
-        self.repeats, self._classes = repeats, classes
+        self.repeats = repeats
+        self._classes = classes
         self._patients = [repeat.patients if isinstance(repeat, CellPredictions) else repeat for repeat in repeats]
-        self.predictions = first = self._patients[0]
-        self._sizes = np.bincount(first.labels, minlength=first.classes)
-        self._calls = np.bincount(first.predicted, minlength=first.classes)
+        first = self._patients[0]
+        self.predictions = first
+        self._class_sizes = np.bincount(first.labels, minlength=first.classes)
+        self._call_counts = np.bincount(first.predicted, minlength=first.classes)
         scored = [repeat.scores() for repeat in repeats]
-        self.by_repeat = {metric: np.stack([found[metric][0] for found in scored], -1) for metric in scored[0]}
+        self.by_repeat = {metric: np.stack([scores[metric][0] for scores in scored], -1) for metric in scored[0]}
         self.values = {metric: defined_mean(values) for metric, values in self.by_repeat.items()}
         self.units = Units.of(self._patients)
         scorers = [repeat.scores for repeat in repeats]
@@ -60,82 +62,94 @@ class Bootstrap:
     @cached_property
     def by_fold(self) -> dict[str, np.ndarray]:
         """Each overall metric in each fold of each repeat."""
-        scored = [
-            repeat.scores((np.unique(patients.folds)[:, None] == patients.folds).astype(float))
-            for repeat, patients in zip(self.repeats, self._patients, strict=True)
-        ]
-        return {metric: np.concatenate([found[metric] for found in scored]) for metric in METRICS}
+        scored = []
+        for repeat, patients in zip(self.repeats, self._patients, strict=True):
+            in_fold = np.unique(patients.folds)[:, None] == patients.folds
+            scored.append(repeat.scores(in_fold.astype(float)))
+        return {metric: np.concatenate([scores[metric] for scores in scored]) for metric in METRICS}
 
     def estimates(self) -> list[Estimate]:
-        """Every overall metric."""
+        """Returns every overall metric with its interval."""
         return [self.estimate(metric) for metric in METRICS]
 
     def estimate(self, metric: str) -> Estimate:
-        """One overall metric."""
-        replicates = [found[metric] for found in self.replicates]
+        """Returns one overall metric with its interval."""
+        replicates = [scores[metric] for scores in self.replicates]
         uncertainty = Uncertainty.of(self.units, replicates, self.by_repeat[metric])
-        return Estimate(metric, *_bounded(uncertainty, self.doubt(metric)), self._counted(metric), self.note(metric))
+        value, low, high = _value_and_interval(uncertainty, self.perfect_score_margin(metric))
+        return Estimate(metric, value, low, high, self._patient_count(metric), self.note(metric))
 
     def class_estimates(self, label: int) -> list[Estimate]:
-        """One class's metrics against the rest."""
-        size, estimates = int(self._sizes[label]), []
+        """Returns the metrics of one class against the rest, with their intervals."""
+        size = int(self._class_sizes[label])
+        estimates = []
         for metric in CLASS_METRICS:
-            replicates = [found[f"class_{metric}"][:, label] for found in self.replicates]
+            replicates = [scores[f"class_{metric}"][:, label] for scores in self.replicates]
             uncertainty = Uncertainty.of(self.units, replicates, self.by_repeat[f"class_{metric}"][label])
             reason = "no fold tests both it and another class" if size else "it has no test patient"
             note = f"undefined: {reason}" if np.isnan(uncertainty.value) else ""
-            doubt = _doubt(self._trials(metric)[label])
-            estimates.append(Estimate(metric, *_bounded(uncertainty, doubt), size, note))
+            margin = _wilson_margin(self._trials(metric)[label])
+            estimates.append(Estimate(metric, *_value_and_interval(uncertainty, margin), size, note))
         return estimates
 
-    def _counted(self, metric: str) -> int:
-        """How many patients a metric rests on. For an undefined one, how many were tested."""
+    def _patient_count(self, metric: str) -> int:
+        """Returns how many patients a metric rests on, or how many were tested if it is undefined."""
         if metric == "auc" and np.isfinite(self.values["auc"]):
             ranked = [patients.patient_keys[patients.counts_for_auc] for patients in self._patients]
             return len(np.unique(np.concatenate(ranked)))
         return self.units[0].count
 
-    def doubt(self, metric: str) -> float:
-        """How far below a perfect score the truth could lie, with this many patients."""
+    def perfect_score_margin(self, metric: str) -> float:
+        """Returns how far below an observed perfect score the true score could lie, with this many patients."""
         if metric == "accuracy":
-            return _doubt(self._sizes.sum())
-        if (positive := self.predictions.positive) is not None and self._describes_positive(metric):
-            return _doubt(self._trials(metric)[positive])
-        trials = self._trials(metric)[self._sizes > 0].clip(1)
-        return _doubt(len(trials) ** 2 / (1 / trials).sum())
+            return _wilson_margin(self._class_sizes.sum())
+        positive = self._positive_class(metric)
+        if positive is not None:
+            return _wilson_margin(self._trials(metric)[positive])
+        trials = self._trials(metric)[self._class_sizes > 0].clip(1)
+        # A mean over classes is as precise as one share of this many trials.
+        return _wilson_margin(len(trials) ** 2 / (1 / trials).sum())
 
     def _trials(self, metric: str) -> np.ndarray:
-        """For each class, how many patients a metric is a share of."""
-        return self._calls if metric == "precision" else self._sizes
+        """Returns, for each class, the number of patients that a metric is a share of."""
+        return self._call_counts if metric == "precision" else self._class_sizes
 
     def note(self, metric: str) -> str:
-        """Why a metric is undefined, or which classes and patients it leaves out."""
+        """Returns a note on why a metric is undefined, or on which classes and patients it leaves out."""
         if metric == "accuracy":
             return ""
         undefined = np.isnan(self.values["class_recall" if metric == "balanced_accuracy" else f"class_{metric}"])
         if metric == "auc" and undefined.all():
             return "undefined: no fold has test patients of two classes"
-        if (positive := self.predictions.positive) is not None and self._describes_positive(metric):
+        positive = self._positive_class(metric)
+        if positive is not None:
             return f"undefined: no test patient is {self._classes[positive]}" if undefined[positive] else ""
         notes = []
-        if left_out := [name for name, lacking in zip(self._classes, undefined, strict=True) if lacking]:
+        left_out = [name for name, is_undefined in zip(self._classes, undefined, strict=True) if is_undefined]
+        if left_out:
             notes.append(f"leaves out {', '.join(left_out)}: too few test patients")
-        if unranked := self.units[0].count - self._counted(metric):
+        unranked = self.units[0].count - self._patient_count(metric)
+        if unranked:
             notes.append(f"leaves out {unranked:,} of the test patients: their folds test only one class")
         return "; ".join(notes)
 
-    def _describes_positive(self, metric: str) -> bool:
-        return self.predictions.positive is not None and metric in ("precision", "recall", "f1")
+    def _positive_class(self, metric: str) -> int | None:
+        """Returns the one class that a metric describes, or None if the metric is about all classes."""
+        return self.predictions.positive if metric in ("precision", "recall", "f1") else None
 
 
-def _doubt(trials: float) -> float:
-    """The width of Wilson's interval when every trial succeeds."""
+def _wilson_margin(trials: float) -> float:
+    """Returns the width of Wilson's interval when every trial succeeds."""
     return float(Z**2 / (trials + Z**2))
 
 
-def _bounded(uncertainty: Uncertainty, doubt: float) -> tuple[float, float, float]:
-    """Resampling a flawless score gives only flawless scores, so no bound may pass Wilson's for that case."""
+def _value_and_interval(uncertainty: Uncertainty, margin: float) -> tuple[float, float, float]:
+    """Returns a score and the ends of its interval, within 0 to 1.
+
+    Resampling a perfect score gives only perfect scores, so the low end is at most 1 − `margin`, as in Wilson's
+    interval for that case. Likewise the high end is at least `margin`.
+    """
     if np.isnan(uncertainty.value):
         return np.nan, np.nan, np.nan
     low, high = uncertainty.interval()
-    return uncertainty.value, max(0, min(low, 1 - doubt)), min(1, max(high, doubt))
+    return uncertainty.value, max(0, min(low, 1 - margin)), min(1, max(high, margin))

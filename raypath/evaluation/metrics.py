@@ -1,4 +1,4 @@
-"""Scores of predictions, computed for many weightings of the patients at once.
+"""Computes the metrics of predictions, for many weightings of the patients at once.
 
 A bootstrap resample is a row of counts, so one pass of matrix arithmetic scores thousands of them. NaN means undefined.
 """
@@ -16,7 +16,7 @@ CLASS_METRICS = ("precision", "recall", "f1", "auc")
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model's answers for the test patients of one repeat.
+    """One model's predictions for the test patients of one repeat.
 
     Attributes:
         labels: (patients,).
@@ -44,7 +44,7 @@ class Predictions:
 
     @property
     def patient_keys(self) -> np.ndarray:
-        """What tells the patients apart: their ids, or else their positions."""
+        """The patients' ids, or their positions if there are no ids."""
         return np.arange(len(self.labels)) if self.ids is None else self.ids
 
     @property
@@ -54,7 +54,7 @@ class Predictions:
         return np.isin(self.folds, mixed)
 
     def among(self, rows: np.ndarray) -> "Predictions":
-        """Only some of the patients."""
+        """Returns the predictions for the patients that `rows` selects."""
         hospitals = None if self.hospitals is None else self.hospitals[rows]
         return Predictions(
             self.labels[rows],
@@ -66,62 +66,66 @@ class Predictions:
         )
 
     def pooled(self) -> "Predictions":
-        """The same answers as if one model had given them all, so that AUC ranks patients across folds."""
+        """Returns the same predictions as one fold, so that AUC ranks patients across folds."""
         return replace(self, folds=np.zeros(len(self.labels)))
 
     def beside(self, other: "Predictions") -> "Predictions":
-        """Every patient twice: with these answers, then with another model's."""
+        """Returns every patient twice: with these predictions, and then with another model's."""
         probabilities = np.vstack([self.probabilities, other.probabilities])
         return Predictions(np.tile(self.labels, 2), probabilities, np.tile(self.folds, 2), self.positive)
 
     def scores(self, counts: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """Every metric for each row of `counts` (resamples, patients)."""
+        """Returns every metric for each row of `counts` (resamples, patients)."""
         return scores(self, counts)
 
 
 def scores(predictions: Predictions, counts: np.ndarray | None = None, *, auc: bool = True) -> dict[str, np.ndarray]:
-    """Every metric for each row of `counts` (resamples, patients). By default each patient counts once.
+    """Returns every metric for each row of `counts` (resamples, patients). By default each patient counts once.
 
-    Beside each overall metric (resamples,), `class_<metric>` has one per class (resamples, classes), where a class
-    without patients has none. `auc=False` leaves out the costly one.
+    Beside each overall metric (resamples,), `class_<metric>` has a value per class (resamples, classes), which is NaN
+    for a class without patients. `auc=False` leaves out AUC, which is the costly metric.
     """
     if counts is None:
         counts = np.ones((1, len(predictions.labels)))
     one_hot = np.eye(predictions.classes)
     truth, called = one_hot[predictions.labels], one_hot[predictions.predicted]
-    hits, calls, patients = np.split(counts @ np.hstack([truth * called, called, truth]), 3, axis=1)
-    everybody = patients.sum(1)
-    found = {"accuracy": hits.sum(1) / np.where(everybody > 0, everybody, np.nan)}
-    patients[patients == 0] = np.nan
+    hits, calls, class_sizes = np.split(counts @ np.hstack([truth * called, called, truth]), 3, axis=1)
+    totals = class_sizes.sum(1)
+    metrics = {"accuracy": hits.sum(1) / np.where(totals > 0, totals, np.nan)}
+    class_sizes[class_sizes == 0] = np.nan
     by_class = {
-        "precision": np.where(np.isnan(patients), np.nan, hits / np.maximum(calls, 1)),
-        "recall": hits / patients,
-        "f1": 2 * hits / (calls + patients),
+        "precision": np.where(np.isnan(class_sizes), np.nan, hits / np.maximum(calls, 1)),
+        "recall": hits / class_sizes,
+        "f1": 2 * hits / (calls + class_sizes),
     }
     if auc:
-        by_class["auc"] = np.stack([_auc_within_folds(predictions, c, counts) for c in range(predictions.classes)], 1)
-    found["balanced_accuracy"] = defined_mean(by_class["recall"])
+        aucs = [_auc_within_folds(predictions, label, counts) for label in range(predictions.classes)]
+        by_class["auc"] = np.stack(aucs, 1)
+    metrics["balanced_accuracy"] = defined_mean(by_class["recall"])
     for metric, values in by_class.items():
         is_macro = predictions.positive is None or metric == "auc"
-        found[metric] = defined_mean(values) if is_macro else values[:, predictions.positive]
-        found[f"class_{metric}"] = values
-    return found
+        metrics[metric] = defined_mean(values) if is_macro else values[:, predictions.positive]
+        metrics[f"class_{metric}"] = values
+    return metrics
 
 
 def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Mean cross-entropy."""
+    """Returns the mean cross-entropy."""
     losses = -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], 1e-12))
     return float(np.average(losses, weights=weights))
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:
-    """A weight for each patient, by which all classes count alike. Their mean is 1."""
+    """Returns a weight for each patient that makes all classes count equally. The mean weight is 1."""
     sizes = np.bincount(labels)
     return len(labels) / (np.count_nonzero(sizes) * sizes[labels])
 
 
 def _auc_within_folds(predictions: Predictions, label: int, counts: np.ndarray) -> np.ndarray:
-    """The folds' AUCs, each weighted by its patients. Different folds' models score on different scales."""
+    """Returns the mean of the folds' AUCs, weighted by their patients.
+
+    Patients are not ranked across folds, because different folds' models score on different scales.
+    """
     aucs, sizes = [], []
     for fold in np.unique(predictions.folds):
         rows = predictions.folds == fold
@@ -132,6 +136,7 @@ def _auc_within_folds(predictions: Predictions, label: int, counts: np.ndarray) 
 
 
 def _auc(score: np.ndarray, is_positive: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Returns the AUC for each row of `counts` (resamples, patients). A tie counts half."""
     ranks = np.unique(score, return_inverse=True)[1]
     by_rank = sparse.csr_array((np.ones(len(score)), (np.arange(len(score)), ranks)))
     positives, negatives = (counts * is_positive) @ by_rank, (counts * ~is_positive) @ by_rank
@@ -141,6 +146,6 @@ def _auc(score: np.ndarray, is_positive: np.ndarray, counts: np.ndarray) -> np.n
 
 
 def defined_mean(values: np.ndarray, weights: np.ndarray | float = 1) -> np.ndarray:
-    """The weighted mean of the defined values along the last axis."""
+    """Returns the weighted mean along the last axis, ignoring NaNs."""
     total = (np.isfinite(values) * weights).sum(-1)
     return np.nansum(values * weights, axis=-1) / np.where(total > 0, total, np.nan)

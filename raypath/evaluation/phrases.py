@@ -1,4 +1,4 @@
-"""The phrases that still give away the label after masking."""
+"""Finds the phrases that still give away the label after masking."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,20 +22,28 @@ class Phrase(NamedTuple):
 
 
 def telling_phrases(texts: Iterable[str], labels: np.ndarray) -> list[Phrase]:
-    """Each class's most telling phrases, among those that Fisher's test finds after Bonferroni's correction."""
-    words = CountVectorizer(ngram_range=(1, 2), min_df=_MIN_PATIENTS, binary=True, dtype=np.int32)
+    """Returns each class's most typical phrases that are significant by Fisher's test with Bonferroni's correction."""
+    vectorizer = CountVectorizer(ngram_range=(1, 2), min_df=_MIN_PATIENTS, binary=True, dtype=np.int32)
     try:
-        holds = words.fit_transform(texts)
+        has_phrase = vectorizer.fit_transform(texts)
     except ValueError:  # no phrase is that common
         return []
-    phrases, everywhere, found = words.get_feature_names_out(), np.asarray(holds.sum(0))[0], []
     classes = np.unique(labels)
-    for label in classes if len(classes) > 1 else ():
+    if len(classes) < 2:
+        return []
+    phrases = vectorizer.get_feature_names_out()
+    total_counts = np.asarray(has_phrase.sum(0))[0]
+    max_p = _FAMILY_ERROR / (len(phrases) * len(classes))
+    telling = []
+    for label in classes:
         size = int(np.sum(labels == label))
-        within = np.asarray(holds[labels == label].sum(0))[0]
-        share, elsewhere = within / size, (everywhere - within) / (len(labels) - size)
-        leading = np.argsort(elsewhere - share, kind="stable")[: 10 * _PHRASES_PER_CLASS]
-        p = hypergeom.sf(within[leading] - 1, len(labels), everywhere[leading], size)
-        certain = leading[p < _FAMILY_ERROR / (len(phrases) * len(classes))][:_PHRASES_PER_CLASS]
-        found += [Phrase(int(label), str(phrases[n]), float(share[n]), float(elsewhere[n])) for n in certain]
-    return found
+        class_counts = np.asarray(has_phrase[labels == label].sum(0))[0]
+        share_in_class = class_counts / size
+        share_elsewhere = (total_counts - class_counts) / (len(labels) - size)
+        leading = np.argsort(share_elsewhere - share_in_class, kind="stable")[: 10 * _PHRASES_PER_CLASS]
+        p = hypergeom.sf(class_counts[leading] - 1, len(labels), total_counts[leading], size)
+        for column in leading[p < max_p][:_PHRASES_PER_CLASS]:
+            telling.append(
+                Phrase(int(label), str(phrases[column]), float(share_in_class[column]), float(share_elsewhere[column]))
+            )
+    return telling

@@ -1,4 +1,4 @@
-"""How validation patients choose between epochs and between trials."""
+"""Scores validation patients, to choose between epochs and between trials."""
 
 import numpy as np
 
@@ -9,13 +9,16 @@ _LOSS_WEIGHT = 1e-5
 
 
 def validation_scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """The loss and macro metrics. One that is undefined for these labels is left out, so that it cannot select."""
-    found = scores(Predictions(labels, probabilities, np.zeros(len(labels))))
-    metrics = [metric for metric in ("f1", "auc", "accuracy", "balanced_accuracy") if np.isfinite(found[metric][0])]
-    return {"val_loss": log_loss(labels, probabilities)} | {f"val_{name}": float(found[name][0]) for name in metrics}
+    """Returns the loss and the macro metrics. A metric that is undefined is left out, so that it cannot select."""
+    metrics = scores(Predictions(labels, probabilities, np.zeros(len(labels))))
+    validation = {"val_loss": log_loss(labels, probabilities)}
+    for name in ("f1", "auc", "accuracy", "balanced_accuracy"):
+        if np.isfinite(metrics[name][0]):
+            validation[f"val_{name}"] = float(metrics[name][0])
+    return validation
 
 
 def selection_score(validation: dict[str, float], metric: str) -> float:
-    """Higher is better. The loss decides between equals, and decides alone where the metric is undefined."""
+    """Returns the score to maximise. The loss breaks ties, and decides alone where the metric is undefined."""
     value = 0 if metric == "loss" else validation.get(f"val_{metric}", 0)
     return value - _LOSS_WEIGHT * validation.get("val_loss", 0)

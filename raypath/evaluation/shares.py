@@ -1,4 +1,4 @@
-"""From a patient's cells to the patient: the share of cells called each class, against a threshold."""
+"""Turns predictions for cells into one for their patient: the share of cells called each class, against a threshold."""
 
 import numpy as np
 
@@ -6,28 +6,32 @@ EVEN = 0.5
 
 
 def cell_shares(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each patient's share of cells that are called each class (patients, classes). `counts` are their cells."""
+    """Returns each patient's share of cells called each class (patients, classes). `counts` is cells per patient."""
     calls = np.zeros((len(counts), probabilities.shape[1]))
     np.add.at(calls, (np.repeat(np.arange(len(counts)), counts), probabilities.argmax(1)), 1)
     return calls / np.maximum(counts, 1)[:, None]
 
 
 def choose_threshold(shares: np.ndarray, labels: np.ndarray) -> float:
-    """The second class's share that best separates two classes, in the middle of the widest such gap.
+    """Returns the threshold on the second class's share of cells that best separates two classes of patients.
 
-    It is one half unless some threshold beats chance on these patients, and with more than two classes.
+    Among equally good thresholds, it is the middle of the widest gap between patients. It is one half if no threshold
+    beats chance on these patients, or if there are more than two classes.
     """
     if shares.shape[1] != 2 or len(set(labels.tolist())) < 2:
         return EVEN
-    seen = np.unique(shares[:, 1])
-    cuts = (seen[1:] + seen[:-1]) / 2
-    above = shares[:, 1] > cuts[:, None]
+    distinct_shares = np.unique(shares[:, 1])
+    thresholds = (distinct_shares[1:] + distinct_shares[:-1]) / 2
+    above = shares[:, 1] > thresholds[:, None]
     gains = above[:, labels == 1].mean(1) - above[:, labels == 0].mean(1)
-    return float(cuts[np.lexsort((np.diff(seen), gains.round(9)))[-1]]) if (gains > 0).any() else EVEN
+    if not (gains > 0).any():
+        return EVEN
+    by_gain_then_gap = np.lexsort((np.diff(distinct_shares), gains.round(9)))
+    return float(thresholds[by_gain_then_gap[-1]])
 
 
 def patient_scores(shares: np.ndarray, threshold: float) -> np.ndarray:
-    """Shares stretched so that the threshold falls at one half, where every model's classes part."""
+    """Rescales two classes' shares so that the threshold falls at one half, where every model divides the classes."""
     if shares.shape[1] != 2:
         return shares
     second = np.interp(shares[:, 1], [0, threshold, 1], [0, EVEN, 1])

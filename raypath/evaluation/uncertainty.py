@@ -1,4 +1,4 @@
-"""Combines the two kinds of luck in a score: who was tested, and how the models happened to be trained."""
+"""Combines the two sources of variance in a score: the sample of test patients, and the randomness of training."""
 
 import math
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ class Uncertainty:
     Attributes:
         below: How far the 95% interval of the resamples reaches below `value`. `above` is the other side.
         test_variance: The variance of the resamples.
-        hospital_p: The two-sided t test of a true value of zero, over hospitals. It is 0 if they are not resampled.
+        hospital_p: The p-value of a two-sided t test against zero, over hospitals. It is 0 if they are not resampled.
         training_variance: The variance that training adds to `value`.
-        training_freedom: The degrees of freedom with which that is known.
+        training_freedom: The degrees of freedom of `training_variance`.
     """
 
     value: float
@@ -37,7 +37,10 @@ class Uncertainty:
 
     @classmethod
     def of(cls, units: Sequence[Units], replicates: Sequence[np.ndarray], by_repeat: np.ndarray) -> "Uncertainty":
-        """From the value in each repeat, and on resamples of each kind of unit, of which the widest counts."""
+        """Estimates the uncertainty from the value in each repeat, and its replicates for each kind of unit.
+
+        The kind of unit that gives the widest spread counts.
+        """
         value = float(defined_mean(by_repeat))
         if math.isnan(value):
             return cls(value, value, value, value)
@@ -49,16 +52,20 @@ class Uncertainty:
                 hospital_p = _t_test(value, float(deviations.var()), unit.count - 1)
                 deviations *= stdtrit(unit.count - 1, 0.975) / Z  # as wide as a t interval
             low, high = np.percentile(deviations, [2.5, 97.5]).tolist()
-            below, above, variance = max(below, -low), max(above, high), max(variance, float(deviations.var()))
-        uncertainty, defined = cls(value, below, above, variance, hospital_p), by_repeat[np.isfinite(by_repeat)]
+            below = max(below, -low)
+            above = max(above, high)
+            variance = max(variance, float(deviations.var()))
+        uncertainty = cls(value, below, above, variance, hospital_p)
+        defined = by_repeat[np.isfinite(by_repeat)]
         if len(defined) < 2:
             return uncertainty
         return uncertainty._with_training(defined.var(ddof=1) / len(defined), len(defined) - 1)
 
     def with_folds(self, by_fold: np.ndarray, sizes: np.ndarray) -> "Uncertainty":
-        """Puts down to training whatever spread between folds their test patients do not explain."""
+        """Returns a copy whose training variance is the spread between folds that test patients do not explain."""
         is_defined = np.isfinite(by_fold)
-        values, folds = by_fold[is_defined], int(is_defined.sum())
+        values = by_fold[is_defined]
+        folds = int(is_defined.sum())
         if folds < 2:
             return self
         weights = sizes[is_defined] / sizes[is_defined].sum()
@@ -66,15 +73,16 @@ class Uncertainty:
         return self._with_training(variance - self.test_variance, folds - 1)
 
     def interval(self) -> tuple[float, float]:
-        """The 95% interval."""
+        """Returns the 95% interval."""
         if not self.training_variance:
             return self.value - self.below, self.value + self.above
-        training, factor = Z * math.sqrt(self.training_variance), float(stdtrit(self._freedom, 0.975)) / Z
-        below, above = math.hypot(self.below, training), math.hypot(self.above, training)
-        return self.value - factor * below, self.value + factor * above
+        training_margin = Z * math.sqrt(self.training_variance)
+        t_widening = float(stdtrit(self._freedom, 0.975)) / Z
+        below, above = math.hypot(self.below, training_margin), math.hypot(self.above, training_margin)
+        return self.value - t_widening * below, self.value + t_widening * above
 
     def p_of_zero(self) -> float:
-        """The larger p of the t tests over hospitals and over training, or 0 if neither applies."""
+        """Returns the larger p-value of the t tests over hospitals and over training, or 0 if neither applies."""
         if not self.training_variance:
             return self.hospital_p
         return max(self.hospital_p, _t_test(self.value, self.test_variance + self.training_variance, self._freedom))
@@ -91,4 +99,5 @@ class Uncertainty:
 
 
 def _t_test(value: float, variance: float, freedom: float) -> float:
+    """Returns the two-sided p-value for a true value of zero."""
     return float(2 * stdtr(freedom, -abs(value) / math.sqrt(max(variance, _LEAST_VARIANCE))))

@@ -1,4 +1,4 @@
-"""What is predicted, and how it is learned and scored."""
+"""Tasks, which define what is predicted, and how it is learned and scored."""
 
 from raypath.tasks.base import Task
 from raypath.tasks.classification import Classification

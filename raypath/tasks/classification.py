@@ -1,4 +1,4 @@
-"""Predicting which of several classes a patient has."""
+"""The task of predicting which of several classes a patient has."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,17 +18,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MAX_CLASSES = 200
-# Class shares to this power are all but even. What is left decides a tie for the largest class.
-_NEARLY_EVEN = 1e-3
+# Class shares raised to this power are nearly equal, but still break a tie in favour of the largest class.
+_FLATTENING_POWER = 1e-3
 _LEAST_PRIOR = 1e-8
 
 
 @dataclass(frozen=True)
 class Classification(Task):
-    """A target is a position in `classes`, or -1 if unknown. Outputs are logits, and predictions are probabilities.
+    """A task with classes. Outputs are logits, and predictions are probabilities.
+
+    A target is a position in `classes`, or -1 if it is unknown.
 
     Attributes:
-        classes: Their names, in the order of the probabilities.
+        classes: The classes' names, in the order of the probabilities.
         positive: The position of the class that precision, recall and F1 describe. Without it they are macro averages.
     """
 
@@ -39,7 +41,10 @@ class Classification(Task):
 
     @classmethod
     def from_labels(cls, labels: Iterable[str], source: str) -> "Classification":
-        """The task whose classes are the distinct labels, sorted. `source` names their file and column in an error."""
+        """Returns the task whose classes are the distinct labels, sorted.
+
+        `source` names the labels' file and column in an error.
+        """
         classes = tuple(sorted(set(labels)))
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise InputError(
@@ -81,7 +86,7 @@ class Classification(Task):
     def prior(self, targets: np.ndarray, *, balanced: bool) -> np.ndarray:
         shares = np.bincount(targets, minlength=len(self.classes)) / len(targets)
         if balanced:
-            return calibration.tempered(shares[None], 1 / _NEARLY_EVEN)[0]
+            return calibration.tempered(shares[None], 1 / _FLATTENING_POWER)[0]
         return shares
 
     def fit_temperature(self, targets: np.ndarray, predictions: np.ndarray, *, balanced: bool) -> float:
@@ -92,7 +97,7 @@ class Classification(Task):
         return calibration.fit_offsets(targets, predictions, prior)
 
     def neutral_offsets(self, targets: np.ndarray, predictions: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        return np.log(calibration.middle_answer(targets, predictions) / np.maximum(prior, _LEAST_PRIOR))
+        return np.log(calibration.median_prediction(targets, predictions) / np.maximum(prior, _LEAST_PRIOR))
 
     def tempered(self, predictions: np.ndarray, temperature: float) -> np.ndarray:
         return calibration.tempered(predictions, temperature)
@@ -118,9 +123,11 @@ class Classification(Task):
 
     def prediction_columns(self, prediction: np.ndarray | None) -> Row:
         if prediction is None:
-            predicted, probabilities = None, [math.nan] * len(self.classes)
+            predicted = None
+            probabilities = [math.nan for _ in self.classes]
         else:
-            predicted, probabilities = self.classes[prediction.argmax()], prediction.tolist()
+            predicted = self.classes[prediction.argmax()]
+            probabilities = prediction.tolist()
         by_class = {f"p_{name}": value for name, value in zip(self.classes, probabilities, strict=True)}
         return {"predicted": predicted} | by_class
 
@@ -137,14 +144,14 @@ class Classification(Task):
         }
 
     def _class_rows(self, bootstrap: Bootstrap) -> Iterator[Row]:
-        """Each class's scores against the rest."""
+        """Yields the scores of each class against the rest."""
         for label, name in enumerate(self.classes):
             for estimate in bootstrap.class_estimates(label):
                 yield {"class": name, **asdict(estimate)}
 
 
 def cross_entropies(logits: "Tensor", labels: "Tensor") -> "Tensor":
-    """Each patient's cross-entropy (patients,)."""
+    """Returns each patient's cross-entropy (patients,)."""
     from torch.nn import functional
 
     return functional.cross_entropy(logits, labels, reduction="none")

@@ -13,9 +13,9 @@ def test_a_planted_temperature_is_found(planted):
     logits = 2 * rng.normal(size=(5000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     said = softmax(planted * logits, axis=1)
-    found = fit_temperature(labels, said)
-    assert found == pytest.approx(planted, rel=0.05)
-    np.testing.assert_allclose(tempered(said, found), softmax(logits, axis=1), atol=0.02)
+    temperature = fit_temperature(labels, said)
+    assert temperature == pytest.approx(planted, rel=0.05)
+    np.testing.assert_allclose(tempered(said, temperature), softmax(logits, axis=1), atol=0.02)
 
 
 def test_a_few_right_answers_do_not_make_a_model_certain():

@@ -19,16 +19,17 @@ def predicted(labels, folds, counts, second):
 @given(st.integers(0, 1000))
 def test_a_resample_of_patients_scores_as_their_repeated_cells_do_in_scikit_learn(seed):
     rng = np.random.default_rng(seed)
-    labels, folds, counts, times = np.arange(8) % 2, np.arange(8) // 4, rng.integers(1, 20, 8), rng.integers(1, 4, 8)
-    truth, weights, cell_folds = (own.repeat(counts) for own in (labels, times, folds))
+    labels, folds = np.arange(8) % 2, np.arange(8) // 4
+    counts, times = rng.integers(1, 20, 8), rng.integers(1, 4, 8)
+    truth, weights, cell_folds = (values.repeat(counts) for values in (labels, times, folds))
     second = (rng.integers(8, size=len(truth)) + 2 * truth + 0.5) / 10  # with ties
-    found = predicted(labels, folds, counts, second).scores(times[None].astype(float))
+    scores = predicted(labels, folds, counts, second).scores(times[None].astype(float))
     for name in ("accuracy", "balanced_accuracy", "f1", "recall"):
         expected = getattr(metrics, f"{name}_score")(truth, second > 0.5, sample_weight=weights)
-        assert found[name][0] == pytest.approx(expected)
+        assert scores[name][0] == pytest.approx(expected)
     within = [cell_folds == fold for fold in (0, 1)]
-    aucs = [metrics.roc_auc_score(truth[own], second[own], sample_weight=weights[own]) for own in within]
-    assert found["auc"][0] == pytest.approx(np.average(aucs, weights=[times[:4].sum(), times[4:].sum()]))
+    aucs = [metrics.roc_auc_score(truth[rows], second[rows], sample_weight=weights[rows]) for rows in within]
+    assert scores["auc"][0] == pytest.approx(np.average(aucs, weights=[times[:4].sum(), times[4:].sum()]))
 
 
 def test_thousands_of_cells_from_few_patients_neither_narrow_an_interval_nor_prove_a_difference():
@@ -41,7 +42,7 @@ def test_thousands_of_cells_from_few_patients_neither_narrow_an_interval_nor_pro
     accuracy = bootstraps[0].estimates()[0]
     assert accuracy.value == pytest.approx(0.8)
     assert accuracy.high - accuracy.low > 0.35
-    assert min(own.p for own in differences(*bootstraps, 0)) > 0.4
+    assert min(gap.p for gap in differences(*bootstraps, 0)) > 0.4
 
 
 def test_the_threshold_lies_midway_between_the_classes_and_becomes_one_half():
@@ -59,9 +60,9 @@ def test_more_cells_right_in_every_one_of_a_few_patients_is_a_clear_gain():
     for right in (92, 80):
         calls = np.where(np.arange(1400) % 100 < right, labels.repeat(100), 1 - labels.repeat(100))
         bootstraps.append(Bootstrap([predicted(labels, np.zeros(14), counts, 0.1 + 0.8 * calls)], "ab", 0))
-    for found in differences(*bootstraps, 0):
-        assert 0 < found.low <= found.difference == pytest.approx(0.12)
-        assert found.p < 0.05
+    for gain in differences(*bootstraps, 0):
+        assert 0 < gain.low <= gain.difference == pytest.approx(0.12)
+        assert gain.p < 0.05
 
 
 def test_the_confusion_matrix_counts_cells():

@@ -21,48 +21,52 @@ def calling(labels, called):
 
 
 def compared(first, second):
-    return {found.metric: found for found in differences(Bootstrap([first], "ab", 0), Bootstrap([second], "ab", 0), 0)}
+    return {gap.metric: gap for gap in differences(Bootstrap([first], "ab", 0), Bootstrap([second], "ab", 0), 0)}
 
 
 def test_p_values_equal_those_of_every_possible_swap():
     labels = np.arange(10) % 2
     first, second = labels.copy(), labels.copy()
     first[0], second[2:9] = 1, 1 - second[2:9]
-    found = compared(calling(labels, first), calling(labels, second))
-    assert found["accuracy"].p == pytest.approx(2 * binom.cdf(1, 8, 0.5))
+    by_metric = compared(calling(labels, first), calling(labels, second))
+    assert by_metric["accuracy"].p == pytest.approx(2 * binom.cdf(1, 8, 0.5))
     differing = np.flatnonzero(first != second)
     gaps = []
     for swaps in itertools.product([False, True], repeat=len(differing)):
         swapped = np.isin(np.arange(10), differing[list(swaps)])
-        one, other = np.where(swapped, second, first), np.where(swapped, first, second)
-        gaps.append(f1_score(labels, one, average="macro") - f1_score(labels, other, average="macro"))
-    assert found["f1"].difference == pytest.approx(gaps[0])
-    assert found["f1"].p == pytest.approx(np.mean(np.abs(gaps) >= gaps[0] - 1e-12), abs=0.015)
+        new_first, new_second = np.where(swapped, second, first), np.where(swapped, first, second)
+        gaps.append(f1_score(labels, new_first, average="macro") - f1_score(labels, new_second, average="macro"))
+    assert by_metric["f1"].difference == pytest.approx(gaps[0])
+    assert by_metric["f1"].p == pytest.approx(np.mean(np.abs(gaps) >= gaps[0] - 1e-12), abs=0.015)
 
 
 @given(st.integers(0, 999), st.integers(2, 3))
 def test_swapping_ranks_turns_the_sign_of_a_patients_part_of_the_auc_difference(seed, classes):
     first, second = (noisy(24, classes, seed + offset, folds=2) for offset in (0, 1000))
-    ranks = [np.vstack([rankdata(half, axis=0) for half in np.split(own.probabilities, 2)]) for own in (first, second)]
+    ranks = []
+    for model in (first, second):
+        ranks.append(np.vstack([rankdata(half, axis=0) for half in np.split(model.probabilities, 2)]))
     swapped = np.random.default_rng(seed).random((24, 1)) < 0.5
-    one, other = (Predictions(first.labels, np.where(swapped, *pair), first.folds) for pair in (ranks[::-1], ranks))
+    new_first = Predictions(first.labels, np.where(swapped, ranks[1], ranks[0]), first.folds)
+    new_second = Predictions(first.labels, np.where(swapped, ranks[0], ranks[1]), first.folds)
+    expected = scores(new_first)["auc"][0] - scores(new_second)["auc"][0]
     parts = auc_difference_by_patient(first, second)
-    assert parts @ np.where(swapped[:, 0], -1, 1) == pytest.approx(scores(one)["auc"][0] - scores(other)["auc"][0])
+    assert parts @ np.where(swapped[:, 0], -1, 1) == pytest.approx(expected)
 
 
 def test_models_that_always_agree_are_not_proven_equal():
     same = calling([0, 1] * 10, [0, 1] * 10)
-    for found in compared(same, same).values():
-        assert found.low < found.difference == 0 < found.high
-        assert found.p == 1
+    for gap in compared(same, same).values():
+        assert gap.low < gap.difference == 0 < gap.high
+        assert gap.p == 1
     nearly = calling([0, 1] * 10, [0, 1] * 9 + [0, 0])
     assert compared(same, nearly)["accuracy"].low < 0
 
 
 def test_an_undefined_difference_says_why():
-    found = compared(calling([0] * 4, [0] * 4), calling([0] * 4, [0, 1, 0, 0]))["auc"]
-    assert np.isnan(found.p)
-    assert found.note.startswith("undefined")
+    gap = compared(calling([0] * 4, [0] * 4), calling([0] * 4, [0, 1, 0, 0]))["auc"]
+    assert np.isnan(gap.p)
+    assert gap.note.startswith("undefined")
 
 
 def test_holm():
@@ -70,7 +74,8 @@ def test_holm():
 
 
 def test_a_planted_phrase_is_listed_and_noise_is_not():
-    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    rng = np.random.default_rng(0)
+    labels = np.arange(200) % 2
     texts = [" ".join(f"word{n}" for n in rng.integers(300, size=40)) for _ in labels]
     assert telling_phrases(texts, labels) == []
     planted = [
@@ -89,7 +94,8 @@ def trained_by_luck(rng, folds):
 
 @pytest.mark.parametrize(("repeats", "folds"), [(5, 1), (1, 5)])
 def test_the_luck_of_training_is_not_called_a_difference(repeats, folds):
-    rng, naive, aware = np.random.default_rng(0), 0, 0
+    rng = np.random.default_rng(0)
+    naive = aware = 0
     for _ in range(20):
         models = [[trained_by_luck(rng, folds) for _ in range(repeats)] for _ in range(2)]
         naive += compared(models[0][0], models[1][0])["auc"].p < 0.05
@@ -103,15 +109,15 @@ def test_a_gain_in_one_of_six_unseen_hospitals_is_not_a_gain_in_general():
     labels, hospitals = np.arange(300) % 2, np.arange(300) // 50
     better, worse = calling(labels, labels), calling(labels, np.where(hospitals == 0, 1 - labels, labels))
     assert compared(better, worse)["accuracy"].p < 0.001
-    found = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
-    assert found.p == pytest.approx(ttest_1samp([1, 0, 0, 0, 0, 0], 0).pvalue, abs=0.02)
-    assert found.low < 0
+    gap = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
+    assert gap.p == pytest.approx(ttest_1samp([1, 0, 0, 0, 0, 0], 0).pvalue, abs=0.02)
+    assert gap.low < 0
 
 
 def test_a_gain_in_each_of_four_unseen_hospitals_is_clear():
     labels, hospitals = np.arange(400) % 2, np.arange(400) // 100
     is_wrong = np.arange(400) % 100 < 10 + 2 * hospitals
     better, worse = calling(labels, labels), calling(labels, np.where(is_wrong, 1 - labels, labels))
-    found = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
-    assert found.p == pytest.approx(ttest_1samp([10, 12, 14, 16], 0).pvalue, rel=0.2)
-    assert found.low > 0
+    gap = compared(replace(better, hospitals=hospitals), replace(worse, hospitals=hospitals))["accuracy"]
+    assert gap.p == pytest.approx(ttest_1samp([10, 12, 14, 16], 0).pvalue, rel=0.2)
+    assert gap.low > 0

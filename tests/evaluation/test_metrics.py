@@ -13,8 +13,8 @@ from raypath.evaluation.intervals import Bootstrap
 from raypath.evaluation.metrics import METRICS, Predictions, scores
 
 
-def estimates(found, classes, seed):
-    return Bootstrap([found], classes, seed).estimates()
+def estimates(predictions, classes, seed):
+    return Bootstrap([predictions], classes, seed).estimates()
 
 
 def noisy(patients, classes, seed=0, folds=1, positive=None):
@@ -26,12 +26,12 @@ def noisy(patients, classes, seed=0, folds=1, positive=None):
 
 @given(st.integers(2, 4), st.integers(0, 999))
 def test_weighted_scores_equal_scikit_learns_on_repeated_patients(classes, seed):
-    found = noisy(30, classes, seed)
+    predictions = noisy(30, classes, seed)
     counts = np.random.default_rng(seed).integers(1, 4, 30)
-    labels, probabilities = found.labels.repeat(counts), found.probabilities.repeat(counts, axis=0)
+    labels, probabilities = predictions.labels.repeat(counts), predictions.probabilities.repeat(counts, axis=0)
     called = probabilities.argmax(1)
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(labels, called, average="macro", zero_division=0)
-    assert {name: scores(found, counts[None].astype(float))[name][0] for name in METRICS} == pytest.approx(
+    assert {name: scores(predictions, counts[None].astype(float))[name][0] for name in METRICS} == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(labels, called),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, called),
@@ -44,34 +44,38 @@ def test_weighted_scores_equal_scikit_learns_on_repeated_patients(classes, seed)
 
 
 def test_a_positive_class_is_described_alone():
-    found = noisy(40, 2, positive=0)
-    expected = metrics.precision_recall_fscore_support(found.labels, found.predicted, pos_label=0, average="binary")
-    assert [scores(found)[name][0] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3])
+    predictions = noisy(40, 2, positive=0)
+    expected = metrics.precision_recall_fscore_support(
+        predictions.labels, predictions.predicted, pos_label=0, average="binary"
+    )
+    assert [scores(predictions)[name][0] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3])
 
 
 def test_auc_never_ranks_patients_of_different_folds_together():
     score = np.array([0.1, 0.2, 0.8, 0.9])
-    found = Predictions(np.array([0, 1, 0, 1]), np.stack([1 - score, score], 1), np.array([0, 0, 1, 1]))
-    assert scores(found)["auc"] == 1
+    predictions = Predictions(np.array([0, 1, 0, 1]), np.stack([1 - score, score], 1), np.array([0, 0, 1, 1]))
+    assert scores(predictions)["auc"] == 1
 
 
 def test_the_interval_agrees_with_scipys_bootstrap():
-    found = noisy(300, 3)
-    expected = bootstrap((found.labels == found.predicted,), np.mean, method="percentile", rng=0).confidence_interval
-    accuracy = estimates(found, "abc", seed=0)[0]
+    predictions = noisy(300, 3)
+    expected = bootstrap(
+        (predictions.labels == predictions.predicted,), np.mean, method="percentile", rng=0
+    ).confidence_interval
+    accuracy = estimates(predictions, "abc", seed=0)[0]
     assert (accuracy.low, accuracy.high, accuracy.n) == pytest.approx((*expected, 300), abs=0.007)
 
 
 def test_a_perfect_score_keeps_an_interval():
     labels = np.arange(20) % 2
-    found = estimates(Predictions(labels, np.eye(2)[labels], np.zeros(20)), "ab", seed=0)
+    perfect = estimates(Predictions(labels, np.eye(2)[labels], np.zeros(20)), "ab", seed=0)
     wilson = binomtest(20, 20).proportion_ci(method="wilson").low
-    assert [(estimate.low, estimate.high) for estimate in found] == [(pytest.approx(wilson), 1)] * 6
+    assert [(estimate.low, estimate.high) for estimate in perfect] == [(pytest.approx(wilson), 1)] * 6
 
 
 def test_one_class_of_test_patients_makes_auc_undefined_with_a_reason():
-    found = Predictions(np.zeros(5, int), np.tile([0.7, 0.3], (5, 1)), np.zeros(5), positive=1)
-    by_name = {estimate.metric: estimate for estimate in estimates(found, ["benign", "tumor"], seed=0)}
+    predictions = Predictions(np.zeros(5, int), np.tile([0.7, 0.3], (5, 1)), np.zeros(5), positive=1)
+    by_name = {estimate.metric: estimate for estimate in estimates(predictions, ["benign", "tumor"], seed=0)}
     assert by_name["accuracy"].value == 1
     assert np.isnan([by_name["auc"].value, by_name["recall"].low]).all()
     assert by_name["auc"].note == "undefined: no fold has test patients of two classes"
@@ -79,16 +83,20 @@ def test_one_class_of_test_patients_makes_auc_undefined_with_a_reason():
 
 
 def test_curves_and_class_scores_agree_with_scikit_learn():
-    found = noisy(200, 3)
-    np.testing.assert_array_equal(curves.confusion(found), metrics.confusion_matrix(found.labels, found.predicted))
-    is_first, score = found.labels == 0, found.probabilities[:, 0]
-    area = np.trapezoid(curves.true_positive_rates(found, 0), curves.FALSE_POSITIVE_RATES)
+    predictions = noisy(200, 3)
+    np.testing.assert_array_equal(
+        curves.confusion(predictions), metrics.confusion_matrix(predictions.labels, predictions.predicted)
+    )
+    is_first, score = predictions.labels == 0, predictions.probabilities[:, 0]
+    area = np.trapezoid(curves.true_positive_rates(predictions, 0), curves.FALSE_POSITIVE_RATES)
     assert area == pytest.approx(metrics.roc_auc_score(is_first, score), abs=0.005)
-    nudged = Predictions(found.labels, found.probabilities + 1e-9, found.folds)  # off the edges of bins
+    nudged = Predictions(
+        predictions.labels, predictions.probabilities + 1e-9, predictions.folds
+    )  # off the edges of bins
     observed, predicted = calibration_curve(is_first, score + 1e-9, n_bins=10)
     np.testing.assert_allclose(np.array(curves.calibration(nudged, 0))[:, :2].T, [predicted, observed])
-    expected = metrics.precision_recall_fscore_support(found.labels, found.predicted)
-    of_class = Bootstrap([found], "abc", 0).class_estimates(2)
+    expected = metrics.precision_recall_fscore_support(predictions.labels, predictions.predicted)
+    of_class = Bootstrap([predictions], "abc", 0).class_estimates(2)
     assert [*(estimate.value for estimate in of_class[:3]), of_class[0].n] == pytest.approx(
         [values[2] for values in expected]
     )
@@ -96,8 +104,8 @@ def test_curves_and_class_scores_agree_with_scikit_learn():
 
 def test_a_perfect_precision_is_only_as_certain_as_its_number_of_calls():
     labels = (np.arange(300) < 100).astype(int)
-    found = Predictions(labels, np.eye(2)[(np.arange(300) < 5).astype(int)], np.zeros(300), positive=1)
-    precision = estimates(found, "ab", 0)[METRICS.index("precision")]
+    predictions = Predictions(labels, np.eye(2)[(np.arange(300) < 5).astype(int)], np.zeros(300), positive=1)
+    precision = estimates(predictions, "ab", 0)[METRICS.index("precision")]
     assert (precision.value, precision.low) == (1, pytest.approx(binomtest(5, 5).proportion_ci(method="wilson").low))
 
 
@@ -105,8 +113,8 @@ def test_folds_count_by_their_patients_and_n_is_those_who_could_be_ranked():
     """One fold of 40 is ranked rightly, one of 2 wrongly, and one of 10 has a single class."""
     labels = np.concatenate([np.arange(40) % 2, [0, 1], np.zeros(10, int)])
     score = np.concatenate([0.2 + 0.6 * labels[:40], [0.8, 0.2], np.full(10, 0.5)])
-    found = Predictions(labels, np.stack([1 - score, score], 1), np.repeat([0, 1, 2], [40, 2, 10]))
-    auc = Bootstrap([found], "ab", 0).estimate("auc")
+    predictions = Predictions(labels, np.stack([1 - score, score], 1), np.repeat([0, 1, 2], [40, 2, 10]))
+    auc = Bootstrap([predictions], "ab", 0).estimate("auc")
     assert (auc.value, auc.n) == (pytest.approx(40 / 42), 42)
     assert auc.note == "leaves out 10 of the test patients: their folds test only one class"
 
@@ -116,8 +124,8 @@ def test_with_a_split_by_hospital_intervals_cover_the_score_on_new_hospitals():
     covered = {"patients": 0, "hospitals": 0}
     for seed in range(40):
         is_right = rng.random(400) < rng.uniform(0.6, 1, 8)[hospitals]
-        found = Predictions(labels, np.eye(2)[np.where(is_right, labels, 1 - labels)], np.zeros(400))
-        for unit, resampled in ("patients", found), ("hospitals", replace(found, hospitals=hospitals)):
+        predictions = Predictions(labels, np.eye(2)[np.where(is_right, labels, 1 - labels)], np.zeros(400))
+        for unit, resampled in ("patients", predictions), ("hospitals", replace(predictions, hospitals=hospitals)):
             accuracy = Bootstrap([resampled], "ab", seed).estimate("accuracy")
             covered[unit] += accuracy.low <= 0.8 <= accuracy.high
     assert covered["hospitals"] >= 36
@@ -134,6 +142,6 @@ def test_repeats_are_averaged_and_matched_by_patient_so_that_they_add_no_patient
 def test_when_only_training_varies_the_interval_is_the_t_interval_of_the_repeats():
     labels, accuracies = np.arange(4000) % 2, [0.6, 0.7, 0.8, 0.9, 0.75]
     called = [np.where(np.arange(4000) < 4000 * accuracy, labels, 1 - labels) for accuracy in accuracies]
-    found = Bootstrap([Predictions(labels, np.eye(2)[calls], np.zeros(4000)) for calls in called], "ab", 0)
-    accuracy = found.estimate("accuracy")
+    resampled = Bootstrap([Predictions(labels, np.eye(2)[calls], np.zeros(4000)) for calls in called], "ab", 0)
+    accuracy = resampled.estimate("accuracy")
     assert (accuracy.low, accuracy.high) == pytest.approx(ttest_1samp(accuracies, 0).confidence_interval(), abs=0.003)
