@@ -1,4 +1,4 @@
-"""From the name in a study to an encoder."""
+"""Finds the encoder that a name in a study refers to."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,32 +18,38 @@ def image_encoder(name: str, weights: str | None = None) -> Encoder:
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if name.endswith(".pt"):
         return Encoder(str(Path(name).absolute()), "AGPL-3.0", layout="yolo").pinned()
-    if found := _find(name, weights, IMAGE_ENCODERS):
-        return found.pinned()
+    if encoder := _find(name, weights, IMAGE_ENCODERS):
+        return encoder.pinned()
     import timm
 
     try:
-        known = timm.get_pretrained_cfg(name, allow_unregistered=False)
+        timm_config = timm.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError:
-        known = None
-    if known is None or not known.hf_hub_id:
-        raise _unknown(name, [*IMAGE_ENCODERS, *timm.list_pretrained()])
-    return Encoder(known.hf_hub_id, known.license or "").pinned()
+        timm_config = None
+    if timm_config is None or not timm_config.hf_hub_id:
+        raise _unknown_encoder_error(name, [*IMAGE_ENCODERS, *timm.list_pretrained()])
+    return Encoder(timm_config.hf_hub_id, timm_config.license or "").pinned()
 
 
 def text_encoder(name: str, weights: str | None = None) -> Encoder:
     """Finds a preset, a plugin, a Hugging Face id or a folder. `weights` is a preset's local copy."""
-    if found := _find(name, weights, TEXT_ENCODERS):
-        if found.layout == "module":
+    if encoder := _find(name, weights, TEXT_ENCODERS):
+        if encoder.layout == "module":
             raise InputError(f"The encoder {name} is a torch module, which can read only images. Name a text model.")
-        return found.pinned()
-    raise _unknown(name, list(TEXT_ENCODERS))
+        return encoder.pinned()
+    raise _unknown_encoder_error(name, list(TEXT_ENCODERS))
 
 
 def _find(name: str, weights: str | None, presets: dict[str, Encoder]) -> Encoder | None:
-    preset = plugin_encoder(name) or _preset(name, presets)
+    """Returns the plugin, preset, Hugging Face model or folder of this name, or None.
+
+    The revision is not pinned yet.
+    """
+    preset = plugin_encoder(name) or _find_preset(name, presets)
     if weights is None:
-        return preset or (Encoder(name) if "/" in name else None)
+        if preset is None and "/" in name:
+            return Encoder(name)
+        return preset
     if preset is None or preset.layout == "module":
         raise InputError(
             f"`weights` goes with a preset, and '{name}' is not one. {suggest(name, list(presets))} "
@@ -52,19 +58,21 @@ def _find(name: str, weights: str | None, presets: dict[str, Encoder]) -> Encode
     return replace(preset, source=str(Path(weights).absolute()))
 
 
-def _preset(name: str, presets: dict[str, Encoder]) -> Encoder | None:
+def _find_preset(name: str, presets: dict[str, Encoder]) -> Encoder | None:
+    """Returns the preset with this short name or Hugging Face id, or the preset that a local folder is named after."""
     path = Path(name)
-    for short, preset in presets.items():
-        if name.lower() in (short, preset.source.lower()):
+    for short_name, preset in presets.items():
+        if name.lower() in (short_name, preset.source.lower()):
             return preset
         # A folder beside the study hides a preset of its name, and must not lose the preset's pooling that way.
-        if path.is_absolute() and path.name.lower() in (short, Path(preset.source).name.lower()):
+        if path.is_absolute() and path.name.lower() in (short_name, Path(preset.source).name.lower()):
             return replace(preset, source=name)
     return None
 
 
-def _unknown(name: str, known: list[str]) -> InputError:
-    known = [*known, *(other for other in ENCODERS if other not in IMAGE_ENCODERS | TEXT_ENCODERS)]
+def _unknown_encoder_error(name: str, choices: list[str]) -> InputError:
+    plugins = [plugin for plugin in ENCODERS if plugin not in IMAGE_ENCODERS and plugin not in TEXT_ENCODERS]
+    suggestion = suggest(name, [*choices, *plugins])
     return InputError(
-        f"There is no encoder '{name}'. {suggest(name, known)} A Hugging Face id (owner/model) or a folder works too."
+        f"There is no encoder '{name}'. {suggestion} A Hugging Face id (owner/model) or a folder works too."
     )

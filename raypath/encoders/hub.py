@@ -1,4 +1,4 @@
-"""Model files from a folder or the Hugging Face hub. A model that is already downloaded costs no request."""
+"""Finds a model's files in a folder or on the Hugging Face hub. A model that is already downloaded costs no request."""
 
 import hashlib
 from pathlib import Path
@@ -6,15 +6,15 @@ from pathlib import Path
 from raypath.errors import InputError
 from raypath.storage.files import key_of
 
-_DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
-# torch reads the second kind with weights_only, so neither can run code.
-_WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
+_CONFIG_PATTERNS = ["*.json", "*.txt", "*.model"]
+# torch reads .bin files with weights_only, so neither format can run code.
+_WEIGHT_PATTERNS = ["model*.safetensors", "pytorch_model*.bin"]
 
 
 def fetch(source: str, revision: str | None = None) -> Path:
-    """The folder that holds a model's configuration and weights."""
+    """Returns the folder that holds a model's configuration and weights, downloading it if need be."""
     if Path(source).is_absolute():
-        if not (Path(source, "config.json").is_file() and _has(Path(source), _WEIGHTS)):
+        if not (Path(source, "config.json").is_file() and _has_any_file(Path(source), _WEIGHT_PATTERNS)):
             raise InputError(
                 f"{source}: an encoder's folder needs config.json, and model.safetensors or pytorch_model.bin. "
                 "Correct the path."
@@ -50,24 +50,25 @@ def fetch(source: str, revision: str | None = None) -> Path:
 
 
 def model_files(path: Path) -> list[Path]:
-    """A checkpoint itself, or those files of a folder that make up its model."""
+    """Returns the files of a folder that make up its model, or the path itself if it is a checkpoint file."""
     if path.is_file():
         return [path]
-    return sorted(file for pattern in _DESCRIPTIONS + _WEIGHTS for file in path.rglob(pattern))
+    return sorted(file for pattern in _CONFIG_PATTERNS + _WEIGHT_PATTERNS for file in path.rglob(pattern))
 
 
 def digest(path: Path) -> str:
-    """What tells a local folder's or checkpoint's weights from any others under the same name."""
+    """Returns a hash of a local model's files, which tells its weights from any others under the same name."""
     digests = []
-    for name in model_files(path):
-        with name.open("rb") as file:
+    for model_file in model_files(path):
+        with model_file.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return key_of(digests)
 
 
 def weights_file(folder: Path) -> Path:
-    """The weights of a model that keeps them in one file."""
-    return next(file for pattern in _WEIGHTS for file in sorted(folder.glob(pattern)))
+    """Returns the weights file of a model that keeps its weights in one file."""
+    candidates = [file for pattern in _WEIGHT_PATTERNS for file in sorted(folder.glob(pattern))]
+    return candidates[0]
 
 
 def _download(source: str, revision: str | None) -> Path:
@@ -78,24 +79,28 @@ def _download(source: str, revision: str | None) -> Path:
 
 
 def _snapshot(source: str, revision: str | None, *, cached: bool) -> Path | None:
+    """Returns the folder of a hub model with the first format of weights that it has, or None if it has neither.
+
+    With `cached`, nothing is downloaded.
+    """
     from huggingface_hub import snapshot_download
 
-    for weights in _WEIGHTS:
+    for weights in _WEIGHT_PATTERNS:
         try:
             folder = snapshot_download(
                 source,
                 revision=revision,
-                allow_patterns=[*_DESCRIPTIONS, weights, f"*_Dense/{weights}"],
+                allow_patterns=[*_CONFIG_PATTERNS, weights, f"*_Dense/{weights}"],
                 local_files_only=cached,
             )
         except OSError:
             if not cached:
                 raise
         else:
-            if _has(Path(folder), [weights]):
+            if _has_any_file(Path(folder), [weights]):
                 return Path(folder)
     return None
 
 
-def _has(folder: Path, patterns: list[str]) -> bool:
-    return any(next(folder.glob(pattern), None) for pattern in patterns)
+def _has_any_file(folder: Path, patterns: list[str]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)

@@ -1,4 +1,4 @@
-"""Tiles to features."""
+"""Encodes tiles into features."""
 
 from collections.abc import Sequence
 
@@ -39,16 +39,16 @@ class Normalise(nn.Module):
         images = tiles.permute(0, 3, 1, 2).float()
         if self._size_px not in (None, images.shape[2:]):
             # The whole tile is resized, never cropped: its physical size is what the study stated.
-            images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True).clamp_(
-                0, 255
-            )
+            images = functional.interpolate(images, self._size_px, mode=self._interpolation, antialias=True)
+            images.clamp_(0, 255)
         # Three interleaved channels are too short a run to vectorise, so the constants are laid out as a row of pixels.
-        mean, std = (torch.empty_like(images[:1, :, :1]).copy_(own) for own in (self.mean, self.std))
+        mean = torch.empty_like(images[:1, :, :1]).copy_(self.mean)
+        std = torch.empty_like(images[:1, :, :1]).copy_(self.std)
         return images.sub_(mean).div_(std)
 
 
 class TileEncoder:
-    """A network with its own preprocessing, kept on one device.
+    """Encodes tiles with a network and its preprocessing, which are kept on one device.
 
     Args:
         network: Takes normalised images (n, 3, h, w) and gives features (n, width).
@@ -59,11 +59,13 @@ class TileEncoder:
 
     def __init__(self, network: nn.Module, preprocessing: dict, device: torch.device, precision: str) -> None:
         self.device = device
-        self.precision = precision if precision != "auto" else "bf16" if has_bf16(device) else "fp32"
+        if precision == "auto":
+            precision = "bf16" if has_bf16(device) else "fp32"
+        self.precision = precision
         self._network = network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._normalise = Normalise(preprocessing).to(device)
         self._batch_tiles = _BATCH_TILES[device.type]
-        self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     @classmethod
     def load(cls, encoder: Encoder, device: str, precision: str) -> "TileEncoder":
@@ -72,7 +74,7 @@ class TileEncoder:
 
     @classmethod
     def folded(cls, network: nn.Module, preprocessing: dict, device: torch.device, precision: str) -> "TileEncoder":
-        """Folds a ResNet's batch norm into its convolutions first."""
+        """Builds a tile encoder, first folding batch norm into the convolutions if the network is a ResNet."""
         if isinstance(network, timm.models.ResNet) and isinstance(network.bn1, nn.BatchNorm2d):
             network = fuse(network, inplace=True)
         return cls(network, preprocessing, device, precision)
@@ -82,51 +84,57 @@ class TileEncoder:
         return self.checked(self._encode(pixels, bf16=self.precision == "bf16"), pixels)
 
     def in_groups(self, groups: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-        """Each group's features, yet to be `checked`. Batches run on across the groups' borders."""
+        """Encodes several groups of tiles, in batches that may span groups. Pass each group's features to `checked`."""
         features = self._encode([tile for group in groups for tile in group], bf16=self.precision == "bf16")
         return np.split(features, np.cumsum(list(map(len, groups)))[:-1])
 
     def checked(self, features: np.ndarray, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """These tiles' features as they are stored, made again in fp32 if they overflowed."""
+        """Returns tiles' features in the type that is stored, after encoding them again in fp32 if they overflowed."""
         if self.precision == "bf16" and not np.isfinite(features).all():
             features = self._encode(pixels, bf16=False)
         if not np.isfinite(features).all():
             raise SourceError(
                 "The encoder gave NaN or infinity, even in fp32. Check its weights, or use another encoder"
             )
-        return features if np.abs(features).max() > np.finfo(np.float16).max else features.astype(np.float16)
+        if np.abs(features).max() > np.finfo(np.float16).max:
+            return features
+        return features.astype(np.float16)
 
     def _encode(self, pixels: Sequence[np.ndarray], *, bf16: bool) -> np.ndarray:
-        """Batches are halved until they fit the device, and stay so."""
+        """Encodes tiles in batches. The batch size is halved until it fits the device, and stays at that size."""
         while True:
-            step = self._batch_tiles
+            batch_size = self._batch_tiles
             try:
-                return self._in_batches(pixels, step, bf16=bf16)
+                return self._in_batches(pixels, batch_size, bf16=bf16)
             except RuntimeError as error:
-                if step == 1 or not isinstance(error, torch.OutOfMemoryError):
+                if batch_size == 1 or not isinstance(error, torch.OutOfMemoryError):
                     raise EncoderError(
                         f"The encoder failed on {self.device}: {error}\nIf other work holds its memory, end that; if "
                         "it fails again, use another encoder or device."
                     ) from error
-                self._batch_tiles = step // 2
+                self._batch_tiles = batch_size // 2
 
     @torch.inference_mode()
-    def _in_batches(self, pixels: Sequence[np.ndarray], step: int, *, bf16: bool) -> np.ndarray:
+    def _in_batches(self, pixels: Sequence[np.ndarray], batch_size: int, *, bf16: bool) -> np.ndarray:
         features = []
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
-            for first in range(0, len(pixels), step):
-                features.append(self._network(self._normalise(self._on_device(pixels[first : first + step]))).float())
+            for first in range(0, len(pixels), batch_size):
+                tiles = self._on_device(pixels[first : first + batch_size])
+                features.append(self._network(self._normalise(tiles)).float())
         return torch.cat(features).cpu().numpy()
 
     def _on_device(self, tiles: Sequence[np.ndarray]) -> torch.Tensor:
-        """On a GPU nothing here waits, so a batch is gathered and copied while the one before is computed."""
-        if self._copying is None:
+        """Stacks tiles into one tensor on the device.
+
+        On a GPU this does not wait, so a batch is gathered and copied while the one before is computed.
+        """
+        if self._copy_stream is None:
             return torch.from_numpy(np.stack(tiles))
         pinned = torch.empty((len(tiles), *tiles[0].shape), dtype=torch.uint8, pin_memory=True)
         np.stack(tiles, out=pinned.numpy())
-        computing = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._copying):
+        compute_stream = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copy_stream):
             batch = pinned.to(self.device, non_blocking=True)
-        computing.wait_stream(self._copying)
-        batch.record_stream(computing)
+        compute_stream.wait_stream(self._copy_stream)
+        batch.record_stream(compute_stream)
         return batch

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 
@@ -17,15 +18,20 @@ def cut_passages(text: str, tokens: Sequence[tuple[int, int]], limit: int) -> li
         Each passage's first character, end character and number of tokens.
     """
 
-    def quality_of_cut(before: int) -> tuple[bool, bool, int]:
-        end = tokens[before - 1][1]
+    def quality_of_cut(cut: int, even_cut: int) -> tuple[bool, bool, int]:
+        """Ranks a cut before this token: best after a sentence, then between words, then nearest to `even_cut`."""
+        end = tokens[cut - 1][1]
         between_words = text[end : end + 1].isspace()
-        return between_words and (text[end - 1] in ".;!?" or text[end] == "\n"), between_words, -abs(before - even)
+        between_sentences = between_words and (text[end - 1] in ".;!?" or text[end] == "\n")
+        return between_sentences, between_words, -abs(cut - even_cut)
 
     cuts = [0]
-    while (left := len(tokens) - cuts[-1]) > limit:
-        even = cuts[-1] + round(left / math.ceil(left / limit))
-        last = min(cuts[-1] + limit, len(tokens) - limit // 4)
-        cuts.append(max(range(cuts[-1] + max(1, limit // 2), last + 1), key=quality_of_cut))
+    while len(tokens) - cuts[-1] > limit:
+        start = cuts[-1]
+        remaining = len(tokens) - start
+        even_cut = start + round(remaining / math.ceil(remaining / limit))
+        earliest = start + max(1, limit // 2)
+        latest = min(start + limit, len(tokens) - limit // 4)
+        cuts.append(max(range(earliest, latest + 1), key=partial(quality_of_cut, even_cut=even_cut)))
     cuts.append(len(tokens))
     return [(tokens[first][0], tokens[end - 1][1], end - first) for first, end in pairwise(cuts) if end > first]

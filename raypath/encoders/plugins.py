@@ -11,7 +11,7 @@ from raypath.registry import ENCODERS
 
 
 def plugin_encoder(name: str) -> Encoder | None:
-    """The description of the encoder that a user registered under this name, if there is one."""
+    """Returns the description of the encoder that a user registered under this name, or None."""
     plugin = ENCODERS.find(name)
     if plugin is None or plugin.is_built_in:
         return None
@@ -30,7 +30,7 @@ def plugin_encoder(name: str) -> Encoder | None:
 
 
 def load_module(encoder: Encoder) -> Any:
-    """The torch module of an encoder whose layout is `module`, with the weights that it was described with."""
+    """Builds the torch module of an encoder whose layout is `module`, and checks that its weights are unchanged."""
     network = _build(encoder.source)
     if isinstance(network, Encoder) or _weights_digest(network) != encoder.revision:
         raise InputError(
@@ -41,6 +41,7 @@ def load_module(encoder: Encoder) -> Any:
 
 
 def _build(name: str) -> Any:
+    """Returns a copy of the `Encoder` or torch module that a plugin gives, calling the plugin if it is a function."""
     built = ENCODERS[name]
     if callable(built) and not _is_module(built):
         try:
@@ -52,11 +53,11 @@ def _build(name: str) -> Any:
             f"The encoder {name} is of type {type(built).__name__}. Register a raypath.encoders.spec.Encoder, a torch "
             "module, or a function that returns one."
         )
-    return deepcopy(built)  # fine-tuning must not change the user's own
+    return deepcopy(built)  # fine-tuning must not change the user's object
 
 
 def _is_module(value: Any) -> bool:
-    """Whether it is an instance of a torch module, told without importing torch."""
+    """Whether a value is an instance of a torch module. It does not import torch."""
     return hasattr(type(value), "state_dict")
 
 

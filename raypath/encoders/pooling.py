@@ -1,4 +1,4 @@
-"""From a network's tokens to one vector a tile."""
+"""Pools a network's tokens into one vector for each tile."""
 
 from typing import Any
 
@@ -12,15 +12,18 @@ def pool(tokens: torch.Tensor, pooling: Pooling, leading: int) -> torch.Tensor:
     """Pools tokens (n, count, width), of which the first `leading` are the class and register tokens."""
     if pooling == "class+mean":
         return torch.cat([tokens[:, 0], tokens[:, leading:].mean(1)], dim=1)
-    return tokens[:, 0] if leading and pooling != "mean" else tokens[:, leading:].mean(1)
+    if leading and pooling != "mean":
+        return tokens[:, 0]
+    return tokens[:, leading:].mean(1)
 
 
 class PooledTimm(nn.Module):
-    """A timm vision transformer."""
+    """A timm vision transformer followed by pooling of its tokens."""
 
     def __init__(self, network: Any, pooling: Pooling) -> None:
         super().__init__()
-        self.network, self.pooling = network, pooling
+        self.network = network
+        self.pooling = pooling
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return pool(self.network.forward_features(images), self.pooling, self.network.num_prefix_tokens)
@@ -38,11 +41,12 @@ class PooledConvNext(nn.Module):
 
 
 class PooledTransformer(nn.Module):
-    """A transformers image model. Its own pooling is the class token, or without one its pooled output."""
+    """A transformers image model with pooling. The default is the class token, or without one the pooled output."""
 
     def __init__(self, network: Any, pooling: Pooling) -> None:
         super().__init__()
-        self.network, self.pooling = network, pooling
+        self.network = network
+        self.pooling = pooling
         has_class_token = any(name.endswith("cls_token") for name, _ in network.named_parameters())
         self._leading = 1 + getattr(network.config, "num_register_tokens", 0) if has_class_token else 0
         if hasattr(network.config, "mask_ratio"):  # a masked autoencoder would hide random patches

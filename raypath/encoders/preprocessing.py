@@ -1,4 +1,4 @@
-"""How tiles are prepared for a network, in the terms of timm's configurations."""
+"""Finds how tiles must be prepared for a network, in the terms of timm's configurations."""
 
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,23 @@ _PROBE_COLOUR = (200, 90, 150)
 
 
 def declared_preprocessing(encoder: Encoder) -> dict[str, Any]:
-    """What an encoder states itself. It overrides the model's files, which do not always agree with its card."""
+    """Returns the preprocessing that the `Encoder` itself states.
+
+    It overrides the model's files, which do not always agree with the model card.
+    """
     stated = {"mean": encoder.mean, "std": encoder.std, "interpolation": encoder.interpolation}
-    size = {"fixed_input_size": True, "input_size": (3, encoder.side_px, encoder.side_px)} if encoder.side_px else {}
-    return {name: value for name, value in stated.items() if value} | size
+    declared: dict[str, Any] = {name: value for name, value in stated.items() if value}
+    if encoder.side_px:
+        declared["fixed_input_size"] = True
+        declared["input_size"] = (3, encoder.side_px, encoder.side_px)
+    return declared
 
 
 def processor_preprocessing(folder: Path, source: str) -> dict[str, Any]:
-    """Measures a transformers image processor on plain colours, since each has its own settings and defaults."""
+    """Returns a transformers image processor's preprocessing, measured by running it on plain colours.
+
+    It is measured because each processor has different settings and defaults.
+    """
     from transformers import AutoImageProcessor
 
     if not any(folder.glob("*processor_config.json")):

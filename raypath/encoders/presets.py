@@ -1,10 +1,11 @@
-"""The encoders known by a short name. Each is set up as its model card says."""
+"""The presets: encoders that have a short name. Each is set up as its model card says."""
 
 from dataclasses import replace
 
 from raypath.encoders.spec import Encoder
 
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
 _VIT = Encoder("", pooling="class", side_px=224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
 _SWIGLU = (("mlp_layer", "SwiGLUPacked"), ("act_layer", "SiLU"))
 _UNI2_H = {

@@ -16,7 +16,7 @@ RESERVED_TOKENS = 4
 
 @dataclass(frozen=True)
 class Encoder:
-    """A frozen network. What is left at its default comes from the model's files, which the revision covers.
+    """The description of a frozen network. A field at its default comes from the model's files at this revision.
 
     Attributes:
         source: A Hugging Face id, or an absolute folder or checkpoint file.
@@ -32,7 +32,7 @@ class Encoder:
         side_px: The side that tiles are resized to.
         interpolation: How they are resized.
         mean: Subtracted from RGB in 0–1.
-        std: Divides what is left.
+        std: Divides RGB after `mean` is subtracted.
         window: The most tokens that a text model reads at once.
     """
 
@@ -49,7 +49,7 @@ class Encoder:
     window: int | None = None
 
     def fetch(self) -> Path:
-        """The folder or checkpoint of this revision, downloaded if need be."""
+        """Returns the folder or checkpoint of this revision, downloading it if need be."""
         path = self._locate()
         if self.revision and self._is_local() and hub.digest(path) != self.revision:
             raise InputError(
@@ -59,31 +59,35 @@ class Encoder:
         return path
 
     def size_bytes(self) -> int:
-        """The size of its weights."""
+        """Returns the size of the weights."""
         if self.layout == "module":
             return int(dict(self.arguments)["bytes"])
         return sum(file.stat().st_size for file in hub.model_files(self.fetch()))
 
     def pinned(self) -> "Encoder":
-        """The same encoder with the revision that this machine has, or else the newest."""
+        """Returns the encoder with its revision set to the one that this machine has, or else to the newest."""
         if self.revision:
             return self
         path = self._locate()
         return replace(self, revision=hub.digest(path) if self._is_local() else path.name)
 
     def tile_cache_key(self) -> list[tuple[str, Any]]:
-        """All that shapes tile features besides the revision. Defaults are left out, so a new field keeps old keys."""
-        plain = asdict(Encoder(self.source, self.licence, self.revision))
-        return [(name, value) for name, value in asdict(self).items() if value != plain[name]]
+        """Returns the fields, besides the revision, that determine tile features.
+
+        Fields at their defaults are left out, so that adding a field does not change existing keys.
+        """
+        defaults = asdict(Encoder(self.source, self.licence, self.revision))
+        return [(name, value) for name, value in asdict(self).items() if value != defaults[name]]
 
     def passage_limit(self, passage_tokens: int) -> int:
-        """The passage length, cut down to fit the declared window."""
+        """Returns the passage length, cut down to fit the declared window."""
         return min(passage_tokens, self.window - RESERVED_TOKENS) if self.window else passage_tokens
 
     def _is_local(self) -> bool:
         return Path(self.source).is_absolute()
 
     def _locate(self) -> Path:
+        """Does what `fetch` does, without checking local files against the revision."""
         if self.layout == "hub":
             return hub.fetch(self.source, self.revision or None)
         if self.layout == "yolo" and not Path(self.source).is_file():

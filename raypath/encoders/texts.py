@@ -1,4 +1,4 @@
-"""Reports to passage embeddings."""
+"""Encodes reports into passage embeddings."""
 
 from collections.abc import Sequence
 
@@ -34,21 +34,27 @@ class PassageEncoder:
             # sentence-transformers does not say which tensors it found, so they are read once more.
             load_transformer(type(self._model[0].auto_model), folder, encoder.source)
         _check_tokens_and_pooling(self._model, encoder)
-        self._limit = min(encoder.passage_limit(passage_tokens), (self._model.max_seq_length or 512) - RESERVED_TOKENS)
+        window = self._model.max_seq_length or 512
+        self._limit = min(encoder.passage_limit(passage_tokens), window - RESERVED_TOKENS)
 
     def __call__(self, texts: Sequence[str]) -> list[Bag]:
-        """A bag of unit vectors for each text. One with no tokens gives an empty bag."""
+        """Returns a bag of unit vectors for each text. A text with no tokens gives an empty bag."""
         tokenized = self._model.tokenizer(
             list(texts), add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
-        cuts = [
-            np.array(cut_passages(text, tokens, self._limit), np.int64).reshape(-1, 3)
-            for text, tokens in zip(texts, tokenized["offset_mapping"], strict=True)
-        ]
-        passages = [text[first:end] for text, own in zip(texts, cuts, strict=True) for first, end, _ in own]
+        tables = []  # for each text, a row for each passage: first character, end character and number of tokens
+        passages = []
+        for text, tokens in zip(texts, tokenized["offset_mapping"], strict=True):
+            cuts = cut_passages(text, tokens, self._limit)
+            tables.append(np.array(cuts, np.int64).reshape(-1, 3))
+            passages += [text[first:end] for first, end, _ in cuts]
         vectors = self._model.encode(passages, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
-        groups = np.split(np.asarray(vectors, np.float32), np.cumsum([len(own) for own in cuts])[:-1])
-        return [Bag(group, {"span": own[:, :2], "tokens": own[:, 2]}) for group, own in zip(groups, cuts, strict=True)]
+        ends = np.cumsum([len(table) for table in tables])
+        vectors_by_text = np.split(np.asarray(vectors, np.float32), ends[:-1])
+        return [
+            Bag(features, {"span": table[:, :2], "tokens": table[:, 2]})
+            for features, table in zip(vectors_by_text, tables, strict=True)
+        ]
 
 
 def _check_tokens_and_pooling(model: SentenceTransformer, encoder: Encoder) -> None:

@@ -1,4 +1,4 @@
-"""Ultralytics' YOLO classifiers, less their last layer. That package is AGPL, so it is an optional extra."""
+"""Loads Ultralytics' YOLO classifiers without their last layer. That package is AGPL, so it is an optional extra."""
 
 import os
 import re
@@ -18,19 +18,19 @@ from raypath.encoders.checkpoints import fill
 from raypath.errors import InputError
 
 PREPROCESSING = {"mean": (0, 0, 0), "std": (1, 1, 1), "input_size": (3, 224, 224)}
-# These are read on import. Offline, it neither looks up hosts nor reports use or errors.
-_PRIVATE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+# Ultralytics reads these on import. Offline, it neither looks up hosts nor reports use or errors.
+_OFFLINE_ENVIRONMENT = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
 
 def load_yolo(path: Path) -> nn.Module:
     """Builds the architecture that the file's name gives, and fills it with the file's tensors."""
-    named = re.match(r"yolo(v8|11)[nsmlx]-cls", path.name.lower())
-    if named is None:
+    match = re.match(r"yolo(v8|11)[nsmlx]-cls", path.name.lower())
+    if match is None:
         raise InputError(f"{path}: a .pt encoder must be a YOLO classifier, named as released, such as yolo11n-cls.pt.")
-    layers: Any = classification_model()(f"{named[0]}.yaml", verbose=False).model
+    layers: Any = classification_model()(f"{match[0]}.yaml", verbose=False).model
     head = layers[-1]
     head.linear = nn.Identity()
-    fill(layers, {name: tensor for name, tensor in _tensors(path) if ".linear." not in name}, str(path))
+    fill(layers, {name: tensor for name, tensor in _read_tensors(path) if ".linear." not in name}, str(path))
     return nn.Sequential(*layers[:-1], head.conv, head.pool, nn.Flatten())
 
 
@@ -39,7 +39,7 @@ def classification_model() -> type:
     threads = cv2.getNumThreads()
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch.dict(os.environ, _PRIVATE, YOLO_CONFIG_DIR=scratch),
+        mock.patch.dict(os.environ, _OFFLINE_ENVIRONMENT, YOLO_CONFIG_DIR=scratch),
         mock.patch.object(Image, "open", Image.open),
         mock.patch.object(torch, "save", torch.save),
     ):
@@ -61,18 +61,21 @@ class _Inert:
         pass
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
-    """The released files are pickles of whole networks."""
+def _read_tensors(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """Reads the tensors of a released file, which is a pickle of a whole network, without running any of its code."""
     names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
+    stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in names]
+    with torch.serialization.safe_globals(stand_ins):
         saved = torch.load(path, map_location="cpu", weights_only=True)
-    return _walk(vars(saved.get("ema") or saved["model"])["_modules"]["model"], "")
+    network = saved.get("ema") or saved["model"]
+    return _named_tensors(vars(network)["_modules"]["model"], "")
 
 
-def _walk(module: object, prefix: str) -> Iterator[tuple[str, torch.Tensor]]:
+def _named_tensors(module: object, prefix: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields the parameters and buffers of an unpickled module and of its children, named as in a state dict."""
     parts: dict[str, OrderedDict] = vars(module)
     for name, tensor in (parts["_parameters"] | parts["_buffers"]).items():
         if tensor is not None:
             yield prefix + name, tensor
     for name, child in parts["_modules"].items():
-        yield from _walk(child, f"{prefix}{name}.")
+        yield from _named_tensors(child, f"{prefix}{name}.")

@@ -1,4 +1,4 @@
-"""Many patients' cells as one numbered set, of which only the addresses are in memory."""
+"""Numbers many patients' cells as one set, keeping only their addresses in memory unless the pixels fit."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,22 +19,22 @@ _CELLS_AT_ONCE = 256
 
 
 def read_ahead(read: Read, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-    """Each batch's pixels in order, read by threads a little before their use."""
+    """Yields each batch's pixels in order, reading them in threads a little before their use."""
     return prefetch(read, batches, ahead=_BATCHES_AHEAD)
 
 
 def stored_cells(patient: Patient, name: str) -> list[StoredBag]:
-    """A patient's bags of cells for an input."""
+    """Returns a patient's bags of cells for an input."""
     return [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
 
 
 @dataclass(frozen=True)
 class CellSet:
-    """Cells in the order of their patients, seen in some of their channels.
+    """Some patients' cells, patient after patient, limited to some of their channels.
 
     Attributes:
         addresses: Each cell's position in `uris`, and its row there (cells, 2).
-        labels: Each cell's patient's.
+        labels: The label of each cell's patient.
         held: All the pixels, if they fit in memory.
     """
 
@@ -48,7 +48,8 @@ class CellSet:
     @classmethod
     def of(cls, patients: Sequence[Patient], name: str, layout: Layout, modalities: Sequence[str]) -> "CellSet":
         uris: list[str] = []
-        addresses, labels = [np.zeros((0, 2), np.int32)], [np.zeros(0, np.int16)]
+        addresses = [np.zeros((0, 2), np.int32)]
+        labels = [np.zeros(0, np.int16)]
         for patient in patients:
             for bag in stored_cells(patient, name):
                 records = bag.read().records
@@ -65,17 +66,18 @@ class CellSet:
         return 0 if self.held is None else self.held.nbytes
 
     def holding(self, most_bytes: float) -> "CellSet":
-        """The same set in memory, if it fits."""
+        """Returns the set with its pixels read into memory if they fit in `most_bytes`, and otherwise unchanged."""
         shape = (len(self), *self.shape[:2], self.channels.stop - self.channels.start)
         if math.prod(shape) > most_bytes:
             return self
         held = np.empty(shape, np.uint8)
         for first in range(0, len(self), _CELLS_AT_ONCE):
-            held[first : first + _CELLS_AT_ONCE] = self.read(np.arange(first, min(first + _CELLS_AT_ONCE, len(self))))
+            end = min(first + _CELLS_AT_ONCE, len(self))
+            held[first:end] = self.read(np.arange(first, end))
         return replace(self, held=held)
 
     def read(self, cells: np.ndarray) -> np.ndarray:
-        """The pixels of some cells, as uint8 (cells, side, side, channels)."""
+        """Returns the pixels of some cells, as uint8 (cells, side, side, channels)."""
         if self.held is not None:
             return self.held[cells]
         files, rows = self.addresses[cells].T.tolist()
@@ -83,5 +85,7 @@ class CellSet:
         return np.ascontiguousarray(pixels[..., self.channels])
 
     def batches(self, batches: Sequence[np.ndarray], stream: Stream) -> Iterator[np.ndarray]:
-        """The pixels of each batch in turn."""
-        return stream(self.read, batches) if self.held is None and batches else map(self.read, batches)
+        """Yields the pixels of each batch in turn, through `stream` unless they are in memory."""
+        if self.held is None and batches:
+            return stream(self.read, batches)
+        return map(self.read, batches)

@@ -17,13 +17,13 @@ from raypath.training.augmentation import Augmenter, mixup
 from raypath.training.cell_sets import CellSet
 from raypath.training.context import Context
 
-# Batch normalisation needs two cells on every member, and evening out the batches may halve one.
-_LEAST_BATCH_PER_MEMBER = 4
+# Batch normalisation needs two cells on every worker, and evening out the batches may halve one.
+_MIN_BATCH_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
 class CellScorer:
-    """A network and what stands in front of it."""
+    """Predicts the classes of cells with a network and its preprocessing."""
 
     network: nn.Module
     augmenter: Augmenter
@@ -39,18 +39,21 @@ class CellScorer:
         return self.settings.batch_size or (128 if self.settings.model == "cafnet" else 256)
 
     def to_device(self, pixels: np.ndarray) -> Tensor:
-        """Pixels stay uint8 until they are there."""
+        """Copies pixels to the network's device, still as uint8."""
         return torch.from_numpy(np.require(pixels, requirements="W")).to(self.device, non_blocking=True)
 
     def logits(self, images: Tensor, network: nn.Module | None = None) -> Tensor:
-        """(cells, classes). With two classes the network has one output, which is the second's lead."""
+        """Returns logits (cells, classes).
+
+        With two classes the network has one output, and the first class's logit is 0.
+        """
         with mixed_precision(self.device, wanted=self.settings.precision == "auto"):
             logits = (network or self.network)(images).float()
         return functional.pad(logits, (self.classes - logits.shape[1], 0))
 
     @torch.no_grad()
     def __call__(self, cells: CellSet, context: Context) -> np.ndarray:
-        """Probabilities (cells, classes). Each batch is scored by one member of the team, and all get every row."""
+        """Returns probabilities (cells, classes). Each batch is scored by one worker, and all workers get every row."""
         self.network.eval()
         probabilities = torch.zeros(len(cells), self.classes, device=self.device)
         starts = range(0, len(cells), self.batch_size)[context.process_group.rank :: context.process_group.size]
@@ -63,35 +66,39 @@ class CellScorer:
 
 
 class CellTrainer:
-    """All training patients' cells, shuffled together. As published, the last epoch is kept."""
+    """A `Trainer` on all training patients' cells, shuffled together. As published, the last epoch is kept."""
 
     def __init__(self, scorer: CellScorer, cells: CellSet, val: CellSet, task: Task, context: Context) -> None:
-        if len(cells) < (least := _LEAST_BATCH_PER_MEMBER * context.process_group.size):
-            raise FitError(f"There are {len(cells)} training cells, and it takes {least}. Add cells.")
-        self._scorer, self._cells, self._val, self._context = scorer, cells, val, context
+        min_batch_size = _MIN_BATCH_PER_WORKER * context.process_group.size
+        if len(cells) < min_batch_size:
+            raise FitError(f"There are {len(cells)} training cells, and it takes {min_batch_size}. Add cells.")
+        self._scorer = scorer
+        self._cells = cells
+        self._val = val
+        self._context = context
         self._task = task
-        self._steps = math.ceil(len(cells) / max(scorer.batch_size, least))
-        rarities = 1 / np.bincount(cells.labels, minlength=scorer.classes).clip(1)
-        self._class_weights = torch.tensor(rarities / rarities.sum(), dtype=torch.float32, device=scorer.device)
+        self._steps = math.ceil(len(cells) / max(scorer.batch_size, min_batch_size))
+        inverse_sizes = 1 / np.bincount(cells.labels, minlength=scorer.classes).clip(1)
+        self._class_weights = torch.tensor(
+            inverse_sizes / inverse_sizes.sum(), dtype=torch.float32, device=scorer.device
+        )
         self._network: nn.Module = torch.compile(scorer.network) if scorer.settings.compile else scorer.network  # type: ignore[assignment]
 
     def steps(self, epoch: int) -> Iterator[tuple[Iterable[Tensor], int]]:
         scorer, context, process_group = self._scorer, self._context, self._context.process_group
-        batches = np.array_split(
-            np.random.default_rng([context.seed, epoch]).permutation(len(self._cells)), self._steps
-        )
+        order = np.random.default_rng([context.seed, epoch]).permutation(len(self._cells))
+        batches = np.array_split(order, self._steps)
         shares = [batch[process_group.rank :: process_group.size] for batch in batches]
         rng = np.random.default_rng([context.seed, epoch, 1 + process_group.rank])
         torch.manual_seed(int(rng.integers(2**62)))
         augment = scorer.augmenter.flip if scorer.settings.augmentation == "flips" else scorer.augmenter.train
-        for batch, own, pixels in zip(batches, shares, self._cells.batches(shares, context.stream), strict=True):
-            labels = torch.as_tensor(self._cells.labels[own], device=scorer.device).long()
-            images, partners, weight = mixup(augment(scorer.to_device(pixels), rng), rng, scorer.settings.mixup)
+        for batch, share, pixels in zip(batches, shares, self._cells.batches(shares, context.stream), strict=True):
+            labels = torch.as_tensor(self._cells.labels[share], device=scorer.device).long()
+            images = augment(scorer.to_device(pixels), rng)
+            images, partners, weight = mixup(images, rng, scorer.settings.mixup)
             logits = scorer.logits(images, self._network)
-            yield (
-                [weight * self._loss(logits, labels) + (1 - weight) * self._loss(logits, labels[partners])],
-                len(batch),
-            )
+            loss = weight * self._loss(logits, labels) + (1 - weight) * self._loss(logits, labels[partners])
+            yield [loss], len(batch)
 
     def validate(self) -> dict[str, float]:
         if not len(self._val):

@@ -1,4 +1,4 @@
-"""Training state between epochs, without pickle."""
+"""Saves and restores the state of training between epochs, without pickle."""
 
 from dataclasses import dataclass, field
 
@@ -21,21 +21,22 @@ class Progress:
 
 
 def weights_of(network: torch.nn.Module) -> Arrays:
-    """A copy of a network's state."""
+    """Returns a copy of a network's state, as arrays."""
     return {name: tensor.numpy(force=True).copy() for name, tensor in network.state_dict().items()}
 
 
 def set_weights(network: torch.nn.Module, weights: Arrays) -> None:
-    """Puts back what `weights_of` gave."""
+    """Loads the arrays that `weights_of` returned into a network."""
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 class Checkpoints:
-    """Writes to two files in turn, so that a kill in mid-write leaves the other whole."""
+    """The checkpoints of one fit. It writes to two files in turn, so that a kill in mid-write leaves one whole."""
 
     def __init__(self, folder: str, network: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
         self._uris = [f"{folder}/{slot}.safetensors" for slot in range(_SLOTS)]
-        self._network, self._optimizer = network, optimizer
+        self._network = network
+        self._optimizer = optimizer
 
     def save(self, progress: Progress) -> None:
         arrays = {
@@ -50,24 +51,31 @@ class Checkpoints:
         self._uris.reverse()
 
     def restore(self) -> Progress:
-        """Returns the network and optimizer to the latest whole checkpoint, if there is one."""
-        whole = [(uri, arrays) for uri in self._uris if (arrays := files.read_arrays(uri))]
-        if not whole:
+        """Loads the latest whole checkpoint, if any, into the network and optimizer, and returns its progress."""
+        saved = {}
+        for uri in self._uris:
+            if arrays := files.read_arrays(uri):
+                saved[uri] = arrays
+        if not saved:
             return Progress()
-        latest, arrays = max(whole, key=lambda found: found[1]["epochs"][0])
-        self._uris.sort(key=lambda uri: uri == latest)
+        latest = max(saved, key=lambda uri: saved[uri]["epochs"][0])
+        arrays = saved[latest]
+        if self._uris[0] == latest:  # the next save must not overwrite it
+            self._uris.reverse()
         set_weights(self._network, files.unprefixed("now", arrays))
         parameters = list(self._network.parameters())
         state: dict[int, dict[str, torch.Tensor]] = {}
         for key, value in files.unprefixed("optimizer", arrays).items():
             parameter, name = key.split("/")
             # A fused optimizer walks a parameter and its moments in step, so they must be laid out alike.
-            like = parameters[int(parameter)]
-            moment = (
-                torch.empty_like(like).copy_(torch.tensor(value)) if value.shape == like.shape else torch.tensor(value)
-            )
+            weights = parameters[int(parameter)]
+            moment = torch.tensor(value)
+            if value.shape == weights.shape:
+                moment = torch.empty_like(weights).copy_(moment)
             state.setdefault(int(parameter), {})[name] = moment
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
         return Progress(
-            files.from_json_array(arrays["curves"]), int(arrays["epochs"][1]), files.unprefixed("best", arrays)
+            curves=files.from_json_array(arrays["curves"]),
+            best_epoch=int(arrays["epochs"][1]),
+            best_weights=files.unprefixed("best", arrays),
         )

@@ -1,4 +1,4 @@
-"""Changes the colours of a batch of float images (batch, channels, h, w) in 0–255, in place, each in its own way."""
+"""Changes the colours of a batch of float images (batch, channels, h, w) in 0–255, in place and image by image."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_POSTER_STEP = 2 ** (8 - 3)
+_POSTER_STEP = 2 ** (8 - 3)  # keeps three bits of eight
 _SOLAR_THRESHOLD = 100
 
 
 class Jitter(NamedTuple):
-    """Each sample's colour jitter. Both are (batch, 2), or (batch, 4) with saturation and hue.
+    """Each sample's colour jitter. Both arrays are (batch, 2), or (batch, 4) with saturation and hue.
 
     Attributes:
         amounts: Factors of brightness, contrast and saturation, and a share of a turn of hue.
-        order: The columns of `amounts` in the order that they apply, which matters as each clips.
+        order: The columns of `amounts` in the order that they apply, which matters because each one clips.
     """
 
     amounts: np.ndarray
@@ -27,14 +27,14 @@ class Jitter(NamedTuple):
 
 
 def draw_jitter(count: int, strengths: tuple[float, ...], generator: np.random.Generator) -> Jitter:
-    """Amounts up to `strengths` either side of no change, in random orders."""
+    """Draws jitters with amounts up to `strengths` either side of no change, in random orders."""
     amounts = generator.uniform(-1, 1, (count, len(strengths))) * strengths
-    amounts[:, :3] += 1
+    amounts[:, :3] += 1  # all but hue are factors
     return Jitter(amounts.astype(np.float32), generator.random(amounts.shape).argsort(1))
 
 
 def jitter(images: Tensor, drawn: Jitter) -> None:
-    """Applies each sample's changes in its order."""
+    """Applies each sample's colour changes, in that sample's order."""
     changes = (_brightness, _contrast, _saturation, _hue)
     for step in drawn.order.T:
         for index in set(step):
@@ -49,13 +49,13 @@ def change_some(images: Tensor, chosen: np.ndarray, change: Callable[..., object
         change(images, *arguments)
     elif chosen.any():
         samples = torch.as_tensor(np.flatnonzero(chosen), device=images.device)
-        some = images.index_select(0, samples)
-        change(some, *arguments)
-        images.index_copy_(0, samples, some)
+        selected = images.index_select(0, samples)
+        change(selected, *arguments)
+        images.index_copy_(0, samples, selected)
 
 
 def posterise(images: Tensor) -> None:
-    """Keeps three bits."""
+    """Keeps the three highest bits of each value."""
     images.mul_(1 / _POSTER_STEP).floor_().mul_(_POSTER_STEP)
 
 
@@ -87,13 +87,15 @@ def _hue(images: Tensor, turns: Tensor) -> None:
     red, green, blue = images.split(1, 1)
     lowest, highest = red.minimum(green).clamp_(max=blue), red.maximum(green).clamp_(min=blue)
     chroma = highest - lowest
-    from_red = (chroma - lowest).sub_(red).add_(green).add_(blue).copysign_(green - blue).addcmul_(chroma, 6 * turns)
+    # The distance round the hexagon from the red corner, after the turn.
+    position = (chroma - lowest).sub_(red).add_(green).add_(blue).copysign_(green - blue).addcmul_(chroma, 6 * turns)
     for channel, corner in ((red, 0), (green, 2), (blue, -2)):
-        from_opposite = torch.sub(from_red, chroma, alpha=corner, out=channel).abs_().sub_(chroma, alpha=3).abs_()
+        from_opposite = torch.sub(position, chroma, alpha=corner, out=channel).abs_().sub_(chroma, alpha=3).abs_()
         from_opposite.sub_(chroma).add_(lowest).clamp_(lowest, highest)
 
 
 def _grey(images: Tensor) -> Tensor:
+    """Returns the luminance of RGB images, or the mean over channels of any others."""
     if images.shape[1] != 3:
         return images.mean(1, keepdim=True)
     red, green, blue = images.split(1, 1)

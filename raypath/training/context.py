@@ -1,4 +1,4 @@
-"""Where and with whom a model is fitted."""
+"""The context of a fit: its seed, device, process group, memory and checkpoints."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """The processes that share one fit, through torch's default process group. One alone needs no group."""
+    """The workers that share one fit, through torch's default process group. A single worker does not use that."""
 
     rank: int = 0
     size: int = 1
 
     def all_reduce(self, tensor: "torch.Tensor") -> None:
-        """Replaces a tensor by its sum over the team."""
+        """Replaces a tensor by its sum over all workers."""
         if self.size > 1:
             import torch.distributed
 
@@ -33,13 +33,13 @@ class Context:
     Attributes:
         seed: Decides initial weights, the order of patients and dropout.
         device: Where networks compute.
-        process_group: Who shares each batch.
-        threads: How many a network may use on the CPU, if not torch's choice.
+        process_group: The workers that share each batch.
+        threads: How many threads a network may use on the CPU, if not torch's choice.
         cache_bytes: How much memory may keep bags between epochs.
         checkpoints: A folder to resume from and save to.
         checkpoint_every_s: The least time between checkpoints.
-        on_epoch: Is told how many epochs are done, their share of all, and the last one's scores.
-        train_on_val: Whether a model with no epoch to choose may train on validation patients too. In a sweep, not.
+        on_epoch: Called with the number of epochs done, their share of all epochs, and the last one's scores.
+        train_on_val: Whether a model with no epoch to choose may train on validation patients too. False in a sweep.
         by_site: Whether the model will be tested on other hospitals, so that inner folds must hold hospitals out too.
         fitted_members: The states of those members of a stack or an ensemble that are fitted already, by position.
             Each has `held_out`, its probabilities for the validation patients that it reads, and any `out_of_fold`.

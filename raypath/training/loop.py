@@ -1,4 +1,4 @@
-"""The training loop. It runs alike in one process and in a team, and knows nothing of Ray."""
+"""The training loop. It is the same for one process and for a process group, and does not depend on Ray."""
 
 import math
 import time
@@ -17,20 +17,20 @@ from raypath.training.optimizers import make_optimizer, start_epoch
 
 
 class Trainer(Protocol):
-    """Gives the loop a network's losses step by step, and judges its epochs."""
+    """Supplies the training loop with a network's losses step by step, and scores its epochs."""
 
     def steps(self, epoch: int) -> Iterator[tuple[Iterable[Tensor], int]]:
-        """For each step, this member's share of the batch's summed loss, and the size of the whole batch.
+        """Yields, for each step, this worker's share of the batch's summed loss, and the size of the whole batch.
 
         The share may come in parts. Each is backpropagated before the next is computed, which bounds memory.
-        Steps depend only on the seed and epoch, and every member takes every step, even with no example in it.
+        Steps depend only on the seed and epoch, and every worker takes every step, even with no example in it.
         """
 
     def validate(self) -> dict[str, float]:
-        """Scores the validation patients. Every member gets the same scores."""
+        """Scores the validation patients. Every worker gets the same scores."""
 
     def selection_score(self, scores: dict[str, float]) -> float:
-        """How good an epoch's scores are. The epoch with the highest is kept, and among equals the last."""
+        """Returns how good an epoch's scores are. The epoch with the highest is kept, and among equals the last."""
 
     def should_stop(self, epoch: int, best_epoch: int) -> bool:
         """Whether to stop before this epoch."""
@@ -57,7 +57,7 @@ def train(network: nn.Module, trainer: Trainer, settings: Training, context: Con
     optimizer = make_optimizer(network.parameters(), settings)
     checkpoints = Checkpoints(context.checkpoints, network, optimizer) if context.checkpoints else None
     progress = checkpoints.restore() if checkpoints else Progress()
-    gradients = _one_gradient_buffer(network)
+    gradients = _flat_gradient_buffer(network)
     saved_at_s = time.monotonic()
 
     for epoch in range(len(progress.curves), settings.epochs):
@@ -65,31 +65,30 @@ def train(network: nn.Module, trainer: Trainer, settings: Training, context: Con
             break
         network.train()
         start_epoch(optimizer, settings, epoch)
-        total, examples = gradients.new_zeros(()), 0
+        total_loss = gradients.new_zeros(())
+        examples = 0
         for losses, batch_size in trainer.steps(epoch):
             gradients.zero_()
             for loss in losses:
                 (loss / batch_size).backward()
-                total += loss.detach()
+                total_loss += loss.detach()
             context.process_group.all_reduce(gradients)
             optimizer.step()
             examples += batch_size
-        context.process_group.all_reduce(total)
-        _average_statistics(network, context.process_group)
+        context.process_group.all_reduce(total_loss)
+        _average_batch_norm_statistics(network, context.process_group)
 
-        scores = {"train_loss": total.item() / examples} | trainer.validate()
+        scores = {"train_loss": total_loss.item() / examples} | trainer.validate()
         progress.curves.append(scores)
         if not all(map(math.isfinite, scores.values())):
             if progress.best_epoch == epoch - 1:  # otherwise validation had chosen an earlier epoch already
                 raise FitError(f"The loss became NaN or infinite in epoch {epoch + 1}. Lower `lr`.")
             break
         if trainer.selection_score(scores) >= trainer.selection_score(progress.curves[progress.best_epoch]):
-            progress.best_epoch, progress.best_weights = epoch, weights_of(network)
-        if (
-            checkpoints
-            and context.process_group.rank == 0
-            and time.monotonic() - saved_at_s >= context.checkpoint_every_s
-        ):
+            progress.best_epoch = epoch
+            progress.best_weights = weights_of(network)
+        is_checkpoint_due = time.monotonic() - saved_at_s >= context.checkpoint_every_s
+        if checkpoints and context.process_group.rank == 0 and is_checkpoint_due:
             checkpoints.save(progress)
             saved_at_s = time.monotonic()
         context.on_epoch(epoch + 1, (epoch + 1) / settings.epochs, scores)
@@ -99,10 +98,11 @@ def train(network: nn.Module, trainer: Trainer, settings: Training, context: Con
     return progress.curves
 
 
-def _one_gradient_buffer(network: nn.Module) -> Tensor:
-    """Makes every gradient a view of one tensor.
+def _flat_gradient_buffer(network: nn.Module) -> Tensor:
+    """Makes every gradient a view of one tensor, and returns that tensor.
 
-    A team then adds up one tensor a step, and a branch that a batch did not use has zeros there on every member.
+    A process group then needs one all-reduce a step, and a branch that a batch did not use has zeros there on every
+    worker.
     """
     parameters = list(network.parameters())
     buffer = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
@@ -111,9 +111,14 @@ def _one_gradient_buffer(network: nn.Module) -> Tensor:
     return buffer
 
 
-def _average_statistics(network: nn.Module, process_group: ProcessGroup) -> None:
-    """Each member's batch normalisation saw only its own examples, and all must score alike."""
-    for layer in network.modules() if process_group.size > 1 else ():
+def _average_batch_norm_statistics(network: nn.Module, process_group: ProcessGroup) -> None:
+    """Averages batch normalisation's running statistics over the process group.
+
+    Each worker saw only its share of the examples, and all must give the same scores.
+    """
+    if process_group.size <= 1:
+        return
+    for layer in network.modules():
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.training:
             for statistic in layer.buffers():
                 if torch.is_floating_point(statistic):

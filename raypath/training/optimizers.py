@@ -15,6 +15,7 @@ class LookaheadRAdam(torch.optim.RAdam):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+        # The slow weights start as the weights before the first step.
         starts = {} if self.state else {parameter: parameter.clone() for parameter in parameters}
         super().step(closure)
         for parameter in parameters:
@@ -25,7 +26,7 @@ class LookaheadRAdam(torch.optim.RAdam):
 
 
 def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: Training) -> torch.optim.Optimizer:
-    """The optimizer that the settings name."""
+    """Builds the optimizer that the settings name."""
     options: dict[str, Any] = {"lr": settings.lr, "betas": settings.betas, "weight_decay": settings.weight_decay}
     if settings.optimizer == "lookahead_radam":
         return LookaheadRAdam(parameters, **options, decoupled_weight_decay=True)
@@ -33,7 +34,7 @@ def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: Training)
 
 
 def start_epoch(optimizer: torch.optim.Optimizer, settings: Training, epoch: int) -> None:
-    """Sets an epoch's learning rate. It depends on nothing else, so a resumed fit needs no scheduler's state."""
+    """Sets an epoch's learning rate. It depends only on the epoch, so a resumed fit needs no scheduler's state."""
     remaining = (1 + math.cos(math.pi * epoch / settings.epochs)) / 2 if settings.schedule == "cosine" else 1
     for group in optimizer.param_groups:
         group["lr"] = settings.lr * (settings.final_lr_share + (1 - settings.final_lr_share) * remaining)

@@ -1,4 +1,4 @@
-"""Patients as models see them, and a stream of their bags."""
+"""The patient as models take it, and a loader of patients' bags."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _READ_AHEAD_PATIENTS = 3
 class Patient:
     """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1.
 
-    Patients who share identical content have one `twin`, who is among them.
+    Duplicates, which are patients who share identical content, all have the id of one of them as `twin`.
     """
 
     id: str
@@ -27,28 +27,28 @@ class Patient:
 
     @property
     def group(self) -> str:
-        """What must not be on both sides of a split."""
+        """The id shared by patients who must be on the same side of a split."""
         return self.twin or self.id
 
     @property
     def is_stored(self) -> bool:
-        """Whether any of their bags has to be fetched."""
-        return any(isinstance(bag, StoredBag) for own in self.bags.values() for bag in own)
+        """Whether any of the patient's bags has to be read from storage."""
+        return any(isinstance(bag, StoredBag) for bags in self.bags.values() for bag in bags)
 
     def has_any(self, inputs: Iterable[str]) -> bool:
         return any(name in self.bags for name in inputs)
 
     def read(self, name: str) -> Bag:
-        """One bag from all the patient's files for an input."""
+        """Reads all the patient's files for an input as one bag."""
         return pool([bag.read() for bag in self.bags[name]])
 
     def read_text(self, name: str) -> str:
-        """The masked text of all the patient's reports for an input."""
+        """Reads the masked text of all the patient's reports for an input."""
         return "\n".join(bag.read_text() for bag in self.bags[name])
 
 
 def labels_of(patients: Sequence[Patient]) -> np.ndarray:
-    """The patients' labels."""
+    """Returns the patients' labels."""
     return np.array([patient.label for patient in patients], np.int64)
 
 
@@ -64,7 +64,7 @@ class BagLoader:
         self._kept: dict[str, dict[str, Bag]] = {}
 
     def __call__(self, patients: Iterable[Patient]) -> Iterator[dict[str, Bag]]:
-        """Each patient's bags, in order."""
+        """Yields each patient's bags, in order."""
         fetched = prefetch(self._fetch, patients, ahead=_READ_AHEAD_PATIENTS, is_in_memory=self._is_in_memory)
         return starmap(self._keep_if_room, fetched)
 
@@ -77,7 +77,10 @@ class BagLoader:
         return patient, self._read(patient)
 
     def _keep_if_room(self, patient: Patient, bags: dict[str, Bag]) -> dict[str, Bag]:
-        """Runs in the caller's thread and in the patients' order, so that what is kept does not depend on timing."""
+        """Caches a patient's bags if they fit the budget, and returns them.
+
+        It runs in the caller's thread and in the patients' order, so that what is kept does not depend on timing.
+        """
         if patient.id in self._kept:
             return self._kept[patient.id]
         size_bytes = sum(array.nbytes for bag in bags.values() for array in (bag.features, *bag.records.values()))

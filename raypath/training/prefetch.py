@@ -1,4 +1,4 @@
-"""Reading a little ahead, so that training does not wait for storage."""
+"""Reads a little ahead in threads, so that training does not wait for storage."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

@@ -117,7 +117,9 @@ def test_all_that_shapes_features_is_saved_and_in_the_key():
     changes |= {"interpolation": "bilinear", "mean": (0, 0, 0), "std": (1, 1, 1), "window": 8}
     assert changes.keys() == {field.name for field in fields(Encoder)} - {"source", "licence"}
     changed = [plain, *(replace(plain, **{name: value}) for name, value in changes.items())]
-    assert len({json.dumps(SlideRecipe(settings=settings, encoder=one).cache_key()) for one in changed}) == len(changed)
+    assert len({json.dumps(SlideRecipe(settings=settings, encoder=spec).cache_key()) for spec in changed}) == len(
+        changed
+    )
     for preset in IMAGE_ENCODERS.values():
         recipe = SlideRecipe(settings=settings, encoder=preset)
         again = SlideRecipe.model_validate(json.loads(recipe.model_dump_json()))

@@ -63,7 +63,8 @@ def test_loading_looks_up_no_host_and_leaves_no_settings(released, tmp_path):
         "from pathlib import Path; from raypath.encoders.yolo import load_yolo; load_yolo(Path(sys.argv[1]))"
     )
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("YOLO", "XDG_CONFIG"))}
-    (home := tmp_path / "home").mkdir()
+    home = tmp_path / "home"
+    home.mkdir()
     subprocess.run(
         [sys.executable, "-c", script, released("yolov8n-cls")[1]], check=True, env=environment | {"HOME": str(home)}
     )

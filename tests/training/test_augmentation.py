@@ -40,8 +40,8 @@ def unscaled(modalities, side_px=32, **options):
     return Augmenter(modalities, torch.zeros(channels), torch.ones(channels), side_px, **options)
 
 
-def assert_same_levels(found, expected):
-    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
+def assert_same_levels(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=0.02, rtol=0)
 
 
 def adjusted(image, amounts, order):
@@ -82,11 +82,11 @@ def test_training_equals_torchvision_with_the_same_draws(modalities, shape, side
     pixels, mean, std = noise(*shape, channels), torch.linspace(80, 160, channels), torch.linspace(1, 2, channels)
     stored, augmenter = pixels.clone(), Augmenter(modalities, mean, std, side_px, **options)
     with torch.autocast(device, torch.bfloat16):
-        found = augmenter.train(pixels.to(device), rng())
+        actual = augmenter.train(pixels.to(device), rng())
     views, looks = augmenter.draw(pixels, rng())
     expected = [by_torchvision(cell, modalities, views, looks, row, side_px) for row, cell in enumerate(stored)]
-    assert_same_levels(found.cpu(), tv.normalize(torch.stack(expected), mean.tolist(), std.tolist()))
-    assert found.is_contiguous(memory_format=torch.channels_last)
+    assert_same_levels(actual.cpu(), tv.normalize(torch.stack(expected), mean.tolist(), std.tolist()))
+    assert actual.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(pixels, stored)
 
 
@@ -111,9 +111,9 @@ def test_jitter_equals_torchvision_in_every_order_over_the_colour_cube(amounts):
 def test_taps_equal_torchvision(start, length, side, flipped, sigma):
     image = noise(1, 2, 80, 6).float()
     resize = resize_taps(torch.tensor([start]), torch.tensor([length]), torch.tensor([flipped]), side, 80)
-    found = resample(image, [blur_taps(torch.tensor([sigma]), 80), resize], [blur_taps(torch.tensor([sigma]), 6)])
+    actual = resample(image, [blur_taps(torch.tensor([sigma]), 80), resize], [blur_taps(torch.tensor([sigma]), 6)])
     expected = tv.resized_crop(tv.gaussian_blur(image, 5, sigma), start, 0, length, 6, [side, 6])
-    assert_same_levels(found, expected.flip(2) if flipped else expected)
+    assert_same_levels(actual, expected.flip(2) if flipped else expected)
 
 
 @given(st.integers(8, 300), st.integers(8, 300))
@@ -128,8 +128,8 @@ def test_crops_are_distributed_as_torchvisions():
     torch.manual_seed(0)
     crop, image = v2.RandomResizedCrop(224, (0.5, 1)), torch.empty(1, 256, 256)
     expected = np.array([list(crop.make_params([image]).values()) for _ in range(2000)])
-    found = np.hstack(draw_crops(2000, np.array([256, 256]), rng()))
-    assert ks_2samp(found, expected).pvalue.min() > 0.01
+    actual = np.hstack(draw_crops(2000, np.array([256, 256]), rng()))
+    assert ks_2samp(actual, expected).pvalue.min() > 0.01
 
 
 def test_draws_have_the_published_rates_and_ranges_and_are_independent():
@@ -223,7 +223,9 @@ def test_mixup_weights_have_the_published_spread():
 
 def test_flips_alone_give_each_cell_or_its_mirror_image():
     pixels = torch.randint(256, (16, 32, 32, 3), dtype=torch.uint8)
-    found = Augmenter({"brightfield": 3}, torch.zeros(3), torch.ones(3), 32).flip(pixels, np.random.default_rng(0))
-    same, mirrored = ((own - pixels.permute(0, 3, 1, 2)).abs().amax((1, 2, 3)) < 1e-3 for own in (found, found.flip(3)))
+    actual = Augmenter({"brightfield": 3}, torch.zeros(3), torch.ones(3), 32).flip(pixels, np.random.default_rng(0))
+    original = pixels.permute(0, 3, 1, 2)
+    same = (actual - original).abs().amax((1, 2, 3)) < 1e-3
+    mirrored = (actual.flip(3) - original).abs().amax((1, 2, 3)) < 1e-3
     assert (same ^ mirrored).all()
     assert 0 < same.sum() < 16

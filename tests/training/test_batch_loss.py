@@ -32,7 +32,7 @@ TASK = RiskSets(("early", "middle", "late"))
 
 @dataclass(frozen=True)
 class Member(ProcessGroup):
-    """One of a team whose members run in turn. It is given the sum of what each has last offered."""
+    """One worker of a process group whose workers run in turn. It gets the sum of each worker's last tensor."""
 
     offered: dict = field(default_factory=dict)
 

@@ -33,7 +33,9 @@ def test_an_undefined_metric_never_selects_an_epoch_but_the_loss_does():
     model = new_model(NETWORK | {"epochs": 4, "select_by": "auc"})
     curves = model.fit(TRAIN, VAL[::3], Context())
     assert not any("val_auc" in scores for scores in curves)
-    assert log_loss(np.zeros(3, int), model.predict(VAL[::3])) == pytest.approx(min(own["val_loss"] for own in curves))
+    assert log_loss(np.zeros(3, int), model.predict(VAL[::3])) == pytest.approx(
+        min(epoch["val_loss"] for epoch in curves)
+    )
 
 
 def test_a_diverging_fit_is_an_error_not_a_model():
@@ -84,8 +86,8 @@ def test_a_cohort_larger_than_the_cache_streams_in_bounded_memory():
 
 def test_the_feed_reads_again_only_what_did_not_fit():
     patients = [Patient(str(number), {"x": [MadeOnDemand()]}) for number in range(6)]
-    feed = BagLoader(lambda patient: {"x": patient.read("x")}, cache_bytes=2.5e6)
-    assert len([*feed(patients), *feed(patients)]) == 12
+    loader = BagLoader(lambda patient: {"x": patient.read("x")}, cache_bytes=2.5e6)
+    assert len([*loader(patients), *loader(patients)]) == 12
     assert [patient.bags["x"][0].reads for patient in patients] == [1, 1, 2, 2, 2, 2]
 
 
