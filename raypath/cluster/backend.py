@@ -20,7 +20,7 @@ from raypath.training.patients import Patient
 
 
 class RayBackend(Backend):
-    """Joins the job's cluster, or starts a private Ray. It does neither until there is work to do.
+    """A backend that joins the job's cluster or starts a private Ray, but only once there is work to do.
 
     A model from MLflow or S3 unpacks its encoders into a temporary folder. With `sends_temporary_files`, such files
     are copied to the other nodes, and need not be on a shared disk.
@@ -53,7 +53,7 @@ class RayBackend(Backend):
             return _available_workers(compute)
         if compute.gpus:
             return compute.gpus
-        # The size keys each fit, so a rerun must not take it anew from a cluster that has grown or shrunk.
+        # The size is in each fit's cache key, so a rerun must keep it even if the cluster has grown or shrunk.
         uri = f"{study.output}/cache/team-{files.key_of(compute.cpus, compute.gpus)}.json"
         size = files.read_json(uri)
         if size is None:

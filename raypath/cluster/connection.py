@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from raypath.cluster.ray_internals import start_private_ray
 from raypath.errors import RunError
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -24,12 +24,12 @@ _PRIVATE_ENVIRONMENT = {
 
 
 def is_embedded() -> bool:
-    """Whether raypath runs its own Ray. In a submitted job, `RAY_ADDRESS` names the cluster."""
+    """Returns whether raypath starts a private Ray. In a submitted job, `RAY_ADDRESS` names the cluster instead."""
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
 def connect() -> None:
-    """Connects once per process."""
+    """Connects to Ray, unless this process is connected already."""
     if is_embedded():
         os.environ.update(_PRIVATE_ENVIRONMENT)
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's C++ code prints advice to developers as errors
@@ -39,51 +39,44 @@ def connect() -> None:
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
         try:
             with _silenced_stderr():
-                (_start_private_ray if is_embedded() else ray.init)(**quiet)
+                if is_embedded():
+                    start_private_ray(**quiet)
+                else:
+                    ray.init(**quiet)
         except ConnectionError as error:
             raise RunError(f"Ray is out of reach: {error}\nCorrect RAY_ADDRESS, or unset it to run here.") from error
 
 
 def this_node() -> dict[str, str]:
-    """A label selector for the node that this process is on."""
+    """Returns a label selector for the node that this process runs on."""
     import ray
 
     return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 @contextmanager
-def beside_driver(kind: type, *arguments: Any) -> Iterator[Any]:
-    """An actor on this process's node, where no spot machine can take it along."""
+def actor_on_this_node(actor_class: type, *arguments: Any) -> Iterator[Any]:
+    """Runs an actor on this process's node while the context lasts, so that losing a spot node cannot end it."""
     import ray
 
-    actor = ray.remote(num_cpus=0, label_selector=this_node())(kind).remote(*arguments)
+    actor = ray.remote(num_cpus=0, label_selector=this_node())(actor_class).remote(*arguments)
     try:
         yield actor
     finally:
         ray.kill(actor)  # Ray keeps an actor whose handle was pickled until the job ends
 
 
-def _start_private_ray(**options: object) -> None:
-    import ray
-    from ray._private import node, ray_constants
-
-    # Without a dashboard, Ray's API server runs only the usage module, and that asks cloud metadata addresses which
-    # provider it is on even when usage statistics are off. Ray has no setting to leave it out.
-    with (
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", new=False),
-    ):
-        ray.init("local", include_dashboard=False, **options)
-
-
 @contextmanager
 def _silenced_stderr() -> Iterator[None]:
-    """Ray's C++ code announces itself before it reads any log level. A failure to start is still raised."""
-    saved = os.dup(2)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+    """Discards all that is written to standard error while the context lasts.
+
+    Ray's C++ code prints at start-up, before it reads any log level. A failure to start is still raised.
+    """
+    original_stderr = os.dup(2)
+    with Path(os.devnull).open("w") as null_device:
+        os.dup2(null_device.fileno(), 2)
     try:
         yield
     finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        os.dup2(original_stderr, 2)
+        os.close(original_stderr)

@@ -1,34 +1,39 @@
-"""Finds the file that kills its workers. Ray tries a dead worker's job again, but cannot say what it died of."""
+"""Finds the file that crashes Ray's workers. Ray retries a dead worker's job, but cannot say why the worker died."""
 
 from collections import Counter
 from collections.abc import Hashable
 
-# A lost node kills a job once. Only the job's own file does so again and again.
+# A lost node kills a job once. Only a file that the job reads does so this many times.
 DEATHS = 3
 NO_FILE = ""
 
 
 class CrashMonitor:
-    """Runs as a Ray actor, and is told of each file before it is touched."""
+    """A Ray actor that records which file each job is working on, and counts the deaths at each file."""
 
     def __init__(self) -> None:
-        self._at: dict[Hashable, str] = {}
+        self._current_file: dict[Hashable, str] = {}
         self._deaths: Counter[tuple[Hashable, str]] = Counter()
-        self._deadly: set[str] = set()
+        self._crashing_files: set[str] = set()
 
     def may_start(self, job: Hashable) -> bool:
-        """A job that starts and never ended has died. False if it keeps dying with no file to blame."""
-        if job in self._at:
-            self._deaths[job, file := self._at[job]] += 1
+        """Records that a job starts. Returns False if it keeps dying with no file to blame.
+
+        A job that starts again without having ended has died.
+        """
+        if job in self._current_file:
+            file = self._current_file[job]
+            self._deaths[job, file] += 1
             if self._deaths[job, file] >= DEATHS and file != NO_FILE:
-                self._deadly.add(file)
-        self._at[job] = NO_FILE
+                self._crashing_files.add(file)
+        self._current_file[job] = NO_FILE
         return self._deaths[job, NO_FILE] < DEATHS
 
     def may_touch(self, job: Hashable, file: str) -> bool:
-        """False for a file that has killed too many workers, in this job or another."""
-        self._at[job] = NO_FILE if file in self._deadly else file
-        return file not in self._deadly
+        """Records a job's next file. Returns False if that file has crashed too many workers, in any job."""
+        self._current_file[job] = NO_FILE if file in self._crashing_files else file
+        return file not in self._crashing_files
 
     def end(self, job: Hashable) -> None:
-        self._at.pop(job, None)
+        """Records that a job ended without killing its worker."""
+        self._current_file.pop(job, None)

@@ -1,4 +1,4 @@
-"""Where training workers take their next fit and the driver sees how far they are."""
+"""The queue from which training workers take their next fit, and from which the driver reads their progress."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,66 +9,86 @@ _ATTEMPTS = 3
 
 
 class FitQueue:
-    """Runs as a Ray actor, so it outlives a group of workers that is restarted. Fits go by their numbers.
+    """A queue of fits, given by their numbers. It runs as a Ray actor, so it outlives a restart of the workers.
 
-    `needs` has the fits that each should start after.
+    All workers run each fit of `together` jointly, and one worker runs each fit of `apart`. `needs` maps a fit to
+    the fits that should finish before it starts.
     """
 
     def __init__(self, together: list[int], apart: list[int], needs: Mapping[int, Sequence[int]]) -> None:
-        self._together, self._apart, self._needs = together, apart, needs
-        self._suspects: list[int] = []
-        self._claims: dict[int | None, int] = {}
+        self._together = together
+        self._apart = apart
+        self._needs = needs
+        self._suspects: list[int] = []  # fits that may have killed the workers, to be tried again alone
+        self._claims: dict[int | None, int] = {}  # each rank's current fit; under None, that of all ranks jointly
         self._attempts: Counter[int] = Counter()
-        self._shares: dict[int, float] = {}
+        self._progress: dict[int, float] = {}
         self._errors: dict[int, str] = {}
-        self._last_words: dict[int, str] = {}
+        self._crash_reasons: dict[int, str] = {}
 
     def claim(self, rank: int | None) -> int | None:
-        """The next fit for one worker, or with no rank for all together, or WAIT. First comes one that they died in."""
+        """Returns the next fit for one worker, or with no rank for all workers jointly.
+
+        A fit that the worker died in comes first. WAIT means that no fit can start yet, and None that none is left.
+        """
         if rank in self._claims and self._attempts[self._claims[rank]] >= _ATTEMPTS:
             self._give_up(rank)
         if rank not in self._claims:
             queue = self._together if rank is None else self._apart
-            ready = [fit for fit in queue if all(self._shares.get(need) == 1 for need in self._needs.get(fit, ()))]
-            if not (ready or self._claims):
-                queue = ready = self._suspects or queue
+            ready = [fit for fit in queue if self._is_ready(fit)]
+            if not ready and not self._claims:
+                # Nothing is running, so a suspect would run alone, and waiting would make no fit ready.
+                queue = self._suspects or queue
+                ready = queue
             if not ready:
                 return WAIT if queue else None
-            self._claims[rank] = queue.pop(queue.index(ready[0]))
+            next_fit = ready[0]
+            queue.remove(next_fit)
+            self._claims[rank] = next_fit
         self._attempts[self._claims[rank]] += 1
         return self._claims[rank]
 
-    def regroup(self, workers: int) -> None:
-        """A smaller group has no heirs for the last ranks' fits, so those go back to the head of the queue."""
-        for rank in [rank for rank in self._claims if rank is not None and rank >= workers]:
+    def resize(self, workers: int) -> None:
+        """If the group restarts with fewer workers, puts the missing ranks' fits back at the head of the queue."""
+        missing_ranks = [rank for rank in self._claims if rank is not None and rank >= workers]
+        for rank in missing_ranks:
             self._apart.insert(0, self._claims.pop(rank))
 
     def advance(self, fit: int, share: float) -> None:
-        """A fit that gets further than before has not been what killed its workers."""
-        if share > self._shares.get(fit, 0):
-            self._shares[fit], self._attempts[fit] = share, 1
+        """Records a fit's progress, from 0 to 1."""
+        if share > self._progress.get(fit, 0):
+            self._progress[fit] = share
+            self._attempts[fit] = 1  # a fit that gets further than before is not what killed its workers
 
-    def blame(self, fit: int, reason: str) -> None:
+    def record_crash(self, fit: int, reason: str) -> None:
         """Records the error that is about to end a worker."""
-        self._last_words.setdefault(fit, reason)
+        self._crash_reasons.setdefault(fit, reason)
 
     def finish(self, fit: int, error: str | None = None) -> None:
-        self._shares[fit] = 1
+        """Records that a fit has ended, and its error if it failed."""
+        self._progress[fit] = 1
         self._claims = {rank: claimed for rank, claimed in self._claims.items() if claimed != fit}
         if error:
             self._errors[fit] = error
 
     def done(self) -> float:
-        """The number of fits that are done, counting those under way by their share."""
-        return sum(self._shares.values())
+        """Returns the number of fits that are done, counting those under way by their progress."""
+        return sum(self._progress.values())
 
     def errors(self) -> dict[int, str]:
+        """Returns why each failed fit failed."""
         return self._errors
 
+    def _is_ready(self, fit: int) -> bool:
+        return all(self._progress.get(needed) == 1 for needed in self._needs.get(fit, ()))
+
     def _give_up(self, rank: int | None) -> None:
-        """Any of the fits that ran side by side may be to blame, so each gets one more try, alone and at the end."""
+        """Takes a fit that keeps dying from its worker, and either fails it or makes it a suspect.
+
+        Any of the fits that ran side by side may be to blame, so each gets one more try, alone and at the end.
+        """
         fit = self._claims.pop(rank)
         if (self._claims or self._suspects) and self._attempts[fit] == _ATTEMPTS:
             self._suspects.append(fit)
         else:
-            self.finish(fit, self._last_words.get(fit, "its workers kept dying, perhaps for lack of memory"))
+            self.finish(fit, self._crash_reasons.get(fit, "its workers kept dying, perhaps for lack of memory"))

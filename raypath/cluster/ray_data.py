@@ -1,4 +1,4 @@
-"""Spreads an input's jobs, and the reading of cells for training, over the cluster with Ray Data."""
+"""Runs an input's jobs, and the reading of cells for training, on the cluster with Ray Data."""
 
 import logging
 import math
@@ -7,15 +7,16 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raypath.cluster.capacity import ONE_CPU, Capacity, as_options, capacity, grow, one_gpu, room_for
-from raypath.cluster.connection import beside_driver, this_node
+from raypath.cluster.capacity import ONE_CPU, Bundle, Capacity, as_options, capacity, grow, one_gpu, room_for
+from raypath.cluster.connection import actor_on_this_node, this_node
 from raypath.cluster.crash_monitor import DEATHS, CrashMonitor
+from raypath.cluster.ray_internals import filter_ray_data_node_requests
 from raypath.cluster.worker_environment import WorkerEnvironment
 from raypath.errors import RunError, SourceError, StorageError
 from raypath.inputs.executor import Job, Material, Result, before_file
@@ -28,26 +29,31 @@ if TYPE_CHECKING:
 # Enough to keep workers evenly busy, without paying for a task per tiny file.
 _TASKS_PER_CPU = 16
 _MAX_JOBS_PER_TASK = 16
-# The driver pays for each block before any work starts, so past this many they hold several jobs each.
+# The driver pays for each block before any work starts, so past this many the blocks hold several jobs each.
 _MAX_ENCODING_BLOCKS = 4096
 _JOBS_WORTH_A_WORKER = 4
 # Ray's half hour is less than OCR of a task's longest reports can take.
 _STALLED_AFTER_S = 4 * 3600
-# The witness ends a job that keeps dying. This is for deaths that it never hears of.
+# The crash monitor ends a job that keeps dying. This limit is for deaths that happen before a job is recorded there.
 _RETRIES = 100
-_READERS_PER_WORKER, _BATCHES_AHEAD, _READER_RETRIES = 2, 8, 3
+_READERS_PER_WORKER = 2
+_BATCHES_AHEAD = 8
+_READER_RETRIES = 3
 
-_LOADING = threading.Lock()
+_ENCODER_LOAD_LOCK = threading.Lock()
 
-# Jobs and results are raypath's own objects. They cross between its own workers pickled, and are never stored.
+# A job's `number`, and as `item` the pickled job or its result. These pickles pass only between the driver and its
+# workers, and are never stored.
 Row = dict[str, Any]
 
 
 class RayData:
-    """A `Executor` that starts Ray only when it is given something to do. `temporary` files are sent to every node."""
+    """An `Executor` that starts Ray only when it is given something to do. `temporary` files are sent to every node."""
 
     def __init__(self, compute: Compute, temporary: Sequence[Path] = ()) -> None:
-        self._compute, self._temporary = compute, temporary
+        self._compute = compute
+        self._temporary = temporary
+        self._cached_environment: WorkerEnvironment | None = None
 
     def has_gpus(self) -> bool:
         return capacity(self._compute, wants_gpus=True).gpus > 0
@@ -56,11 +62,11 @@ class RayData:
         if not jobs:
             return
         cpus = self._make_room(len(jobs), wants_gpus=False).cpus
-        with progress_bar(title, len(jobs)) as show, beside_driver(CrashMonitor) as crash_monitor:
+        with progress_bar(title, len(jobs)) as show, actor_on_this_node(CrashMonitor) as crash_monitor:
             tasks = max(cpus * _TASKS_PER_CPU, len(jobs) // _MAX_JOBS_PER_TASK)
-            yield from _results(
-                _as_tasks(_dataset(jobs, tasks), self._watched(work, crash_monitor), min(cpus, len(jobs))), title, show
-            )
+            dataset = self._job_dataset(jobs, tasks)
+            dataset = _map_with_tasks(dataset, self._monitored(work, crash_monitor), min(cpus, len(jobs)))
+            yield from _iterate_results(dataset, title, show)
 
     def encode(
         self,
@@ -73,87 +79,101 @@ class RayData:
         if not jobs:
             return
         room = self._make_room(len(jobs), wants_gpus=True)
-        with progress_bar(title, len(jobs)) as show, beside_driver(CrashMonitor) as crash_monitor:
+        with progress_bar(title, len(jobs)) as show, actor_on_this_node(CrashMonitor) as crash_monitor:
             from ray.data import ActorPoolStrategy
 
-            dataset = _dataset(jobs, _MAX_ENCODING_BLOCKS)
+            dataset = self._job_dataset(jobs, _MAX_ENCODING_BLOCKS)
             if room.gpus:
                 # CPU tasks decode and GPU actors only encode. The actors hold no CPU, so they cannot starve the tasks.
-                dataset = _as_tasks(dataset, self._watched(read, crash_monitor), min(room.cpus, len(jobs)))
-                encoder, bundle, most = _Encoder(start_encoder, room.device, None), one_gpu(self._compute), room.gpus
+                dataset = _map_with_tasks(dataset, self._monitored(read, crash_monitor), min(room.cpus, len(jobs)))
+                encoder = _LazyEncoder(start_encoder, room.device, read=None)
+                bundle = one_gpu(self._compute)
+                most_actors = min(room.gpus, len(jobs))
+                calls_per_actor = gpu_threads
             else:
                 # On CPUs each actor reads for itself, so pixels never pass through the object store.
-                encoder, bundle, most = _Encoder(start_encoder, "cpu", read), ONE_CPU, room.cpus
+                encoder = _LazyEncoder(start_encoder, "cpu", read)
+                bundle = ONE_CPU
+                most_actors = min(room.cpus, len(jobs))
+                calls_per_actor = 1
             # The pool starts on the nodes that there are, and takes any that come late.
-            most = min(most, len(jobs))
-            least = max(1, min(most, room_for(bundle)))
-            at_once = gpu_threads if room.gpus else 1
             pool = ActorPoolStrategy(
-                min_size=least,
-                max_size=most,
-                max_tasks_in_flight_per_actor=at_once + 1,
-                max_concurrent_calls_per_actor=at_once,
+                min_size=max(1, min(most_actors, room_for(bundle))),
+                max_size=most_actors,
+                max_tasks_in_flight_per_actor=calls_per_actor + 1,
+                max_concurrent_calls_per_actor=calls_per_actor,
                 enable_true_multi_threading=True,  # so that one call at a time stays on the main thread's heap
             )
             encoding = dataset.map(
                 _Actor,
-                fn_constructor_args=(self._watched(encoder, crash_monitor),),
+                fn_constructor_args=(self._monitored(encoder, crash_monitor),),
                 compute=pool,
                 max_task_retries=_RETRIES,
                 **as_options(bundle),
             )
-            yield from _results(encoding, title, show)
+            yield from _iterate_results(encoding, title, show)
 
     def _make_room(self, jobs: int, *, wants_gpus: bool) -> Capacity:
         """Grows the cluster as far as these jobs can use. Ray Data would add one node at a time."""
-        room, usable = capacity(self._compute, wants_gpus=wants_gpus), math.ceil(jobs / _JOBS_WORTH_A_WORKER)
+        room = capacity(self._compute, wants_gpus=wants_gpus)
+        useful_workers = math.ceil(jobs / _JOBS_WORTH_A_WORKER)
         if room.gpus:
-            grow(self._compute, one_gpu(self._compute), wanted=min(room.gpus, usable), least=1)
-        grow(self._compute, ONE_CPU, wanted=min(room.cpus, usable), least=1)
-        _keep_requests_within(room)
+            grow(self._compute, one_gpu(self._compute), wanted=min(room.gpus, useful_workers), least=1)
+        grow(self._compute, ONE_CPU, wanted=min(room.cpus, useful_workers), least=1)
+        _limit_node_requests(room)
         return room
 
-    def _watched(self, work: Callable, crash_monitor: Any) -> Callable[[Row], Row]:
-        return partial(_apply_watched, work, self._environment, crash_monitor, uuid.uuid4().hex)
+    def _job_dataset(self, jobs: Sequence, most_blocks: int) -> "Dataset":
+        """Returns the jobs as a dataset, with the code of any plugin's classes inside their pickles."""
+        self._environment()  # first, since it decides how plugins' objects are pickled
+        return _dataset_of(jobs, most_blocks)
 
-    @cached_property
+    def _monitored(self, work: Callable, crash_monitor: Any) -> Callable[[Row], Row]:
+        """Wraps `work` as a step of a dataset that reports to the crash monitor."""
+        return partial(_run_monitored, work, self._environment(), crash_monitor, uuid.uuid4().hex)
+
     def _environment(self) -> WorkerEnvironment:
-        return WorkerEnvironment(self._temporary)
+        """Returns the workers' environment, which is made on first use because it needs a connection to Ray."""
+        if self._cached_environment is None:
+            self._cached_environment = WorkerEnvironment(self._temporary)
+        return self._cached_environment
 
 
 def stream_batches(read: Callable[[np.ndarray], np.ndarray], batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-    """Feeds a Ray Train worker its batches of cells in order, read by actors a few batches ahead.
+    """Yields a Ray Train worker's batches of cells in order. Actors read them a few batches ahead.
 
-    They mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them. Tasks would not
-    do: on such a node, Ray ends a process that idles for a second, and starts another for the next batch.
+    The actors mostly wait for storage and hold no CPU, so workers that hold every CPU cannot starve them. Tasks would
+    not do: on such a node, Ray ends a process that idles for a second, and starts another for the next batch.
     """
     from ray.data import ActorPoolStrategy, ExecutionResources
 
-    yield (first := read(batches[0]))
+    first = read(batches[0])
+    yield first
     if len(batches) > 1:
-        dataset = _dataset(batches[1:], len(batches))
+        dataset = _dataset_of(batches[1:], len(batches))
         options = dataset.context.execution_options
         options.preserve_order = True
         options.resource_limits = ExecutionResources.for_limits(object_store_memory=_BATCHES_AHEAD * first.nbytes)
         reading = dataset.map(
             _Actor,
-            fn_constructor_args=(partial(_apply, read, WorkerEnvironment()),),
+            fn_constructor_args=(partial(_run_job, read, WorkerEnvironment()),),
             compute=ActorPoolStrategy(size=_READERS_PER_WORKER, max_tasks_in_flight_per_actor=2),
             num_cpus=0,
             label_selector=this_node(),
             max_task_retries=_READER_RETRIES,
         )
-        yield from _results(reading, "reading cells", lambda done: None)
+        yield from _iterate_results(reading, "reading cells", lambda done: None)
 
 
-def _as_tasks(dataset: "Dataset", work: Callable[[Row], Row], cpus: int) -> "Dataset":
+def _map_with_tasks(dataset: "Dataset", work: Callable[[Row], Row], cpus: int) -> "Dataset":
+    """Applies `work` to each row in Ray tasks, of which at most `cpus` run at once."""
     from ray.data import TaskPoolStrategy
 
     return dataset.map(work, compute=TaskPoolStrategy(size=cpus), num_cpus=1, max_retries=_RETRIES)
 
 
 class _Actor:
-    """Is sent its work once, and keeps what that loads."""
+    """A Ray Data actor that receives its function once, so that whatever the function loads stays in memory."""
 
     def __init__(self, work: Callable[[Row], Row]) -> None:
         self._work = work
@@ -162,34 +182,49 @@ class _Actor:
         return self._work(row)
 
 
-class _Encoder:
-    """Loads with the first job: an error then reaches the driver, where one in an actor's constructor is retried."""
+class _LazyEncoder:
+    """Encodes jobs with an encoder that it starts at the first job. With `read`, it reads each job first.
+
+    An error in starting then reaches the driver, whereas Ray would retry an error in an actor's constructor.
+    """
 
     def __init__(self, start: Callable[[str], Callable], device: str, read: Callable | None) -> None:
-        self._start, self._device, self._read = start, device, read
+        self._start = start
+        self._device = device
+        self._read = read
         self._encode: Callable | None = None
 
     def __call__(self, job: Any) -> Any:
         from raypath.hardware import keep_freed_memory
 
-        with _LOADING:
+        with _ENCODER_LOAD_LOCK:
             if self._encode is None:
                 keep_freed_memory()
                 self._encode = self._start(self._device)
         return self._encode(self._read(job) if self._read else job)
 
 
-def _apply(work: Callable, environment: WorkerEnvironment, row: Row) -> Row:
+def _run_job(work: Callable, environment: WorkerEnvironment, row: Row) -> Row:
+    """Runs a row's job on a worker, and returns the row with the result in the job's place."""
     environment.unpack()
-    return row | {"item": pickle.dumps(work(pickle.loads(row["item"])), pickle.HIGHEST_PROTOCOL)}
+    result = work(pickle.loads(row["item"]))
+    return row | {"item": _pickled(result)}
 
 
-def _apply_watched(work: Callable, environment: WorkerEnvironment, crash_monitor: Any, step: str, row: Row) -> Row:
+def _pickled(item: Any) -> bytes:
+    """Pickles a job or result. Unlike plain pickle, cloudpickle includes classes that a script or notebook defines."""
+    from ray import cloudpickle
+
+    return cloudpickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+
+
+def _run_monitored(work: Callable, environment: WorkerEnvironment, crash_monitor: Any, step: str, row: Row) -> Row:
+    """Runs a row's job, and reports its start, each of its files and its end to the crash monitor."""
     import ray
 
     job = step, int(row["number"])
 
-    def announce(folder: str) -> None:
+    def check_file(folder: str) -> None:
         if not ray.get(crash_monitor.may_touch.remote(job, folder)):
             raise SourceError(
                 f"it crashed its worker {DEATHS} times. Copy it again or convert it; if it is sound, give each "
@@ -198,46 +233,52 @@ def _apply_watched(work: Callable, environment: WorkerEnvironment, crash_monitor
 
     if not ray.get(crash_monitor.may_start.remote(job)):
         raise RunError("its workers keep dying, perhaps for lack of memory. Lower compute.cpus.")
-    token = before_file.set(announce)
+    token = before_file.set(check_file)
     try:
-        return _apply(work, environment, row)
+        return _run_job(work, environment, row)
     finally:
         before_file.reset(token)
         ray.get(crash_monitor.end.remote(job))
 
 
-def _keep_requests_within(room: Capacity) -> None:
-    """Ray Data asks for one more of whatever is busy, which replaces lost nodes. Past the limit it rents an A100."""
-    from ray.data._internal.cluster_autoscaler import rate_based_cluster_autoscaler, shape_requests
+def _limit_node_requests(room: Capacity) -> None:
+    """Stops Ray Data from asking for nodes once the cluster has all that the stage may use.
 
-    def is_short(shape: dict[str, float]) -> bool:
-        return room_for({"GPU": 1}) < room.gpus if shape.get("GPU") else room_for(ONE_CPU) < room.cpus
+    Ray Data asks for one more of whatever is busy, which replaces lost nodes. Past the limit it would rent an A100.
+    """
 
-    def busy_and_short(*arguments: Any) -> list:
-        return [shape for shape in shape_requests.select_over_utilized_shapes(*arguments) if is_short(dict(shape))]
+    def is_below_limit(bundle: Bundle) -> bool:
+        if bundle.get("GPU"):
+            return room_for({"GPU": 1}) < room.gpus
+        return room_for(ONE_CPU) < room.cpus
 
-    rate_based_cluster_autoscaler.select_over_utilized_shapes = busy_and_short
+    filter_ray_data_node_requests(is_below_limit)
 
 
-def _dataset(jobs: Sequence, most_blocks: int) -> "Dataset":
+def _dataset_of(jobs: Sequence, most_blocks: int) -> "Dataset":
+    """Configures Ray Data, and returns a dataset with a row for each job."""
     import ray.data
 
     context = ray.data.DataContext.get_current()
-    context.raise_original_map_exception, context.execution_no_progress_timeout_s = True, _STALLED_AFTER_S
-    context.enable_progress_bars = context.print_on_execution_start = False
+    context.raise_original_map_exception = True
+    context.execution_no_progress_timeout_s = _STALLED_AFTER_S
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # no named parameter limits retries yet
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = [{"number": number, "item": pickle.dumps(job)} for number, job in enumerate(jobs)]
+    rows = [{"number": number, "item": _pickled(job)} for number, job in enumerate(jobs)]
     return ray.data.from_items(rows, override_num_blocks=min(len(jobs), most_blocks))
 
 
-def _results(dataset: "Dataset", title: str, show: Callable[[float], None]) -> Iterator[Any]:
+def _iterate_results(dataset: "Dataset", title: str, show: Callable[[float], None]) -> Iterator[Any]:
+    """Runs a dataset and yields its results, calling `show` with the number that are done."""
     from ray.data.exceptions import ExecutionTimeoutError
     from ray.exceptions import RayError
 
     try:
         batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-        for done, item in enumerate((item for batch in batches for item in batch["item"].to_pylist()), 1):
+        items = (item for batch in batches for item in batch["item"].to_pylist())
+        for done, item in enumerate(items, 1):
             show(done)
             yield pickle.loads(item)
     except (RayError, ExecutionTimeoutError) as error:

@@ -28,7 +28,7 @@ from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 from raypath.training.context import Context
 
-_SURVIVORS_ONE_IN = 3
+_ASHA_REDUCTION_FACTOR = 3  # one trial in this many goes on at each rung
 _ROOM_CHECK_S = 10
 _RETRIES = 2  # a lost node must not cost a trial its chance
 
@@ -36,17 +36,21 @@ _RETRIES = 2  # a lost node must not cost a trial its chance
 def run_trials(sweep: Sweep) -> None:
     """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
     study = sweep.space.study
-    room = capacity(study.compute, wants_gpus=any(isinstance(leaf, Training) for leaf in sweep.space.base.leaves))
+    has_network = any(isinstance(leaf, Training) for leaf in sweep.space.base.leaves)
+    room = capacity(study.compute, wants_gpus=has_network)
     group_size = sweep.experiment.group_size(sweep.space.base)
     resources: dict[str, float]
     if group_size > 1:
         # The trial itself only waits, so it holds no CPU that its own workers need.
-        resources, slots = {"memory": 2**20}, (room.gpus or room.cpus) // group_size
+        resources = {"memory": 2**20}
+        slots = (room.gpus or room.cpus) // group_size
     elif room.gpus:
-        resources = ONE_CPU | one_gpu(study.compute) | {"GPU": 1 / sweep.space.tune.trials_per_gpu}
+        resources = ONE_CPU | one_gpu(study.compute)
+        resources["GPU"] = 1 / sweep.space.tune.trials_per_gpu
         slots = room.gpus * sweep.space.tune.trials_per_gpu
     else:
-        resources, slots = ONE_CPU, room.cpus
+        resources = ONE_CPU
+        slots = room.cpus
     # An actor is only reused if another trial is already waiting for it.
     os.environ.update(TUNE_MAX_PENDING_TRIALS_PG=str(max(1, slots)), TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -59,7 +63,7 @@ def run_trials(sweep: Sweep) -> None:
         tempfile.TemporaryDirectory() as scratch,
         redirect_stdout(None),
     ):
-        searcher = _FromSweep(sweep, show)
+        searcher = _SweepSearcher(sweep, show)
         tuner = tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
@@ -75,19 +79,24 @@ def run_trials(sweep: Sweep) -> None:
                 storage_path=scratch,
                 verbose=0,
                 failure_config=tune.FailureConfig(_RETRIES),
-                callbacks=[_KeepsRoom(study.compute, one_gpu(study.compute) if room.gpus else ONE_CPU)],
+                callbacks=[_CapacityCheck(study.compute, one_gpu(study.compute) if room.gpus else ONE_CPU)],
             ),
         )
         tuner.fit()
-    if searcher.ended < total:  # Tune answers Ctrl-C by returning
+    if searcher.ended < total:  # on Ctrl-C, Tune returns instead of raising
         raise KeyboardInterrupt
 
 
-class _KeepsRoom(tune.Callback):
-    """Tune would wait for ever once the last node that can take a trial is gone."""
+class _CapacityCheck(tune.Callback):
+    """Checks now and then that a node can take a trial, and otherwise asks for one or raises a RunError.
+
+    Tune would wait for ever once the last such node is gone.
+    """
 
     def __init__(self, compute: Compute, bundle: Bundle) -> None:
-        self._compute, self._bundle, self._checked_at_s = compute, bundle, time.monotonic()
+        self._compute = compute
+        self._bundle = bundle
+        self._checked_at_s = time.monotonic()
 
     def on_step_end(self, **_: Any) -> None:
         if time.monotonic() - self._checked_at_s > _ROOM_CHECK_S:
@@ -96,27 +105,31 @@ class _KeepsRoom(tune.Callback):
 
 
 class _HiddenFit:
-    """Carries a fit in a trial's config without Tune writing its patients into names and logs."""
+    """Wraps a fit in a trial's config, so that Tune does not write the fit's patients into names and logs."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
 
 
-class _FromSweep(Searcher):
-    """Takes trials from the sweep and tells it how they end. The sweep stores them, so Tune has nothing to save."""
+class _SweepSearcher(Searcher):
+    """Takes trials from the sweep and records their results there. The sweep stores them, so Tune saves nothing."""
 
     def __init__(self, sweep: Sweep, show: Callable[[float], None]) -> None:
-        super().__init__(metric="seconds", mode="min")  # Tune insists on one; it chooses nothing
-        self._sweep, self._show, self.ended = sweep, show, 0
+        super().__init__(metric="seconds", mode="min")  # Tune requires a metric, but nothing is chosen by it
+        self._sweep = sweep
+        self._show = show
+        self.ended = 0
         self._running: dict[str, tuple[Trial, Fit]] = {}
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        trial, fit = self._running[trial_id] = self._sweep.start_next()
+        trial, fit = self._sweep.start_next()
+        self._running[trial_id] = trial, fit
         return {"fold": trial.fold, "parcel": _HiddenFit(fit)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        trial = self._running[trial_id][0]
-        trial.seconds, trial.error = result["seconds"], result.get("error", "")
+        trial, _ = self._running[trial_id]
+        trial.seconds = result["seconds"]
+        trial.error = result.get("error", "")
         if "epoch" in result and result["epoch"] > len(trial.curves):
             trial.curves.append(_scores_in(result))
 
@@ -138,47 +151,63 @@ class _FromSweep(Searcher):
 
 
 class _AshaPerFold(FIFOScheduler):
-    """Ranks a trial only against those of its own fold, by its best epoch so far, so that the best is never stopped."""
+    """A scheduler that stops poor trials early, with a separate ASHA for each fold.
+
+    It ranks a trial by its best epoch so far, so that the best trial is never stopped.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
         super().__init__()
         self._selection_score = sweep.selection_score
-        self._best: dict[str, float] = defaultdict(lambda: -float("inf"))
-        self._rungs = {
-            fold.key: ASHAScheduler("epoch", "merit", "max", 10**6, sweep.space.tune.grace_epochs, _SURVIVORS_ONE_IN)
+        self._best_score_by_trial: dict[str, float] = defaultdict(lambda: -float("inf"))
+        self._scheduler_by_fold = {
+            fold.key: ASHAScheduler(
+                time_attr="epoch",
+                metric="merit",
+                mode="max",
+                max_t=10**6,
+                grace_period=sweep.space.tune.grace_epochs,
+                reduction_factor=_ASHA_REDUCTION_FACTOR,
+            )
             for fold in sweep.experiment.folds
         }
-        for earlier in sweep.trials:  # a resumed sweep keeps its standards
+        for earlier in sweep.trials:  # a resumed sweep also ranks new trials against those that ended before
+            scheduler = self._scheduler_by_fold[earlier.fold]
             stand_in = SimpleNamespace(trial_id=f"earlier-{earlier.number}")
-            self._rungs[earlier.fold].on_trial_add(None, stand_in)
-            for epoch, best in enumerate(accumulate(map(sweep.selection_score, earlier.curves), max), 1):
-                self._rungs[earlier.fold].on_trial_result(None, stand_in, {"epoch": epoch, "merit": best})
+            scheduler.on_trial_add(None, stand_in)
+            best_so_far = accumulate(map(sweep.selection_score, earlier.curves), max)
+            for epoch, best in enumerate(best_so_far, 1):
+                scheduler.on_trial_result(None, stand_in, {"epoch": epoch, "merit": best})
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._rungs[trial.config["fold"]].on_trial_add(tune_controller, trial)
+        self._scheduler_by_fold[trial.config["fold"]].on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if "epoch" not in result or result["is_last"]:
             return self.CONTINUE
-        best = self._best[trial.trial_id] = max(self._best[trial.trial_id], self._selection_score(_scores_in(result)))
-        return self._rungs[trial.config["fold"]].on_trial_result(
-            tune_controller, trial, {"epoch": result["epoch"], "merit": best}
-        )
+        best = max(self._best_score_by_trial[trial.trial_id], self._selection_score(_scores_in(result)))
+        self._best_score_by_trial[trial.trial_id] = best
+        scheduler = self._scheduler_by_fold[trial.config["fold"]]
+        return scheduler.on_trial_result(tune_controller, trial, {"epoch": result["epoch"], "merit": best})
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
 def _scores_in(result: dict[str, Any]) -> dict[str, float]:
+    """Returns the training and validation scores among all that a trial reported."""
     return {name: value for name, value in result.items() if name.startswith(("train_", "val_"))}
 
 
 def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, device: str) -> None:
+    """Runs one trial's fit on a worker, and reports each epoch's scores and any error to Tune."""
     fit: Fit = config["parcel"].fit
     patients, environment = ray.get(shared)
     environment.unpack()
-    fit.card.unfitted()  # imports what it needs, which is not the trial's time
-    started_s, reporting_s, error = time.monotonic(), 0.0, ""
+    fit.card.unfitted()  # imports the model's modules, which must not count as the trial's time
+    started_s = time.monotonic()
+    reporting_s = 0.0
+    error = ""
 
     def report(**result: Any) -> None:
         nonlocal reporting_s

@@ -1,4 +1,4 @@
-"""What the driver has and a worker on another node may lack: credentials, addresses, temporary files and plugins."""
+"""Gives workers what only the driver may have: credentials, addresses, temporary files and plugins."""
 
 import os
 import pickle
@@ -15,32 +15,48 @@ from raypath import registry
 from raypath.errors import RunError, reason_for
 from raypath.storage import files
 
-# Not AWS_ROLE_ARN and the like, which name what only one machine has.
-_VARIABLES = (
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_REGION"),
-    *("AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE", "AWS_REQUEST_", "AWS_RESPONSE_"),
-    *("HF_TOKEN", "HF_ENDPOINT", "MLFLOW_TRACKING_", "RAYPATH_PUBLIC_BUCKETS"),
+# AWS_ROLE_ARN and the like are left out, since they name what only one machine has.
+_VARIABLE_PREFIXES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_MAX_ATTEMPTS",
+    "AWS_RETRY_MODE",
+    "AWS_REQUEST_",
+    "AWS_RESPONSE_",
+    "HF_TOKEN",
+    "HF_ENDPOINT",
+    "MLFLOW_TRACKING_",
+    "RAYPATH_PUBLIC_BUCKETS",
 )
 
 
 class WorkerEnvironment:
-    """Travels inside the work itself, because Ray writes a runtime environment to its logs and dashboard."""
+    """A copy of the driver's environment variables, temporary files and plugins, for a worker to unpack.
+
+    It is sent with the work itself, because Ray writes a runtime environment to its logs and dashboard. Make it before
+    pickling anything that holds a plugin's objects, since it decides how those are pickled.
+    """
 
     def __init__(self, temporary: Iterable[Path] = ()) -> None:
         import ray
 
-        self._variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
+        self._variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLE_PREFIXES)}
         self._files: dict[Path, Any] = {path: ray.put(path.read_bytes()) for path in temporary}
-        self._plugins = [_portable(plugin) for plugin in registry.decorated_plugins()]
+        self._plugins = [_with_pickled_code(plugin) for plugin in registry.decorated_plugins()]
 
     def unpack(self) -> None:
-        """Makes this process like the driver's."""
+        """Registers the plugins, sets the variables and writes the files in this process."""
         import ray
 
         registry.adopt(self._plugins)
         if any(os.environ.get(name) != value for name, value in self._variables.items()):
             if "AWS_ACCESS_KEY_ID" in self._variables:
-                os.environ.pop("AWS_SESSION_TOKEN", None)  # the node's own would not go with the driver's key
+                os.environ.pop("AWS_SESSION_TOKEN", None)  # the node's token would not fit the driver's key
             os.environ.update(self._variables)
             s3fs.S3FileSystem.clear_instance_cache()
         for path, content in self._files.items():
@@ -49,11 +65,11 @@ class WorkerEnvironment:
 
 
 @dataclass(frozen=True)
-class _Pickled:
-    """Loads a plugin's code on a worker when it is first named there, so that a faulty one harms no other study.
+class _PluginLoader:
+    """Unpickles a plugin's code on a worker when it is first used, so that a faulty plugin harms no other study.
 
     Attributes:
-        failure: Why it could not be pickled, if it could not.
+        failure: Why the code could not be pickled, if it could not.
     """
 
     content: bytes = b""
@@ -70,16 +86,16 @@ def _unpickled(content: bytes) -> Any:
     return pickle.loads(content)
 
 
-def _portable(plugin: registry.Plugin) -> registry.Plugin:
-    """The plugin with its code inside it."""
+def _with_pickled_code(plugin: registry.Plugin) -> registry.Plugin:
+    """Returns a copy of the plugin that holds its code, and so loads without importing its module."""
     from ray import cloudpickle
 
-    if isinstance(plugin.load, _Pickled):  # a worker is handing it on
+    if isinstance(plugin.load, _PluginLoader):  # this process is a worker, and got the plugin in this form
         return plugin
     if plugin.module in sys.modules:
         # A worker may lack the module, or have imported an earlier version. This stays set, for settings within fits.
         cloudpickle.register_pickle_by_value(sys.modules[plugin.module])
     try:
-        return replace(plugin, load=_Pickled(cloudpickle.dumps(plugin.load())))
+        return replace(plugin, load=_PluginLoader(cloudpickle.dumps(plugin.load())))
     except Exception as error:  # noqa: BLE001  It is raised if a study names the plugin.
-        return replace(plugin, load=_Pickled(failure=reason_for(error)))
+        return replace(plugin, load=_PluginLoader(failure=reason_for(error)))

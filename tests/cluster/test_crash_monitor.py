@@ -4,15 +4,14 @@ from raypath.cluster.crash_monitor import DEATHS, CrashMonitor
 def test_only_the_file_that_a_job_keeps_dying_in_is_given_up_and_then_in_every_job():
     crash_monitor = CrashMonitor()
     for _ in range(DEATHS):
-        assert [crash_monitor.may_start(0), crash_monitor.may_touch(0, "good"), crash_monitor.may_touch(0, "bad")] == [
-            True
-        ] * 3
-    assert [crash_monitor.may_start(0), crash_monitor.may_touch(0, "good"), crash_monitor.may_touch(0, "bad")] == [
-        True,
-        True,
-        False,
-    ]
-    assert [crash_monitor.may_start(1), crash_monitor.may_touch(1, "bad")] == [True, False]
+        assert crash_monitor.may_start(0)
+        assert crash_monitor.may_touch(0, "good")
+        assert crash_monitor.may_touch(0, "bad")
+    assert crash_monitor.may_start(0)
+    assert crash_monitor.may_touch(0, "good")
+    assert not crash_monitor.may_touch(0, "bad")
+    assert crash_monitor.may_start(1)
+    assert not crash_monitor.may_touch(1, "bad")
 
 
 def test_a_lost_node_that_takes_many_blocks_of_one_slide_does_not_condemn_it():

@@ -3,7 +3,7 @@ from raypath.cluster.fit_queue import WAIT, FitQueue
 
 def test_a_fit_that_keeps_killing_its_worker_is_given_up_and_the_rest_go_on():
     fit_queue = FitQueue(together=[], apart=[7, 8], needs={})
-    fit_queue.blame(7, "a file is missing")
+    fit_queue.record_crash(7, "a file is missing")
     assert [fit_queue.claim(0) for _ in range(4)] == [7, 7, 7, 8]
     assert fit_queue.errors() == {7: "a file is missing"}
     fit_queue.finish(8)
@@ -20,7 +20,8 @@ def test_a_fit_that_advances_between_deaths_is_never_given_up():
 def test_only_the_fit_that_kills_the_group_fails():
     fit_queue = FitQueue(together=[], apart=[0, 1, 2], needs={})
     for _ in range(9):
-        running = [fit for rank in range(3) if (fit := fit_queue.claim(rank)) is not None]
+        claims = [fit_queue.claim(rank) for rank in range(3)]
+        running = [fit for fit in claims if fit is not None]
         if 1 not in running:
             for fit in running:
                 fit_queue.finish(fit)
@@ -37,7 +38,7 @@ def test_a_fit_waits_for_those_that_it_builds_on():
 def test_a_smaller_group_takes_over_the_fits_of_the_ranks_that_are_gone():
     fit_queue = FitQueue(together=[], apart=[0, 1, 2], needs={})
     assert [fit_queue.claim(rank) for rank in (0, 1)] == [0, 1]
-    fit_queue.regroup(1)
+    fit_queue.resize(1)
     done = []
     while (fit := fit_queue.claim(0)) is not None:
         fit_queue.finish(fit)

@@ -18,7 +18,7 @@ from raypath.storage import files
 from raypath.study.settings import Compute
 from raypath.study.splits import Fold
 from raypath.training.context import Context
-from tests.builders import FEATURES, feature_rows, prepare_here, write_study
+from tests.builders import FEATURES, feature_rows, in_process, prepare_here, write_study
 from tests.slides.tiff_files import write_slide
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -62,7 +62,12 @@ def test_encoders_are_long_lived_and_share_the_jobs(cluster, tmp_path, monkeypat
         import time
 
         (tmp_path / str(os.getpid())).touch(exist_ok=False)
-        return lambda job: (job, time.sleep(0.1) or os.getpid())
+
+        def encode(job):
+            time.sleep(0.1)
+            return job, os.getpid()
+
+        return encode
 
     results = list(ray_data.RayData(Compute(cpus=2)).encode("test", range(40), lambda job: 2 * job, start))
     assert sorted(job for job, _ in results) == list(range(0, 80, 2))
@@ -79,6 +84,19 @@ def test_with_gpus_reading_runs_apart_from_encoding(monkeypatch):
         )
     )
     assert results == [("cuda", True)] * 4
+
+
+def test_jobs_and_results_may_be_of_classes_that_a_worker_cannot_import():
+    @dataclass(frozen=True)
+    class Job:
+        number: int
+
+    @dataclass(frozen=True)
+    class Result:
+        number: int
+
+    executor = ray_data.RayData(Compute())
+    assert list(executor.map("test", [Job(3)], lambda job: Result(2 * job.number))) == [Result(6)]
 
 
 def test_an_encoder_that_cannot_start_stops_the_run_with_its_reason():
@@ -138,12 +156,13 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
 
 
 def test_a_worker_is_given_the_drivers_credentials_and_temporary_files(tmp_path, monkeypatch):
-    (weights := tmp_path / "weights").write_bytes(b"learned")
+    weights = tmp_path / "weights"
+    weights.write_bytes(b"learned")
     monkeypatch.setenv("HF_TOKEN", "set-after-the-workers-started")
     executor = ray_data.RayData(Compute(), [weights])
     assert list(executor.map("test", [0], lambda _: weights.unlink())) == [None]
-    found = executor.map("test", [0], lambda _: (os.environ.pop("HF_TOKEN"), weights.read_bytes()))
-    assert list(found) == [("set-after-the-workers-started", b"learned")]
+    results = executor.map("test", [0], lambda _: (os.environ.pop("HF_TOKEN"), weights.read_bytes()))
+    assert list(results) == [("set-after-the-workers-started", b"learned")]
 
 
 def test_a_cluster_that_cannot_grow_refuses_at_once(monkeypatch):
