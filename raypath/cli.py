@@ -1,4 +1,4 @@
-"""The command line: parses, calls, prints."""
+"""The command line. Each command parses its arguments, calls the Python API and prints a summary."""
 
 import signal
 import sys
@@ -13,7 +13,9 @@ from raypath import summaries
 from raypath.errors import InputError, RunError
 from raypath.terminal import err, out
 
-FAILED, WRONG_INPUT = 1, 2
+# Exit statuses
+FAILED = 1
+WRONG_INPUT = 2
 
 app = typer.Typer(
     help="Multimodal computational pathology on Ray. For research, not diagnosis.",
@@ -79,6 +81,7 @@ def demo(
 
 
 def _repeatable(metavar: str, about: str) -> Any:
+    """Returns an option that may be given several times."""
     return typer.Option(metavar=metavar, help=f"{about} Repeat it for more.")
 
 
@@ -257,14 +260,13 @@ def train_detector(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits: 0 done, 1 something failed, 2 the input is wrong and nothing started."""
-    # `ray job stop` and Kubernetes end a job so. Exiting in good order closes its MLflow runs and frees its output.
+    # `ray job stop` and Kubernetes end a job with SIGTERM. A normal exit closes its MLflow runs and frees its output.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(arguments, prog_name="raypath")
     except InputError as error:
-        summaries.listed(
-            err, f"{len(error.problems)} problem{'s' * (len(error.problems) > 1)}:", error.problems, most=200
-        )
+        noun = "problems" if len(error.problems) > 1 else "problem"
+        summaries.listed(err, f"{len(error.problems)} {noun}:", error.problems, most=200)
         sys.exit(WRONG_INPUT)
     except RunError as error:
         err.print(str(error))

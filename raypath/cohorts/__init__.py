@@ -1,1 +1,1 @@
-"""Tables, manifests, split files and folders to a cohort table."""
+"""Builds a cohort table from label tables, manifests, split files and folders."""

@@ -1,4 +1,4 @@
-"""What was given but is not in the cohort, and why."""
+"""Records the files and patients that were given but are not in the cohort, and why."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -21,7 +21,7 @@ Reason = Literal[
 
 @dataclass(frozen=True, order=True)
 class LeftOut:
-    """A file, or without `source` a patient."""
+    """A file that is not in the cohort, or, if `source` is empty, a patient who is not."""
 
     reason: Reason
     patient: str
@@ -36,5 +36,6 @@ class Account:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def leave(self, reason: Reason, detail: str, *, patient: str = "", source: str = "") -> None:
+    def leave_out(self, reason: Reason, detail: str, *, patient: str = "", source: str = "") -> None:
+        """Records that a file or patient is left out."""
         self.left_out.append(LeftOut(reason, patient, source, detail))

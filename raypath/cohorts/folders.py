@@ -1,4 +1,4 @@
-"""The files below the user's folders, sorted by kind."""
+"""Lists the files below the user's folders, and sorts them by kind."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,8 @@ KINDS = ("slide", *_SUFFIXES)
 PARTIAL = ".partial"  # how the GDC's client marks a download that has not ended
 _GDC_RECORDS = ("annotations.txt", "manifest.txt")
 # Most JSON files are metadata, so a saved Textract reply is known by how it starts.
-_REPLY_KEY, _REPLY_START_BYTES = re.compile(rb'"(DocumentMetadata|BlockType)"\s*:'), 4096
+_REPLY_KEY = re.compile(rb'"(DocumentMetadata|BlockType)"\s*:')
+_REPLY_START_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,16 @@ class File:
 
 
 def is_kind(name: str, kind: str) -> bool:
-    """Whether a file's name is usual for that kind of input."""
+    """Returns whether a file's name is usual for that kind of input."""
     if name.startswith(".") or name.lower() in _GDC_RECORDS:
         return False
-    return slide_name(name) != name if kind == "slide" else name.lower().endswith(_SUFFIXES[kind])
+    if kind == "slide":
+        return slide_name(name) != name
+    return name.lower().endswith(_SUFFIXES[kind])
 
 
 def stem(path: str) -> str:
-    """A file's name less one known extension, so that a slide and its features are called the same."""
+    """Returns a file's name without one known extension, so that a slide and its features have the same stem."""
     name = PurePosixPath(path.replace("\\", "/")).name
     if _is_json(name) or (not is_kind(name, "slide") and any(is_kind(name, kind) for kind in _SUFFIXES)):
         return name.rpartition(".")[0]
@@ -56,33 +59,36 @@ def stem(path: str) -> str:
 
 def find_files(folders: Mapping[str, Sequence[str]], account: Account) -> list[File]:
     """Lists each kind's folders. One folder may hold several kinds, as a GDC download does."""
-    found: dict[str, File] = {}
-    seen: set[str] = set()
-    kinds_in = defaultdict(list)
-    for kind, own in folders.items():
-        for folder in own:
-            kinds_in[folder].append(kind)
-    for folder, kinds in kinds_in.items():
+    file_by_uri: dict[str, File] = {}
+    all_uris: set[str] = set()
+    kinds_by_folder = defaultdict(list)
+    for kind, kind_folders in folders.items():
+        for folder in kind_folders:
+            kinds_by_folder[folder].append(kind)
+    for folder, kinds in kinds_by_folder.items():
         sizes = _sizes(folder)
-        seen.update(f"{folder}/{path}" for path in sizes)
+        all_uris.update(f"{folder}/{path}" for path in sizes)
         for kind in kinds:
             listed = (File(kind, f"{folder}/{path}", path, size) for path, size in sizes.items())
-            fitting = [file for file in listed if is_kind(file.name, kind) or _is_reply(file)]
-            if not fitting:
+            files_of_kind = [file for file in listed if is_kind(file.name, kind) or _is_textract_reply(file)]
+            if not files_of_kind:
                 raise InputError(f"{folder}: there is no {kind} file in or below it. Name the folder that holds them.")
-            for file in fitting:
-                if (first := found.setdefault(file.uri, file)).kind != kind:
+            for file in files_of_kind:
+                first = file_by_uri.setdefault(file.uri, file)
+                if first.kind != kind:
                     raise InputError(f"{file.uri}: it would be both {first.kind} and {kind}. Give each its own folder.")
-    for uri in seen - set(found):
-        account.leave("other_file", f"it is no {' or '.join(folders)} file", source=uri)
-    return _without_second_readings(_without_parts(sorted(found.values(), key=lambda file: file.uri), account), account)
+    for uri in all_uris - set(file_by_uri):
+        account.leave_out("other_file", f"it is no {' or '.join(folders)} file", source=uri)
+    input_files = sorted(file_by_uri.values(), key=lambda file: file.uri)
+    input_files = _without_companion_files(input_files, account)
+    return _without_textract_duplicates(input_files, account)
 
 
 def _is_json(name: str) -> bool:
     return name.lower().endswith(".json") and not name.startswith(".")
 
 
-def _is_reply(file: File) -> bool:
+def _is_textract_reply(file: File) -> bool:
     if file.kind != "report" or not _is_json(file.name) or not file.size_bytes:
         return False
     try:
@@ -95,21 +101,21 @@ def _is_reply(file: File) -> bool:
     return bool(_REPLY_KEY.search(start))
 
 
-def _without_second_readings(found: list[File], account: Account) -> list[File]:
+def _without_textract_duplicates(input_files: list[File], account: Account) -> list[File]:
     """Leaves out `a.json` and `a.pdf.json` beside `a.pdf`, which would give the patient that report twice."""
-    originals = {
-        f"{name}.json".lower(): file.uri
-        for file in found
-        if file.kind == "report" and not _is_json(file.name)
-        for name in (file.uri, file.uri.rpartition(".")[0])
-    }
-    for file in found:
+    originals = {}  # each report, by the addresses that a Textract reply for it would have
+    for file in input_files:
+        if file.kind == "report" and not _is_json(file.name):
+            for name in (file.uri, file.uri.rpartition(".")[0]):
+                originals[f"{name}.json".lower()] = file.uri
+    for file in input_files:
         if original := originals.get(file.uri.lower()):
-            account.leave("duplicate", f"it is Textract's reading of {original}", source=file.uri)
-    return [file for file in found if file.uri.lower() not in originals]
+            account.leave_out("duplicate", f"it is Textract's reading of {original}", source=file.uri)
+    return [file for file in input_files if file.uri.lower() not in originals]
 
 
 def _sizes(folder: str) -> dict[str, int | None]:
+    """Returns the size in bytes of each file below a folder, by its path. A broken link has None."""
     try:
         return files.sizes_below(folder)
     except StorageError:
@@ -118,13 +124,13 @@ def _sizes(folder: str) -> dict[str, int | None]:
         raise InputError(f"{folder}: cannot be listed ({error}). Name a folder that you may read.") from None
 
 
-def _without_parts(found: list[File], account: Account) -> list[File]:
+def _without_companion_files(input_files: list[File], account: Account) -> list[File]:
     """Keeps one file for a slide that is made of several."""
-    whole_of: dict[str, str] = {}
-    for file in found:
-        if file.kind == "slide" and file.uri not in whole_of:
-            whole_of |= dict.fromkeys(companion_files(file.uri), file.uri)
-    for file in found:
-        if file.uri in whole_of:
-            account.leave("other_file", f"it is read as part of {whole_of[file.uri]}", source=file.uri)
-    return [file for file in found if file.uri not in whole_of]
+    slide_by_companion: dict[str, str] = {}
+    for file in input_files:
+        if file.kind == "slide" and file.uri not in slide_by_companion:
+            slide_by_companion |= dict.fromkeys(companion_files(file.uri), file.uri)
+    for file in input_files:
+        if file.uri in slide_by_companion:
+            account.leave_out("other_file", f"it is read as part of {slide_by_companion[file.uri]}", source=file.uri)
+    return [file for file in input_files if file.uri not in slide_by_companion]

@@ -1,4 +1,4 @@
-"""What label tables, slide tables and GDC manifests say, merged by patient."""
+"""Reads label tables, slide tables and GDC manifests, and merges them by patient."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d+)?", re.ASCII)
 
 @dataclass(frozen=True)
 class Mention:
-    """A file that a table names, and where it does. Only a manifest knows its size."""
+    """A file that a table names. `place` is the table and row. Only a manifest gives a size."""
 
     name: str
     patient: str
@@ -36,14 +36,14 @@ class Mention:
 
 @dataclass
 class Records:
-    """All that the tables say.
+    """The merged contents of all tables.
 
     Attributes:
         patients: Each id as it was first spelled, by its folded form.
         labels: The class of each patient who has one.
-        columns: Each patient's value in the columns that are carried along.
-        slides: What slide tables name, by folded stem.
-        downloads: What manifests name, by file name.
+        columns: Each patient's value in the columns that are copied to the cohort.
+        slides: The files that slide tables name, by folded stem.
+        downloads: The files that manifests name, by file name.
     """
 
     patients: dict[str, str] = field(default_factory=dict)
@@ -57,35 +57,41 @@ def read_records(
     tables: Sequence[tuple[str, str | None]], patient: str | None, label: str, keep: Sequence[str], account: Account
 ) -> Records:
     """Reads tables, each given with the class of all its patients or else None."""
-    records, problems, read = Records(), Problems(), []
-    for uri, own_class in tables:
+    records = Records()
+    problems = Problems()
+    loaded = []
+    for uri, table_class in tables:
         with problems.gathered():
-            table, ids = _read(uri, patient, records, account)
-            read.append((table, ids, own_class))
+            table, ids = _read_with_ids(uri, patient, records, account)
+            loaded.append((table, ids, table_class))
     problems.raise_any()
 
-    labels = _Values(label, "Correct one of them.")
-    kept: dict[str, _Values] = {}
-    for table, ids, own_class in read:
-        label_column = _column(table, label)
-        if own_class:
-            labels.add(table, ids, [own_class] * len(ids))
+    labels = _MergedColumn(label, "Correct one of them.")
+    kept: dict[str, _MergedColumn] = {}
+    for table, ids, table_class in loaded:
+        label_column = _find_column(table, label)
+        if table_class:
+            labels.add(table, ids, [table_class] * len(ids))
         elif label_column:
             labels.add(table, ids, [tcga.without_programme(cell) for cell in table.categories(label_column)])
         for pattern in keep:
             for name, column in _kept_columns(table, pattern, label_column).items():
-                values = _Values(name, "Leave it out of --keep, and name the table as a table input's `file`.")
+                values = _MergedColumn(name, "Leave it out of --keep, and name the table as a table input's `file`.")
                 kept.setdefault(folded(name), values).add(table, ids, *_kept_cells(table, column))
 
-    absent = [("--keep", name) for name in keep if not any(_kept_columns(table, name, None) for table, _, _ in read)]
-    if not any(own_class or _column(table, label) for table, _, own_class in read):
+    loaded_tables = [table for table, _, _ in loaded]
+    absent = []
+    for pattern in keep:
+        if not any(_kept_columns(table, pattern, None) for table in loaded_tables):
+            absent.append(("--keep", pattern))
+    if not any(table_class or _find_column(table, label) for table, _, table_class in loaded):
         absent.append(("--label", label))
-    if patient and not any(table.find(patient) for table, _, _ in read):
+    if patient and not any(table.find(patient) for table in loaded_tables):
         absent.append(("--patient", patient))
-    known = list(dict.fromkeys(column for table, _, _ in read for column in table.columns))
+    all_columns = list(dict.fromkeys(column for table in loaded_tables for column in table.columns))
     where = ", ".join(uri for uri, _ in tables)
     problems += [
-        f"{where}: there is no column '{name}' for {option}. {suggest(name, known)}" for option, name in absent
+        f"{where}: there is no column '{name}' for {option}. {suggest(name, all_columns)}" for option, name in absent
     ]
     with problems.gathered():
         records.labels = labels.agreed()
@@ -96,21 +102,28 @@ def read_records(
     return records
 
 
-class _Values:
-    """One column's values over all tables, of which a patient may have one."""
+class _MergedColumn:
+    """One column's values from all tables, which must agree for each patient. If they differ, `remedy` is shown."""
 
     def __init__(self, name: str, remedy: str) -> None:
-        self.name, self._remedy = name, remedy
+        self.name = name
+        self._remedy = remedy
+        # For each patient, the place where each of their values was first read.
         self._places: dict[str, dict[str, str]] = defaultdict(dict)
         self._spellings: dict[str, str] = {}
 
     def add(self, table: Table, ids: list[str], cells: list[str], keys: list[str] | None = None) -> None:
-        """Cells are the same value if their `keys` are equal, or without those their text but for case and spaces."""
+        """Adds a table's cells, one for each patient in `ids`.
+
+        Cells are the same value if their `keys` are equal, or without keys if they differ only in case and spaces.
+        """
         for row, (patient, cell, key) in enumerate(zip(ids, cells, keys or map(folded, cells), strict=True)):
             if patient and not is_missing(cell):
-                self._places[patient].setdefault(self._spellings.setdefault(key, cell), table.at(row))
+                first_spelling = self._spellings.setdefault(key, cell)
+                self._places[patient].setdefault(first_spelling, table.at(row))
 
     def agreed(self) -> dict[str, str]:
+        """Returns each patient's value. Raises an InputError if a patient has two."""
         problems = Problems()
         for patient, places in self._places.items():
             if len(places) > 1:
@@ -124,7 +137,7 @@ class _Values:
 
 
 def _kept_cells(table: Table, column: str) -> tuple[list[str], list[str]]:
-    """A column's cells for the cohort, and what to compare them by: `3387.0` is `3387`, but `007` is not `7`.
+    """Returns a column's cells for the cohort, and keys to compare them by: `3387.0` is `3387`, but `007` is not `7`.
 
     Numbers get a decimal point and no thousands separator, since the cells that tell them apart may be left behind.
     """
@@ -141,9 +154,11 @@ def _kept_cells(table: Table, column: str) -> tuple[list[str], list[str]]:
     return cells, keys
 
 
-def _read(uri: str, patient: str | None, records: Records, account: Account) -> tuple[Table, list[str]]:
-    """A table and each row's patient. Its patients and the files that it names go into the records."""
-    wanted = [*filter(None, [patient]), *ID_COLUMNS, "id"]
+def _read_with_ids(uri: str, patient: str | None, records: Records, account: Account) -> tuple[Table, list[str]]:
+    """Returns a table and each row's patient. Adds its patients, and the files that it names, to the records."""
+    wanted = [*ID_COLUMNS, "id"]
+    if patient:
+        wanted.insert(0, patient)
     try:
         table = read_table(uri, *wanted)
     except InputError:
@@ -151,22 +166,24 @@ def _read(uri: str, patient: str | None, records: Records, account: Account) -> 
         raise
     if all(table.find(name) for name in _MANIFEST_COLUMNS):
         return table, _add_manifest(table, records)
-    id_column = next(filter(table.find, wanted), None)
+    id_column = first_column(table, wanted)
     if id_column is None:
         raise no_id_column(uri, wanted, list(table.columns))
     if patient and id_column != patient:
         account.notes.append(f"{uri} has no column '{patient}', so its ids are those of '{table.find(id_column)}'.")
     rows_by_patient(table, id_column)  # refuses empty and misspelled ids
-    rows, table = len(table.lines), primary_diagnoses(table, id_column)
+    rows = len(table.lines)
+    table = primary_diagnoses(table, id_column)
     if other_tumours := rows - len(table.lines):
         account.notes.append(f"{uri}: {other_tumours} rows about earlier or later tumours were passed over.")
     ids = [records.patients.setdefault(folded(cell), cell) for cell in table.cells(id_column)]
-    if slide_column := next(filter(table.find, _SLIDE_COLUMNS), None):
+    if slide_column := first_column(table, _SLIDE_COLUMNS):
         _add_slides(table, slide_column, ids, records)
     return table, ids
 
 
 def _refuse_split_file(uri: str) -> None:
+    """Raises an InputError with the remedy if a file that was given as a label table is one of CLAM's split files."""
     try:
         table = read_table(uri, "train")
     except InputError:
@@ -177,6 +194,7 @@ def _refuse_split_file(uri: str) -> None:
 
 
 def _add_manifest(table: Table, records: Records) -> list[str]:
+    """Adds a GDC manifest's files and patients to the records. Returns each row's patient, or "" if it names none."""
     ids = []
     sizes = table.numbers("size") if table.find("size") else [math.nan] * len(table.lines)
     for row, (name, size) in enumerate(zip(table.cells("filename"), sizes, strict=True)):
@@ -187,6 +205,7 @@ def _add_manifest(table: Table, records: Records) -> list[str]:
 
 
 def _add_slides(table: Table, column: str, ids: list[str], records: Records) -> None:
+    """Adds the slides that a column names to the records. Raises an InputError if a slide has two patients."""
     problems = Problems()
     for row, (patient, name) in enumerate(zip(ids, table.cells(column), strict=True)):
         if name:
@@ -199,25 +218,35 @@ def _add_slides(table: Table, column: str, ids: list[str], records: Records) -> 
     problems.raise_any()
 
 
-def _column(table: Table, name: str) -> str | None:
-    """A column by its name in either of the GDC's layouts: `gender` also finds `demographic.gender`."""
+def first_column(table: Table, names: Sequence[str]) -> str | None:
+    """Returns the first of `names` that the table has a column for."""
+    for name in names:
+        if table.find(name):
+            return name
+    return None
+
+
+def _find_column(table: Table, name: str) -> str | None:
+    """Finds a column by its name in either of the GDC's layouts: `gender` also finds `demographic.gender`."""
     if column := table.find(name):
         return column
-    if len(found := table.matching(f"*.{name}")) > 1:
-        raise InputError(f"{table.uri}: the columns {found} could each be '{name}'. Name one in full.")
-    return found[0] if found else None
+    matches = table.matching(f"*.{name}")
+    if len(matches) > 1:
+        raise InputError(f"{table.uri}: the columns {matches} could each be '{name}'. Name one in full.")
+    return matches[0] if matches else None
 
 
 def _kept_columns(table: Table, pattern: str, label_column: str | None) -> dict[str, str]:
-    """The table's columns by their names in the cohort. A wildcard passes over ids, slides and the label."""
+    """Returns the columns that a pattern selects, by their names in the cohort. `*` skips ids, slides and the label."""
     if "*" in pattern:
         roles = {*ID_COLUMNS, *_SLIDE_COLUMNS, folded(label_column or "")}
         return {column: column for column in table.matching(pattern) if folded(column) not in roles}
-    name, source = renaming(pattern)
-    return {name: column} if (column := _column(table, source)) else {}
+    name, source = parse_renaming(pattern)
+    source_column = _find_column(table, source)
+    return {name: source_column} if source_column else {}
 
 
-def renaming(given: str) -> tuple[str, str]:
-    """A column's name in the cohort and in the tables, from `NEW=OLD` or from one name."""
+def parse_renaming(given: str) -> tuple[str, str]:
+    """Returns a column's name in the cohort and in the tables, from `NEW=OLD` or from one name."""
     new, _, old = given.partition("=")
     return new, old or new

@@ -1,4 +1,4 @@
-"""What TCGA's barcodes say, as in TCGA-BP-4963-01Z-00-DX1: site BP, sample type 01, diagnostic slide 1."""
+"""Parses TCGA's barcodes, such as TCGA-BP-4963-01Z-00-DX1: site BP, sample type 01, diagnostic slide 1."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _FIRST_NORMAL_SAMPLE_TYPE = 10
 
 @dataclass(frozen=True)
 class Slide:
-    """A slide's barcode, and what it tells of the tissue."""
+    """A slide's barcode, and whether it marks a frozen section or normal tissue."""
 
     barcode: str
     frozen: bool
@@ -18,25 +18,25 @@ class Slide:
 
 
 def case_in(name: str) -> str | None:
-    """The patient's barcode, if the name holds one."""
-    found = re.search(_CASE, name.upper())
-    return found[0] if found else None
+    """Returns the patient's barcode, if the name holds one."""
+    match = re.search(_CASE, name.upper())
+    return match[0] if match else None
 
 
 def site_of(patient: str) -> str | None:
-    """The code of the site that sent the tissue."""
-    found = re.fullmatch(_CASE, patient.upper())
-    return found[1] if found else None
+    """Returns the code of the site that sent the tissue, if the patient's id is a barcode."""
+    match = re.fullmatch(_CASE, patient.upper())
+    return match[1] if match else None
 
 
 def slide_in(name: str) -> Slide | None:
-    """The slide's barcode, if the name holds one."""
-    found = re.search(_SLIDE, name.upper())
-    if not found:
+    """Returns the slide's parsed barcode, if the name holds one."""
+    match = re.search(_SLIDE, name.upper())
+    if not match:
         return None
-    return Slide(found[0], frozen=found["section"] != "DX", normal=int(found["sample"]) >= _FIRST_NORMAL_SAMPLE_TYPE)
+    return Slide(match[0], frozen=match["section"] != "DX", normal=int(match["sample"]) >= _FIRST_NORMAL_SAMPLE_TYPE)
 
 
 def without_programme(label: str) -> str:
-    """A project's name as a class: LUAD for TCGA-LUAD."""
+    """Turns a project's name into a class: LUAD for TCGA-LUAD."""
     return re.sub(r"(?i)^TCGA-(?=[A-Z]{2,4}$)", "", label)

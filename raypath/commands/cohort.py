@@ -12,7 +12,7 @@ from raypath.cohorts.account import Account, LeftOut, Reason
 from raypath.cohorts.folders import KINDS, File, find_files
 from raypath.cohorts.hospitals import hospitals_of
 from raypath.cohorts.matching import Matcher, match_files
-from raypath.cohorts.records import Records, read_records, renaming
+from raypath.cohorts.records import Records, parse_renaming, read_records
 from raypath.cohorts.split_files import read_splits
 from raypath.errors import InputError
 from raypath.storage import files
@@ -82,43 +82,52 @@ def build_cohort(
     Raises:
         InputError: Nothing was written.
     """
-    uri, left_out_uri = _free_names(_absolute(out))
+    uri, left_out_uri = _output_uris(_absolute(out))
     account = Account()
-    label_name, label_column = renaming(label)
-    records = read_records([_with_class(table) for table in _each(tables)], patient, label_column, _each(keep), account)
+    label_name, label_column = parse_renaming(label)
+    records = read_records(
+        [_split_class(table) for table in _as_list(tables)], patient, label_column, _as_list(keep), account
+    )
     matcher = Matcher(records, id_pattern)
-    given = zip(KINDS, map(_each, (slides, reports, images, features)), strict=True)
-    folders = {kind: [_absolute(folder) for folder in own] for kind, own in given if own}
+    folders = {}
+    for kind, given in zip(KINDS, (slides, reports, images, features), strict=True):
+        if kind_folders := _as_list(given):
+            folders[kind] = [_absolute(folder) for folder in kind_folders]
     unwanted = [name for name, wanted in {"frozen": frozen, "normal": normal}.items() if not wanted]
-    owned = match_files(find_files(folders, account), matcher, unwanted, account)
-    split_uris = [_absolute(split) for split in _each(splits)]
+    files_by_patient = match_files(find_files(folders, account), matcher, unwanted, account)
+    split_uris = [_absolute(split) for split in _as_list(splits)]
     sides = read_splits(split_uris, matcher.patients, [*records.slides, *records.patients], account, mend=mend_splits)
 
-    admission = _Admission(records.labels, _classes(_each(only), records), list(folders), complete, sides)
-    patients = admission.admitted(records.patients.values(), owned, account)
+    criteria = _InclusionCriteria(
+        records.labels, _wanted_classes(_as_list(only), records), list(folders), complete, sides
+    )
+    patients = criteria.included(records.patients.values(), files_by_patient, account)
     if not patients:
         examples = {entry.reason: entry for entry in account.left_out}.values()
         raise InputError(
             f"{uri}: no patient is left to write. The tables name {len(records.patients)}.",
             *(f"{entry.source or entry.patient}: {entry.detail}." for entry in examples),
         )
-    columns = [(PATIENT, {own: own for own in patients}), (label_name, records.labels)]
+    columns = [(PATIENT, {patient_id: patient_id for patient_id in patients}), (label_name, records.labels)]
     if hospitals:
         columns.append(("hospital", hospitals_of(patients, _absolute(hospitals), account)))
     columns += [*sides.items(), *records.columns.items()]
     _refuse_repeated_names(uri, [*(name for name, _ in columns), *folders])
 
     left_out = sorted(set(account.left_out))
+    rows: list[dict[str, str]] = []
+    for patient_id in patients:
+        rows += _rows(patient_id, dict(columns), folders, files_by_patient.get(patient_id, []), uri)
     try:
-        write_csv(uri, [row for own in patients for row in _rows(own, dict(columns), folders, owned.get(own, []), uri)])
+        write_csv(uri, rows)
         write_csv(left_out_uri, [asdict(entry) for entry in left_out])
     except (OSError, UnicodeEncodeError) as error:
         raise InputError(f"{uri}: cannot be written ({error}). Correct that, or choose another --out.") from None
-    owners = {kind: [own for own in patients for file in owned[own] if file.kind == kind] for kind in folders}
+
     return Built(
         uri,
-        class_sizes=dict(sorted(Counter(records.labels[own] for own in patients).items())),
-        file_counts={kind: (len(own), len(set(own))) for kind, own in owners.items()},
+        class_sizes=dict(sorted(Counter(records.labels[patient_id] for patient_id in patients).items())),
+        file_counts={kind: _count_files(kind, patients, files_by_patient) for kind in folders},
         left_out=left_out,
         left_out_uri=left_out_uri,
         notes=account.notes,
@@ -126,8 +135,8 @@ def build_cohort(
 
 
 @dataclass(frozen=True)
-class _Admission:
-    """What a patient needs for a study to take them."""
+class _InclusionCriteria:
+    """What a patient must have to be in the cohort."""
 
     labels: Mapping[str, str]
     classes: Collection[str]
@@ -135,23 +144,29 @@ class _Admission:
     complete: bool
     sides: Mapping[str, Collection[str]]
 
-    def admitted(self, patients: Collection[str], owned: Mapping[str, list[File]], account: Account) -> list[str]:
-        admitted = []
+    def included(
+        self, patients: Collection[str], files_by_patient: Mapping[str, list[File]], account: Account
+    ) -> list[str]:
+        """Returns the patients who meet the criteria, sorted, and records the others as left out."""
+        included = []
         for patient in sorted(patients):
-            own = owned.get(patient, [])
-            if objection := self._objection(patient, {file.kind for file in own}):
-                for source in [file.uri for file in own] or [""]:
-                    account.leave(*objection, patient=patient, source=source)
+            patient_files = files_by_patient.get(patient, [])
+            if objection := self._objection(patient, {file.kind for file in patient_files}):
+                sources = [file.uri for file in patient_files] or [""]
+                for source in sources:
+                    account.leave_out(*objection, patient=patient, source=source)
             else:
-                admitted.append(patient)
-        return admitted
+                included.append(patient)
+        return included
 
     def _objection(self, patient: str, kinds: set[str]) -> tuple[Reason, str] | None:
+        """Returns why a patient with these kinds of file is left out, or None if the patient is included."""
         if patient not in self.labels:
             return "no_label", "no table gives the patient a label"
         if folded(self.labels[patient]) not in self.classes:
             return "other_class", f"the patient's label is {self.labels[patient]}"
-        if (lacking := [kind for kind in self.kinds if kind not in kinds]) and (self.complete or not kinds):
+        lacking = [kind for kind in self.kinds if kind not in kinds]
+        if lacking and (self.complete or not kinds):
             return "no_files", f"the patient has no usable {' or '.join(lacking)} file"
         if unlisted := [column for column, listed in self.sides.items() if patient not in listed]:
             return "no_split", f"the patient is not in {', '.join(unlisted)}"
@@ -159,33 +174,51 @@ class _Admission:
 
 
 def _rows(
-    patient: str, columns: Mapping[str, Mapping[str, str]], kinds: Collection[str], own: list[File], uri: str
+    patient: str, columns: Mapping[str, Mapping[str, str]], kinds: Collection[str], patient_files: list[File], uri: str
 ) -> Iterator[dict[str, str]]:
-    """A row for each file of the kind that the patient has most of. Paths below the cohort's folder move with it."""
+    """Yields a patient's rows: one for each file of the kind that they have most of, or one if they have no file.
+
+    Paths below the cohort's folder are made relative, so that the folder can be moved.
+    """
     values = {name: by_patient.get(patient, "") for name, by_patient in columns.items()}
     folder = uri.rpartition("/")[0] + "/"
-    paths = [[file.uri.removeprefix(folder) for file in own if file.kind == kind] for kind in kinds]
-    for row in list(zip_longest(*paths, fillvalue="")) or [()]:
+    if not kinds:
+        yield values
+        return
+    paths_by_kind = []
+    for kind in kinds:
+        paths_by_kind.append([file.uri.removeprefix(folder) for file in patient_files if file.kind == kind])
+    for row in zip_longest(*paths_by_kind, fillvalue=""):
         yield values | dict(zip(kinds, row, strict=True))
 
 
-def _each(given: Paths) -> list[str]:
-    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(one) for one in given]
+def _count_files(kind: str, patients: Sequence[str], files_by_patient: Mapping[str, list[File]]) -> tuple[int, int]:
+    """Returns how many files of a kind the patients have, and how many of the patients have any."""
+    counts = [sum(file.kind == kind for file in files_by_patient[patient]) for patient in patients]
+    return sum(counts), sum(count > 0 for count in counts)
+
+
+def _as_list(given: Paths) -> list[str]:
+    """Returns one path or name, or several, as a list of strings."""
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    return [os.fspath(path) for path in given]
 
 
 def _absolute(path: PathLike) -> str:
     return files.resolve(os.fspath(path), str(Path.cwd()))
 
 
-def _with_class(table: str) -> tuple[str, str | None]:
-    """Splits `CLASS=FILE`, but not a path such as `data/year=2020/labels.csv`."""
-    own_class, _, path = table.partition("=")
-    if path and "/" not in own_class and not Path(table).exists():
-        return _absolute(path), own_class
+def _split_class(table: str) -> tuple[str, str | None]:
+    """Splits `CLASS=FILE` into address and class. A path such as `data/year=2020/labels.csv` has no class."""
+    table_class, _, path = table.partition("=")
+    if path and "/" not in table_class and not Path(table).exists():
+        return _absolute(path), table_class
     return _absolute(table), None
 
 
-def _free_names(uri: str) -> tuple[str, str]:
+def _output_uris(uri: str) -> tuple[str, str]:
+    """Returns the addresses of the cohort and of its left-out list. Raises an InputError if either exists."""
     if not uri.lower().endswith(".csv"):
         raise InputError(f"{uri}: the cohort is written as CSV. End --out in .csv.")
     names = uri, f"{uri[: -len('.csv')]}-left-out.csv"
@@ -200,12 +233,15 @@ def _free_names(uri: str) -> tuple[str, str]:
     return names
 
 
-def _classes(only: Sequence[str], records: Records) -> set[str]:
-    known = {folded(label): label for label in sorted(set(records.labels.values()))}
+def _wanted_classes(only: Sequence[str], records: Records) -> set[str]:
+    """Returns the folded names of the classes in `only`, or of all classes if it is empty."""
+    labels_by_key = {folded(label): label for label in sorted(set(records.labels.values()))}
     chosen = {folded(tcga.without_programme(name)): name for name in only}
-    if unknown := [name for key, name in chosen.items() if key not in known]:
-        raise InputError(f"--only {unknown[0]}: no patient has that label. {suggest(unknown[0], list(known.values()))}")
-    return set(chosen or known)
+    if unknown := [name for key, name in chosen.items() if key not in labels_by_key]:
+        raise InputError(
+            f"--only {unknown[0]}: no patient has that label. {suggest(unknown[0], list(labels_by_key.values()))}"
+        )
+    return set(chosen or labels_by_key)
 
 
 def _refuse_repeated_names(uri: str, names: list[str]) -> None:

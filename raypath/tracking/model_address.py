@@ -1,4 +1,4 @@
-"""A model by its folder or its MLflow address. Only its JSON and weights are read, never the code beside them."""
+"""Opens a model by its folder or MLflow address. Only its JSON and weights are read, never the code beside them."""
 
 import os
 import tempfile
@@ -16,17 +16,18 @@ WITHIN_MLFLOW_MODEL = "artifacts/model"
 
 
 def full_address(model: str) -> str:
-    """The address that names the same model from any folder."""
+    """Returns an address that names the same model from any working folder."""
     return model if _is_in_mlflow(model) else files.resolve(model, str(Path.cwd()))
 
 
 @contextmanager
 def opened_model(address: str) -> Iterator[SavedModel]:
-    """The model at a full address. One from MLflow is downloaded for as long as the context lasts."""
+    """Opens the model at a full address. A model in MLflow is downloaded, and kept while the context lasts."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = _download(address, scratch) if _is_in_mlflow(address) else address
-        is_packed = _is_in_mlflow(address) or Path(folder, "MLmodel").exists()
-        yield replace(load_model(f"{folder}/{WITHIN_MLFLOW_MODEL}" if is_packed else folder), prepares_patients=True)
+        if _is_in_mlflow(address) or Path(folder, "MLmodel").exists():
+            folder = f"{folder}/{WITHIN_MLFLOW_MODEL}"
+        yield replace(load_model(folder), prepares_patients=True)
 
 
 def _is_in_mlflow(model: str) -> bool:
@@ -34,6 +35,7 @@ def _is_in_mlflow(model: str) -> bool:
 
 
 def _download(address: str, folder: str) -> str:
+    """Downloads a model from MLflow into a folder, and returns its local path."""
     server = os.environ.get("MLFLOW_TRACKING_URI", "")
     # MLflow would make a new, empty store, and then find no model in it.
     if not server or (server.startswith("sqlite:///") and not Path(server.removeprefix("sqlite:///")).exists()):

@@ -1,4 +1,4 @@
-"""MLflow's model registry. All versions under one name are of one task, and an unchanged model gets no new one."""
+"""Registers models in MLflow. All versions under one name have one task, and an unchanged model gets no new version."""
 
 import json
 import tempfile
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
-OUTPUT_TAG, SYNTHETIC_TAG = "raypath.output", "synthetic_data"
-_TASK_TAG, _CONTENT_TAG = "raypath.task", "raypath.content"
+OUTPUT_TAG = "raypath.output"
+SYNTHETIC_TAG = "synthetic_data"
+_TASK_TAG = "raypath.task"
+_CONTENT_TAG = "raypath.content"
 _ARTIFACT = "model"
 
 
@@ -45,9 +47,9 @@ def register(client: "MlflowClient", run: str, name: str, folder: str, plan: Pla
     if latest := _latest_version(client, name):
         _require_same_task(client, latest, plan)
     content = files.key_of({file: files.digest(f"{folder}/{file}") for file in files.names_below(folder)})
-    last = _latest_version(client, name, output_id)
-    if last and last.tags.get(_CONTENT_TAG) == content and _has_files(client, last):
-        return str(last.version)
+    previous = _latest_version(client, name, output_id)
+    if previous and previous.tags.get(_CONTENT_TAG) == content and _has_files(client, previous):
+        return str(previous.version)
 
     _upload(client, run, folder)
     _create_if_missing(client, name)
@@ -62,15 +64,16 @@ def register(client: "MlflowClient", run: str, name: str, folder: str, plan: Pla
 
 
 def _latest_version(client: "MlflowClient", name: str, output_id: str = "") -> "ModelVersion | None":
-    wanted = f"name = '{name}'"
+    """Returns a model's newest version, or with `output_id` the newest that came from that output folder."""
+    query = f"name = '{name}'"
     if output_id:
-        wanted += f" and tags.`{OUTPUT_TAG}` = '{output_id}'"
-    versions = client.search_model_versions(wanted, max_results=1, order_by=["version_number DESC"])
+        query += f" and tags.`{OUTPUT_TAG}` = '{output_id}'"
+    versions = client.search_model_versions(query, max_results=1, order_by=["version_number DESC"])
     return versions[0] if versions else None
 
 
 def _experiment_of(client: "MlflowClient", version: "ModelVersion") -> str | None:
-    """The id of the experiment that a version came from, or None if it has no run any more."""
+    """Returns the id of the experiment that a version came from, or None if its run is gone."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -86,6 +89,7 @@ def _has_files(client: "MlflowClient", version: "ModelVersion") -> bool:
 
 
 def _require_same_task(client: "MlflowClient", version: "ModelVersion", plan: Plan) -> None:
+    """Raises an InputError unless raypath registered the version, and for the plan's label and classes."""
     remedy = "Give this study another `name`, so that its models do not become that one's next versions."
     if SYNTHETIC_TAG not in version.tags:
         raise InputError(f"MLflow has a model called {version.name} that raypath did not register. {remedy}")
@@ -98,7 +102,7 @@ def _require_same_task(client: "MlflowClient", version: "ModelVersion", plan: Pl
 
 
 def _task_of(client: "MlflowClient", version: "ModelVersion") -> dict | None:
-    """A version's label and classes, from its tag or else its `model.json`. None if its files are gone."""
+    """Returns a version's label and classes, from its tag or else its `model.json`, or None if its files are gone."""
     from mlflow.exceptions import MlflowException
 
     if _TASK_TAG in version.tags:
@@ -112,6 +116,7 @@ def _task_of(client: "MlflowClient", version: "ModelVersion") -> dict | None:
 
 
 def _upload(client: "MlflowClient", run: str, folder: str) -> None:
+    """Packs a saved model with raypath's code as an MLflow model, and stores it among a run's artifacts."""
     import mlflow.pyfunc
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -137,8 +142,9 @@ def _create_if_missing(client: "MlflowClient", name: str) -> None:
 
 
 def _zipped_code(folder: str) -> str:
-    """One file, since MLflow makes a request for each."""
-    package, path = Path(__file__).parents[1], f"{folder}/raypath.zip"
+    """Zips raypath's source into a folder, and returns the path. MLflow would make a request for each loose file."""
+    package = Path(__file__).parents[1]
+    path = f"{folder}/raypath.zip"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(package.rglob("*")):
             if "__pycache__" not in file.parts:
@@ -147,13 +153,14 @@ def _zipped_code(folder: str) -> str:
 
 
 def _plugin_requirements(folder: str) -> list[str]:
-    """The packages whose plugins the model in a folder needs."""
+    """Returns the packages whose plugins the model in a folder needs."""
     saved = files.read_json(f"{folder}/model.json").get("plugins", ())
-    return sorted({plugin.requirement for plugin in map(NeededPlugin.model_validate, saved) if plugin.distribution})
+    plugins = [NeededPlugin.model_validate(entry) for entry in saved]
+    return sorted({plugin.requirement for plugin in plugins if plugin.distribution})
 
 
 def _installed_requirements() -> list[str]:
-    """Raypath's own code travels with the model, so only what it depends on is installed."""
+    """Returns raypath's dependencies, pinned as installed here. Its own code is packed with the model instead."""
     needs = map(Requirement, metadata.requires("raypath") or ())
     names = [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

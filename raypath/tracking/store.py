@@ -1,4 +1,4 @@
-"""Where runs are recorded: the server that `MLFLOW_TRACKING_URI` names, or else `mlflow.db` under the output."""
+"""Opens the MLflow store: the server that `MLFLOW_TRACKING_URI` names, or else `mlflow.db` under the output."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from raypath.experiment.plan import Plan
 from raypath.experiment.preparation import Prepared
 from raypath.storage import files
 from raypath.study.fields import is_temporary
-from raypath.tracking.mlflow_setup import in_brief, quiet_mlflow, without_password
+from raypath.tracking.mlflow_setup import brief_reason, quiet_mlflow, without_password
 from raypath.tracking.model_registry import check_registered_tasks
 from raypath.tracking.tracker import Tracker
 
@@ -38,7 +38,7 @@ def check_tracking(plan: Plan) -> None:
         raise
     except Exception as error:  # noqa: BLE001  Each store has exceptions of its own.
         raise InputError(
-            f"MLflow at {without_password(server)} cannot be used: {in_brief(error)}\n"
+            f"MLflow at {without_password(server)} cannot be used: {brief_reason(error)}\n"
             "Correct MLFLOW_TRACKING_URI and its credentials, or unset it to record under `output`."
         ) from None
 
@@ -49,15 +49,20 @@ def tracked(prepared: Prepared) -> Iterator[Tracker]:
     quiet_mlflow()
     from mlflow import MlflowClient
 
-    study, server = prepared.study, os.environ.get("MLFLOW_TRACKING_URI")
+    study = prepared.study
+    server = os.environ.get("MLFLOW_TRACKING_URI")
     address = without_password(server) if server else f"sqlite:///{study.output}/mlflow.db"
     tracker = Tracker(address, prepared)
     with ExitStack() as stack:
-        uri = server or f"sqlite:///{stack.enter_context(_plain_path(f'{study.output}/mlflow.db'))}"
+        if server:
+            uri = server
+        else:
+            database = stack.enter_context(_sqlite_path(f"{study.output}/mlflow.db"))
+            uri = f"sqlite:///{database}"
 
         def open_store() -> tuple["MlflowClient", str]:
             client = MlflowClient(uri, uri)
-            return client, _experiment(client, study.name, None if server else study.output)
+            return client, _experiment_id(client, study.name, None if server else study.output)
 
         with tracker.parent_run(open_store):
             yield tracker
@@ -68,22 +73,31 @@ def tracked(prepared: Prepared) -> Iterator[Tracker]:
         )
 
 
-def _experiment(client: "MlflowClient", name: str, output: str | None) -> str:
-    """The study's experiment. With an `output`, its artifacts lie there even after the folder was moved."""
-    artifacts = output and (
-        f"{output}/mlartifacts" if files.is_remote(output) else Path(output, "mlartifacts").as_uri()
-    )
-    known = client.get_experiment_by_name(name)
-    if known and (not artifacts or known.artifact_location == artifacts):
-        return known.experiment_id
-    if known:
-        client.rename_experiment(known.experiment_id, f"{name} (before move {known.experiment_id})")
+def _experiment_id(client: "MlflowClient", name: str, output: str | None) -> str:
+    """Returns the id of the study's experiment, which is created if need be.
+
+    With an `output`, the experiment's artifacts lie there, even after the folder was moved.
+    """
+    if not output:
+        artifacts = None
+    elif files.is_remote(output):
+        artifacts = f"{output}/mlartifacts"
+    else:
+        artifacts = Path(output, "mlartifacts").as_uri()
+    existing = client.get_experiment_by_name(name)
+    if existing and (not artifacts or existing.artifact_location == artifacts):
+        return existing.experiment_id
+    if existing:
+        client.rename_experiment(existing.experiment_id, f"{name} (before move {existing.experiment_id})")
     return client.create_experiment(name, artifacts)
 
 
 @contextmanager
-def _plain_path(database: str) -> Iterator[str]:
-    """A path that SQLite can open and a URL can hold: a link if it has odd characters, and for S3 a copy."""
+def _sqlite_path(database: str) -> Iterator[str]:
+    """Yields a path to the database that SQLite can open and a URL can hold.
+
+    For a path with `%`, `?` or `#` this is a link. For S3 it is a local copy, which is uploaded when the context ends.
+    """
     if not files.is_remote(database) and not set(database) & set("%?#"):
         yield database
         return

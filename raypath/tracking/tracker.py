@@ -1,4 +1,4 @@
-"""MLflow. Only the driver logs, through a client with explicit run ids, and it logs no patient's row or text."""
+"""Records a study in MLflow. Only the driver logs, with explicit run ids, and it logs no patient's row or text."""
 
 import math
 import tempfile
@@ -18,7 +18,7 @@ from raypath.models.saving.saved_model import copy_without_ids
 from raypath.storage import files
 from raypath.study.model_settings import ModelSettings
 from raypath.terminal import progress_bar
-from raypath.tracking.mlflow_setup import in_brief
+from raypath.tracking.mlflow_setup import brief_reason
 from raypath.tracking.model_registry import OUTPUT_TAG, SYNTHETIC_TAG, register
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from raypath.experiment.sweep import Trial
 
 _MAX_PARAMETER_CHARS = 6000
-# Mask terms can be people's names, and so can be in a recipe's `terms` and `masking`. A fold can be named by an id.
+# Mask terms, also in a recipe's `terms` and `masking`, can be people's names. A fold's name can be a patient's id.
 _PRIVATE_SETTINGS = ("mask_terms", "terms", "masking", "val_fold")
 
 _Arguments = ParamSpec("_Arguments")
@@ -36,33 +36,37 @@ _Arguments = ParamSpec("_Arguments")
 def _until_failure(
     method: Callable[Concatenate["Tracker", _Arguments], None],
 ) -> Callable[Concatenate["Tracker", _Arguments], None]:
-    """Keeps MLflow's first failure instead of raising it, and from then on does nothing."""
+    """Makes a method store MLflow's first failure instead of raising it, and do nothing once there is a failure."""
 
     def guarded(tracker: "Tracker", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> None:
         try:
             if not tracker.failure:
                 method(tracker, *arguments, **options)
         except Exception as error:  # noqa: BLE001  Each store and artifact repository has exceptions of its own.
-            tracker.failure = in_brief(error)
+            tracker.failure = brief_reason(error)
 
     return guarded
 
 
 class Tracker:
-    """A study run's parent run, and a child for each model. `failure` says why recording stopped, if it did."""
+    """Records a study as a parent run with a child for each model. `failure` says why recording stopped, if it did."""
 
     _client: "MlflowClient"
 
     def __init__(self, address: str, prepared: Prepared) -> None:
-        self.address, self.failure = address, ""
-        self._prepared, self._study = prepared, prepared.study
+        self.address = address
+        self.failure = ""
+        self._prepared = prepared
+        self._study = prepared.study
         self._output = Output(self._study.output)
-        self._experiment = self._parent = self._output_id = ""
+        self._experiment_id = ""
+        self._parent_id = ""
+        self._output_id = ""
         self._versions: dict[str, str] = {}
 
     @contextmanager
     def parent_run(self, open_store: Callable[[], tuple["MlflowClient", str]]) -> Iterator[None]:
-        """`open_store` gives the client and the experiment's id."""
+        """Keeps the parent run open while the context lasts. `open_store` returns the client and experiment's id."""
         self._begin(open_store)
         status = "FAILED"
         try:
@@ -76,28 +80,31 @@ class Tracker:
 
     @_until_failure
     def _begin(self, open_store: Callable[[], tuple["MlflowClient", str]]) -> None:
-        self._client, self._experiment = open_store()
-        self._output_id = _id_of(self._study.output)
-        self._end_open_runs("KILLED")  # this job has the output to itself, so theirs died
-        self._parent = self._start(self._study.name)
+        """Opens the store, and starts the parent run with the study's settings and counts."""
+        self._client, self._experiment_id = open_store()
+        self._output_id = _output_id_of(self._study.output)
+        self._end_open_runs("KILLED")  # this job has the output to itself, so the jobs that opened them died
+        self._parent_id = self._start_run(self._study.name)
         statuses = Counter(f"files_{entry.status}" for entry in self._prepared.ledger)
         settings = self._study.model_dump(mode="json", exclude={"models", "tune"})
-        self._record(self._parent, settings, {"patients": len(self._prepared.patients), **statuses})
+        self._record(self._parent_id, settings, {"patients": len(self._prepared.patients), **statuses})
 
     def _end(self, status: str) -> None:
-        earlier, self.failure = self.failure, ""  # the server may be back by now
-        if self._parent:
-            self._end_all("FAILED" if earlier else status)
-        self.failure = earlier or self.failure
+        """Ends the parent run and any open child, and tries to do so even if recording had failed."""
+        earlier_failure = self.failure
+        self.failure = ""  # the server may be back by now
+        if self._parent_id:
+            self._end_all("FAILED" if earlier_failure else status)
+        self.failure = earlier_failure or self.failure
 
     @_until_failure
     def _end_all(self, status: str) -> None:
-        self._client.set_terminated(self._parent, status)
+        self._client.set_terminated(self._parent_id, status)
         self._end_open_runs("KILLED" if status == "KILLED" else "FAILED")
 
     def _end_open_runs(self, status: str) -> None:
         still_open = f"attributes.status = 'RUNNING' and tags.`{OUTPUT_TAG}` = '{self._output_id}'"
-        for run in self._client.search_runs([self._experiment], still_open):
+        for run in self._client.search_runs([self._experiment_id], still_open):
             self._client.set_terminated(run.info.run_id, status)
 
     @_until_failure
@@ -105,30 +112,30 @@ class Tracker:
         """Records each model's settings, curves and metrics, and registers it as `<study>-<model>`."""
         with progress_bar("recording in MLflow", len(results)) as show:
             for done, result in enumerate(results, 1):
-                self._record_result(run := self._start(result.name), result)
+                run = self._start_run(result.name)
+                self._record_result(run, result)
                 if result.folder and result.is_registered(self._study):
                     self._register(run, result.name, result.folder)
                 self._client.set_terminated(run, "FINISHED")
                 show(done)
         for name in failed:
-            self._client.set_terminated(self._start(name), "FAILED")
+            self._client.set_terminated(self._start_run(name), "FAILED")
         for table in SHARED_TABLES:
             if content := self._output.read(table):
-                self._client.log_text(self._parent, content.decode(), table)
+                self._client.log_text(self._parent_id, content.decode(), table)
 
     @_until_failure
     def log_report(self, html: str) -> None:
         """Records the report's copy that names no patient, file or phrase."""
-        self._client.log_text(self._parent, html, "report.html")
+        self._client.log_text(self._parent_id, html, "report.html")
 
     @_until_failure
     def log_trial(self, trial: "Trial", model: ModelSettings) -> None:
         """Records a trial that has ended. Every trial has the same flat parameters, so that they can be compared."""
-        run = self._start(f"fold {trial.fold} trial {trial.number}")
+        run = self._start_run(f"fold {trial.fold} trial {trial.number}")
         settings = model.model_dump(mode="json", exclude={"name", "inputs", "aggregator"}) | trial.values
-        self._record(
-            run, settings | {"fold": trial.fold, "trial": trial.number}, trial.scores, _points("epoch", trial.curves)
-        )
+        settings |= {"fold": trial.fold, "trial": trial.number}
+        self._record(run, settings, trial.scores, _curve_points("epoch", trial.curves))
         status = {"finished": "FINISHED", "stopped": "KILLED"}.get(trial.status, "FAILED")
         self._client.set_terminated(run, status)
 
@@ -137,35 +144,38 @@ class Tracker:
         """Points an alias at the version of a model that this run registered."""
         self._client.set_registered_model_alias(f"{self._study.name}-{model}", alias, self._versions[model])
 
-    def _start(self, name: str) -> str:
-        tags = {"raypath.version": metadata.version("raypath"), SYNTHETIC_TAG: str(self._study.synthetic).lower()}
-        tags |= {OUTPUT_TAG: self._output_id} | ({"mlflow.parentRunId": self._parent} if self._parent else {})
-        return self._client.create_run(self._experiment, run_name=name, tags=tags).info.run_id
+    def _start_run(self, name: str) -> str:
+        """Starts a run and returns its id. Once there is a parent run, the new run is its child."""
+        tags = {
+            "raypath.version": metadata.version("raypath"),
+            SYNTHETIC_TAG: str(self._study.synthetic).lower(),
+            OUTPUT_TAG: self._output_id,
+        }
+        if self._parent_id:
+            tags["mlflow.parentRunId"] = self._parent_id
+        return self._client.create_run(self._experiment_id, run_name=name, tags=tags).info.run_id
 
     def _record_result(self, run: str, result: Result) -> None:
-        folds = {
-            fold: card.settings.model_dump(mode="json") | {"input": card.recipes} for fold, card in result.cards.items()
+        settings_by_fold = {
+            f"fold-{fold}": card.settings.model_dump(mode="json") | {"input": card.recipes}
+            for fold, card in result.cards.items()
         }
-        by_fold = {f"fold-{fold}": own for fold, own in folds.items()}
-        settings = (by_fold if result.candidate.by_fold else next(iter(folds.values()))) | {"seed": self._study.seed}
-        levels = {"": result.estimates, "cell_": result.cells.bootstrap.estimates() if result.cells else []}
-        metrics = {
-            prefix + estimate.metric + suffix: value
-            for prefix, estimates in levels.items()
-            for estimate in estimates
-            for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
-        }
-        curves = [point for fold, own in result.curves.items() for point in _points(f"fold-{fold}", own)]
-        counts = {"test_patients": len(result.patients), "test_patients_without_inputs": result.blind}
-        self._record(run, settings, metrics | counts, curves)
+        # Unless each fold has its own settings, the first fold's stand for all.
+        settings = settings_by_fold if result.candidate.by_fold else next(iter(settings_by_fold.values()))
+        curves = []
+        for fold, fold_curves in result.curves.items():
+            curves += _curve_points(f"fold-{fold}", fold_curves)
+        self._record(run, settings | {"seed": self._study.seed}, _metrics_of(result), curves)
 
     def _record(
         self, run: str, settings: dict, metrics: Mapping[str, float], curves: Sequence[tuple[str, float, int]] = ()
     ) -> None:
+        """Logs settings as a run's parameters, and the finite values among its metrics and curves."""
         from mlflow.entities import Metric, Param
 
         now_ms = int(time.time() * 1000)
-        points = [*((name, value, 0) for name, value in metrics.items()), *curves]
+        points = [(name, value, 0) for name, value in metrics.items()]
+        points.extend(curves)
         self._client.log_batch(
             run,
             metrics=[Metric(name, value, now_ms, step) for name, value, step in points if math.isfinite(value)],
@@ -173,6 +183,7 @@ class Tracker:
         )
 
     def _register(self, run: str, model: str, folder: str) -> None:
+        """Registers a copy of a saved model that holds no patient ids, and tags the run with its address."""
         name = f"{self._study.name}-{model}"
         with tempfile.TemporaryDirectory() as scratch:
             copy = f"{scratch}/model"
@@ -181,25 +192,47 @@ class Tracker:
         self._client.set_tag(run, "raypath.model", f"models:/{name}/{self._versions[model]}")
 
 
-def _id_of(output: str) -> str:
-    """Tells this output from one at the same path on another machine, and from a copy of it."""
-    if (token := files.read_json(uri := f"{output}/cache/id.json")) is None:
-        files.write_json(uri, token := uuid.uuid4().hex)
+def _output_id_of(output: str) -> str:
+    """Returns an id that tells an output folder from a copy of it, and from one at its path on another machine."""
+    uri = f"{output}/cache/id.json"
+    token = files.read_json(uri)
+    if token is None:
+        token = uuid.uuid4().hex
+        files.write_json(uri, token)
     return files.key_of(output, token)
 
 
-def _points(prefix: str, curves: Curves) -> list[tuple[str, float, int]]:
-    return [
-        (f"{prefix}/{name}", value, epoch) for epoch, scores in enumerate(curves, 1) for name, value in scores.items()
-    ]
+def _metrics_of(result: Result) -> dict[str, float]:
+    """Returns a result's scores with their intervals, for patients and any cells, and its counts of patients."""
+    cell_estimates = result.cells.bootstrap.estimates() if result.cells else []
+    metrics: dict[str, float] = {}
+    for prefix, estimates in (("", result.estimates), ("cell_", cell_estimates)):
+        for estimate in estimates:
+            name = prefix + estimate.metric
+            metrics[name] = estimate.value
+            metrics[f"{name}_low"] = estimate.low
+            metrics[f"{name}_high"] = estimate.high
+    metrics["test_patients"] = len(result.patients)
+    metrics["test_patients_without_inputs"] = result.blind
+    return metrics
+
+
+def _curve_points(prefix: str, curves: Curves) -> list[tuple[str, float, int]]:
+    """Returns each score of each epoch as a metric's name, value and step."""
+    points = []
+    for epoch, scores in enumerate(curves, 1):
+        points += [(f"{prefix}/{name}", value, epoch) for name, value in scores.items()]
+    return points
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Settings as parameters with dotted names, without those that can name a person."""
+    """Yields settings as parameters with dotted names, leaving out any that can name a person."""
     for name, value in settings.items():
         if name.rpartition(".")[2] in _PRIVATE_SETTINGS:
             continue
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, list):
+            yield prefix + name, ", ".join(map(str, value))
         elif value is not None:
-            yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            yield prefix + name, str(value)
