@@ -1,9 +1,10 @@
-"""Peak memory, on Linux."""
+"""Measures peak memory, on Linux."""
 
 import re
 from pathlib import Path
 
 
 def own_peak_gb() -> float:
-    """This process's. `getrusage` would start from the peak of the process that spawned it."""
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+    """Returns this process's peak memory. `getrusage` would start from the peak of the process that spawned it."""
+    [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(peak_kib) * 1024 / 1e9

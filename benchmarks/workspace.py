@@ -18,19 +18,23 @@ PEERS: dict[str, list[str]] = {
 
 
 def folder(name: str) -> Path:
+    """Returns a folder in the workspace, and creates it if need be."""
     root = os.environ.get("RAYPATH_BENCH_DIR") or Path(__file__).parents[1] / ".bench"
-    (path := Path(root, name).absolute()).mkdir(parents=True, exist_ok=True)
+    path = Path(root, name).absolute()
+    path.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def peer_python(name: str) -> Path:
-    """The interpreter of a peer's own environment, which is installed from PyPI on first use."""
-    prefix, wanted = folder(f"peers/{name}"), "\n".join(PEERS[name])
-    python, done = prefix / "bin/python", prefix / "installed.txt"
-    if not done.exists() or done.read_text() != wanted:
+    """Returns the interpreter of another tool's environment, which is installed from PyPI on first use."""
+    prefix = folder(f"peers/{name}")
+    python = prefix / "bin/python"
+    installed_list = prefix / "installed.txt"
+    requirements = "\n".join(PEERS[name])
+    if not installed_list.exists() or installed_list.read_text() != requirements:
         venv.create(prefix, with_pip=True, symlinks=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
-        done.write_text(wanted)
+        installed_list.write_text(requirements)
     return python
 
 

@@ -1,7 +1,7 @@
 """Time and peak memory of `raypath train` on 2,000 and 20,000 prepared patients.
 
-It is the driver's whole path: plan, look-up, twins, statistics, MLflow, case pages and report. Two folds of `logistic`,
-of its single-input forms and of the controls are fitted in the same process, and timed apart.
+It is the driver's whole path: plan, look-up, duplicates, statistics, MLflow, case pages and report. Two folds of
+`logistic`, of its single-input forms and of the controls are fitted in the same process, and timed apart.
 """
 
 import json
@@ -25,27 +25,29 @@ _PATIENTS = (2_000, 20_000)
 
 
 def measure(study: Path) -> dict[str, float]:
-    found = {}
+    """Trains a study in this process. Returns the CPU seconds of each phase, the peak memory and the score."""
+    seconds = {}
 
     class Timed(InProcessBackend):
         def run_fits(self, fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
-            found["before_s"] = time.process_time()
+            seconds["before_s"] = time.process_time()
             for fit in fits:
                 fit.run(patients, Context(threads=1))
-            found["fits_s"] = time.process_time() - found["before_s"]
+            seconds["fits_s"] = time.process_time() - seconds["before_s"]
             return {}
 
     shutil.rmtree(study.parent / "out/cache/fits", ignore_errors=True)
     result = raypath.train(study, backend=Timed()).results["logistic"]
-    found["after_s"] = time.process_time() - sum(found.values())
-    return found | {"peak_gb": own_peak_gb(), "auc": result.score("auc"), "scored": len(result.patients)}
+    seconds["after_s"] = time.process_time() - sum(seconds.values())
+    return seconds | {"peak_gb": own_peak_gb(), "auc": result.score("auc"), "scored": len(result.patients)}
 
 
 def main() -> None:
     runs = []
     for patients in _PATIENTS:
         command = [sys.executable, "-m", "benchmarks.scale.cohort_scaling", str(planted_study(patients))]
-        runs.append(run := json.loads(subprocess.check_output(command).splitlines()[-1]))
+        run = json.loads(subprocess.check_output(command).splitlines()[-1])
+        runs.append(run)
         if run["scored"] != patients or run["auc"] < 0.7:
             raise SystemExit(f"The planted signal was missed: {run}")
         print(
@@ -58,4 +60,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(Path(sys.argv[1])))) if sys.argv[1:] else main()
+    if sys.argv[1:]:
+        print(json.dumps(measure(Path(sys.argv[1]))))
+    else:
+        main()

@@ -12,7 +12,8 @@ from raypath.study.settings import Compute
 def measure(jobs: int) -> None:
     started_s = time.perf_counter()
     results = RayData(Compute(cpus=2, gpus=0)).encode("nothing", range(jobs), int, lambda device: int)
-    first, first_s = next(results), time.perf_counter()
+    first = next(results)
+    first_s = time.perf_counter()
     if sorted([first, *results]) != list(range(jobs)):
         raise SystemExit("Jobs were lost or repeated.")
     print(

@@ -8,19 +8,25 @@ import time
 
 from benchmarks.scale.planted_slides import planted_study
 
-_SLIDES, _ROUNDS = 2000, 3
+_SLIDES = 2000
+_ROUNDS = 3
+
+
+def _children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def timed(*arguments: object) -> str:
-    """The best of a few runs."""
+    """Runs Python with these arguments a few times, and describes the times of the fastest run."""
     rounds = []
     for _ in range(_ROUNDS):
-        started_s, before_s = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        started_s = time.perf_counter()
+        cpu_before_s = _children_cpu_s()
         subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-        rounds.append(
-            (time.perf_counter() - started_s, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s)
-        )
-    return "{:.1f} s ({:.1f} CPU seconds)".format(*min(rounds))
+        rounds.append((time.perf_counter() - started_s, _children_cpu_s() - cpu_before_s))
+    wall_s, cpu_s = min(rounds)
+    return f"{wall_s:.1f} s ({cpu_s:.1f} CPU seconds)"
 
 
 def main() -> None:

@@ -22,7 +22,8 @@ class Timed(RayBackend):
     def run_trials(self, sweep: Sweep) -> None:
         started_s = time.monotonic()
         super().run_trials(sweep)
-        wall_s, count = time.monotonic() - started_s, len(sweep.trials)
+        wall_s = time.monotonic() - started_s
+        count = len(sweep.trials)
         fitting_s = sum(trial.seconds for trial in sweep.trials) / cpus
         print(
             f"{count} trials took {wall_s:.1f} s on {cpus} cores, against {fitting_s:.1f} s of fitting spread evenly."

@@ -12,12 +12,16 @@ from raypath.evaluation.comparisons import differences
 from raypath.evaluation.intervals import Bootstrap
 from raypath.evaluation.metrics import METRICS, Predictions
 
-PATIENTS, ACCURACY, GAP = 300, 0.8, 0.12
+PATIENTS = 300
+ACCURACY = 0.8
+GAP = 0.12  # how much lower the worse predictor's accuracy is
+EVENTS = ("interval holds the truth", "equal models differ", "gap is found")
 
 
 def error_rates(simulations: int) -> dict[str, np.ndarray]:
-    """Per metric, the shares of simulations in which each of three things happened."""
-    rng, outcomes = np.random.default_rng(0), []
+    """Returns, for each of `EVENTS`, the share of simulations in which it happened, by metric."""
+    rng = np.random.default_rng(0)
+    outcomes = []
     # Two balanced normal classes: every metric but AUC equals the accuracy.
     truth = dict.fromkeys(METRICS, ACCURACY) | {"auc": ndtr(np.sqrt(2) * ndtri(ACCURACY))}
     for seed in range(simulations):
@@ -25,16 +29,14 @@ def error_rates(simulations: int) -> dict[str, np.ndarray]:
         models = []
         for accuracy in (ACCURACY, ACCURACY, ACCURACY - GAP):
             score = expit(rng.normal((2 * labels - 1) * ndtri(accuracy)))
-            models.append(
-                Bootstrap([Predictions(labels, np.stack([1 - score, score], 1), np.zeros(PATIENTS))], "ab", seed)
-            )
-        covered = [own.low <= truth[own.metric] <= own.high for own in models[0].estimates()]
-        outcomes.append(
-            [covered, *([own.p < 0.05 for own in differences(models[0], other, seed)] for other in models[1:])]
-        )
-    return dict(
-        zip(("interval holds the truth", "equal models differ", "gap is found"), np.mean(outcomes, axis=0), strict=True)
-    )
+            predictions = Predictions(labels, np.stack([1 - score, score], 1), np.zeros(PATIENTS))
+            models.append(Bootstrap([predictions], "ab", seed))
+        model, equal_model, worse_model = models
+        covered = [estimate.low <= truth[estimate.metric] <= estimate.high for estimate in model.estimates()]
+        equal_differs = [difference.p < 0.05 for difference in differences(model, equal_model, seed)]
+        worse_differs = [difference.p < 0.05 for difference in differences(model, worse_model, seed)]
+        outcomes.append([covered, equal_differs, worse_differs])
+    return dict(zip(EVENTS, np.mean(outcomes, axis=0), strict=True))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("overrides", nargs="*", help="settings, such as inputs.image.copies=0")
     arguments = parser.parse_args()
-    (folder := arguments.folder).mkdir(parents=True, exist_ok=True)
+    folder = arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
     study = real_cohorts.images(real_cohorts.real_data(), folder)
     runs = [raypath.train(study, *arguments.overrides, f"seed={seed}") for seed in range(3)]
     duplicates = runs[0].prepared.duplicates
@@ -26,4 +27,5 @@ if __name__ == "__main__":
     print(f"{len(duplicates)} groups of identical images, {conflicting} with opposite labels")
     for name in runs[0].results:
         by_seed = np.array([[run.results[name].score(metric) for metric in ("accuracy", "auc")] for run in runs])
-        print("{:12} accuracy {:.3f}  AUC {:.3f}  by seed {}".format(name, *by_seed.mean(0), by_seed[:, 1].round(3)))
+        accuracy, auc = by_seed.mean(0)
+        print(f"{name:12} accuracy {accuracy:.3f}  AUC {auc:.3f}  by seed {by_seed[:, 1].round(3)}")

@@ -17,7 +17,8 @@ MIN_REPORT_CHARS = 100
 
 def five_classes(data: Path, folder: Path) -> Path:
     """1,452 kidney and lung cases with a report and a bag of HIPT's region features a slide (Chen et al. 2022)."""
-    slides, reports = pd.read_csv(data / "tcga-hipt-bags/slides.csv.gz"), _reports(data)
+    slides = pd.read_csv(data / "tcga-hipt-bags/slides.csv.gz")
+    reports = _read_reports(data)
     slides = slides[slides.case_id.isin(reports.case_id)]
     paths = _write_hipt_bags(data, folder, set(slides.slide_id))
     slides = slides.assign(slide=slides.slide_id.map(paths)).dropna(subset="slide")
@@ -32,7 +33,7 @@ def five_classes(data: Path, folder: Path) -> Path:
 def lung(data: Path, folder: Path) -> Path:
     """625 lung cases with 607 image features a slide (Diao et al. 2021) and a report."""
     features = data / "tcga-lung-hif/slide_features.parquet"
-    reports = _reports(data)
+    reports = _read_reports(data)
     _write_reports(reports[reports.case_id.isin(pd.read_parquet(features).case_id)], folder)
     image = {"kind": "table", "file": str(features), "columns": ["* *"]}  # only the features' names have spaces
     inputs = {"image": image, "report": {"kind": "report", "column": "report", "encoder": "minilm"}}
@@ -42,7 +43,8 @@ def lung(data: Path, folder: Path) -> Path:
 def noisy_lung(data: Path, folder: Path) -> Path:
     """The lung cases with three more inputs of pure noise: tables of 5, 50 and 500 columns."""
     study = yaml.safe_load(lung(data, folder).read_text())
-    ids, rng = pd.read_csv(folder / "cohort.csv").case_id, np.random.default_rng(0)
+    ids = pd.read_csv(folder / "cohort.csv").case_id
+    rng = np.random.default_rng(0)
     for width in (5, 50, 500):
         noise = pd.DataFrame(rng.normal(size=(len(ids), width)), index=ids).add_prefix("noise_")
         noise.to_csv(folder / f"noise{width}.csv", float_format="%.4f")
@@ -68,7 +70,7 @@ def three_inputs(data: Path, folder: Path) -> Path:
 
 def reports(data: Path, folder: Path) -> Path:
     """1,596 kidney and lung reports in five classes."""
-    _write_reports(_reports(data), folder)
+    _write_reports(_read_reports(data), folder)
     inputs = {"report": {"kind": "report", "column": "report", "encoder": "minilm"}}
     return _write_study(folder, "tcga-reports", inputs, site="hospital", models=["mpath_net", "logistic", "tfidf"])
 
@@ -79,7 +81,7 @@ def files(data: Path, folder: Path) -> Path:
     cohort = pd.DataFrame({"case_id": [pdf.stem + str(n) for n, pdf in enumerate(pdfs)], "report": pdfs})
     cohort["label"] = ["KIRC", "KICH"] * 5
     cohort["slide"] = pd.Series(sorted(data.glob("slides/svs/*.svs")))
-    cohort["mpp"] = pd.Series([None, 0.5])  # the second states no pixel size, so this one is nominal
+    cohort["mpp"] = pd.Series([None, 0.5])  # the second slide states no pixel size, so it gets a nominal one
     cohort.to_csv(folder / "cohort.csv", index=False)
     inputs = {
         "slide": {"kind": "slide", "column": "slide", "encoder": "resnet18"},
@@ -93,12 +95,12 @@ def cells(data: Path, folder: Path) -> Path:
     cohort = pd.read_csv(data / "oralscreen-cells/labels.csv", dtype=str)
     cohort["case_id"] = cohort.preparation + "-" + cohort.slide_id  # the two preparations reuse ids
     cohort["cells"] = "cells/" + cohort.case_id
-    for mosaic, own in zip(cohort.path, cohort.cells, strict=True):
-        if not (folder / own).exists():
-            (folder / own).mkdir(parents=True)
+    for mosaic, cell_folder in zip(cohort.path, cohort.cells, strict=True):
+        if not (folder / cell_folder).exists():
+            (folder / cell_folder).mkdir(parents=True)
             grid = cv2.imread(str(data / "oralscreen-cells" / mosaic)).reshape(16, 80, 16, 80, 3).swapaxes(1, 2)
             for number, cell in enumerate(grid.reshape(-1, 80, 80, 3)):
-                cv2.imwrite(str(folder / own / f"{number:03d}.png"), cell)
+                cv2.imwrite(str(folder / cell_folder / f"{number:03d}.png"), cell)
     cohort[["case_id", "label", "cells"]].to_csv(folder / "cohort.csv", index=False)
     model = {"model": "single_stream", "backbone": "resnet18", "first_layer": "pretrained", "side": 80}
     model |= {"epochs": 2, "batch_size": 32, "lr": 5e-4, "mixup": 0, "augmentation": "flips"}
@@ -110,13 +112,15 @@ def cells(data: Path, folder: Path) -> Path:
 def images(data: Path, folder: Path) -> Path:
     """1,224 oral H&E images, carcinoma or normal (Rahman et al. 2020). Each counts as a patient, for want of ids."""
     cohort = pd.read_csv(data / "oscc-rahman/labels.csv", dtype=str)
-    cohort["case_id"], cohort["image"] = cohort.path, f"{data}/oscc-rahman/" + cohort.path
+    cohort["case_id"] = cohort.path
+    cohort["image"] = f"{data}/oscc-rahman/" + cohort.path
     cohort[["case_id", "label", "image"]].to_csv(folder / "cohort.csv", index=False)
     inputs = {"image": {"kind": "image", "column": "image", "encoder": "convnext_tiny"}}
     return _write_study(folder, "oral-images", inputs, positive="OSCC")
 
 
-def _reports(data: Path) -> pd.DataFrame:
+def _read_reports(data: Path) -> pd.DataFrame:
+    """Returns one report of at least `MIN_REPORT_CHARS` for each case, with the case's hospital."""
     table = pd.read_parquet(data / "tcga-reports/reports.parquet")
     table = table[table.n_chars >= MIN_REPORT_CHARS].drop_duplicates("case_id")
     centres = pd.read_csv(data / "tcga-reports/tss_to_center.csv", dtype=str, keep_default_na=False)
@@ -140,6 +144,7 @@ def _write_hipt_bags(data: Path, folder: Path, slide_ids: set[str]) -> dict[str,
 
 
 def _write_reports(table: pd.DataFrame, folder: Path, *other_columns: str) -> None:
+    """Writes each report as a text file, and the cohort table that names them."""
     (folder / "reports").mkdir(exist_ok=True)
     cohort = table.assign(report="reports/" + table.case_id + ".txt")
     for name, text in zip(cohort.report, cohort.text, strict=True):
@@ -155,6 +160,7 @@ def _write_study(folder: Path, name: str, inputs: dict, **settings: object) -> P
 
 
 def real_data() -> Path:
+    """Returns the folder of real test files, or exits if none is named."""
     if "RAYPATH_TEST_DATA" not in os.environ:
         raise SystemExit("Set RAYPATH_TEST_DATA to the folder of real test files.")
     return Path(os.environ["RAYPATH_TEST_DATA"]).resolve()

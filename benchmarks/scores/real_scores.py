@@ -40,22 +40,24 @@ METRICS = ("accuracy", "balanced_accuracy", "auc")
 
 
 def plain_baseline(patients: dict[str, Patient], image_input: str, folds: Sequence[Fold]) -> Predictions:
+    """Returns the out-of-fold predictions of the baseline that the module's docstring describes."""
     texts = {name: patient.read_text("report") for name, patient in patients.items()}
     means = {name: patient.read(image_input).features.mean(0) for name, patient in patients.items()}
-    of_text = make_pipeline(
+    text_model = make_pipeline(
         TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
         LogisticRegression(C=10, class_weight="balanced", max_iter=2000),
     )
-    of_image = make_pipeline(
+    image_model = make_pipeline(
         SimpleImputer(strategy="median"),
         QuantileTransformer(n_quantiles=100, output_distribution="normal"),
         LogisticRegression(class_weight="balanced", max_iter=2000),
     )
     labels, products, fold_names = [], [], []
     for fold in folds:
-        known, product = fold.train + fold.val, 1
-        for model, rows in ((of_text, texts), (of_image, means)):
-            model.fit([rows[name] for name in known], [patients[name].label for name in known])
+        fitted_ids = fold.train + fold.val
+        product = 1
+        for model, rows in ((text_model, texts), (image_model, means)):
+            model.fit([rows[name] for name in fitted_ids], [patients[name].label for name in fitted_ids])
             product = product * model.predict_proba([rows[name] for name in fold.test])
         products.append(product / product.sum(1, keepdims=True))
         labels += [patients[name].label for name in fold.test]
@@ -65,8 +67,11 @@ def plain_baseline(patients: dict[str, Patient], image_input: str, folds: Sequen
 
 
 def print_scores(name: str, bootstrap: Bootstrap) -> None:
-    estimates = (bootstrap.estimate(metric) for metric in METRICS)
-    print(f"{name:32}", *(f"{e.metric} {e.value:.4f} ({e.low:.3f}-{e.high:.3f})" for e in estimates))
+    scores = []
+    for metric in METRICS:
+        estimate = bootstrap.estimate(metric)
+        scores.append(f"{estimate.metric} {estimate.value:.4f} ({estimate.low:.3f}-{estimate.high:.3f})")
+    print(f"{name:32}", *scores)
 
 
 def main() -> None:
@@ -84,8 +89,9 @@ def main() -> None:
     experiment, plan = trained.experiment, trained.plan
     baseline = [plain_baseline(experiment.patients, next(iter(plan.listings)), folds) for folds in experiment.repeats]
     print_scores("plain baseline", Bootstrap(baseline, plan.cohort.classes, plan.study.seed))
-    for name, result in trained.unseen_hospitals.results.items() if trained.unseen_hospitals else ():
-        print_scores(f"{name}, unseen hospitals", result.bootstrap)
+    if trained.unseen_hospitals:
+        for name, result in trained.unseen_hospitals.results.items():
+            print_scores(f"{name}, unseen hospitals", result.bootstrap)
     print(trained.verdict)
 
 

@@ -33,12 +33,15 @@ from raypath.inputs.executor import InProcess
 from raypath.study.settings import Study
 
 KINDS = ("balanced", "imbalanced", "missing", "hospital", "gain")
-PATIENTS, COLUMNS, HOSPITALS = 400, 5, 10
+PATIENTS = 400
+COLUMNS = 5
+HOSPITALS = 10
 # The gap between two normal classes that gives an AUC of 0.75.
 GAP = np.sqrt(2) * ndtri(0.75)
 
 
 def cohort(kind: str, seed: int) -> pd.DataFrame:
+    """Returns the table of one simulated study, of a kind that the module's docstring describes."""
     rng = np.random.default_rng([KINDS.index(kind), seed])
     hospitals = rng.integers(HOSPITALS, size=PATIENTS)
     shares = {"imbalanced": 0.1, "hospital": np.linspace(0.2, 0.8, HOSPITALS)[hospitals]}.get(kind, 0.5)
@@ -57,25 +60,33 @@ def cohort(kind: str, seed: int) -> pd.DataFrame:
 
 
 def run_study(table: pd.DataFrame, seed: int = 0, **settings: object) -> Outcome:
-    """Every group of columns with one prefix, such as `first_`, is an input."""
+    """Fits and scores a study of a table. Every group of columns with one prefix, such as `first_`, is an input."""
     prefixes = dict.fromkeys(column.partition("_")[0] for column in table if "_" in column)
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(Path(folder, "cohort.csv"), index=False)
-        usual = {"name": "simulated", "cohort": f"{folder}/cohort.csv", "patient": "id", "label": "label", "seed": seed}
-        usual |= {"inputs": {name: {"kind": "table", "columns": [f"{name}_*"]} for name in prefixes}}
-        usual |= {"output": f"{folder}/out", "models": ["stack"], "site": "hospital" if "hospital" in table else None}
-        study = Study.model_validate(usual | settings)
+        defaults = {
+            "name": "simulated",
+            "cohort": f"{folder}/cohort.csv",
+            "patient": "id",
+            "label": "label",
+            "seed": seed,
+            "inputs": {name: {"kind": "table", "columns": [f"{name}_*"]} for name in prefixes},
+            "output": f"{folder}/out",
+            "models": ["stack"],
+            "site": "hospital" if "hospital" in table else None,
+        }
+        study = Study.model_validate(defaults | settings)
         experiment = Experiment.of(prepare_plan(make_plan(study), InProcess()))
         return fit_and_score(replace(experiment, measures_importance=False), study.candidates, InProcessBackend())
 
 
 def answers(kind: str, seeds: Iterable[int]) -> Counter[str]:
-    """How often each answer was given."""
+    """Runs one study for each seed, and counts how often each verdict was given."""
     return Counter(run_study(cohort(kind, seed), seed).verdict.answer for seed in seeds)
 
 
 def helps(counts: Mapping[str, int]) -> int:
-    """How many of the answers claim a gain, even one that says that it was checked."""
+    """Counts the verdicts that claim a gain, including any that add that the gain was checked."""
     return sum(count for answer, count in counts.items() if answer.startswith("Fusion helps"))
 
 
@@ -85,7 +96,7 @@ if __name__ == "__main__":
     parser.add_argument("kinds", nargs="*", default=KINDS)
     arguments = parser.parse_args()
     for name in arguments.kinds:
-        found = answers(name, range(arguments.studies))
-        print(f"{name}: fusion helps in {helps(found)} of {arguments.studies}", flush=True)
-        for text, times in found.most_common():
+        counts = answers(name, range(arguments.studies))
+        print(f"{name}: fusion helps in {helps(counts)} of {arguments.studies}", flush=True)
+        for text, times in counts.most_common():
             print(f"  {times:4} {text}", flush=True)

@@ -36,7 +36,8 @@ def test_the_build_gets_the_package_and_all_that_it_copies():
     context = build_context(ROOT)
     package = subprocess.check_output(["git", "ls-files", "raypath", "jobs"], cwd=ROOT, text=True).split()
     assert {name for name in package if (ROOT / name).exists()} <= context
-    sources = {source for own in DOCKERFILES for copy in arguments(own, "COPY") for source in copy.split()[:-1]}
+    copies = [copy for dockerfile in DOCKERFILES for copy in arguments(dockerfile, "COPY")]
+    sources = {source for copy in copies for source in copy.split()[:-1]}
     assert sources <= {name.split("/")[0] for name in context}
 
 

@@ -53,7 +53,8 @@ def test_the_job_asks_for_what_the_cluster_can_grow_to(autoscaling):
     assert JOB["spec"]["clusterSelector"] == {"ray.io/cluster": CLUSTER["metadata"]["name"]}
     _, script, _, *overrides = shlex.split(JOB["spec"]["entrypoint"])
     assert (ROOT / script).is_file()
-    compute = Compute.model_validate_strings(dict(own.removeprefix("compute.").split("=") for own in overrides))
+    settings = dict(override.removeprefix("compute.").split("=") for override in overrides)
+    compute = Compute.model_validate_strings(settings)
     cpu, gpu = (autoscaling["available_node_types"][name] for name in ("cpu-spot", "a100"))
     assert compute.cpus <= cpu["max_workers"] * cpu["resources"]["CPU"]
     assert compute.gpus <= gpu["max_workers"] * gpu["resources"]["GPU"]

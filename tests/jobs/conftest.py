@@ -58,9 +58,12 @@ def two_nodes(cloud):
 @pytest.fixture(scope="package")
 def reference(cloud, tmp_path_factory, tiny_encoder):
     """Twelve slides, of which the larger are read in several blocks, run here and copied to S3."""
-    folder, rng, rows = tmp_path_factory.mktemp("study"), np.random.default_rng(0), []
+    folder = tmp_path_factory.mktemp("study")
+    rng = np.random.default_rng(0)
+    rows = []
     for number in range(12):
-        side_px, colour = (896, 256)[number > 3], ([200, 120, 180], [150, 90, 190])[number % 2]
+        side_px = 256 if number > 3 else 896
+        colour = [150, 90, 190] if number % 2 else [200, 120, 180]
         tissue = rng.integers(-40, 40, (side_px, side_px, 1)) + np.array(colour)
         write_slide(folder / f"{number}.svs", tissue.astype(np.uint8), mpp=0.5)
         rows.append({"id": f"p{number:02d}", "label": "ab"[number % 2], "slide": f"{number}.svs", "age": 40 + number})

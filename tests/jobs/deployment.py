@@ -67,16 +67,17 @@ class Deployment:
 
     def processes(self, words):
         """Those of this cluster whose command line has these words."""
-        found = []
+        matching = []
         for process in self.head.children(recursive=True):
             try:
-                found += [process] * (words in " ".join(process.cmdline()))
+                if words in " ".join(process.cmdline()):
+                    matching.append(process)
             except psutil.Error:
                 continue
-        return found
+        return matching
 
     def kill_node(self, node):
-        [raylet] = [own for own in self.processes(f"--node_id={node}") if own.name() == "raylet"]
+        [raylet] = [process for process in self.processes(f"--node_id={node}") if process.name() == "raylet"]
         kill_tree(raylet)
 
     def keep_cpus(self, count):
@@ -100,7 +101,8 @@ class Deployment:
 class Job:
     def __init__(self, command, cwd, environment):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.process, self.printed = subprocess.Popen(command, cwd=cwd, env=environment, **options), ""
+        self.process = subprocess.Popen(command, cwd=cwd, env=environment, **options)
+        self.printed = ""
 
     def wait(self, limit_s=900):
         try:
@@ -129,16 +131,16 @@ class Reference:
     def assert_same_bags(self, output, *overrides):
         stored = raypath.prepare(self.study, f"output={output}", *overrides, backend=in_process(executor=NothingToDo()))
         for there, here in zip(stored.patients, self.trained.prepared.patients, strict=True):
-            found, expected = there.read("slide"), here.read("slide")
-            np.testing.assert_array_equal(found.records["box"], expected.records["box"])
-            np.testing.assert_allclose(found.features, expected.features, **FEATURE_TOLERANCE)
+            actual, expected = there.read("slide"), here.read("slide")
+            np.testing.assert_array_equal(actual.records["box"], expected.records["box"])
+            np.testing.assert_allclose(actual.features, expected.features, **FEATURE_TOLERANCE)
 
     def assert_same_predictions(self, output):
-        found, expected = (
+        actual, expected = (
             {row["patient"]: float(row["p_a"]) for row in read_table(f"{folder}/predictions.csv")}
             for folder in (output, f"{self.folder}/out")
         )
-        assert found == pytest.approx(expected, abs=PROBABILITY_TOLERANCE)
+        assert actual == pytest.approx(expected, abs=PROBABILITY_TOLERANCE)
 
 
 class NothingToDo:

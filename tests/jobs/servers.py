@@ -24,10 +24,10 @@ def free_port():
 def wait_for(condition, what, seconds=300):
     """The limit only keeps a fault from hanging the tests."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
-    return found
+    return value
 
 
 def kill_tree(process):

@@ -52,10 +52,12 @@ def test_a_bare_job_takes_a_cohort_from_s3_to_a_registered_model_on_two_nodes(cl
 
     # The model's encoder is now known to the driver alone, as are the credentials for these requests.
     secret, log_start = "only-the-driver-knows", len(cloud.s3.log)
-    own = s3_environment(cloud.s3.url, key="driver-key", secret=secret)
-    own["MLFLOW_TRACKING_URI"] = cloud.environment["MLFLOW_TRACKING_URI"].replace("//", f"//user:{secret}@")
+    driver_variables = s3_environment(cloud.s3.url, key="driver-key", secret=secret)
+    driver_variables["MLFLOW_TRACKING_URI"] = cloud.environment["MLFLOW_TRACKING_URI"].replace(
+        "//", f"//user:{secret}@"
+    )
     arguments = ("models:/bare-mpath_net/1", "s3://work/study/cohort.csv", "--out", "s3://work/new", "compute.gpus=0")
-    printed = cloud.start("jobs/predict.py", *arguments, "case_pages=0", **own).ends_with(0)
+    printed = cloud.start("jobs/predict.py", *arguments, "case_pages=0", **driver_variables).ends_with(0)
 
     assert [row["predicted"] in ("a", "b") for row in read_table("s3://work/new/predictions.csv")] == [True] * 12
     requests = [request for request in cloud.s3.log[log_start:] if "/work/new/bags/" in request.line]
@@ -80,7 +82,8 @@ def test_a_folder_that_only_the_driver_sees_is_refused_before_any_work(cloud, tw
 
 
 def test_a_temporary_folder_needs_named_storage(cloud, two_nodes, reference, tmp_path):
-    (folder := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0").mkdir(parents=True)
+    folder = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0"
+    folder.mkdir(parents=True)
     for name in ("study.yaml", "cohort.csv"):
         shutil.copy(reference.folder / name, folder)
     job = cloud.start(cloud.checkout / "jobs/prepare.py", "study.yaml", cwd=folder, RAYPATH_STORAGE="", HOME=tmp_path)

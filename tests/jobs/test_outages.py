@@ -49,7 +49,8 @@ def test_s3_out_of_reach_is_said_in_a_line(cloud, reference):
 @pytest.fixture
 def small_disk(tmp_path):
     """A real file system of 4 MB."""
-    (folder := tmp_path / "disk").mkdir()
+    folder = tmp_path / "disk"
+    folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder]
     if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("needs the right to mount a small disk")
@@ -75,9 +76,8 @@ def test_a_full_disk_stops_the_job_with_a_message_and_loses_nothing(cloud, two_n
     assert files.read_bytes(f"{output}/ledger.csv") == ledger
 
     filler.unlink()
-    assert [reused for _, reused in statuses(prepare_here(reference.study, f"output={output}")).values()][:8] == [
-        True
-    ] * 8
+    rerun = statuses(prepare_here(reference.study, f"output={output}"))
+    assert [reused for _, reused in rerun.values()][:8] == [True] * 8
     reference.assert_same_bags(output)
 
 
