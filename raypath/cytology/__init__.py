@@ -1,1 +1,1 @@
-"""Paired brightfield and fluorescence scans to aligned cells."""
+"""Turns paired brightfield and fluorescence scans into aligned cells."""

@@ -1,11 +1,12 @@
-"""Nuclei to aligned, focused pairs of patches, a region at a time."""
+"""Cuts an aligned, focused pair of patches around each nucleus, a region at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from raypath.cytology.focus import best_focus
-from raypath.cytology.views import Sheet, View, moved
+from raypath.cytology.views import Sheet, View, transform_points
 from raypath.storage.cells import CELLS_PER_FILE
 from raypath.storage.files import Arrays
 
@@ -17,7 +18,7 @@ _MAX_REGIONS_PER_FILE = 64
 
 
 def corners_of(nuclei: np.ndarray, brightfield: View, side_px: int) -> np.ndarray:
-    """The patch on the grid that has each level-0 point at its centre."""
+    """Returns the top left corner, on the grid, of the patch centred on each level-0 point."""
     on_grid = (nuclei - brightfield.matrix[:, 2]) / brightfield.matrix[0, 0]
     return np.rint(on_grid - (side_px - 1) / 2)
 
@@ -29,11 +30,13 @@ def plan_files(nuclei: np.ndarray, patch_px: float) -> list[list[np.ndarray]]:
     order = np.lexsort((*nuclei.T, winding, rows))
     starts = np.flatnonzero(np.diff(rows[order]) | np.diff(columns[order])) + 1
     planned: list[list[np.ndarray]] = []
-    for square in np.split(nuclei[order], starts) if len(nuclei) else ():
-        for region in np.array_split(square, -(-len(square) // _MAX_CELLS_PER_REGION)):
-            last = planned[-1] if planned else []
-            if 0 < len(last) < _MAX_REGIONS_PER_FILE and sum(map(len, last)) + len(region) <= CELLS_PER_FILE:
-                last.append(region)
+    if not len(nuclei):
+        return planned
+    for square in np.split(nuclei[order], starts):
+        for region in np.array_split(square, math.ceil(len(square) / _MAX_CELLS_PER_REGION)):
+            last_file = planned[-1] if planned else []
+            if 0 < len(last_file) < _MAX_REGIONS_PER_FILE and sum(map(len, last_file)) + len(region) <= CELLS_PER_FILE:
+                last_file.append(region)
             else:
                 planned.append([region])
     return planned
@@ -42,7 +45,10 @@ def plan_files(nuclei: np.ndarray, patch_px: float) -> list[list[np.ndarray]]:
 def load_region(
     brightfield: View, fluorescence: View, nuclei: np.ndarray, side_px: int
 ) -> tuple[np.ndarray, np.ndarray, Sheet]:
-    """What aligning a region takes: its cells' corners, and both middle planes there."""
+    """Reads what aligning a region needs: its cells' corners, brightfield patches and fluorescence.
+
+    Both modalities are read from their middle plane.
+    """
     corners = corners_of(nuclei, brightfield, side_px)
     patches = brightfield.load(brightfield.middle, corners, side_px).cut(corners, side_px)
     # A guess may be a patch's side off, and the search looks around that.
@@ -57,23 +63,24 @@ def cut_cells(
 
     refine = Refiner()
     for nuclei in regions:
-        corners, middle, sheet = load_region(brightfield, fluorescence, nuclei, side_px)
-        found, matched = refine(region := Region(corners, middle, sheet, device))
-        shifted = corners + found.shifts
-        bright = best_focus(_in_each_plane(brightfield, corners, middle))
-        glowing = best_focus(_in_each_plane(fluorescence, shifted, sheet.cut(shifted, side_px)))
-        centres = (side_px - 1) / 2
+        corners, middle_patches, sheet = load_region(brightfield, fluorescence, nuclei, side_px)
+        region = Region(corners, middle_patches, sheet, device)
+        best, matched = refine(region)
+        shifted = corners + best.shifts
+        focused_brightfield = best_focus(_in_each_plane(brightfield, corners, middle_patches))
+        focused_fluorescence = best_focus(_in_each_plane(fluorescence, shifted, sheet.cut(shifted, side_px)))
+        to_centre = (side_px - 1) / 2
         yield (
-            np.concatenate([bright.pixels, glowing.pixels], axis=3),
+            np.concatenate([focused_brightfield.pixels, focused_fluorescence.pixels], axis=3),
             {
-                "position": moved(brightfield.matrix, corners + centres),
-                "fluorescence_position": moved(fluorescence.matrix, shifted + centres),
-                "shift": found.shifts.astype(np.float32),
-                "planes": np.column_stack([bright.planes, glowing.planes]),
-                "focus": np.column_stack([bright.scores, glowing.scores]),
-                "information": found.scores,
-                "sharpness": found.sharpness,
-                "tear": region.tears(bright.pixels, glowing.pixels),
+                "position": transform_points(brightfield.matrix, corners + to_centre),
+                "fluorescence_position": transform_points(fluorescence.matrix, shifted + to_centre),
+                "shift": best.shifts.astype(np.float32),
+                "planes": np.column_stack([focused_brightfield.planes, focused_fluorescence.planes]),
+                "focus": np.column_stack([focused_brightfield.scores, focused_fluorescence.scores]),
+                "information": best.scores,
+                "sharpness": best.sharpness,
+                "tear": region.tears(focused_brightfield.pixels, focused_fluorescence.pixels),
                 "matched": matched,
                 "inside": brightfield.holds(corners, side_px)
                 & fluorescence.holds(shifted, side_px)
@@ -83,6 +90,7 @@ def cut_cells(
 
 
 def _in_each_plane(view: View, corners: np.ndarray, middle: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields the cells' patches from each focal plane. `middle` holds the middle plane's, already read."""
     side_px = middle.shape[1]
     for plane in range(view.scan.planes):
         yield middle if plane == view.middle else view.load(plane, corners, side_px).cut(corners, side_px)

@@ -1,4 +1,4 @@
-"""Which aligned cells to keep."""
+"""Decides which aligned cells to keep."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,26 +12,29 @@ _MAX_TEAR = 1
 
 
 def judge(cells: Arrays, settings: ScansInput) -> np.ndarray:
-    """Each of a scan's cells as the position in `VERDICTS` of the first reason to drop it, or else as `KEPT`."""
-    inside, disagrees, dim = cells["inside"], *np.zeros((2, len(cells["inside"])), bool)
+    """Returns, for each of a scan's cells, the index in `VERDICTS` of the first reason to drop it, or `KEPT`."""
+    inside = cells["inside"]
+    disagrees = np.zeros(len(inside), bool)
+    has_low_contrast = np.zeros(len(inside), bool)
     trusted = inside & cells["matched"]
     distances_px = disagreement_px(cells["position"][trusted], cells["shift"][trusted], settings.neighbours)
     disagrees[trusted] = distances_px > settings.max_disagreement_px
     by_contrast = np.flatnonzero(inside)[np.argsort(cells["focus"][inside, 1], kind="stable")]
-    dim[by_contrast[: int(settings.drop_low_contrast * len(by_contrast))]] = True
+    has_low_contrast[by_contrast[: int(settings.drop_low_contrast * len(by_contrast))]] = True
     reasons = {
         EDGE: ~inside,
         NO_MATCH: ~trusted,
         DISAGREES: disagrees,
         TORN: cells["tear"] > _MAX_TEAR,
-        LOW_CONTRAST: dim,
+        LOW_CONTRAST: has_low_contrast,
     }
     return np.select(list(reasons.values()), list(reasons), KEPT)
 
 
 def disagreement_px(points: np.ndarray, shifts: np.ndarray, neighbours: int) -> np.ndarray:
-    """How far each shift is from the median of the nearest other cells'. A lone cell has none to agree with."""
+    """Returns how far each shift is from the median of the nearest other cells', or infinity for a lone cell."""
     if len(points) < 2:
         return np.full(len(points), np.inf)
-    nearest = KDTree(points).query(points, list(range(2, min(neighbours + 1, len(points)) + 1)))[1]
+    ranks = list(range(2, min(neighbours + 1, len(points)) + 1))  # the nearest point is the cell itself
+    _, nearest = KDTree(points).query(points, ranks)
     return np.hypot(*(shifts - np.median(shifts[nearest], axis=1)).T)

@@ -1,4 +1,4 @@
-"""What is found out about a whole pair of scans, at low resolution, before any cell is cut."""
+"""Measures a whole pair of scans' lighting and alignment, at low resolution, before any cell is cut."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,14 @@ from raypath.cytology.illumination import Illumination
 from raypath.cytology.registration.overlay import overlay
 from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
 from raypath.cytology.registration.rigid import Alignment, align_overviews
-from raypath.cytology.views import View, enlarging, then
+from raypath.cytology.views import View, compose, scaling_matrix
 from raypath.errors import SourceError
 from raypath.slides.coordinates import fit_within
 from raypath.slides.scans import Scan
 
 _OVERLAY_PX = 768
-_MPP_TOLERANCE, _MAX_ENLARGEMENT = 0.03, 1.5
+_MPP_TOLERANCE = 0.03
+_MAX_ENLARGEMENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,17 @@ class Survey:
     alignment: Alignment
 
     def views(self, brightfield: Scan, fluorescence: Scan, mpp: float) -> tuple[View, View]:
-        to_brightfield = enlarging(grid_step(brightfield, mpp))
-        to_fluorescence = then(to_brightfield, self.alignment.matrix)
+        """Returns the brightfield and the fluorescence scan as seen on the grid of pixel size `mpp`."""
+        to_brightfield = scaling_matrix(grid_step(brightfield, mpp))
+        to_fluorescence = compose(to_brightfield, self.alignment.matrix)
         return View(brightfield, to_brightfield), View(fluorescence, to_fluorescence, self.illumination)
 
 
 def survey_pair(brightfield: Scan, fluorescence: Scan) -> tuple[Survey, np.ndarray]:
-    """The survey of two scans that have pixel sizes, and an RGB picture of one laid over the other."""
+    """Surveys two scans that have pixel sizes. Also returns an RGB picture of one laid over the other."""
     assert brightfield.mpp and fluorescence.mpp  # noqa: PT018
-    scale, illumination = brightfield.mpp / fluorescence.mpp, Illumination.of(fluorescence)
+    scale = brightfield.mpp / fluorescence.mpp
+    illumination = Illumination.of(fluorescence)
     shrinks = shrinks_for(brightfield, fluorescence, scale)
     fixed, moving = Overview.of(brightfield, shrinks[0]), Overview.of(fluorescence, shrinks[1], illumination.correct)
     alignment = align_overviews(fixed, moving, scale)
@@ -44,7 +47,10 @@ def survey_pair(brightfield: Scan, fluorescence: Scan) -> tuple[Survey, np.ndarr
 
 
 def grid_step(brightfield: Scan, mpp: float) -> float:
-    """Brightfield pixels to one of a patch. Near a whole number it is that, so that pixels are not interpolated."""
+    """Returns how many brightfield pixels one pixel of a patch spans.
+
+    A step near a whole number is rounded to it, so that pixels are not interpolated.
+    """
     assert brightfield.mpp
     step = mpp / brightfield.mpp
     if step * _MAX_ENLARGEMENT < 1:

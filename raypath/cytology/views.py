@@ -1,4 +1,4 @@
-"""Both scans of a pair, seen on the one grid that cells are cut on.
+"""Reads both scans of a pair on the one grid that cells are cut on.
 
 The grid is the brightfield scan at the study's pixel size. A matrix (2, 3) takes x, y with pixel centres at whole
 numbers, and a patch is named by its top left pixel.
@@ -12,21 +12,22 @@ import numpy as np
 from raypath.cytology.illumination import Illumination
 from raypath.slides.scans import Scan
 
-_MASK_STEP, _MAX_UNSCANNED_SHARE = 4, 0.01
+_MASK_STEP = 4
+_MAX_UNSCANNED_SHARE = 0.01
 
 
-def moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Where a matrix takes points (..., 2)."""
+def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Applies a matrix to points (..., 2)."""
     return points @ matrix[:, :2].T + matrix[:, 2]
 
 
-def then(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The matrix that does one and then the other."""
+def compose(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns the matrix that applies `first`, followed by `second`."""
     return second @ np.vstack([first, [0, 0, 1]])
 
 
-def enlarging(factor: float) -> np.ndarray:
-    """From an image to the same one with `factor` times the pixels a side."""
+def scaling_matrix(factor: float) -> np.ndarray:
+    """Returns the matrix from an image to the same image with `factor` times the pixels a side."""
     return np.column_stack([factor * np.eye(2), np.full(2, (factor - 1) / 2)])
 
 
@@ -39,15 +40,15 @@ class Sheet:
     unscanned: "Sheet | None" = None
 
     def covers(self, corners: np.ndarray, side_px: int) -> np.ndarray:
-        """Whether each patch was scanned, but for a few dead pixels."""
+        """Returns whether each patch was scanned, but for a few dead pixels."""
         if self.unscanned is None:
             return np.ones(len(corners), bool)
         return self.unscanned.cut(corners, side_px, _MASK_STEP).mean(axis=(1, 2, 3)) < _MAX_UNSCANNED_SHARE
 
     def cut(self, corners: np.ndarray, side_px: int, step: int = 1) -> np.ndarray:
-        """Patches (cells, side, side, channels), bilinear. With a `step`, only every so many pixels of them."""
+        """Cuts patches (cells, side, side, channels) by bilinear interpolation, taking every `step`-th pixel."""
         patches = np.empty((len(corners), side_px // step, side_px // step, self.pixels.shape[2]), np.uint8)
-        for patch, start in zip(patches, moved(self.matrix, corners), strict=True):
+        for patch, start in zip(patches, transform_points(self.matrix, corners), strict=True):
             matrix = np.column_stack([step * self.matrix[:, :2], start])
             cv2.warpAffine(self.pixels, matrix, patch.shape[:2], patch, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
         return patches
@@ -63,10 +64,11 @@ class View:
 
     @property
     def middle(self) -> int:
+        """The index of the middle focal plane."""
         return self.scan.planes // 2
 
     def holds(self, corners: np.ndarray, side_px: int) -> np.ndarray:
-        """Whether each patch lies wholly inside the scan."""
+        """Returns whether each patch lies wholly inside the scan."""
         points = self._outlines(corners, side_px)
         return np.all((points >= -0.5) & (points <= np.subtract(self.scan.size_px, 0.5)), axis=(1, 2))
 
@@ -74,10 +76,12 @@ class View:
         """Reads as much of a plane as these patches need."""
         shrink = max(1, int(np.sqrt(abs(np.linalg.det(self.matrix[:, :2]))) + 0.05))
         points = self._outlines(corners, side_px).reshape(-1, 2) / shrink
-        start, stop = np.floor(points.min(0)).astype(int) - 1, np.ceil(points.max(0)).astype(int) + 2
+        start = np.floor(points.min(0)).astype(int) - 1
+        stop = np.ceil(points.max(0)).astype(int) + 2
         x, y, width, height = (np.concatenate([start, stop - start]) * shrink).tolist()
         pixels = self.scan.read((x, y, width, height), plane, shrink)
-        matrix, unscanned = then(self.matrix, enlarging(1 / shrink)), None
+        matrix = compose(self.matrix, scaling_matrix(1 / shrink))
+        unscanned = None
         matrix[:, 2] -= start
         if self.illumination:
             if self.illumination.glass_glows:
@@ -90,4 +94,7 @@ class View:
         return Sheet(np.ascontiguousarray(pixels), matrix, unscanned)
 
     def _outlines(self, corners: np.ndarray, side_px: int) -> np.ndarray:
-        return moved(self.matrix, corners[:, None] + (side_px - 1) * np.array([[0, 0], [0, 1], [1, 0], [1, 1]]))
+        """Returns the four corners of each patch in the scan's level 0 (cells, 4, 2)."""
+        return transform_points(
+            self.matrix, corners[:, None] + (side_px - 1) * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+        )

@@ -1,4 +1,4 @@
-"""The slide and report demo: four classes, of which each input can tell only half."""
+"""The slide and report demo: four classes, which each input alone narrows down only to two."""
 
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
         subtype, (crowded, invasive) = list(_CLASSES.items())[number % len(_CLASSES)]
         case = f"SYN-{number:03d}"
         slide, report = f"slides/{case}.svs", f"reports/{case}.pdf"
-        if not (folder / report).exists():  # it is drawn last
+        if not (folder / report).exists():  # the report is written last
             _draw_slide(folder / slide, rng, crowded=crowded)
             draw_report(folder / report, invasive=invasive, diagnosis=subtype, rng=rng)
         rows.append({"case_id": case, "subtype": subtype, "slide": slide, "report": report})
@@ -60,10 +60,11 @@ def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
 
 
 def planted_boxes(number: int, scratch: Path) -> np.ndarray:
-    """The level-0 boxes of the crowded fields on a patient's slide, which is drawn again in `scratch` to find them."""
+    """Returns the level-0 boxes of the crowded fields on a patient's slide, by drawing it again in `scratch`."""
     crowded, _ = list(_CLASSES.values())[number % len(_CLASSES)]
     return _draw_slide(scratch / "slide.svs", np.random.default_rng(number), crowded=crowded)
 
 
 def _draw_slide(path: Path, rng: np.random.Generator, *, crowded: bool) -> np.ndarray:
+    """Draws a slide at a random one of two pixel sizes, and returns the boxes of its crowded fields."""
     return draw_slide(path, crowded=crowded, rng=rng, mpp=float(rng.choice([0.25, 0.5], p=[0.25, 0.75])))

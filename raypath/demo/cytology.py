@@ -11,7 +11,9 @@ from raypath.demo.smears import DENSITY, draw_cell, scatter
 from raypath.storage.sheets import write_csv
 
 PATIENTS = 12
-_CELLS, _SIDE_PX, _MPP = 48, 1408, 0.46
+_CELLS = 48
+_SIDE_PX = 1408
+_MPP = 0.46
 
 STUDY = """\
 # A synthetic study. In cancer, half the cells stain darkly, which only brightfield shows, and the others have a halo,
@@ -41,13 +43,14 @@ seed: 0
 
 
 def scan_pair(number: int) -> ScanPair:
-    """The truth about one patient's scans. Odd numbers have cancer."""
-    rng, has_cancer = np.random.default_rng(number), number % 2 == 1
+    """Builds one patient's pair of scans, with its ground truth. Odd-numbered patients have cancer."""
+    rng = np.random.default_rng(number)
+    has_cancer = number % 2 == 1
     cells = [draw_cell(_MPP, rng, halo=has_cancer and cell % 2 == 1) for cell in range(_CELLS)]
     if has_cancer:
         for stamp in cells[::2]:
             stamp[..., DENSITY] *= 2.2
-    else:  # as much light as a halo gives, or each slide's exposure would tell its label
+    else:  # as much light as a halo gives, or each slide's exposure would reveal its label
         radii_um = np.hypot(*(np.indices(cells[0].shape[:2]) - len(cells[0]) // 2)) * _MPP
         for stamp in cells[1::2]:
             stamp[..., -1] += 0.5 * np.exp(-((radii_um / 7) ** 2))
@@ -60,14 +63,18 @@ def scan_pair(number: int) -> ScanPair:
 def write_cohort(folder: Path, patients: int = PATIENTS) -> None:
     """Scans each patient's smear, unless that was done already, and writes `cohort.csv`."""
     (folder / "scans").mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(4) as scanners:
-        write_csv(str(folder / "cohort.csv"), list(scanners.map(partial(_write_patient, folder), range(patients))))
+    with ThreadPoolExecutor(4) as pool:
+        rows = list(pool.map(partial(_write_patient, folder), range(patients)))
+    write_csv(str(folder / "cohort.csv"), rows)
 
 
 def _write_patient(folder: Path, number: int) -> dict[str, str]:
+    """Writes a patient's scans if they are missing, and returns the cohort row."""
     case = f"SYN-{number:03d}"
     scans = {modality: f"scans/{case}.{modality}.ome.tif" for modality in ("brightfield", "fluorescence")}
-    if not (last := folder / scans["fluorescence"]).exists():
-        scan_pair(number).write(folder / scans["brightfield"], unfinished := last.with_suffix(".part"))
-        unfinished.rename(last)
-    return {"case_id": case, "diagnosis": ("healthy", "cancer")[number % 2], **scans}
+    fluorescence = folder / scans["fluorescence"]
+    if not fluorescence.exists():  # it gets its name only once both scans are complete
+        unfinished = fluorescence.with_suffix(".part")
+        scan_pair(number).write(folder / scans["brightfield"], unfinished)
+        unfinished.rename(fluorescence)
+    return {"case_id": case, "diagnosis": "cancer" if number % 2 else "healthy", **scans}

@@ -26,7 +26,7 @@ _CONFINED_FINDINGS = (
 
 
 def draw_report(path: Path, *, invasive: bool, diagnosis: str, rng: np.random.Generator) -> None:
-    """Write a short scanned report. Once its diagnosis is masked, it tells only whether the tumour is invasive."""
+    """Writes a short scanned report. With its diagnosis masked, it shows only whether the tumour is invasive."""
     findings = _INVASIVE_FINDINGS if invasive else _CONFINED_FINDINGS
     lines = [
         "SYNTHETIC REPORT",
@@ -40,7 +40,7 @@ def draw_report(path: Path, *, invasive: bool, diagnosis: str, rng: np.random.Ge
 
 
 def write_scanned_pdf(path: Path, lines: Sequence[str], rng: np.random.Generator) -> None:
-    """Write the lines as a one-page, image-only PDF just large enough for them: skewed, grainy, part blacked out."""
+    """Writes the lines as a one-page, image-only PDF just large enough for them: skewed, grainy, part blacked out."""
     font = ImageFont.load_default(_FONT_PX)
     width = 2 * _MARGIN_PX + max([400, *(round(font.getlength(line)) for line in lines)])
     footer_top = _MARGIN_PX + _LINE_PX * len(lines) + 20

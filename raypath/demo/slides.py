@@ -9,7 +9,7 @@ from raypath.slides.readers.vips import libvips
 
 _SLIDE_UM = (640, 512)
 _FIELD_UM = 128  # one tile at the default settings
-# The column and row of those that the tissue always fills.
+# The column and row of each field that the tissue always fills.
 _FILLED_FIELDS = np.array([(1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
 _DRAWING_MPP = 0.5
 _GLASS_RGB = (243, 242, 244)
@@ -37,8 +37,9 @@ def draw_slide(path: str | Path, *, crowded: bool, rng: np.random.Generator, mpp
     tissue = _draw_stroma(width_px, height_px, rng)
     haematoxylin = np.array([105, 65, 150]) + rng.uniform(-12, 12, 3)
     _draw_nuclei(tissue, rng.uniform(0, (width_px, height_px), (900, 2)), 3.0, haematoxylin, rng)
-    fields = rng.choice(_FILLED_FIELDS, 4, replace=False) if crowded else _FILLED_FIELDS[:0]
+    fields = _FILLED_FIELDS[:0]
     if crowded:
+        fields = rng.choice(_FILLED_FIELDS, 4, replace=False)
         _draw_nuclei(tissue, _crowded_centres(fields, rng), 6.0, haematoxylin * 0.6, rng)
     grain = rng.integers(0, 28, (height_px, width_px), np.uint8)
     tissue = cv2.subtract(cv2.blur(tissue, (2, 2)), cv2.cvtColor(grain, cv2.COLOR_GRAY2RGB))
@@ -62,7 +63,10 @@ def _draw_stroma(width_px: int, height_px: int, rng: np.random.Generator) -> np.
 
 
 def _draw_outline(width_px: int, height_px: int, rng: np.random.Generator) -> np.ndarray:
-    """A lobed blob over about four fields by three, clear of the right edge where a pen may go."""
+    """Returns the tissue's mask: a lobed blob of about four fields by three.
+
+    It stays clear of the right edge, where a pen mark may be drawn.
+    """
     angles = np.linspace(0, 2 * np.pi, 120)
     radii = 1 + sum(rng.uniform(0, 0.05) * np.cos(lobes * angles + rng.uniform(0, 2 * np.pi)) for lobes in (2, 3, 5))
     centre = np.array([0.4, 0.385]) + rng.uniform(-0.015, 0.015, 2)
@@ -72,6 +76,7 @@ def _draw_outline(width_px: int, height_px: int, rng: np.random.Generator) -> np
 
 
 def _crowded_centres(fields: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Returns the centres of 110 random nuclei in each field, in drawing pixels."""
     within_field = rng.uniform(0.04, 0.96, (len(fields), 110, 2))
     return (fields[:, None] + within_field).reshape(-1, 2) * _FIELD_UM / _DRAWING_MPP
 
@@ -81,6 +86,7 @@ def _draw_nuclei(
 ) -> None:
     count = len(centres_px)
     axes_px = rng.uniform((0.9, 0.6), (1.3, 0.9), (count, 2)) * radius_um / _DRAWING_MPP
-    angles, colours = rng.uniform(0, 180, count), rgb * rng.uniform(0.8, 1.25, (count, 1))
+    angles = rng.uniform(0, 180, count)
+    colours = rgb * rng.uniform(0.8, 1.25, (count, 1))
     for centre, axes, angle, colour in zip(centres_px, axes_px, angles, colours, strict=True):
         cv2.ellipse(tissue, (centre.tolist(), (2 * axes).tolist(), float(angle)), colour.tolist(), cv2.FILLED)

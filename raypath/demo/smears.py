@@ -1,4 +1,4 @@
-"""What lies on a synthetic cytology slide, before any scanner has seen it."""
+"""Draws the cells of a synthetic cytology slide, from which `scans` simulates its scans."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +9,20 @@ import numpy as np
 from raypath.slides.coordinates import Box, window
 
 # A stamp's channels: optical density in red, green and blue, then light in four fluorescence channels.
-DENSITY, GLOW = slice(0, 3), slice(3, 7)
+DENSITY = slice(0, 3)
+GLOW = slice(3, 7)
 _NUCLEUS = np.array([1.25, 1.35, 0.7, 0.5, 0.05, -0.15, 0.1], np.float32)
 _CYTOPLASMS = np.array([[0.42, 0.2, 0.17, 0.1, 0.45, 0.25, 0.1], [0.12, 0.36, 0.26, 0.1, 0.25, 0.5, 0.3]], np.float32)
-_STAMP_UM, _SPACING_UM = 64, 62
+_STAMP_UM = 64
+_SPACING_UM = 62
 
 
 @dataclass(frozen=True)
 class Smear:
-    """Stamps (height, width, 7) laid at their top left corners, and where the nuclei are, in brightfield pixels."""
+    """A slide's cell images, or stamps (height, width, 7), with their top left corners and their nuclei.
+
+    Positions are in brightfield pixels.
+    """
 
     size_px: tuple[int, int]
     stamps: Sequence[np.ndarray]
@@ -25,25 +30,32 @@ class Smear:
     nuclei: np.ndarray
 
     def draw(self, box: Box) -> np.ndarray | None:
-        """All seven channels within a box, or None if it is bare glass."""
+        """Returns all seven channels within a box, or None if it is bare glass."""
         reach = max(self.stamps[0].shape[:2]) if len(self.stamps) else 0
         near = ((self.corners > np.subtract(box[:2], reach)) & (self.corners < np.add(box[:2], box[2:]))).all(1)
         canvas = None
         for number in np.flatnonzero(near).tolist():
-            stamp, (x, y) = self.stamps[number], self.corners[number].tolist()
-            own = (x, y, stamp.shape[1], stamp.shape[0])
-            if x + own[2] > box[0] and y + own[3] > box[1]:
-                canvas = np.zeros((box[3], box[2], 7), np.float32) if canvas is None else canvas
-                canvas[window(box, own)] += stamp[window(own, box)]
+            stamp = self.stamps[number]
+            x, y = self.corners[number].tolist()
+            height, width = stamp.shape[:2]
+            stamp_box = (x, y, width, height)
+            if x + width > box[0] and y + height > box[1]:
+                if canvas is None:
+                    canvas = np.zeros((box[3], box[2], 7), np.float32)
+                canvas[window(box, stamp_box)] += stamp[window(stamp_box, box)]
         return canvas
 
 
 def draw_cell(mpp: float, rng: np.random.Generator, *, dark_nucleus: bool = False, halo: bool = False) -> np.ndarray:
-    """A squamous cell with its nucleus at the centre. A dark nucleus shows only in brightfield, a halo only in glow."""
+    """Draws a squamous cell with its nucleus at the centre.
+
+    A dark nucleus shows only in brightfield, and a halo only in fluorescence.
+    """
     side_px = round(_STAMP_UM / mpp) | 1
     y_um, x_um = (np.mgrid[:side_px, :side_px].astype(np.float32) - side_px // 2) * mpp
 
     def shape(centre_um: np.ndarray, radius_um: float, roughness: float) -> np.ndarray:
+        """Draws the mask of a disc with a wavy outline."""
         angle = np.arctan2(y_um - centre_um[1], x_um - centre_um[0])
         waves = sum(
             rng.normal(0, roughness / turns) * np.cos(turns * angle + rng.uniform(0, 7)) for turns in range(2, 7)
@@ -52,6 +64,7 @@ def draw_cell(mpp: float, rng: np.random.Generator, *, dark_nucleus: bool = Fals
         return np.clip(inside_um / mpp + 0.5, 0, 1).astype(np.float32)
 
     def grain(size_um: float) -> np.ndarray:
+        """Draws smooth noise of unit variance."""
         noise = cv2.GaussianBlur(rng.standard_normal(x_um.shape, np.float32), (0, 0), size_um / mpp)
         return noise / noise.std()
 
@@ -60,7 +73,8 @@ def draw_cell(mpp: float, rng: np.random.Generator, *, dark_nucleus: bool = Fals
     nucleus = shape(np.zeros(2), nucleus_um, 0.06) * (1 + 0.15 * grain(0.4))
     stamp = body[..., None] * _CYTOPLASMS[rng.integers(2)] + nucleus[..., None] * _NUCLEUS
     stamp[..., DENSITY] += nucleus[..., None] * _NUCLEUS[DENSITY] * (0.5 if dark_nucleus else -0.25)
-    stamp[..., 6] += halo * 0.5 * np.exp(-(((np.hypot(x_um, y_um) - nucleus_um - 3) / 2) ** 2))
+    if halo:
+        stamp[..., 6] += 0.5 * np.exp(-(((np.hypot(x_um, y_um) - nucleus_um - 3) / 2) ** 2))
     return stamp.astype(np.float32)
 
 
@@ -73,7 +87,7 @@ def scatter(
     places = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
     if len(places) < len(stamps):
         raise ValueError(f"{side_px} px have room for {len(places)} cells, not {len(stamps)}.")
-    # The spot only has that share of its places filled, so that its pattern of gaps is its own.
+    # Only the share `filled` of the spot's places get a cell, so that each smear has a different pattern of gaps.
     spot = np.argsort(np.hypot(*(places - side_px / 2).T), kind="stable")[: round(len(stamps) / filled)]
     nuclei = np.rint(
         rng.permutation(places[spot])[: len(stamps)] + rng.uniform(-0.3, 0.3, (len(stamps), 2)) * spacing_px
@@ -82,7 +96,10 @@ def scatter(
 
 
 def from_photograph(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
-    """A real brightfield picture. Its glow is made up: each channel peaks at another density, as quenching dyes do."""
+    """Makes a smear of a real brightfield picture.
+
+    Its fluorescence is made up: each channel peaks at a different density, as quenching dyes do.
+    """
     white = np.percentile(rgb, 99, axis=(0, 1))
     density = -np.log(np.clip(rgb / white, 0.02, 1)).astype(np.float32)
     dyes = np.dstack([density, density.mean(2)]) / np.array([0.5, 0.25, 1, 0.12], np.float32)

@@ -12,7 +12,8 @@ import tifffile
 
 from raypath.slides.coordinates import Box, cells_between
 
-_TILE_PX, _SHRINK = 256, 4
+_TILE_PX = 256
+_SHRINK = 4
 BLOCK_PX = _TILE_PX * _SHRINK
 
 
@@ -27,25 +28,29 @@ def write_stack(
 ) -> None:
     """Writes JPEG RGB or, given `channels`, 16-bit fluorescence.
 
-    `draw` gives a block's planes, or None for bare glass, which brightfield shows and fluorescence leaves unscanned.
+    `draw` gives a block's planes, or None for bare glass, which is bright in RGB and unscanned in fluorescence.
     """
     pages = planes * max(1, len(channels))
     encode: Any = imagecodecs.zstd_encode if channels else _jpeg
-    glass = encode(np.zeros((_TILE_PX,) * 2, np.uint16) if channels else np.full((_TILE_PX,) * 2 + (3,), 245, np.uint8))
-    # The file wants whole planes in turn, so tiles wait here compressed.
+    if channels:
+        glass = encode(np.zeros((_TILE_PX, _TILE_PX), np.uint16))
+    else:
+        glass = encode(np.full((_TILE_PX, _TILE_PX, 3), 245, np.uint8))
+    # The file is written a whole plane at a time, so tiles are held here, compressed, by shrink, page, column and row.
     tiles: dict[tuple[int, int, int, int], bytes] = defaultdict(lambda: glass)
     for column, row in cells_between((0, 0), -(-np.array(size_px) // BLOCK_PX)).tolist():
         drawn = draw((column * BLOCK_PX, row * BLOCK_PX, BLOCK_PX, BLOCK_PX)) or []
-        for page, pixels in enumerate([own for plane in drawn for own in (cv2.split(plane) if channels else [plane])]):
-            tiles[_SHRINK, page, column, row] = encode(
-                cv2.resize(pixels, (_TILE_PX,) * 2, interpolation=cv2.INTER_AREA)
-            )
+        if channels:  # each channel is a page
+            drawn = [channel for plane in drawn for channel in cv2.split(plane)]
+        for page, pixels in enumerate(drawn):
+            shrunk = cv2.resize(pixels, (_TILE_PX, _TILE_PX), interpolation=cv2.INTER_AREA)
+            tiles[_SHRINK, page, column, row] = encode(shrunk)
             for x, y in cells_between((0, 0), (_SHRINK, _SHRINK)).tolist():
                 tile = np.ascontiguousarray(pixels[y * _TILE_PX :, x * _TILE_PX :][:_TILE_PX, :_TILE_PX])
                 tiles[1, page, column * _SHRINK + x, row * _SHRINK + y] = encode(tile)
 
-    described: dict[str, Any] = {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp, "PhysicalSizeZ": plane_um}
-    described |= {"axes": "ZCYX", "Channel": {"Name": list(channels)}} if channels else {"axes": "ZYXS"}
+    metadata: dict[str, Any] = {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp, "PhysicalSizeZ": plane_um}
+    metadata |= {"axes": "ZCYX", "Channel": {"Name": list(channels)}} if channels else {"axes": "ZYXS"}
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
         for shrink in (1, _SHRINK):
             width, height = (-(-side // shrink) for side in size_px)
@@ -59,7 +64,7 @@ def write_stack(
                 tile=(_TILE_PX, _TILE_PX),
                 subifds=1 if shrink == 1 else None,
                 subfiletype=int(shrink > 1),
-                metadata=described if shrink == 1 else None,
+                metadata=metadata if shrink == 1 else None,
             )
 
 

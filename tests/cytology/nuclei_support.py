@@ -8,12 +8,15 @@ import tifffile
 
 from raypath.cytology.nuclei.regions import find_nuclei, read_field, working_mpp
 
-GLASS, CYTOPLASM, NUCLEUS = (236, 234, 238), (165, 195, 215), (85, 65, 140)
+GLASS = (236, 234, 238)
+CYTOPLASM = (165, 195, 215)
+NUCLEUS = (85, 65, 140)
 
 
 def smear(side_um, mpp, seed=0, nucleus_um=(7, 11), spacing_um=45):
     """A picture of touching cells, and their nuclei."""
-    rng, side_px = np.random.default_rng(seed), round(side_um / mpp)
+    rng = np.random.default_rng(seed)
+    side_px = round(side_um / mpp)
     steps = np.arange(spacing_um / 2, side_um - spacing_um / 3, spacing_um)
     places_um = np.array(list(product(steps, steps)))
     nuclei = np.rint((places_um + rng.uniform(-7, 7, places_um.shape)) / mpp).astype(int)
@@ -40,5 +43,5 @@ def detect(scan, detector, columns=(), rows=(), seen_mpp=None):
     xs, ys = ([0, *sorted(cuts), side] for cuts, side in zip((columns, rows), scan.size_px, strict=True))
     boxes = [(xs[i], ys[j], xs[i + 1] - xs[i], ys[j + 1] - ys[j]) for i, j in np.ndindex(len(xs) - 1, len(ys) - 1)]
     fields = [read_field(scan, box, seen_mpp or working_mpp(None)) for box in boxes]
-    found = np.vstack([np.column_stack(find_nuclei(field, detector)) for field in fields])
-    return found[np.lexsort(found.T[::-1])]
+    detections = np.vstack([np.column_stack(find_nuclei(field, detector)) for field in fields])
+    return detections[np.lexsort(detections.T[::-1])]

@@ -28,12 +28,15 @@ def lit_unevenly(spacing_px):
 def test_illumination_is_the_published_formula():
     image, _ = lit_unevenly(16)
     plane = image[..., 0].astype(float)
-    blurred, covered = (ndimage.gaussian_filter(own, 51.2, mode="constant") for own in (plane, np.ones_like(plane)))
+    blurred, covered = (
+        ndimage.gaussian_filter(values, 51.2, mode="constant") for values in (plane, np.ones_like(plane))
+    )
     detail = plane - blurred / covered
-    low, high = np.percentile(detail, 0.1), 4 * np.percentile(detail, 99)
+    low = np.percentile(detail, 0.1)
+    high = 4 * np.percentile(detail, 99)
     expected = 255 * np.clip((detail - low) / (high - low), 0, 1)
-    found = Illumination.from_overview(image, (512, 512)).correct(image)[..., 0]
-    assert np.abs(found - expected).max() < 1.5
+    corrected = Illumination.from_overview(image, (512, 512)).correct(image)[..., 0]
+    assert np.abs(corrected - expected).max() < 1.5
 
 
 def test_a_box_is_corrected_as_it_is_within_the_whole_scan():
@@ -60,8 +63,10 @@ def test_the_focus_score_is_the_weighted_modified_laplacian():
 def test_each_cell_gets_its_own_plane_and_a_sharp_neighbour_does_not_decide():
     sharp = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     soft = cv2.GaussianBlur(sharp, (0, 0), 2)
-    centre, surround = soft.copy(), sharp.copy()
-    centre[20:44, 20:44], surround[20:44, 20:44] = sharp[20:44, 20:44], soft[20:44, 20:44]
+    centre = soft.copy()
+    surround = sharp.copy()
+    centre[20:44, 20:44] = sharp[20:44, 20:44]
+    surround[20:44, 20:44] = soft[20:44, 20:44]
     best = best_focus(np.array([[sharp, soft, surround], [soft, soft, centre], [soft, sharp, soft]]))
     assert best.planes.tolist() == [0, 2, 1]
     np.testing.assert_array_equal(best.pixels, [sharp, sharp, centre])

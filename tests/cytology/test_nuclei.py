@@ -29,7 +29,7 @@ def found_in(tmp_path, planes, mpp, detector=DEFAULT, **options):
         return detect(scan, detector, **options)[:, :2]
 
 
-def restless_unet(device="cpu"):
+def random_unet(device="cpu"):
     """Random weights that give peaks everywhere, and so depend on all that the network can see."""
     torch.manual_seed(0)
     network = unet.UNet(3)
@@ -69,7 +69,7 @@ def test_noisy_glass_and_the_edges_of_a_scan_are_blank(tmp_path, glass, channels
     cv2.imwrite(tmp_path / "glass.jpg", np.clip(glass + noise, 0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 50])
     with open_scan(tmp_path / "glass.jpg", 0.25) as scan:
         assert read_field(scan, (0, 0, *scan.size_px), working_mpp(None)).planes == ()
-        assert len(detect(scan, restless_unet())) == 0
+        assert len(detect(scan, random_unet())) == 0
 
 
 def test_planes_are_united_and_a_nucleus_on_several_counts_once(tmp_path):
@@ -88,7 +88,7 @@ def test_planes_are_united_and_a_nucleus_on_several_counts_once(tmp_path):
     [(11, 0.4, [5, 0, 10]), (21, 0.5, [10, 6, 14]), (3, 10, [1]), (7, None, [3, 0, 6]), (2, None, [1, 0]), (1, 1, [0])],
 )
 def test_planes_are_chosen_by_depth(count, step_um, chosen):
-    depths_um = step_um and tuple(30 + step_um * np.arange(count))
+    depths_um = None if step_um is None else tuple(30 + step_um * np.arange(count))
     assert detection_planes(SimpleNamespace(planes=count, planes_um=depths_um)) == chosen
 
 
@@ -119,7 +119,8 @@ def test_regions_together_find_exactly_what_the_whole_scan_does(crowded, mpp, co
 @given(mpp=st.sampled_from([0.4, 0.55]), column=st.integers(50, 300), row=st.integers(50, 250))
 def test_so_do_they_with_the_unet(crowded, mpp, column, row):
     with open_scan(crowded, mpp) as scan:
-        whole = detect(scan, detector := restless_unet())
+        detector = random_unet()
+        whole = detect(scan, detector)
         assert len(whole) > 20
         np.testing.assert_allclose(detect(scan, detector, [column], [row]), whole, rtol=0, atol=1e-3)
 
@@ -146,7 +147,7 @@ def test_the_unet_has_the_specified_layers_and_sees_no_further_than_the_margin()
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_finds_what_the_cpu_does(crowded):
     with open_scan(crowded) as scan:
-        on_gpu, on_cpu = (detect(scan, restless_unet(device))[:, :2] for device in ("cuda", "cpu"))
+        on_gpu, on_cpu = (detect(scan, random_unet(device))[:, :2] for device in ("cuda", "cpu"))
     assert match(on_gpu, on_cpu, 2).f1 > 0.8
 
 
@@ -156,10 +157,10 @@ def test_close_detections_merge_to_the_highest():
 
 
 @given(*[st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20)), max_size=12)] * 2)
-def test_matching_pairs_as_many_as_an_assignment(found, marked):
-    found, marked = np.reshape(found, (-1, 2)), np.reshape(marked, (-1, 2))
-    is_near = cdist(found, marked) <= 5
-    assert match(found, marked, 5).matched == is_near[linear_sum_assignment(is_near, maximize=True)].sum()
+def test_matching_pairs_as_many_as_an_assignment(detected, marked):
+    detected, marked = np.reshape(detected, (-1, 2)), np.reshape(marked, (-1, 2))
+    is_near = cdist(detected, marked) <= 5
+    assert match(detected, marked, 5).matched == is_near[linear_sum_assignment(is_near, maximize=True)].sum()
 
 
 def test_a_field_survives_pickling(crowded):

@@ -48,13 +48,14 @@ def marked(tmp_path_factory):
 def taught(image, marks):
     """Which pixels of the image training would see, and the nuclei on them."""
     with open_scan(image) as scan:
-        known, points = np.zeros(scan.size_px[::-1], int), []
+        annotated = np.zeros(scan.size_px[::-1], int)
+        points = []
         for example in read_examples(scan, marks, MPP):
             x, y = example.field.to_scan(np.argwhere(example.known)[:, ::-1]).astype(int).T
-            known[y, x] += 1
+            annotated[y, x] += 1
             points += example.field.to_scan(example.only_known(example.points)).tolist()
-    assert known.max() == 1
-    return known, sorted(points)
+    assert annotated.max() == 1
+    return annotated, sorted(points)
 
 
 def exported(marked, tmp_path, content, name="smear.v2.geojson"):
@@ -115,20 +116,20 @@ def test_only_rectangles_and_the_surroundings_of_other_marks_are_taught(marked, 
         feature("Polygon", [[[0, 500], [200, 500], [0, 700], [0, 500]]]),
         feature("MultiPoint", [[250, 250], [600, 600]]),
     ]
-    known, points = taught(marked.image, exported(marked, tmp_path, shapes))
+    annotated, points = taught(marked.image, exported(marked, tmp_path, shapes))
     assert len(points) == 2
-    assert known[221:299, 201:299].all()
-    assert known[21:79, 501:559].all()
-    assert known[595:605, 595:605].all()
-    assert known.sum() < 102 * 82 + 62 * 62 + 20 * 20
+    assert annotated[221:299, 201:299].all()
+    assert annotated[21:79, 501:559].all()
+    assert annotated[595:605, 595:605].all()
+    assert annotated.sum() < 102 * 82 + 62 * 62 + 20 * 20
 
 
 def test_without_rectangles_the_gap_between_far_groups_is_not_taught(marked):
     points = np.array([(20.0, 20), (120, 110), (650, 660), (750, 740)])
-    known, _ = taught(marked.image, Marks(str(marked.image), points))
-    assert known[20:110, 20:120].all()
-    assert known[660:740, 650:750].all()
-    assert not known[130:640].any()
+    annotated, _ = taught(marked.image, Marks(str(marked.image), points))
+    assert annotated[20:110, 20:120].all()
+    assert annotated[660:740, 650:750].all()
+    assert not annotated[130:640].any()
 
 
 def test_qupath_positions_start_at_the_scanned_bounds(marked):

@@ -33,9 +33,9 @@ def patch_at(x, y):
 def test_the_information_at_every_shift_is_scikit_learns(patch_px, window_px):
     rng = np.random.default_rng(0)
     patches, windows = (rng.integers(8, size=(2, side, side), dtype=np.uint8) for side in (patch_px, window_px))
-    found = information_by_shift(torch.from_numpy(patches), torch.from_numpy(windows))
-    assert found.shape == (2, *[window_px - patch_px + 1] * 2)
-    for (cell, y, x), bits in np.ndenumerate(found.numpy()):
+    information = information_by_shift(torch.from_numpy(patches), torch.from_numpy(windows))
+    assert information.shape == (2, *[window_px - patch_px + 1] * 2)
+    for (cell, y, x), bits in np.ndenumerate(information.numpy()):
         nats = mutual_info_score(patches[cell].ravel(), windows[cell, y : y + patch_px, x : x + patch_px].ravel())
         assert bits == pytest.approx(nats / np.log(2), abs=1e-4)
 
@@ -63,9 +63,9 @@ def test_a_best_shift_on_the_windows_rim_is_not_trusted():
 def test_a_seam_through_a_cell_is_told_from_a_cell_of_one_piece():
     whole = patch_at(0, 0)
     seamed = torch.cat([patch_at(-1, 0)[:, : SIDE // 2], patch_at(1, 0)[:, SIDE // 2 :]], 1)
-    found = tears(whole.repeat(2, 1, 1), torch.cat([whole, seamed]))
-    assert found[0] == 0
-    assert found[1] > 1
+    tear_scores = tears(whole.repeat(2, 1, 1), torch.cat([whole, seamed]))
+    assert tear_scores[0] == 0
+    assert tear_scores[1] > 1
 
 
 def region(shifts_of, unrelated=(), device="cpu"):
@@ -76,30 +76,30 @@ def region(shifts_of, unrelated=(), device="cpu"):
     patches = np.stack([glass[y : y + SIDE, x : x + SIDE] for x, y in corners + shifts])
     for cell in unrelated:
         patches[cell] = np.random.default_rng(cell).integers(256, size=(SIDE, SIDE))
-    return Region(
-        corners.astype(float), patches[..., None], Sheet(255 - glass[..., None], np.eye(2, 3)), device
-    ), shifts
+    fluorescence = Sheet(255 - glass[..., None], np.eye(2, 3))
+    return Region(corners.astype(float), patches[..., None], fluorescence, device), shifts
 
 
 def drift_and_a_jump(corners):
-    return (corners // 80 + [20, -40]) + (corners[:, :1] >= 6 * SIDE) * [-45, 30]
+    jump = np.where(corners[:, :1] >= 6 * SIDE, [-45, 30], 0)
+    return corners // 80 + [20, -40] + jump
 
 
 def test_neighbours_spare_nearly_every_exhaustive_search_also_across_a_jump():
     cells, shifts = region(drift_and_a_jump)
     refine = Refiner()
-    found, matched = refine(cells)
+    best, matched = refine(cells)
     assert matched.all()
-    np.testing.assert_allclose(found.shifts, shifts, atol=0.25)
-    np.testing.assert_allclose(found.shifts, cells.exhaustive(np.arange(36)).shifts, atol=0.01)
+    np.testing.assert_allclose(best.shifts, shifts, atol=0.25)
+    np.testing.assert_allclose(best.shifts, cells.exhaustive(np.arange(36)).shifts, atol=0.01)
     assert refine.exhaustive_searches <= 3
 
 
 def test_a_cell_with_no_counterpart_does_not_match_or_mislead_the_others():
     cells, shifts = region(drift_and_a_jump, unrelated=[0, 14])
-    found, matched = Refiner()(cells)
+    best, matched = Refiner()(cells)
     assert np.flatnonzero(~matched).tolist() == [0, 14]
-    np.testing.assert_allclose(found.shifts[matched], shifts[matched], atol=0.25)
+    np.testing.assert_allclose(best.shifts[matched], shifts[matched], atol=0.25)
 
 
 @pytest.mark.gpu

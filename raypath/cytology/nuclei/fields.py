@@ -1,4 +1,4 @@
-"""A region of a scan as a detector sees it.
+"""Reads a region of a scan at the working pixel size of a nucleus detector.
 
 Every field is cut from one grid of working pixels that starts at the scan's origin, so two fields agree exactly
 wherever they overlap.
@@ -44,39 +44,46 @@ class Field:
     planes: tuple[np.ndarray, ...]
 
     def to_scan(self, points: np.ndarray) -> np.ndarray:
-        """Points on the planes as level-0 points."""
+        """Converts points on the planes to level-0 points."""
         return (points + self.origin + 0.5) * self.step - 0.5
 
     def from_scan(self, points: np.ndarray) -> np.ndarray:
-        """Level-0 points as points on the planes."""
+        """Converts level-0 points to points on the planes."""
         return (points + 0.5) / self.step - 0.5 - self.origin
 
 
 def is_inside(points: np.ndarray, box: Box) -> np.ndarray:
-    """Which points lie on a pixel of the box. Of boxes that tile a scan, exactly one holds each point."""
+    """Returns which points lie on a pixel of the box. Of boxes that tile a scan, exactly one holds each point."""
     corner = np.subtract(box[:2], 0.5)
     return ((points >= corner) & (points < corner + box[2:])).all(axis=1)
 
 
 def green(plane: np.ndarray) -> np.ndarray:
-    """The channel that haematoxylin darkens most, or the only one."""
+    """Returns the green channel, which haematoxylin darkens most, or a grey plane's only channel."""
     return cv2.extractChannel(plane, plane.shape[2] // 2)
 
 
 def dark_spots(plane: np.ndarray) -> np.ndarray:
-    """Where a nucleus could be: darker than the surroundings, as glass, its noise and a scan's edge are not."""
+    """Returns a mask of where a nucleus could be: the pixels that are darker than their surroundings.
+
+    Glass, its noise and a scan's edge are not.
+    """
     smooth = cv2.blur(green(plane), (5, 5))
     surroundings = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, _SPOT_WINDOW)
     return smooth < cv2.convertScaleAbs(surroundings, alpha=_SPOT_MAX_BRIGHTNESS)
 
 
 def detection_planes(scan: Scan) -> list[int]:
-    """The middle plane, then those nearest to 2 µm either side, or the first and last if depths are unknown."""
+    """Returns the focal planes to search for nuclei.
+
+    These are the middle plane, then the nearest to 2 µm either side of it, or the first and last if depths are unknown.
+    """
     middle = scan.planes // 2
     if scan.planes_um is None:
         return list(dict.fromkeys([middle, 0, scan.planes - 1]))
     depths_um = np.subtract(scan.planes_um, scan.planes_um[middle])
-    return list(dict.fromkeys([middle, *(int(np.abs(depths_um - depth).argmin()) for depth in _DEPTHS_UM)]))
+    nearest = [int(np.abs(depths_um - depth).argmin()) for depth in _DEPTHS_UM]
+    return list(dict.fromkeys([middle, *nearest]))
 
 
 def read_field(scan: Scan, box: Box, working_mpp: float) -> Field:
@@ -91,7 +98,8 @@ def read_field(scan: Scan, box: Box, working_mpp: float) -> Field:
     if abs(round(step) / step - 1) <= _WHOLE_STEP_TOLERANCE:
         step = round(step)
     columns, rows = _span(box[0], box[2], step), _span(box[1], box[3], step)
-    origin, white = (columns.start, rows.start), _white_level(scan)
+    origin = (columns.start, rows.start)
+    white = _white_level(scan)
     planes = []
     for plane in detection_planes(scan):
         planes.append(_read_plane(scan, plane, columns, rows, step, white))
@@ -101,13 +109,17 @@ def read_field(scan: Scan, box: Box, working_mpp: float) -> Field:
 
 
 def _span(start: int, length: int, step: float) -> range:
-    """The working pixels that cover a stretch of level-0 pixels and its margin."""
-    first, stop = math.floor(start / step / ALIGN_PX), math.ceil((start + length) / step / ALIGN_PX)
+    """Returns the working pixels that cover a stretch of level-0 pixels and its margin."""
+    first = math.floor(start / step / ALIGN_PX)
+    stop = math.ceil((start + length) / step / ALIGN_PX)
     return range(first * ALIGN_PX - _MARGIN_PX, stop * ALIGN_PX + _MARGIN_PX)
 
 
 def _white_level(scan: Scan) -> int:
-    """The top of the range in use. Cameras store 10 to 14 bits in 16 without saying so, which the glass betrays."""
+    """Returns the top of the range of pixel values in use.
+
+    Cameras store 10 to 14 bits in 16 without stating it, so the range is estimated from the brightness of the glass.
+    """
     stated = 2**scan.bit_depth - 1
     if scan.bit_depth <= 8:
         return stated
@@ -118,7 +130,10 @@ def _white_level(scan: Scan) -> int:
 
 
 def _read_plane(scan: Scan, plane: int, columns: range, rows: range, step: float, white: int) -> np.ndarray:
-    """The reader shrinks by the nearest whole factor, and what remains of the step is interpolated."""
+    """Reads some working pixels of one plane as uint8.
+
+    The reader shrinks by the nearest whole factor, and what remains of the step is interpolated.
+    """
     shrink = max(1, round(step))
     # Rounded to 1/32, positions are exact in float32 wherever the field starts.
     xs, ys = (np.rint(((np.array(span) + 0.5) * step / shrink - 0.5) * 32) / 32 for span in (columns, rows))

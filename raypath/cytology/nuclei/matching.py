@@ -1,4 +1,4 @@
-"""Detections against marks."""
+"""Scores detected nuclei against marked ones."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 @dataclass(frozen=True)
 class Matches:
-    """Counts, which add up over images."""
+    """How many nuclei were matched, detected and marked. The counts of several images can be added."""
 
     matched: int = 0
     found: int = 0
@@ -24,8 +24,8 @@ class Matches:
         return 2 * self.matched / max(1, self.found + self.marked)
 
 
-def match(found: np.ndarray, marked: np.ndarray, within_px: float) -> Matches:
-    """Pairs as many points as can be paired, each at most once."""
-    near = KDTree(found).sparse_distance_matrix(KDTree(marked), within_px, output_type="ndarray")
-    graph = csr_array((np.ones(len(near), bool), (near["i"], near["j"])), shape=(len(found), len(marked)))
-    return Matches(int((maximum_bipartite_matching(graph) >= 0).sum()), len(found), len(marked))
+def match(detected: np.ndarray, marked: np.ndarray, within_px: float) -> Matches:
+    """Pairs as many detected points with marked ones as possible, each at most once, and returns the counts."""
+    near = KDTree(detected).sparse_distance_matrix(KDTree(marked), within_px, output_type="ndarray")
+    graph = csr_array((np.ones(len(near), bool), (near["i"], near["j"])), shape=(len(detected), len(marked)))
+    return Matches(int((maximum_bipartite_matching(graph) >= 0).sum()), len(detected), len(marked))

@@ -1,4 +1,4 @@
-"""QuPath's GeoJSON: its shapes, and the image that they were drawn on."""
+"""Reads the shapes in QuPath's GeoJSON, and finds the image that they were drawn on."""
 
 from pathlib import PurePosixPath
 
@@ -10,12 +10,12 @@ from raypath.slides.geojson import SUFFIXES, read_drawing
 from raypath.slides.names import slide_name
 from raypath.storage import files
 
-_PICTURES = (".png", ".jpg", ".jpeg")
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 _PIXEL_CENTRE = 0.5  # QuPath counts from a pixel's corner
 
 
 def read_shapes(export: str) -> tuple[np.ndarray, list[list[np.ndarray]]]:
-    """The points (n, 2), with the centres of cells' nuclei, and the rings of every other polygon."""
+    """Returns the points (n, 2), including the centres of cells' nuclei, and the rings of every other polygon."""
     try:
         shapes = [shape for shape in read_drawing(export).shapes if shape.kind not in ("tile", "cell")]
     except SourceError as error:
@@ -23,7 +23,8 @@ def read_shapes(export: str) -> tuple[np.ndarray, list[list[np.ndarray]]]:
     points, outlines = [np.empty((0, 2))], []
     for shape in shapes:
         points.append(shape.points - _PIXEL_CENTRE)
-        for rings in ([ring - _PIXEL_CENTRE for ring in polygon] for polygon in shape.polygons):
+        for polygon in shape.polygons:
+            rings = [ring - _PIXEL_CENTRE for ring in polygon]
             if shape.kind == "nucleus":
                 points.append(centroid(rings[0])[None])
             else:
@@ -32,13 +33,15 @@ def read_shapes(export: str) -> tuple[np.ndarray, list[list[np.ndarray]]]:
 
 
 def centroid(ring: np.ndarray) -> np.ndarray:
-    """The centre of the area that a ring encloses."""
+    """Returns the centre of the area that a ring encloses, or the mean of its points if it encloses none."""
     moments = cv2.moments((ring - ring[0]).astype(np.float32))
-    return ring[0] + np.divide((moments["m10"], moments["m01"]), moments["m00"]) if moments["m00"] else ring.mean(0)
+    if not moments["m00"]:
+        return ring.mean(0)
+    return ring[0] + np.divide((moments["m10"], moments["m01"]), moments["m00"])
 
 
 def exports_at(uri: str) -> list[str]:
-    """The GeoJSON file that a path names, or those in the folder that it names. A table names none."""
+    """Returns the GeoJSON file that a path names, or the files in the folder that it names. A table gives none."""
     with files.storage_errors(uri):
         if not files.filesystem(uri).isdir(uri):
             return [uri] if uri.lower().endswith(SUFFIXES) else []
@@ -49,14 +52,15 @@ def exports_at(uri: str) -> list[str]:
 
 
 def image_for(export: str) -> str:
-    """The image beside `name.geojson` or `name.ndpi.geojson`."""
-    folder, wanted = export.rpartition("/")[0], PurePosixPath(export).stem
-    images = [
-        file.name
-        for file in _files_in(folder)
-        if (name := file.stem if file.suffix.lower() in _PICTURES else slide_name(file.name)) != file.name
-        and wanted in (name, file.name)
-    ]
+    """Returns the path of the image beside `name.geojson` or `name.ndpi.geojson`."""
+    folder = export.rpartition("/")[0]
+    wanted = PurePosixPath(export).stem
+    images = []
+    for file in _files_in(folder):
+        name = file.stem if file.suffix.lower() in _PICTURE_SUFFIXES else slide_name(file.name)
+        is_image = name != file.name  # only an image has a suffix removed
+        if is_image and wanted in (name, file.name):
+            images.append(file.name)
     if not images:
         raise InputError(f"{export}: no image beside it is called '{wanted}'. Give both one name and folder.")
     if len(images) > 1:

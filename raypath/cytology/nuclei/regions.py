@@ -1,4 +1,4 @@
-"""Nuclei of one region of a scan. Regions that tile a scan give together exactly what the whole scan would."""
+"""Finds the nuclei in one region of a scan. Regions that tile a scan give exactly what the whole scan would."""
 
 from typing import Protocol
 
@@ -31,21 +31,21 @@ class Detector(Protocol):
     """Finds nuclei on one plane, looking no further than `fields.REACH_PX` from each."""
 
     def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Points (n, 2) on the plane, each at an allowed pixel, and their scores (n,)."""
+        """Returns points (n, 2) on the plane, each at an allowed pixel, and their scores (n,)."""
 
 
 def working_mpp(folder: str | None, nucleus_um: float = NUCLEUS_UM) -> float:
-    """The pixel size that a detector sees. A trained one keeps that of its training, whatever `nucleus_um` is."""
+    """Returns a detector's pixel size. A trained detector keeps that of its training, whatever `nucleus_um` is."""
     return _PUBLISHED_MPP * (nucleus_um / NUCLEUS_UM) if folder is None else read_card(folder).mpp
 
 
 def detector_key(folder: str | None) -> str:
-    """What changes when, at the same working pixel size, a detector would find other nuclei."""
+    """Returns a cache key that changes when a detector would find other nuclei at the same working pixel size."""
     return files.key_of(DETECTION_VERSION, None if folder is None else content_key(folder))
 
 
 def load_detector(folder: str | None, device: str = "cpu", nucleus_um: float = NUCLEUS_UM) -> Detector:
-    """The U-Net in a folder, or with None the detector that needs no training, which runs on the CPU.
+    """Loads the U-Net in a folder or, given None, the detector that needs no training, which runs on the CPU.
 
     `nucleus_um` acts only through `working_mpp`, which scales fields so that a nucleus always spans the same pixels.
     """
@@ -57,12 +57,12 @@ def load_detector(folder: str | None, device: str = "cpu", nucleus_um: float = N
 
 
 def find_nuclei(field: Field, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
-    """The level-0 points (n, 2) inside the field's box, united over its planes, and their scores (n,)."""
+    """Returns the nuclei in the field's box, merged over its planes: level-0 points (n, 2) and scores (n,)."""
     if not field.planes:
         return np.empty((0, 2)), np.empty(0, np.float32)
     allowed = dark_spots(field.planes[0])
-    found = [detector(plane, allowed) for plane in field.planes]
-    points, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    by_plane = [detector(plane, allowed) for plane in field.planes]
+    points, scores = (np.concatenate(parts) for parts in zip(*by_plane, strict=True))
     on_scan = field.to_scan(points)
     kept = is_highest_nearby(points, scores) & is_inside(on_scan, field.box)
     return on_scan[kept], scores[kept]

@@ -1,4 +1,4 @@
-"""A trained detector's folder: JSON and safetensors, so that loading one cannot run code."""
+"""Saves and reads a trained detector's folder. It holds JSON and safetensors, so loading it cannot run code."""
 
 import hashlib
 from pathlib import Path
@@ -11,7 +11,8 @@ from raypath.storage import files
 from raypath.storage.files import Arrays
 
 DETECTOR_FORMAT = 1
-_CARD, _WEIGHTS = "detector.json", "detector.safetensors"
+_CARD = "detector.json"
+_WEIGHTS = "detector.safetensors"
 _REMEDY = "Give a folder that `raypath train-detector` wrote."
 
 
@@ -29,7 +30,7 @@ class DetectorCard(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def read_card(folder: str) -> DetectorCard:
-    """The folder's description."""
+    """Reads and validates the folder's `detector.json`."""
     try:
         saved = files.read_json(f"{folder}/{_CARD}")
         if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > DETECTOR_FORMAT:
@@ -42,7 +43,7 @@ def read_card(folder: str) -> DetectorCard:
 
 
 def read_weights(folder: str) -> Arrays:
-    """The network's state."""
+    """Reads the network's weights."""
     weights = files.read_arrays(f"{folder}/{_WEIGHTS}")
     if not weights:
         raise InputError(f"{folder}/{_WEIGHTS} is missing or damaged. Copy the detector again, or train it again.")
@@ -50,19 +51,20 @@ def read_weights(folder: str) -> Arrays:
 
 
 def detector_files(folder: Path) -> list[Path]:
-    """All that a detector consists of."""
+    """Returns the paths of all of a detector's files."""
     return [folder / _CARD, folder / _WEIGHTS]
 
 
 def content_key(folder: str) -> str:
-    """A name for the detector that is the same wherever it is copied."""
-    card, weights = read_card(folder), read_weights(folder)
+    """Returns a hash of the detector's card and weights, which is the same wherever the folder is copied."""
+    card = read_card(folder)
+    weights = read_weights(folder)
     hashes = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in weights.items()}
     return files.key_of(card.model_dump(), hashes)
 
 
 def claim_folder(folder: str) -> None:
-    """Makes sure, before any training, that a detector can be saved there without replacing anything."""
+    """Creates the folder, or refuses one that holds a detector, so that saving after training replaces nothing."""
     try:
         if any(files.exists(f"{folder}/{name}") for name in (_CARD, _WEIGHTS)):
             raise InputError(f"{folder} already holds a detector. Choose another folder, or remove that one.")
@@ -72,6 +74,6 @@ def claim_folder(folder: str) -> None:
 
 
 def save_detector(folder: str, card: DetectorCard, weights: Arrays) -> None:
-    """Writes the card last, so that a folder with one is whole."""
+    """Saves a detector. The card is written last, so that a folder with a card is complete."""
     files.write_arrays(f"{folder}/{_WEIGHTS}", weights)
     files.write_json(f"{folder}/{_CARD}", card.model_dump())

@@ -22,19 +22,19 @@ _TILE_PX = {"cpu": 208, "cuda": 1280}
 
 
 def with_channels(plane: np.ndarray, channels: int) -> np.ndarray:
-    """A grey or RGB plane as either."""
+    """Converts a grey or RGB plane to the given number of channels, 1 or 3."""
     return plane if plane.shape[2] == channels else np.repeat(green(plane)[..., None], channels, axis=2)
 
 
-def _layer(inputs: int) -> nn.Sequential:
+def _conv_block(inputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, _WIDTH, 3, padding=1, bias=False), nn.BatchNorm2d(_WIDTH), nn.ReLU())
 
 
 class UNet(nn.Module):
     """Eight convolutions from pixels (n, height, width, channels), in 0 to 255, to maps (n, height, width).
 
-    Sides are multiples of 8. An output depends on pixels up to 29 away. `mean` and `deviation` are the training
-    images', never the input's, so a region is treated as it would be in any other.
+    Sides are multiples of 8. An output depends on pixels up to 29 away. `mean` and `deviation` come from the training
+    images, never from the input, so a pixel's output does not depend on the region that it is read in.
     """
 
     mean: torch.Tensor
@@ -44,9 +44,9 @@ class UNet(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
-        self.down = nn.ModuleList([_layer(channels), _layer(_WIDTH), _layer(_WIDTH)])
-        self.bottleneck = _layer(_WIDTH)
-        self.up = nn.ModuleList(_layer(2 * _WIDTH) for _ in range(3))
+        self.down = nn.ModuleList([_conv_block(channels), _conv_block(_WIDTH), _conv_block(_WIDTH)])
+        self.bottleneck = _conv_block(_WIDTH)
+        self.up = nn.ModuleList(_conv_block(2 * _WIDTH) for _ in range(3))
         self.output = nn.Linear(_WIDTH, 1)  # a 1×1 convolution, on channels that come last
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
@@ -66,13 +66,14 @@ class UNet(nn.Module):
 
 
 class UNetDetector:
-    """Scores are the heights of the bumps."""
+    """Finds nuclei as the peaks of a U-Net's output, and scores them by their height."""
 
     def __init__(self, network: UNet, device: str) -> None:
         self._device = torch.device(device)
         for layer in network.eval().modules():
             if isinstance(layer, nn.Sequential):
-                layer[0], layer[1] = fuse_conv_bn_eval(*layer[:2]), nn.Identity()
+                layer[0] = fuse_conv_bn_eval(*layer[:2])
+                layer[1] = nn.Identity()
         self._network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, plane: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,10 +83,11 @@ class UNetDetector:
 
     @torch.inference_mode()
     def _heights(self, plane: np.ndarray, needed: np.ndarray) -> np.ndarray:
-        """The network's output, left at 0 near the plane's edge and on tiles where no pixel is needed."""
+        """Returns the network's output, left at 0 near the plane's edge and on tiles where no pixel is needed."""
         pixels = torch.tensor(with_channels(plane, len(self._network.mean)), device=self._device)
         heights = np.zeros(plane.shape[:2], np.float32)
-        side_px, inner = _TILE_PX[self._device.type], np.s_[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
+        side_px = _TILE_PX[self._device.type]
+        inner = np.s_[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
         height, width = heights[inner].shape
         for top, left in product(range(0, height, side_px), range(0, width, side_px)):
             tile = np.s_[top : top + side_px + 2 * REACH_PX, left : left + side_px + 2 * REACH_PX]
@@ -95,7 +97,7 @@ class UNetDetector:
 
 
 def load_unet(folder: str, device: str) -> UNetDetector:
-    """The detector that `train_detector` saved."""
+    """Loads the detector that `train_detector` saved."""
     network = UNet(read_card(folder).channels)
     try:
         network.load_state_dict({name: torch.tensor(array) for name, array in read_weights(folder).items()})
