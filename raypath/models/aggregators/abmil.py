@@ -7,12 +7,13 @@ from torch.nn import functional
 from raypath.models.aggregators.base import Aggregator, Bags, GatedScores, Summary
 from raypath.registry import register_aggregator
 
-_TOP_INSTANCES, _MASKED_TENTHS = 10, 6
+_TOP_INSTANCES = 10
+_MASKED_TENTHS = 6
 
 
 @register_aggregator("abmil")
 class Abmil(Aggregator):
-    """An attention-weighted mean."""
+    """Summarises a bag as the attention-weighted mean of its instances."""
 
     width = 256
     branches = 1
@@ -32,7 +33,10 @@ class Abmil(Aggregator):
 
 @register_aggregator("acmil")
 class Acmil(Abmil):
-    """Five branches that must each classify and must differ, so that attention does not settle on a few instances."""
+    """Attention in five branches, which are trained each to classify and to differ from one another.
+
+    This keeps attention from settling on a few instances.
+    """
 
     branches = 5
 
@@ -49,14 +53,18 @@ class Acmil(Abmil):
         summary = Summary(vector, self.classifier(vector), attention.mean(2, keepdim=True))
         if labels is None:
             return summary
-        losses = [self.bag_loss(own(by_branch[:, n]), labels) for n, own in enumerate(self.branch_classifiers)]
+        losses = [
+            self.bag_loss(classifier(by_branch[:, branch]), labels)
+            for branch, classifier in enumerate(self.branch_classifiers)
+        ]
         directions = functional.normalize(attention, dim=1)
-        likeness = (directions.mT @ directions).triu(1).sum((1, 2)) / (self.branches * (self.branches - 1) / 2)
-        return summary._replace(auxiliary_loss=torch.stack(losses).mean(0) + likeness)
+        similarity = (directions.mT @ directions).triu(1).sum((1, 2)) / (self.branches * (self.branches - 1) / 2)
+        return summary._replace(auxiliary_loss=torch.stack(losses).mean(0) + similarity)
 
 
 def _mask_some_of_the_top(scores: Tensor, sizes: Tensor) -> Tensor:
+    """Masks a random 60% of each branch's ten highest scores, or of all its scores in a smaller bag."""
     top, positions = scores.topk(min(_TOP_INSTANCES, scores.shape[1]), dim=1)
-    lottery = torch.rand_like(top).masked_fill(top.isinf(), 2).argsort(1).argsort(1)
-    masked = lottery < (sizes.clamp(max=_TOP_INSTANCES) * _MASKED_TENTHS // 10)[:, None, None]
+    random_ranks = torch.rand_like(top).masked_fill(top.isinf(), 2).argsort(1).argsort(1)
+    masked = random_ranks < (sizes.clamp(max=_TOP_INSTANCES) * _MASKED_TENTHS // 10)[:, None, None]
     return scores.scatter(1, positions, top.masked_fill(masked, -1e9))

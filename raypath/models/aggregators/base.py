@@ -1,4 +1,4 @@
-"""What every aggregator takes and gives."""
+"""The aggregator interface: its input, its output, and the gated attention that several aggregators share."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -23,26 +23,28 @@ class Bags(NamedTuple):
 
     @classmethod
     def padded(cls, features: Sequence[Tensor], shares: Sequence[Tensor]) -> "Bags":
+        """Pads bags of different sizes into one batch."""
         if len(features) == 1:  # a large bag comes alone, and is not copied
             return cls(features[0][None], shares[0][None])
         return cls(pad_sequence(list(features), batch_first=True), pad_sequence(list(shares), batch_first=True))
 
     @property
     def sizes(self) -> Tensor:
+        """The number of instances in each bag, without padding."""
         return (self.shares > 0).sum(1)
 
     def hide_padding(self, scores: Tensor) -> Tensor:
-        """Scores (bags, instances, any) in float32, with padding below every instance."""
+        """Returns scores (bags, instances, any) in float32, with minus infinity for padding."""
         return scores.float().masked_fill(self.shares[..., None] == 0, -torch.inf)
 
 
 class Summary(NamedTuple):
-    """What an aggregator makes of bags.
+    """An aggregator's output for a batch of bags.
 
     Attributes:
         vector: What a fusion reads (bags, width).
         logits: The aggregator's own prediction (bags, classes).
-        attention: Sums to 1 over instances (bags, instances, classes), or with 1 for all classes.
+        attention: Sums to 1 over instances (bags, instances, classes), or (bags, instances, 1) if classes share it.
         auxiliary_loss: The part of its loss that is not on `logits` (bags,). Zero without labels.
     """
 
@@ -56,7 +58,8 @@ class Aggregator(nn.Module):
     """Summarises each bag as one vector and one prediction. It is built from the number of features and of outputs.
 
     Attributes:
-        width: That of its summary's vector.
+        width: The length of its summary's vector.
+        bears_bf16: Whether it can be trained in bfloat16.
         task_losses: The task's loss on outputs and targets. A network sets it before training.
     """
 
@@ -71,7 +74,7 @@ class Aggregator(nn.Module):
         raise NotImplementedError
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The loss on its own prediction (bags,). That is the task's, unless its paper has another."""
+        """Returns the loss on the aggregator's prediction (bags,): the task's loss, unless its paper has another."""
         return self.task_losses(logits, labels)
 
 

@@ -6,7 +6,7 @@ from raypath.study.model_settings import AGGREGATORS_WITH_A_MAXIMUM
 
 
 def build_aggregator(name: str, features: int, classes: int, max_pooling: str) -> Aggregator:
-    """A new aggregator, in the form that the setting `max_pooling` names."""
+    """Builds an aggregator, with the published or the smooth maximum as the setting `max_pooling` says."""
     if max_pooling == "published" and name in AGGREGATORS_WITH_A_MAXIMUM:
         return AGGREGATORS[name](features, classes, smooth=False)
     return AGGREGATORS[name](features, classes)

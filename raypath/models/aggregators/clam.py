@@ -36,15 +36,20 @@ class Clam(Aggregator):
         return _BAG_WEIGHT * super().bag_loss(logits, labels)
 
     def _instance_loss(self, bags: Bags, instances: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-        most = min(_LABELLED_INSTANCES, instances.shape[1])
+        """Returns each bag's loss on its most and least attended instances, up to eight of each.
+
+        For the bag's class, the most attended count as positive and the least as negative. For any other class, the
+        most attended count as negative.
+        """
+        max_count = min(_LABELLED_INSTANCES, instances.shape[1])
         counts = (bags.sizes // 2).clamp(max=_LABELLED_INSTANCES)[:, None]
-        weights = (torch.arange(most, device=counts.device) < counts) / counts.clamp(min=1)
+        weights = (torch.arange(max_count, device=counts.device) < counts) / counts.clamp(min=1)
 
         def losses_of_highest(ranking: Tensor) -> Tensor:
-            """The mean loss if they were negative, and if positive: (bags, classes, 2)."""
-            chosen = instances.take_along_dim(bags.hide_padding(ranking).topk(most, dim=1).indices, 1)
-            surprise = -self.instance_classifiers(chosen).unflatten(2, (-1, 2)).log_softmax(3)
-            return (weights[..., None, None] * surprise).sum(1)
+            """Returns the top-ranked instances' mean loss as negatives, and as positives (bags, classes, 2)."""
+            chosen = instances.take_along_dim(bags.hide_padding(ranking).topk(max_count, dim=1).indices, 1)
+            losses = -self.instance_classifiers(chosen).unflatten(2, (-1, 2)).log_softmax(3)
+            return (weights[..., None, None] * losses).sum(1)
 
         top, bottom = losses_of_highest(scores), losses_of_highest(-scores)
         is_true_class = functional.one_hot(labels, top.shape[1]).bool()

@@ -14,10 +14,10 @@ _QUERY_WIDTH = 128
 
 @register_aggregator("dsmil")
 class Dsmil(Aggregator):
-    """Weighs every instance by its likeness to the one that scores highest for each class.
+    """Weighs every instance by its similarity to the critical instance, which scores highest for a class.
 
     With `smooth`, both classifiers start at zero, and the instance scores' loss is on a smooth maximum.
-    It predicts alike either way.
+    Prediction uses the true maximum either way.
     """
 
     def __init__(self, features: int, classes: int, *, smooth: bool = True) -> None:
@@ -42,8 +42,8 @@ class Dsmil(Aggregator):
         scores = self.score(bags.features)
         top_scores, critical = bags.hide_padding(scores).max(1)
         queries = self.query(bags.features)
-        likeness = queries @ queries.take_along_dim(critical[..., None], 1).mT / math.sqrt(_QUERY_WIDTH)
-        attention = bags.hide_padding(likeness).softmax(1)
+        similarity = queries @ queries.take_along_dim(critical[..., None], 1).mT / math.sqrt(_QUERY_WIDTH)
+        attention = bags.hide_padding(similarity).softmax(1)
         by_class = attention.mT @ bags.features
         summary = Summary(by_class.mean(1), self.classifier(by_class.flatten(1)), attention)
         if labels is None:
@@ -53,5 +53,6 @@ class Dsmil(Aggregator):
         return summary._replace(auxiliary_loss=self.bag_loss(pooled_scores, labels))
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns half the binary cross-entropy, averaged over classes. The instance scores' loss is the other half."""
         one_hot = functional.one_hot(labels, logits.shape[1]).float()
         return functional.binary_cross_entropy_with_logits(logits, one_hot, reduction="none").mean(1) / 2

@@ -25,7 +25,7 @@ class Projection(Aggregator):
 
 @register_aggregator("mean_mil")
 class MeanMil(Aggregator):
-    """The mean of the instances' logits."""
+    """Predicts the mean of the instances' logits."""
 
     width = 256
 
@@ -41,9 +41,10 @@ class MeanMil(Aggregator):
 
 @register_aggregator("max_mil")
 class MaxMil(MeanMil):
-    """The maximum of the instances' logits. Its attention is their softmax over the bag.
+    """Predicts the maximum of the instances' logits. Its attention is their softmax over the bag.
 
-    With `smooth`, the logits start at zero and their loss is on a smooth maximum. It predicts alike either way.
+    With `smooth`, the logits start at zero and their loss is on a smooth maximum. Prediction uses the true maximum
+    either way.
     """
 
     def __init__(self, features: int, classes: int, *, smooth: bool = True) -> None:
@@ -63,4 +64,5 @@ class MaxMil(MeanMil):
         return summary._replace(auxiliary_loss=super().bag_loss(pooled_logits, labels))
 
     def bag_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns zeros, since `forward` gives the whole loss as auxiliary."""
         return logits.new_zeros(len(labels))

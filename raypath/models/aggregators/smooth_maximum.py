@@ -1,4 +1,4 @@
-"""How DSMIL and max-MIL train their instance scores, unless `max_pooling` is `published`.
+"""The smooth maximum that trains DSMIL's and max-MIL's instance scores, unless `max_pooling` is `published`.
 
 A true maximum passes its gradient to one instance a bag. Whichever kind of instance starts on top is then the only kind
 that is trained, and a rare kind that decides the label may never be found.
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from raypath.models.aggregators.base import Bags
 
-_LEAST_DEVIATION = 1e-12
+_MIN_DEVIATION = 1e-12
 
 
 def start_at_zero(scorer: nn.Linear) -> None:
@@ -19,7 +19,7 @@ def start_at_zero(scorer: nn.Linear) -> None:
 
 
 def smooth_maximum(scores: Tensor, bags: Bags) -> Tensor:
-    """Each bag's mean score (bags, classes), weighted by the softmax of its scores (bags, instances, classes).
+    """Returns each bag's mean score (bags, classes), weighted by the softmax of scores (bags, instances, classes).
 
     The softmax takes scores in standard deviations of their own bag. At a fixed temperature, the small scores of early
     training would all weigh the same, and a rare instance would be lost in the mean.
@@ -30,5 +30,5 @@ def smooth_maximum(scores: Tensor, bags: Bags) -> Tensor:
         sizes = bags.sizes[:, None, None]
         centred = (scores - scores.sum(1, keepdim=True) / sizes).masked_fill(is_padding, 0)
         deviation = (centred.square().sum(1, keepdim=True) / sizes).sqrt()
-        weights = bags.hide_padding(centred / deviation.clamp(min=_LEAST_DEVIATION)).softmax(1)
+        weights = bags.hide_padding(centred / deviation.clamp(min=_MIN_DEVIATION)).softmax(1)
     return (weights * scores).sum(1)

@@ -10,7 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from raypath.models.aggregators.base import Aggregator, Bags, Summary
 from raypath.registry import register_aggregator
 
-_WIDTH, _HEADS, _LANDMARKS, _TAPS = 512, 8, 256, 33
+_WIDTH = 512
+_HEADS = 8
+_LANDMARKS = 256
+_KERNEL_LENGTH = 33
 
 
 class NystromAttention(nn.Module):
@@ -20,7 +23,7 @@ class NystromAttention(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(_WIDTH)
         self.qkv = nn.Linear(_WIDTH, 3 * _WIDTH, bias=False)
-        self.along_sequence = nn.Conv2d(_HEADS, _HEADS, (_TAPS, 1), padding="same", groups=_HEADS, bias=False)
+        self.along_sequence = nn.Conv2d(_HEADS, _HEADS, (_KERNEL_LENGTH, 1), padding="same", groups=_HEADS, bias=False)
         self.out = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Dropout(0.1))
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,6 +49,7 @@ class NystromAttention(nn.Module):
 
 
 def _pseudo_inverse(matrix: Tensor) -> Tensor:
+    """Approximates the Moore-Penrose inverse of each softmax matrix in six iterations."""
     identity = torch.eye(_LANDMARKS, device=matrix.device)
     inverse = matrix.mT / (matrix.sum(-1).amax(-1) * matrix.sum(-2).amax(-1))[..., None, None]
     for _ in range(6):
@@ -65,7 +69,8 @@ class TransMil(Aggregator):
         super().__init__()
         self.embed = nn.Sequential(nn.Linear(features, _WIDTH), nn.ReLU())
         self.class_token = nn.Parameter(torch.randn(1, _WIDTH))
-        self.first, self.second = NystromAttention(), NystromAttention()
+        self.first = NystromAttention()
+        self.second = NystromAttention()
         self.positions = nn.ModuleList(
             nn.Conv2d(_WIDTH, _WIDTH, side, padding="same", groups=_WIDTH) for side in (7, 5, 3)
         )
@@ -73,14 +78,15 @@ class TransMil(Aggregator):
         self.classifier = nn.Linear(_WIDTH, classes)
 
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
-        # The square and the landmarks follow a bag's own length, so bags go one at a time.
-        each = [self._summarise(features[:size]) for features, size in zip(bags.features, bags.sizes, strict=True)]
-        vector = torch.stack([own for own, _ in each])
-        attention = pad_sequence([own for _, own in each], batch_first=True)
+        # The square and the landmarks follow a bag's own length, so bags are summarised one at a time.
+        summaries = [self._summarise(features[:size]) for features, size in zip(bags.features, bags.sizes, strict=True)]
+        vector = torch.stack([bag_vector for bag_vector, _ in summaries])
+        attention = pad_sequence([bag_attention for _, bag_attention in summaries], batch_first=True)
         attention = functional.pad(attention, (0, bags.shares.shape[1] - attention.shape[1]))
         return Summary(vector, self.classifier(vector), attention[..., None])
 
     def _summarise(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns one bag's vector, and the class token's attention to each of its instances."""
         count = len(features)
         side = math.isqrt(count - 1) + 1
         repeated = torch.arange(side**2, device=features.device) % count

@@ -19,7 +19,7 @@ Backbone = Callable[[], nn.Module]
 
 
 class Trunk(nn.Module):
-    """A ResNet without its classifier, and with a first convolution for its own channels.
+    """A ResNet without its classifier, and with a new first convolution that takes `channels` channels.
 
     Attributes:
         widths: The channels after the stem and after each of the four stages.
@@ -30,12 +30,12 @@ class Trunk(nn.Module):
         resnet: Any = backbone()
         if not isinstance(resnet, ResNet):
             raise _not_a_resnet(type(resnet).__name__)
-        opening: Any = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
-        first, *rest = opening
-        fresh = nn.Conv2d(channels, first.out_channels, first.kernel_size, first.stride, first.padding, bias=False)
-        if getattr(resnet, "keeps_first_layer", False):  # its three channels' filters, in turn
-            fresh.weight.data = first.weight.data[:, torch.arange(channels) % 3] * (3 / channels)
-        self.stem = nn.Sequential(fresh, *rest, resnet.bn1, resnet.act1, resnet.maxpool)
+        stem_layers: Any = resnet.conv1 if isinstance(resnet.conv1, nn.Sequential) else [resnet.conv1]
+        first, *rest = stem_layers
+        new_first = nn.Conv2d(channels, first.out_channels, first.kernel_size, first.stride, first.padding, bias=False)
+        if getattr(resnet, "keeps_first_layer", False):  # repeat the RGB filters over the channels
+            new_first.weight.data = first.weight.data[:, torch.arange(channels) % 3] * (3 / channels)
+        self.stem = nn.Sequential(new_first, *rest, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
         self.widths: list[int] = [feature["num_chs"] for feature in resnet.feature_info]
 
@@ -44,8 +44,11 @@ class Trunk(nn.Module):
 
 
 def pretrained_backbone(encoder: Encoder, *, keeps_first_layer: bool = False) -> Backbone:
-    """Makes ResNets with the encoder's weights, for training. As published, the first layer's are otherwise redrawn."""
-    architecture_of(encoder)
+    """Returns a function that makes ResNets with the encoder's weights, for training.
+
+    As published, the first layer gets new random weights, unless `keeps_first_layer` is set.
+    """
+    architecture_of(encoder)  # refuses an unsuitable encoder before any training
 
     def make() -> nn.Module:
         resnet: Any = load_network(encoder)[0].train()
@@ -56,7 +59,7 @@ def pretrained_backbone(encoder: Encoder, *, keeps_first_layer: bool = False) ->
 
 
 def weightless_backbone(architecture: str) -> Backbone:
-    """Makes ResNets with random weights and downloads nothing, for a saved model to fill."""
+    """Returns a function that makes ResNets with random weights and no download, for a saved model to fill."""
     if architecture not in timm.list_models():
         raise _not_a_resnet(architecture)
     backbone = partial(timm.create_model, architecture, num_classes=0)
@@ -67,7 +70,7 @@ def weightless_backbone(architecture: str) -> Backbone:
 
 
 def architecture_of(encoder: Encoder) -> str:
-    """The name from which `weightless_backbone` rebuilds the encoder's network. Refuses any but a timm ResNet."""
+    """Returns the name from which `weightless_backbone` rebuilds the encoder. Refuses any but a timm ResNet."""
     with loading(encoder.source):
         config = json.loads((encoder.fetch() / "config.json").read_bytes()) if encoder.layout == "hub" else {}
     if "architecture" not in config:

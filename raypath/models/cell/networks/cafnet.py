@@ -30,7 +30,7 @@ class Projections(nn.Module):
 
 
 class CoAttention(nn.Module):
-    """Adds to each modality its own values, moved about by the other's attention."""
+    """Adds to each modality's maps its values, weighted by the other modality's attention."""
 
     def __init__(self, width: int, *, published: bool) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Mix(nn.Module):
         self.score_first, self.score_second = _scorer(width), _scorer(width)
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        share = (self.score_first(first) - self.score_second(second)).sigmoid()  # the softmax of two
+        share = (self.score_first(first) - self.score_second(second)).sigmoid()  # equals a softmax over both
         return second + share * (first - second)
 
 
@@ -70,7 +70,7 @@ class AttentionFusion(nn.Module):
 
 
 class CafNet(PairedStreams):
-    """Two streams that co-attention links, and a fused one. Either part can be left out."""
+    """Two streams linked by co-attention, and a third, fused stream. Co-attention and fusion are each optional."""
 
     def __init__(
         self,
@@ -82,17 +82,22 @@ class CafNet(PairedStreams):
         attention_fusion: bool = True,
     ) -> None:
         super().__init__(channels, backbone)
-        _, *linked, last = self.widths
+        _, *linked_widths, last_width = self.widths
         self.co_attentions, self.fusions = nn.ModuleList(), nn.ModuleList()
         if co_attention != "off":
-            self.co_attentions.extend(CoAttention(width, published=co_attention == "published") for width in linked)
+            self.co_attentions.extend(
+                CoAttention(width, published=co_attention == "published") for width in linked_widths
+            )
         if attention_fusion:
-            self.fusions.extend([Mix(linked[0]), *(AttentionFusion(*widths) for widths in pairwise(linked))])
-        self.head = BranchHead([last, last, linked[-1]] if attention_fusion else [last, last], outputs)
+            self.fusions.append(Mix(linked_widths[0]))
+            self.fusions.extend(AttentionFusion(*widths) for widths in pairwise(linked_widths))
+        self.head = BranchHead(
+            [last_width, last_width, linked_widths[-1]] if attention_fusion else [last_width, last_width], outputs
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
         streams = self.stems(pixels)
-        fused: list[Tensor] = []
+        fused: list[Tensor] = []  # the latest fused map, once there is one
         for index in range(3):
             streams = self.stage(index, *streams)
             if self.co_attentions:
@@ -103,6 +108,7 @@ class CafNet(PairedStreams):
 
 
 def _scorer(width: int) -> nn.Sequential:
+    """Builds the 1×1 convolutions that give each position one score."""
     return nn.Sequential(
         conv(width, width // 2, 1), nn.ReLU(), conv(width // 2, width // 4, 1), nn.ReLU(), conv(width // 4, 1, 1)
     )

@@ -32,16 +32,16 @@ def build_network(
     co_attention: CoAttentionForm = "published",
     attention_fusion: bool = True,
 ) -> nn.Module:
-    """A network from pixels (batch, sum(channels), h, w) to logits (batch, outputs).
+    """Builds a network from pixels (batch, sum(channels), h, w) to logits (batch, outputs).
 
     Batch normalisation needs at least two cells in a training batch. In evaluation one will do.
 
     Args:
         architecture: A name in NETWORKS.
-        channels: How many each modality has, in the order of the pixels.
+        channels: The number of channels of each modality, in the order of the pixels.
         outputs: How many logits a cell gets.
         backbone: Gives a new timm ResNet at each call.
-        co_attention: CAFNet's. `published` sums over the axis that the softmax did not normalise.
+        co_attention: Its form in CAFNet. `published` sums over the axis that the softmax did not normalise.
         attention_fusion: Whether CAFNet has its fused stream.
     """
     network, modalities = NETWORKS[architecture]

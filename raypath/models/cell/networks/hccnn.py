@@ -51,9 +51,8 @@ class HcCnn(PairedStreams):
     def __init__(self, channels: Sequence[int], outputs: int, backbone: Backbone) -> None:
         super().__init__(channels, backbone)
         first, *later = pairwise(self.widths)
-        self.connections = nn.ModuleList(
-            [HyperConnection(2, *first, stride=1), *(HyperConnection(3, *widths, stride=2) for widths in later)]
-        )
+        self.connections = nn.ModuleList([HyperConnection(2, *first, stride=1)])
+        self.connections.extend(HyperConnection(3, *widths, stride=2) for widths in later)
         self.head = BranchHead([self.widths[-1]] * 3, outputs)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -19,12 +19,12 @@ def pool(maps: Tensor) -> Tensor:
 
 
 def conv(inputs: int, outputs: int, side: int, stride: int = 1, *, bias: bool = True) -> nn.Conv2d:
-    """A convolution with "same" padding."""
+    """Builds a convolution with "same" padding."""
     return nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=bias)
 
 
 def normalised_conv(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Sequential:
-    """A convolution and its batch normalisation."""
+    """Builds a convolution followed by batch normalisation."""
     return nn.Sequential(conv(inputs, outputs, side, stride, bias=False), nn.BatchNorm2d(outputs))
 
 
@@ -53,7 +53,8 @@ class BranchHead(nn.Module):
         self.classify = nn.Sequential(nn.Dropout(0.3), nn.Linear(_BRANCH_WIDTH * len(widths), outputs))
 
     def forward(self, *maps: Tensor) -> Tensor:
-        return self.classify(torch.cat([branch(pool(own)) for branch, own in zip(self.branches, maps, strict=True)], 1))
+        vectors = [branch(pool(feature_map)) for branch, feature_map in zip(self.branches, maps, strict=True)]
+        return self.classify(torch.cat(vectors, 1))
 
 
 class PairedStreams(nn.Module):
@@ -66,8 +67,10 @@ class PairedStreams(nn.Module):
         self.widths = self.brightfield.widths
 
     def stems(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Splits the pixels by modality, and runs each ResNet's stem."""
         brightfield, fluorescence = pixels.split(self.channels, 1)
         return self.brightfield.stem(brightfield), self.fluorescence.stem(fluorescence)
 
     def stage(self, index: int, brightfield: Tensor, fluorescence: Tensor) -> tuple[Tensor, Tensor]:
+        """Runs the same stage of both ResNets."""
         return self.brightfield.stages[index](brightfield), self.fluorescence.stages[index](fluorescence)

@@ -1,4 +1,4 @@
-"""The multimodal transfer module (MMTM): after each stage, both streams decide which channels of each matter."""
+"""The multimodal transfer module (MMTM): after each stage, both streams' features gate the channels of each."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ class Mmtm(PairedStreams):
     def __init__(self, channels: Sequence[int], outputs: int, backbone: Backbone) -> None:
         super().__init__(channels, backbone)
         self.transfers = nn.ModuleList(Transfer(width) for width in self.widths[1:])
-        self.head = nn.Sequential(_hidden(self.widths[-1], 512), _hidden(512, 128), nn.Linear(128, outputs))
+        self.head = nn.Sequential(_hidden_layer(self.widths[-1], 512), _hidden_layer(512, 128), nn.Linear(128, outputs))
 
     def forward(self, pixels: Tensor) -> Tensor:
         brightfield, fluorescence = self.stems(pixels)
@@ -38,5 +38,5 @@ class Mmtm(PairedStreams):
         return self.head(pool(brightfield) + pool(fluorescence))
 
 
-def _hidden(inputs: int, outputs: int) -> nn.Sequential:
+def _hidden_layer(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.SiLU(), nn.Dropout(0.3))

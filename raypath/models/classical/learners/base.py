@@ -1,4 +1,4 @@
-"""What a learner is given, and what it must do."""
+"""The interface of a classical learner, and its training data."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +14,8 @@ class Examples:
     """Training patients.
 
     Attributes:
-        rows: Their rows and then each set of augmented copies (1 + copies, patients, width).
-        labels: From 0 to `classes`, all of which occur.
+        rows: The patients' rows, then each set of augmented copies (1 + copies, patients, width).
+        labels: From 0 to `classes - 1`. Every class occurs.
         widths: How many columns each input has.
     """
 
@@ -27,26 +27,28 @@ class Examples:
     threads: int
 
     def among(self, patients: np.ndarray) -> "Examples":
+        """Returns the examples of only these patients."""
         return replace(self, rows=self.rows[:, patients], labels=self.labels[patients])
 
     def flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All rows, their labels, and weights by which classes count alike and a patient's copies count as one."""
+        """Returns all rows, their labels, and weights that balance classes and count a patient's copies as one."""
         labels = np.tile(self.labels, len(self.rows))
-        return np.vstack(list(self.rows)), labels, len(self.labels) / (self.classes * np.bincount(labels)[labels])
+        weights = len(self.labels) / (self.classes * np.bincount(labels)[labels])
+        return np.vstack(list(self.rows)), labels, weights
 
     def column_weights(self) -> np.ndarray:
-        """With these chances, a tree's random columns come from each input equally often. The least is 1."""
+        """Returns weights with which a tree's random columns come from each input equally often. The least is 1."""
         return np.repeat(max(self.widths) / np.maximum(self.widths, 1), self.widths)
 
 
 @dataclass(frozen=True)
 class Learner:
-    """Two functions, and the settings to try.
+    """A learner's functions to fit and to score, and the hyperparameters to try.
 
     Attributes:
         fit: Takes `Examples` and one value of each choice.
-        scores: From what was fitted and rows, a score for each class.
-        choices: The middle one serves where there are too few patients to try them.
+        scores: Takes the result of `fit` and some rows, and returns a score for each class.
+        choices: Each hyperparameter's values. The middle choice is used if patients are too few to compare them.
         is_calibrated: Whether the scores are log probabilities as they are.
     """
 

@@ -1,5 +1,7 @@
 """Nearest neighbours, where a training patient counts once however many copies they have."""
 
+import math
+
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
@@ -11,20 +13,21 @@ _PRIOR_VOTES = 0.25
 
 
 def fit(examples: Examples, neighbours: int) -> Arrays:
-    """Keeps the rows. A vote weighs the inverse of its class's share."""
+    """Stores the rows, each with a vote that is weighted by the inverse of its class's share."""
     votes = np.eye(examples.classes)[examples.labels]
     weighted = votes / (examples.classes * votes.mean(0))
     return {"rows": examples.rows.astype(np.float32), "votes": weighted, "neighbours": np.array(neighbours)}
 
 
 def scores(fitted: Arrays, rows: np.ndarray) -> np.ndarray:
-    """The logarithm of each class's votes."""
-    tallies, neighbours = [], min(int(fitted["neighbours"]), len(fitted["votes"]))
-    for batch in np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)):
+    """Returns the logarithm of each class's votes."""
+    tallies = []
+    neighbours = min(int(fitted["neighbours"]), len(fitted["votes"]))
+    for batch in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
         distances = np.min([euclidean_distances(batch, copies) for copies in fitted["rows"]], axis=0).round(6)
-        # Categories give many equal distances. Those at the limit share its votes, whatever their order.
+        # Categories give many equal distances. Patients tied at the limit share the remaining votes equally.
         limit = np.partition(distances, neighbours - 1)[:, neighbours - 1, None]
-        nearer, level = distances < limit, distances == limit
-        spare = (neighbours - nearer.sum(1, keepdims=True)) / level.sum(1, keepdims=True)
-        tallies.append((nearer + spare * level) @ fitted["votes"])
+        nearer, tied = distances < limit, distances == limit
+        tied_weight = (neighbours - nearer.sum(1, keepdims=True)) / tied.sum(1, keepdims=True)
+        tallies.append((nearer + tied_weight * tied) @ fitted["votes"])
     return np.log(np.vstack(tallies) + _PRIOR_VOTES)

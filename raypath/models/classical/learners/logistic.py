@@ -8,11 +8,11 @@ from raypath.storage.files import Arrays
 
 
 def fit(examples: Examples, c: float) -> Arrays:
-    """Copies add rows but no patients, so they must not weaken the penalty."""
+    """Fits a logistic regression. `c` is divided among augmented copies, so that they do not weaken the penalty."""
     rows, labels, _ = examples.flat()
     return Linear.fit(rows, labels, examples.classes, c / len(examples.rows)).state()
 
 
 def scores(fitted: Arrays, rows: np.ndarray) -> np.ndarray:
-    """Logits."""
+    """Returns each class's logit."""
     return Linear.restore(fitted).logits(rows)

@@ -9,16 +9,24 @@ from raypath.storage.files import Arrays
 
 
 def fit(examples: Examples, c: float, gamma: float) -> Arrays:
-    """`gamma` is relative to the rows' total variance, which is one for each input."""
-    (rows, labels, weights), gamma = examples.flat(), gamma / len(examples.widths)
+    """Fits the machines. `gamma` is relative to the rows' total variance, which is one for each input."""
+    rows, labels, weights = examples.flat()
+    gamma = gamma / len(examples.widths)
     coefficients, bias = np.zeros((len(rows), examples.classes)), np.zeros(examples.classes)
-    for label in range(examples.classes == 2, examples.classes):  # of two, the first would only mirror the second
-        solved = SVC(C=c, gamma=gamma).fit(rows, labels == label, weights)
-        coefficients[solved.support_, label], bias[label] = solved.dual_coef_[0], solved.intercept_[0]
-    used = coefficients.any(1)
-    return {"rows": rows[used], "coefficients": coefficients[used], "bias": bias, "gamma": np.array(gamma)}
+    first_label = 1 if examples.classes == 2 else 0  # of two classes, the first would only mirror the second
+    for label in range(first_label, examples.classes):
+        machine = SVC(C=c, gamma=gamma).fit(rows, labels == label, weights)
+        coefficients[machine.support_, label] = machine.dual_coef_[0]
+        bias[label] = machine.intercept_[0]
+    is_support_vector = coefficients.any(1)
+    return {
+        "rows": rows[is_support_vector],
+        "coefficients": coefficients[is_support_vector],
+        "bias": bias,
+        "gamma": np.array(gamma),
+    }
 
 
 def scores(fitted: Arrays, rows: np.ndarray) -> np.ndarray:
-    """Decision values."""
+    """Returns each class's decision value."""
     return rbf_kernel(rows, fitted["rows"], float(fitted["gamma"])) @ fitted["coefficients"] + fitted["bias"]
