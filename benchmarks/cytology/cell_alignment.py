@@ -39,19 +39,22 @@ def main() -> None:
         SMEARS[arguments.smear](), arguments.folder / f"{arguments.smear}-drift-{arguments.drift}", faults
     )
     clock = time.process_time if arguments.device == "cpu" else time.perf_counter
-    seconds, gaps_px, fallbacks = Counter(), [], 0
+    seconds = Counter()
+    gaps_px = []
+    fallbacks = 0
     with open_scan(source.uri) as brightfield, open_scan(source.fluorescence) as fluorescence:
         views = survey_pair(brightfield, fluorescence)[0].views(brightfield, fluorescence, MPP)
         for regions in plan_files(pair.smear.nuclei, SIDE_PX):
-            refine = Refiner()
+            refiner = Refiner()
             for nuclei in regions:
-                pixels, started_s = load_region(*views, nuclei, SIDE_PX), clock()
-                fast = refine(Region(*pixels, arguments.device))[0]
+                pixels = load_region(*views, nuclei, SIDE_PX)
+                started_s = clock()
+                fast = refiner(Region(*pixels, arguments.device))[0]
                 between_s = clock()
                 reference = Region(*pixels, arguments.device).exhaustive(np.arange(len(nuclei)))
                 seconds.update(fast=between_s - started_s, exhaustive=clock() - between_s)
                 gaps_px += np.hypot(*(fast.shifts - reference.shifts).T).tolist()
-            fallbacks += refine.exhaustive_searches
+            fallbacks += refiner.exhaustive_searches
     fast_ms, exhaustive_ms = (1000 * seconds[name] / len(gaps_px) for name in ("fast", "exhaustive"))
     print(f"{len(gaps_px)} cells: {fast_ms:.1f} against {exhaustive_ms:.0f} ms each = {exhaustive_ms / fast_ms:.0f}×")
     print(f"Within 1 px of each other: {np.mean(np.array(gaps_px) <= 1):.1%}. Fallbacks: {fallbacks}")

@@ -25,9 +25,11 @@ from torchvision.transforms import v2
 from raypath.storage.cells import pixels_uri, read_cells, write_cells
 from raypath.training.augmentation import Augmenter
 
-STORED_PX, SIDE_PX = 256, 224
+STORED_PX = 256
+SIDE_PX = 224
 MODALITIES = {"brightfield": 3, "fluorescence": 4}
-MEAN, STD = torch.full((7,), 120.0), torch.full((7,), 50.0)
+MEAN = torch.full((7,), 120.0)
+STD = torch.full((7,), 50.0)
 
 BRIGHTFIELD = v2.Compose(
     [
@@ -35,7 +37,8 @@ BRIGHTFIELD = v2.Compose(
         v2.ColorJitter(0.5, 0.2, 0.2, 0.2),
     ]
 )
-CHANNEL_JITTER, FLUORESCENCE_BLUR = v2.ColorJitter(0.8, 0.8), v2.GaussianBlur(5, (0.3, 3.2))
+CHANNEL_JITTER = v2.ColorJitter(0.8, 0.8)
+FLUORESCENCE_BLUR = v2.GaussianBlur(5, (0.3, 3.2))
 SHARED = v2.Compose(
     [
         v2.RandomResizedCrop(SIDE_PX, (0.5, 1)),
@@ -47,11 +50,13 @@ SHARED = v2.Compose(
 
 
 def augment_one(brightfield: Tensor, fluorescence: Tensor) -> Tensor:
+    """Augments one cell with torchvision."""
     fluorescence = FLUORESCENCE_BLUR(torch.cat([CHANNEL_JITTER(channel) for channel in fluorescence.split(1)]))
     return SHARED(torch.cat([BRIGHTFIELD(brightfield), fluorescence]))
 
 
 def write_both_ways(data: Path, folder: Path, count: int, generator: np.random.Generator) -> None:
+    """Cuts cells from real images, and stores them both as PNG files and in raypath's format."""
     field = np.asarray(Image.open(data / "oralscreen-nuclei/000024.jpg").convert("RGB"))
     panels = np.hsplit(np.asarray(Image.open(data / "ihc-fluorescence/Lung1.png").convert("L")), 6)[1:5]
     cells = np.empty((count, STORED_PX, STORED_PX, 7), np.uint8)
@@ -75,6 +80,7 @@ def load_cells(folder: Path, numbers: np.ndarray) -> Tensor:
 
 
 def timed(work: Callable, *arguments: object) -> tuple[object, float]:
+    """Returns the result of a call, and its CPU seconds."""
     started_s = time.process_time()
     return work(*arguments), time.process_time() - started_s
 
@@ -89,7 +95,9 @@ def main() -> None:
         parser.error("set RAYPATH_TEST_DATA to the folder of real test files")
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    generator, augmenter, seconds = np.random.default_rng(0), Augmenter(MODALITIES, MEAN, STD, SIDE_PX), []
+    generator = np.random.default_rng(0)
+    augmenter = Augmenter(MODALITIES, MEAN, STD, SIDE_PX)
+    seconds = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_both_ways(Path(os.environ["RAYPATH_TEST_DATA"]), folder, options.cells, generator)

@@ -21,17 +21,24 @@ import yaml
 
 from raypath.storage.sheets import write_csv
 
-PATIENTS, SIDE_PX, CHANNELS = 10, 128, {"brightfield": 3, "fluorescence": 4}
+PATIENTS = 10
+SIDE_PX = 128
+CHANNELS = {"brightfield": 3, "fluorescence": 4}
 
 
 def write_study(folder: Path, cells: int) -> Path:
+    """Writes a cohort of this many cells and its study file, and returns that file's path."""
     for (name, channels), patient in product(CHANNELS.items(), range(PATIENTS)):
-        (own := folder / name / str(patient)).mkdir(parents=True)
+        cell_folder = folder / name / str(patient)
+        cell_folder.mkdir(parents=True)
         noise = np.random.default_rng(patient).integers(256, size=(SIDE_PX, SIDE_PX, channels), dtype=np.uint8)
-        tifffile.imwrite(own / "0.tif", noise)
+        tifffile.imwrite(cell_folder / "0.tif", noise)
         for cell in range(1, cells // PATIENTS):
-            (own / f"{cell}.tif").hardlink_to(own / "0.tif")
-    rows = [{"id": n, "label": "ab"[n % 2]} | {name: f"{name}/{n}" for name in CHANNELS} for n in range(PATIENTS)]
+            (cell_folder / f"{cell}.tif").hardlink_to(cell_folder / "0.tif")
+    rows = []
+    for patient in range(PATIENTS):
+        folders = {name: f"{name}/{patient}" for name in CHANNELS}
+        rows.append({"id": patient, "label": "ab"[patient % 2], **folders})
     write_csv(str(folder / "cohort.csv"), rows)
     study = {"name": "memory", "cohort": "cohort.csv", "patient": "id", "label": "label", "controls": False}
     study["inputs"] = {"cells": {"kind": "cells"} | {name: name for name in CHANNELS}}
@@ -44,12 +51,13 @@ def write_study(folder: Path, cells: int) -> Path:
 
 
 def peak_gb(command: list[str]) -> float:
-    """The most that a command and all its descendants held together, counting shared pages once."""
-    process, peak_bytes = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
+    """Runs a command, and returns the peak memory of it and all its descendants, counting shared pages once."""
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    peak_bytes = 0
     while process.poll() is None:
         with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak_bytes = max(peak_bytes, sum(member.memory_full_info().pss for member in family))
+            processes = [process, *process.children(recursive=True)]
+            peak_bytes = max(peak_bytes, sum(member.memory_full_info().pss for member in processes))
         time.sleep(1)
     if process.returncode:
         raise SystemExit(process.returncode)
@@ -58,12 +66,13 @@ def peak_gb(command: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one")
+    parser.add_argument("folder", type=Path, help="a new folder")
     root = parser.parse_args().folder.resolve()
     for cells in (3_000, 30_000):
         study = str(write_study(root / str(cells), cells))
         subprocess.run([sys.executable, "-m", "raypath", "prepare", study], check=True, stdout=subprocess.DEVNULL)
-        started_s, peak = time.monotonic(), peak_gb([sys.executable, "-m", "raypath", "train", study])
+        started_s = time.monotonic()
+        peak = peak_gb([sys.executable, "-m", "raypath", "train", study])
         stored_gb = cells * SIDE_PX**2 * sum(CHANNELS.values()) / 1e9
         print(f"{cells:,} cells ({stored_gb:.2f} GB): a peak of {peak:.2f} GB, in {time.monotonic() - started_s:.0f} s")
 

@@ -42,16 +42,22 @@ class Protocol:
 
 
 def isbi(data: Path) -> Protocol:
+    """Returns the ISBI 2014 protocol, whose marks are the centroids of its nucleus masks."""
+
     def marked(numbers: range) -> Marked:
-        images = [data / f"isbi2014-pap-edf/EDF{number:03}.png" for number in numbers]
-        masks = [cv2.imread(image.with_stem(f"{image.stem}_GT"), cv2.IMREAD_GRAYSCALE) for image in images]
-        filled = [ndimage.binary_fill_holes(mask).view(np.uint8) for mask in masks]
-        return dict(zip(images, (cv2.connectedComponentsWithStats(mask)[3][1:] for mask in filled), strict=True))
+        centres = {}
+        for number in numbers:
+            image = data / f"isbi2014-pap-edf/EDF{number:03}.png"
+            mask = cv2.imread(image.with_stem(f"{image.stem}_GT"), cv2.IMREAD_GRAYSCALE)
+            *_, centroids = cv2.connectedComponentsWithStats(ndimage.binary_fill_holes(mask).view(np.uint8))
+            centres[image] = centroids[1:]  # the first is the background's
+        return centres
 
     return Protocol(marked(range(4, 11)), marked(range(11, 16)), mpp=0.4, within_px=12, epochs=200)
 
 
 def oral(data: Path) -> Protocol:
+    """Returns the OralScreen protocol: one field to train on and one to test on."""
     folder = data / "oralscreen-nuclei"
     table = pd.read_csv(folder / "nuclei.csv").set_index("image")[["x", "y"]]
     training, test = ({folder / name: table.loc[name].to_numpy(float)} for name in ("000024.jpg", "000057.jpg"))
@@ -59,7 +65,9 @@ def oral(data: Path) -> Protocol:
 
 
 def score(marked: Marked, protocol: Protocol, folder: str | None) -> Matches:
-    detector, total = load_detector(folder), Matches()
+    """Matches a detector's nuclei to the marks, summed over the images."""
+    detector = load_detector(folder)
+    total = Matches()
     for image, points in marked.items():
         with open_scan(image, protocol.mpp) as scan:
             field = read_field(scan, (0, 0, *scan.size_px), working_mpp(folder))
@@ -68,15 +76,16 @@ def score(marked: Marked, protocol: Protocol, folder: str | None) -> Matches:
 
 
 def compare(name: str, protocol: Protocol, seed: int) -> None:
+    """Trains a U-Net, and prints its F1 and the default detector's on the test images."""
     with tempfile.TemporaryDirectory() as folder:
         rows = [(image, *point) for image, points in protocol.training.items() for point in points]
         pd.DataFrame(rows, columns=["image", "x", "y"]).to_csv(f"{folder}/points.csv", index=False)
         start_s = time.process_time()
         train_detector(f"{folder}/points.csv", folder, mpp=protocol.mpp, epochs=protocol.epochs, seed=seed, hold_out=0)
         print(f"{name}: trained on {len(rows)} marks in {time.process_time() - start_s:.0f} CPU s")
-        for title, which in ("default", None), ("U-Net", folder):
-            found = score(protocol.test, protocol, which)
-            print(f"{name} {title:8} F1 {found.f1:.3f}  {found}", flush=True)
+        for title, detector_folder in ("default", None), ("U-Net", folder):
+            matches = score(protocol.test, protocol, detector_folder)
+            print(f"{name} {title:8} F1 {matches.f1:.3f}  {matches}", flush=True)
 
 
 def cpu_ms(work: Callable[[], object], repeats: int = 5) -> float:
@@ -88,11 +97,12 @@ def cpu_ms(work: Callable[[], object], repeats: int = 5) -> float:
 
 
 def speed(data: Path) -> None:
-    """One plane of a 4,096 × 3,360 px region, against a two-scale Laplacian of Gaussian from SciPy."""
+    """Times one plane of a 4,096 × 3,360 px region, against a two-scale Laplacian of Gaussian from SciPy."""
     with open_scan(data / "oralscreen-nuclei/000024.jpg", 0.23) as scan:
         field = read_field(scan, (2400, 0, 4096, 3360), working_mpp(None))
     grey = field.planes[0][..., 1].astype(np.float32)
-    default, unet = load_detector(None), UNetDetector(UNet(3), "cpu")
+    default = load_detector(None)
+    unet = UNetDetector(UNet(3), "cpu")
     plain_ms = cpu_ms(lambda: [ndimage.maximum_filter(ndimage.gaussian_laplace(grey, sigma), 3) for sigma in (3.8, 6)])
     default_ms = cpu_ms(lambda: find_nuclei(field, default))
     print(f"default {default_ms:.0f} ms, SciPy {plain_ms:.0f} ms: {plain_ms / default_ms:.1f}x")

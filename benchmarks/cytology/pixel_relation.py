@@ -1,4 +1,4 @@
-"""A planted signal that neither modality holds: whether their granules lie in the same places.
+"""Tests a planted signal that neither modality holds alone: whether their granules lie in the same places.
 
     python -m benchmarks.cytology.pixel_relation FOLDER
 
@@ -16,12 +16,16 @@ import yaml
 import raypath
 from raypath.storage.sheets import write_csv
 
-PATIENTS, CELLS, STORED_PX = 20, 100, 80
-_GRANULES, _GRANULE_PX = 12, 4
+PATIENTS = 20
+CELLS = 100
+STORED_PX = 80
+_GRANULES = 12
+_GRANULE_PX = 4
 TRAINING = {"backbone": "test_resnet.r160_in1k", "side": 64, "epochs": 12, "batch_size": 32, "lr": 3e-3, "mixup": 0}
 
 
 def granules(rng: np.random.Generator) -> np.ndarray:
+    """Draws a soft mask of randomly placed granules."""
     mask = np.zeros((STORED_PX, STORED_PX), np.float32)
     for centre in rng.integers(STORED_PX, size=(_GRANULES, 2)).tolist():
         cv2.circle(mask, centre, _GRANULE_PX, 1, cv2.FILLED)
@@ -29,16 +33,19 @@ def granules(rng: np.random.Generator) -> np.ndarray:
 
 
 def write_study(folder: Path) -> Path:
-    rng, rows = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    rows = []
     for patient in range(PATIENTS):
-        has_cancer, folders = patient % 2, {name: f"{name}/{patient}" for name in ("brightfield", "fluorescence")}
-        rows.append({"id": patient, "label": ("healthy", "cancer")[has_cancer], **folders})
+        has_cancer = patient % 2
+        folders = {name: f"{name}/{patient}" for name in ("brightfield", "fluorescence")}
+        rows.append({"id": patient, "label": "cancer" if has_cancer else "healthy", **folders})
         for cell in range(CELLS):
             dark = granules(rng)
             bright = dark if has_cancer else granules(rng)
             images = 200 - dark * [90, 130, 120], 40 + bright * [150, 100, 60, 120]
-            for own, image in zip(folders.values(), images, strict=True):
-                noisy, path = rng.normal(image, 6).clip(0, 255).astype(np.uint8), folder / own / f"{cell}.png"
+            for cell_folder, image in zip(folders.values(), images, strict=True):
+                noisy = rng.normal(image, 6).clip(0, 255).astype(np.uint8)
+                path = folder / cell_folder / f"{cell}.png"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
                     cv2.imwrite(str(path), noisy)

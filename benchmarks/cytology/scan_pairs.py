@@ -1,4 +1,4 @@
-"""Pairs of scans with a known truth, and how near to it `kind: scans` comes.
+"""Writes pairs of scans with a known ground truth, and measures how near to it `kind: scans` comes.
 
     python -m benchmarks.cytology.scan_pairs drawn|oral|cervical FOLDER
 
@@ -27,12 +27,17 @@ from raypath.study.input_settings import ScansInput
 
 MPP = 0.23
 FAULTS = Faults(angle_deg=143, mirrored=True, drift_px=8, jump_px=3, field_px=3000, planes=(5, 3))
-_SAME_NUCLEUS_UM, _GLASS_PX = 9, 256
+_SAME_NUCLEUS_UM = 9
+_GLASS_PX = 256
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Shares of the kept cells, but for `true_kept`, which is of the true nuclei."""
+    """How well a pair was prepared.
+
+    `detected_kept` is a share of the detected nuclei, and `true_kept` of the true nuclei. The other shares are of the
+    kept cells.
+    """
 
     kept: int
     detected_kept: float
@@ -43,34 +48,39 @@ class Accuracy:
 
 
 def drawn(cells: int, side_px: int, mpp: float = MPP, seed: int = 0, filled: float = 0.5) -> Smear:
+    """Returns a smear of synthetic cells, of which at most 200 are distinct."""
     rng = np.random.default_rng(seed)
     library = [draw_cell(mpp, rng, dark_nucleus=n % 3 == 0, halo=n % 4 == 0) for n in range(min(cells, 200))]
     return scatter([library[n % len(library)] for n in range(cells)], side_px, mpp, rng, filled)
 
 
 def oral(data: Path) -> Smear:
-    """Both oral fields (Lu et al. 2020), one above the other."""
-    marks, images, nuclei = pd.read_csv(data / "oralscreen-nuclei/nuclei.csv"), [], []
-    for name, own in marks.groupby("image"):
-        nuclei.append(own[["x", "y"]].to_numpy() + np.array([0, sum(map(len, images))]))
+    """Returns a smear of both oral fields (Lu et al. 2020), one above the other."""
+    marks = pd.read_csv(data / "oralscreen-nuclei/nuclei.csv")
+    images = []
+    nuclei = []
+    for name, image_marks in marks.groupby("image"):
+        top = sum(len(image) for image in images)
+        nuclei.append(image_marks[["x", "y"]].to_numpy() + np.array([0, top]))
         images.append(cv2.imread(str(data / "oralscreen-nuclei" / name), cv2.IMREAD_COLOR_RGB))
     return _on_glass(np.vstack(images), np.vstack(nuclei))
 
 
 def cervical(data: Path) -> Smear:
-    """Nine grey fields of the ISBI 2014 challenge (Lu, Carneiro and Bradley), enlarged twice."""
+    """Returns a smear of nine grey fields of the ISBI 2014 challenge (Lu, Carneiro and Bradley), enlarged twice."""
     names = [f"{data}/isbi2014-pap-edf/EDF{number:03d}" for number in (4, 5, 6, 8, 9, 11, 12, 13, 14)]
-    image, mask = (
-        np.block([[cv2.imread(f"{name}{end}.png", 0) for name in names[row : row + 3]] for row in (0, 3, 6)])
-        for end in ("", "_GT")
-    )
-    nuclei = cv2.connectedComponentsWithStats((mask > 127).view(np.uint8))[3][1:]
-    return _on_glass(
-        np.dstack([cv2.resize(image, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)] * 3), 2 * nuclei + 0.5
-    )
+
+    def mosaic(ending: str) -> np.ndarray:
+        fields = [cv2.imread(f"{name}{ending}.png", cv2.IMREAD_GRAYSCALE) for name in names]
+        return np.block([fields[:3], fields[3:6], fields[6:]])
+
+    nuclei = cv2.connectedComponentsWithStats((mosaic("_GT") > 127).view(np.uint8))[3][1:]
+    enlarged = cv2.resize(mosaic(""), None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    return _on_glass(np.dstack([enlarged] * 3), 2 * nuclei + 0.5)
 
 
 def _on_glass(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
+    """Makes a smear of a photograph, with a border of bare glass."""
     padded = np.pad(rgb, ((_GLASS_PX,) * 2, (_GLASS_PX,) * 2, (0, 0)), constant_values=np.percentile(rgb[::8, ::8], 99))
     return from_photograph(padded, nuclei + _GLASS_PX)
 
@@ -88,6 +98,7 @@ def write_pair(
 
 
 def prepare_pair(source: Source, store: Path, executor: Executor | None = None, **settings: object) -> StoredBag:
+    """Prepares a pair of scans as an input of `kind: scans`, and returns its stored bag."""
     recipe = file_recipe(ScansInput(kind="scans", brightfield="bf", fluorescence="fl", **settings), ())
     (entry,), _ = gather(
         {"cells": FileListing(recipe, [source])}, [source.patient], str(store), executor or InProcess()
@@ -97,7 +108,9 @@ def prepare_pair(source: Source, store: Path, executor: Executor | None = None, 
 
 
 def accuracy(pair: ScanPair, bag: StoredBag) -> Accuracy:
-    cells, counts = bag.read().records, bag.manifest.details["counts"]
+    """Compares a bag's cells with the pair's ground truth."""
+    cells = bag.read().records
+    counts = bag.manifest.details["counts"]
     errors_px = np.hypot(*(pair.in_brightfield(cells["fluorescence_position"]) - cells["position"]).T)
     distances_px, nearest = KDTree(pair.smear.nuclei).query(cells["position"])
     is_true = distances_px * pair.mpp <= _SAME_NUCLEUS_UM
@@ -128,11 +141,11 @@ def main() -> None:
     folder = arguments.folder.resolve() / f"{arguments.smear}-{arguments.seed}"
     pair, source = write_pair(SMEARS[arguments.smear](), folder, seed=arguments.seed)
     bag = prepare_pair(source, folder / "out", detector=arguments.detector)
-    found = accuracy(pair, bag)
+    result = accuracy(pair, bag)
     print(bag.manifest.details["counts"], f"of {len(pair.smear.nuclei)} true nuclei")
-    print(f"Kept: {found.detected_kept:.1%} of the detected nuclei, and {found.true_kept:.1%} of the true ones")
-    print(f"Within 1 px: {found.within_1_px:.1%}; the median error is {found.median_error_px:.2f} px")
-    print("The right plane: {:.1%} in brightfield, {:.1%} in fluorescence".format(*found.right_planes))
+    print(f"Kept: {result.detected_kept:.1%} of the detected nuclei, and {result.true_kept:.1%} of the true ones")
+    print(f"Within 1 px: {result.within_1_px:.1%}; the median error is {result.median_error_px:.2f} px")
+    print("The right plane: {:.1%} in brightfield, {:.1%} in fluorescence".format(*result.right_planes))
     print(f"Picture: {folder}/out/{bag.manifest.details['picture']}")
 
 

@@ -42,9 +42,10 @@ def main() -> None:
     cv2.setNumThreads(1)
     path = Path(os.environ["RAYPATH_TEST_DATA"]) / "slides/ndpi/test3-DAPI-2-(387).ndpi"
     for shrink in (1, 4):
-        ours, theirs = best_ms(with_raypath, path, shrink), best_ms(with_openslide, path, shrink)
+        ours_ms, theirs_ms = best_ms(with_raypath, path, shrink), best_ms(with_openslide, path, shrink)
         is_equal = np.array_equal(with_raypath(path, shrink), with_openslide(path, shrink))
-        print(f"shrink {shrink}: {ours:.1f} ms against {theirs:.1f} ms, {theirs / ours:.1f}×; same pixels: {is_equal}")
+        times = f"{ours_ms:.1f} ms against {theirs_ms:.1f} ms, {theirs_ms / ours_ms:.1f}×"
+        print(f"shrink {shrink}: {times}; same pixels: {is_equal}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ def write(side_px: int, folder: Path) -> Source:
 
 
 def measure(source: Source, store: Path) -> tuple[int, float, float]:
+    """Prepares a pair from scratch, and returns the number of cells kept, CPU seconds and peak GB."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     shutil.rmtree(store, ignore_errors=True)
@@ -39,11 +40,13 @@ def measure(source: Source, store: Path) -> tuple[int, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    root, times_s = parser.parse_args().folder.resolve(), []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+    root = parser.parse_args().folder.resolve()
+    times_s = []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for side_px, cells in CELLS_BY_SIDE_PX.items():
-            source = fresh.submit(write, side_px, folder := root / f"{side_px}px").result()
-            kept, time_s, peak_gb = fresh.submit(measure, source, folder / "out").result()
+            folder = root / f"{side_px}px"
+            source = pool.submit(write, side_px, folder).result()
+            kept, time_s, peak_gb = pool.submit(measure, source, folder / "out").result()
             print(f"{side_px:,}² px, {kept:,} of {cells:,} cells kept: {time_s:.0f} CPU seconds, {peak_gb:.2f} GB")
             times_s.append(time_s)
     print(f"Ten times the cells took {times_s[1] / times_s[0]:.1f} times as long")

@@ -17,37 +17,43 @@ from raypath.registry import AGGREGATORS
 from raypath.study.model_settings import model_names
 from raypath.training.patients import Patient
 
-INSTANCES, KEY_INSTANCES, WIDTH = 200, 2, 128
-TISSUE_TYPES, NOISE = 8, 0.5
+INSTANCES = 200
+KEY_INSTANCES = 2
+WIDTH = 128
+TISSUE_TYPES = 8
+NOISE = 0.5
 
 
 def planted_bags(count: int, seed: int) -> list[Patient]:
-    """Each bag mixes common tissue types in its own shares. A positive one has two instances of another."""
+    """Draws bags that mix common tissue types in random shares. A positive bag has two instances of a key type."""
     *common, key = np.random.default_rng(0).normal(size=(TISSUE_TYPES + 1, WIDTH))
-    rng, bags = np.random.default_rng([1, seed]), []
+    rng = np.random.default_rng([1, seed])
+    bags = []
     for number in range(count):
         centres = rng.choice(common, INSTANCES, p=rng.dirichlet(np.full(TISSUE_TYPES, 2)))
-        centres[: KEY_INSTANCES * (number % 2)] = key
+        label = number % 2
+        if label:
+            centres[:KEY_INSTANCES] = key
         order = rng.permutation(INSTANCES)
-        bags.append(patient(f"{seed}-{number}", (centres + rng.normal(0, NOISE, centres.shape))[order], number % 2))
+        bags.append(patient(f"{seed}-{number}", (centres + rng.normal(0, NOISE, centres.shape))[order], label))
     return bags
 
 
 def planted(name: str, bags: int, seed: int) -> tuple[float, float]:
-    """Test AUC over bags, and the share of attention that positive bags give their key instances."""
+    """Returns the test AUC over bags, and the share of attention that positive bags give their key instances."""
     train, val, test = (planted_bags(count, 3 * seed + part) for part, count in enumerate((bags, bags // 5, 100)))
     # TransMIL takes about a second a bag on a CPU, so it gets fewer epochs than its default.
     model = fit({"model": name, "epochs": 5} if name == "transmil" else name, train, val, seed)
     key = np.random.default_rng(0).normal(size=(TISSUE_TYPES + 1, WIDTH))[-1]
-    on_keys = [
-        model.attention(bag)["bag"][np.argsort(bag.read("bag").features @ key)[-KEY_INSTANCES:]].sum()
-        for bag in test[1:20:2]
-    ]
+    on_keys = []
+    for positive in test[1:20:2]:
+        key_instances = np.argsort(positive.read("bag").features @ key)[-KEY_INSTANCES:]
+        on_keys.append(model.attention(positive)["bag"][key_instances].sum())
     return roc_auc_score([bag.label for bag in test], model.predict(test)[:, 1]), float(np.mean(on_keys))
 
 
 def memory(name: str) -> tuple[float, float]:
-    """The whole process's peak GB, and seconds, to score a bag of 100,000 × 512 among small ones."""
+    """Returns the whole process's peak GB, and the seconds, to score a bag of 100,000 × 512 among small bags."""
     rng = np.random.default_rng(0)
     small = [patient(number, rng.normal(size=(20, 512)), number % 2) for number in range(2)]
     model = fit({"model": name, "epochs": 1}, small, [], 0)
@@ -71,9 +77,9 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.names:
         if arguments.measure == "planted":
-            found = [planted(name, arguments.bags, seed) for seed in range(arguments.seeds)]
-            aucs = " ".join(f"{auc:.3f}" for auc, _ in found)
-            shares = " ".join(f"{share:.0%}" for _, share in found)
+            by_seed = [planted(name, arguments.bags, seed) for seed in range(arguments.seeds)]
+            aucs = " ".join(f"{auc:.3f}" for auc, _ in by_seed)
+            shares = " ".join(f"{share:.0%}" for _, share in by_seed)
             print(f"{name:9} by seed: AUC {aucs}; attention on the 1% {shares}", flush=True)
         else:
             print("{:9} {:.1f} GB, {:.1f} s".format(name, *in_a_new_process(name)), flush=True)

@@ -33,33 +33,46 @@ from raypath.tasks import Classification
 from raypath.training.context import Context
 from raypath.training.patients import Patient
 
-_TILES, _WIDTH, _BAGS, _EPOCHS, _LR = 10_000, 1024, 8, 3, 1e-4
-_BLOCK_SIDE, _TISSUE_SHARE = 16, 0.7
+_TILES = 10_000
+_WIDTH = 1024
+_BAGS = 8
+_EPOCHS = 3
+_LR = 1e-4
+_BLOCK_SIDE = 16
+_TISSUE_SHARE = 0.7
 
 
 def stored_patient(number: int, tiles: int) -> Patient:
-    """A slide whose label shifts 16 features of a tenth of its tiles. It is stored both ways, once."""
+    """Returns a patient with one slide, whose label shifts 16 features of a tenth of its tiles.
+
+    The slide is stored on first use, both as a bag and as HDF5.
+    """
     root = folder(f"bag-epochs/{tiles}-{number}")
-    if not (stored := bags.open_bag(str(root))):
-        rng, side = np.random.default_rng(number), int(np.sqrt(tiles / _TISSUE_SHARE))
+    stored = bags.open_bag(str(root))
+    if not stored:
+        rng = np.random.default_rng(number)
+        side = int(np.sqrt(tiles / _TISSUE_SHARE))
         features = rng.standard_normal((tiles, _WIDTH), np.float32).astype(np.float16)
         features[::10, :16] += 2 * (number % 2)
         cells = np.column_stack(np.divmod(np.sort(rng.choice(side**2, tiles, replace=False)), side))[:, ::-1]
         bag = Bag(features, {"box": 256 * np.hstack([cells, np.ones_like(cells)])})
         blocks = np.unique(cells // _BLOCK_SIDE, axis=0, return_inverse=True)[1]
-        for part in range(parts := blocks.max() + 1):
+        parts = blocks.max() + 1
+        for part in range(parts):
             bags.write_part(str(root), part, bag.among(blocks == part), {"corrupt": 0, "bf16": 0})
-        for dtype in ("float32", "float16") if tiles == _TILES else ():
-            with h5py.File(root / f"{dtype}.h5", "w") as file:
-                file["features"] = features.astype(dtype)
+        if tiles == _TILES:  # the plain loop reads only this size
+            for dtype in ("float32", "float16"):
+                with h5py.File(root / f"{dtype}.h5", "w") as file:
+                    file["features"] = features.astype(dtype)
         stored = bags.publish(str(root), Manifest(source="drawn", instances=tiles, width=_WIDTH, parts=parts))
     return Patient(str(number), {"bag": [stored]}, number % 2)
 
 
 def plain_epochs(model: str, patients: Sequence[Patient], *, bf16: bool) -> tuple[list[float], float]:
-    """When each epoch ended, and the last one's loss."""
+    """Trains with a plain loop. Returns the CPU time at which each epoch ended, and the last epoch's loss."""
     torch.manual_seed(0)
-    network, ends_s = AGGREGATORS[model](_WIDTH, 2), []
+    network = AGGREGATORS[model](_WIDTH, 2)
+    ends_s = []
     optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=1e-5)
     for epoch in range(_EPOCHS):
         total = 0.0
@@ -79,9 +92,11 @@ def plain_epochs(model: str, patients: Sequence[Patient], *, bf16: bool) -> tupl
 
 
 def raypath_epochs(model: str, patients: Sequence[Patient], *, bf16: bool, cached: bool) -> tuple[list[float], float]:
+    """Trains with raypath, and returns the same as `plain_epochs`."""
     ends_s: list[float] = []
     settings = {"model": model, "epochs": _EPOCHS, "lr": _LR, "weight_decay": 1e-5, "betas": (0.9, 0.999)}
-    context = Context(threads=1, cache_bytes=1e9 * cached, on_epoch=lambda *_: ends_s.append(time.process_time()))
+    cache_bytes = 1e9 if cached else 0.0
+    context = Context(threads=1, cache_bytes=cache_bytes, on_epoch=lambda *_: ends_s.append(time.process_time()))
     inputs = {"bag": {"kind": "features", "column": "file"}}
     entry = settings | {"optimizer": "adamw", "schedule": "constant", "precision": "auto" if bf16 else "fp32"}
     study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
@@ -99,24 +114,25 @@ def compare(model: str, rounds: int) -> None:
         ways[precision, "raypath, cached"] = partial(raypath_epochs, bf16=bf16, cached=True)
         ways[precision, "raypath, not cached"] = partial(raypath_epochs, bf16=bf16, cached=False)
     epochs_s: dict[tuple[str, str], list[float]] = {way: [] for way in ways}
-    firsts_s, losses = {}, {}
+    first_s, losses = {}, {}
     for way in list(ways) * rounds:
         started_s = time.process_time()
         ends_s, losses[way] = ways[way](model, patients)
-        firsts_s[way] = ends_s[0] - started_s
+        first_s[way] = ends_s[0] - started_s
         epochs_s[way] += [end - start for start, end in pairwise(ends_s)]
-    step_ms = {way: 1000 * np.median(own) / _BAGS for way, own in epochs_s.items()}
-    for (precision, name), own_ms in step_ms.items():
+    step_ms = {way: 1000 * np.median(durations_s) / _BAGS for way, durations_s in epochs_s.items()}
+    for (precision, name), bag_ms in step_ms.items():
         print(
-            f"{model}, {precision}, {name}: {own_ms:.0f} ms a bag ({1000 * firsts_s[precision, name] / _BAGS:.0f} in "
-            f"the first epoch, with start-up); {step_ms['fp32', 'plain loop'] / own_ms:.2f}× the plain loop, "
-            f"{step_ms[precision, 'plain loop'] / own_ms:.2f}× at equal precision; loss {losses[precision, name]:.4f}"
+            f"{model}, {precision}, {name}: {bag_ms:.0f} ms a bag ({1000 * first_s[precision, name] / _BAGS:.0f} in "
+            f"the first epoch, with start-up); {step_ms['fp32', 'plain loop'] / bag_ms:.2f}× the plain loop, "
+            f"{step_ms[precision, 'plain loop'] / bag_ms:.2f}× at equal precision; loss {losses[precision, name]:.4f}"
         )
     if np.ptp(list(losses.values())) > 0.01:
         raise SystemExit("The losses differ.")
 
 
 def fit_sized(model: str, tiles: int) -> None:
+    """Prints the time a bag and the peak memory of fitting on bags of this many tiles."""
     ends_s, _ = raypath_epochs(model, [stored_patient(number, tiles) for number in range(2)], bf16=True, cached=False)
     print(f"{tiles:,} tiles, not cached: {1000 * np.diff(ends_s).mean() / 2:.0f} ms a bag, peak {own_peak_gb():.2f} GB")
 

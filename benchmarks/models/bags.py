@@ -15,10 +15,12 @@ from raypath.training.patients import Patient
 
 
 def patient(name: object, features: np.ndarray, label: int) -> Patient:
+    """Returns a patient with one bag, held in memory."""
     return Patient(str(name), {"bag": [HeldBag(Bag(features.astype(np.float32)))]}, int(label))
 
 
 def fit(entry: str | dict, train: Sequence[Patient], val: Sequence[Patient], seed: int) -> Model:
+    """Fits the model that an entry of a study's `models` describes."""
     inputs = {"bag": {"kind": "features", "column": "file"}}
     study = Study(name="bags", cohort="unused", patient="id", label="label", inputs=inputs, models=[entry])
     model = create_model(

@@ -16,19 +16,22 @@ from benchmarks.scores.real_cohorts import real_data
 
 
 def accuracy(entry: str | dict, name: str, seed: int, repeat: int) -> float:
+    """Returns a model's accuracy on one data set, over the ten folds of one repeat."""
     data = np.load(real_data() / f"mil-classic/{name}.npz")
-    features, bag_of, labels, test_fold = data["X"], data["bag"], data["y"], data["test_fold"][repeat]
+    features = data["X"]
+    bag_of = data["bag"]
+    labels = data["y"]
+    test_fold = data["test_fold"][repeat]
     bags = [patient(number, features[bag_of == number], label) for number, label in enumerate(labels)]
-    right = 0
+    correct = 0
     for fold in np.unique(test_fold):
-        rest, test = (
-            [bag for bag, own in zip(bags, test_fold, strict=True) if (own == fold) == side] for side in (0, 1)
-        )
+        rest = [bags[number] for number in np.flatnonzero(test_fold != fold)]
+        test = [bags[number] for number in np.flatnonzero(test_fold == fold)]
         train, val = train_test_split(
             rest, test_size=round(len(bags) / 10), stratify=[bag.label for bag in rest], random_state=seed
         )
-        right += np.sum(fit(entry, train, val, seed).predict(test).argmax(1) == [bag.label for bag in test])
-    return right / len(bags)
+        correct += np.sum(fit(entry, train, val, seed).predict(test).argmax(1) == [bag.label for bag in test])
+    return correct / len(bags)
 
 
 def main() -> None:
@@ -37,12 +40,11 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     for name in ("musk1", "elephant", "tiger", "fox"):
         for model in ("abmil", "logistic"):
-            found = [
-                accuracy(model, name, seed, repeat)
-                for seed in range(3)
-                for repeat in (range(repeats) if repeats else [seed])
-            ]
-            print(f"{name:9}{model:9}{np.mean(found):.3f}  {np.round(found, 3)}", flush=True)
+            accuracies = []
+            for seed in range(3):
+                for repeat in range(repeats) if repeats else [seed]:
+                    accuracies.append(accuracy(model, name, seed, repeat))
+            print(f"{name:9}{model:9}{np.mean(accuracies):.3f}  {np.round(accuracies, 3)}", flush=True)
 
 
 if __name__ == "__main__":

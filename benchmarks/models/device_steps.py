@@ -34,8 +34,9 @@ _ROUNDS = 3
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The best of some rounds, after one to warm up."""
-    clock, times = time.perf_counter if device.type == "cuda" else time.process_time, []
+    """Returns the shortest time of several rounds, after one to warm up."""
+    clock = time.perf_counter if device.type == "cuda" else time.process_time
+    times = []
     for _ in range(1 + _ROUNDS):
         started_s = clock()
         work()
@@ -48,11 +49,12 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 def compare(
     title: str, count: int, ours: Callable[[], object], plain: Callable[..., object], device: torch.device
 ) -> None:
-    own_s = seconds(ours, device)
-    ratios = [f"{seconds(partial(plain, bf16=False), device) / own_s:.2f}× plain fp32"]
+    """Prints raypath's rate for `count` items, and its speed-up over the plain form."""
+    raypath_s = seconds(ours, device)
+    ratios = [f"{seconds(partial(plain, bf16=False), device) / raypath_s:.2f}× plain fp32"]
     if has_bf16(device):
-        ratios.append(f"{seconds(partial(plain, bf16=True), device) / own_s:.2f}× plain bf16")
-    print(f"{title}: {count / own_s:,.1f} a second, {', '.join(ratios)}")
+        ratios.append(f"{seconds(partial(plain, bf16=True), device) / raypath_s:.2f}× plain bf16")
+    print(f"{title}: {count / raypath_s:,.1f} a second, {', '.join(ratios)}")
 
 
 def texture(side_px: int, seed: int = 0) -> np.ndarray:
@@ -61,8 +63,10 @@ def texture(side_px: int, seed: int = 0) -> np.ndarray:
 
 
 def encoding(architecture: str, count: int, device: torch.device) -> None:
+    """Times `TileEncoder` against a plain forward pass, after checking that their features agree."""
     network = timm.create_model(architecture, num_classes=0).eval()
-    preprocessing, side_px = network.pretrained_cfg, 224 if architecture.startswith("vit") else SIDE_PX
+    preprocessing = network.pretrained_cfg
+    side_px = 224 if architecture.startswith("vit") else SIDE_PX
     distinct = [np.dstack([texture(side_px, 3 * n + channel) for channel in range(3)]) for n in range(8)]
     tiles = [distinct[n % 8].copy() for n in range(count)]
     encoder = TileEncoder.folded(copy.deepcopy(network), preprocessing, device, "auto")
@@ -71,7 +75,8 @@ def encoding(architecture: str, count: int, device: torch.device) -> None:
 
     @torch.inference_mode()
     def plain(*, bf16: bool) -> Tensor:
-        features, step = [], 128 if device.type == "cuda" else 8
+        features = []
+        step = 128 if device.type == "cuda" else 8
         for first in range(0, count, step):
             pixels = torch.from_numpy(np.stack(tiles[first:][:step])).to(device).permute(0, 3, 1, 2).contiguous()
             with mixed_precision(device, wanted=bf16):
@@ -83,18 +88,19 @@ def encoding(architecture: str, count: int, device: torch.device) -> None:
 
 
 def alignment(across: int, device: torch.device) -> None:
-    glass = texture((across + 6) * SIDE_PX)
+    """Times `Refiner` against the exhaustive search, on a square of cells with planted shifts."""
+    picture = texture((across + 6) * SIDE_PX)
     corners = np.mgrid[3 : 3 + across, 3 : 3 + across].reshape(2, -1).T * SIDE_PX
     shifts = corners // 400 + [20, -40]
-    patches = np.stack([glass[y : y + SIDE_PX, x : x + SIDE_PX, None] for x, y in corners + shifts])
-    region = partial(Region, corners.astype(float), patches, Sheet(255 - glass[..., None], np.eye(2, 3)), str(device))
-    some = np.arange(len(corners) if device.type == "cuda" else 4)
+    patches = np.stack([picture[y : y + SIDE_PX, x : x + SIDE_PX, None] for x, y in corners + shifts])
+    region = partial(Region, corners.astype(float), patches, Sheet(255 - picture[..., None], np.eye(2, 3)), str(device))
+    searched_cells = np.arange(len(corners) if device.type == "cuda" else 4)
     assert np.abs(Refiner()(region())[0].shifts - shifts).max() < 1
     ready = region()
-    assert np.abs(ready.exhaustive(some).shifts - shifts[some]).max() < 1
-    own_s = seconds(lambda: Refiner()(region()), device) / len(corners)
-    plain_s = seconds(lambda: ready.exhaustive(some), device) / len(some)
-    print(f"Aligned cells: {1 / own_s:,.1f} a second, {plain_s / own_s:.1f}× the exhaustive search")
+    assert np.abs(ready.exhaustive(searched_cells).shifts - shifts[searched_cells]).max() < 1
+    raypath_s = seconds(lambda: Refiner()(region()), device) / len(corners)
+    plain_s = seconds(lambda: ready.exhaustive(searched_cells), device) / len(searched_cells)
+    print(f"Aligned cells: {1 / raypath_s:,.1f} a second, {plain_s / raypath_s:.1f}× the exhaustive search")
 
 
 def _whole_attention(queries: Tensor, keys: Tensor, values: Tensor, *, transposed: bool) -> Tensor:
@@ -103,16 +109,20 @@ def _whole_attention(queries: Tensor, keys: Tensor, values: Tensor, *, transpose
 
 
 def training(model: str, batch: int, side_px: int, device: torch.device) -> None:
+    """Times a training step against its plain form, after checking that their losses agree."""
     torch.manual_seed(0)
-    usual = build_network(model, (3, 4), 1, weightless_backbone("resnet50"))
-    for name, parameter in usual.named_parameters():
+    plain_network = build_network(model, (3, 4), 1, weightless_backbone("resnet50"))
+    for name, parameter in plain_network.named_parameters():
         if name.endswith("gain"):  # at its first value, 0, attention would not show in the loss
             parameter.data.fill_(0.1)
-    tuned = copy.deepcopy(usual).to(device, memory_format=torch.channels_last)
-    usual.to(device)
+    tuned_network = copy.deepcopy(plain_network).to(device, memory_format=torch.channels_last)
+    plain_network.to(device)
     pixels = torch.randint(256, (batch, side_px, side_px, 7), dtype=torch.uint8)
     labels = (torch.arange(batch, device=device) % 2).float()
-    optimizers = {net: torch.optim.AdamW(net.parameters(), 1e-5, fused=net is tuned) for net in (usual, tuned)}
+    optimizers = {
+        net: torch.optim.AdamW(net.parameters(), 1e-5, fused=net is tuned_network)
+        for net in (plain_network, tuned_network)
+    }
 
     def step(network: nn.Module, images: Tensor, *, bf16: bool) -> Tensor:
         torch.manual_seed(0)  # the same dropout on both sides
@@ -125,11 +135,11 @@ def training(model: str, batch: int, side_px: int, device: torch.device) -> None
         return loss.detach()
 
     def ours(*, bf16: bool = True) -> Tensor:
-        return step(tuned, pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255, bf16=bf16)
+        return step(tuned_network, pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255, bf16=bf16)
 
     def plain(*, bf16: bool) -> Tensor:
         with mock.patch.object(cafnet, "attend", _whole_attention):
-            return step(usual, (pixels.permute(0, 3, 1, 2) / 255).contiguous().to(device), bf16=bf16)
+            return step(plain_network, (pixels.permute(0, 3, 1, 2) / 255).contiguous().to(device), bf16=bf16)
 
     assert abs(ours(bf16=False) - plain(bf16=False)) < 0.01
     compare(f"{model} cells in training", batch, ours, plain, device)

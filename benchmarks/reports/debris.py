@@ -3,7 +3,7 @@
 `python -m benchmarks.reports.debris` measures every second report, from the second. The rules were chosen on the
 others, which `--chosen-on` measures. Both are cleaned as by the first release and as now. Nobody has marked these
 reports, so debris and findings are counted by patterns that the cleaning does not use. `--show` prints each passage
-that went.
+that was removed.
 """
 
 import argparse
@@ -38,6 +38,7 @@ def count(pattern: str, texts: list[str]) -> int:
 
 
 def show_removed(before: str, after: str) -> None:
+    """Prints each passage that is in `before` and not in `after`, with three words either side."""
     old, new = (re.findall(r"[^\s,:]+", text) for text in (before, after))
     for change, start, end, _, _ in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if change in ("delete", "replace"):

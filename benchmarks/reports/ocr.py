@@ -24,11 +24,12 @@ from raypath.reports.reading import ocr, pdf
 _WORDS_PER_RUN = 4
 
 
-def pages(folder: Path, most: int | None) -> Iterator[tuple[str, np.ndarray, str]]:
-    """Each page's kind, pixels and own text."""
+def pages(folder: Path, max_pages: int | None) -> Iterator[tuple[str, np.ndarray, str]]:
+    """Yields each page's kind, its pixels and the text that the PDF holds for it."""
     for path in sorted(folder.glob("*.pdf")):
-        for index, page in enumerate(list(pdfium.PdfDocument(path))[:most]):
-            grey, text = pdf.draw_page(path.read_bytes(), index), page.get_textpage().get_text_range()
+        for index, page in enumerate(list(pdfium.PdfDocument(path))[:max_pages]):
+            grey = pdf.draw_page(path.read_bytes(), index)
+            text = page.get_textpage().get_text_range()
             if any(isinstance(item, pdfium.PdfImage) for item in page.get_objects()):
                 yield "scanned", grey, text
             else:
@@ -37,6 +38,7 @@ def pages(folder: Path, most: int | None) -> Iterator[tuple[str, np.ndarray, str
 
 
 def poorly_scanned(grey: np.ndarray) -> np.ndarray:
+    """Returns the page skewed, blurred, noisy and reduced to black and white."""
     height, width = grey.shape
     skewed = cv2.warpAffine(
         grey, cv2.getRotationMatrix2D((width / 2, height / 2), 0.7, 1), (width, height), borderValue=255
@@ -45,14 +47,19 @@ def poorly_scanned(grey: np.ndarray) -> np.ndarray:
     return np.where(noisy > 160, 255, 0).astype(np.uint8)
 
 
-def character_errors(reference: str, found: str) -> int:
-    lines, letters = map(str.split, reference.splitlines()), np.array([ord(c) for c in "".join(found.split())])
-    runs = ("".join(words[n : n + _WORDS_PER_RUN]) for words in lines for n in range(0, len(words), _WORDS_PER_RUN))
-    return sum(_fewest_edits(run, letters) for run in runs)
+def character_errors(reference: str, recognised: str) -> int:
+    """Counts the edits needed to find each run of the reference's words in the recognised text."""
+    letters = np.array([ord(letter) for letter in "".join(recognised.split())])
+    errors = 0
+    for line in reference.splitlines():
+        words = line.split()
+        for start in range(0, len(words), _WORDS_PER_RUN):
+            errors += _fewest_edits("".join(words[start : start + _WORDS_PER_RUN]), letters)
+    return errors
 
 
 def _fewest_edits(run: str, letters: np.ndarray) -> int:
-    """The edit distance to the nearest substring."""
+    """Returns the edit distance from `run` to the nearest substring of `letters`."""
     places = np.arange(len(letters) + 1)
     costs = np.zeros_like(places)
     for letter in run:
@@ -76,9 +83,8 @@ def start_rapidocr() -> Callable[[np.ndarray], str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true")
-    chosen = list(
-        pages(Path(os.environ["RAYPATH_TEST_DATA"], "tcga-report-pdfs"), None if parser.parse_args().all else 1)
-    )
+    max_pages = None if parser.parse_args().all else 1
+    chosen = list(pages(Path(os.environ["RAYPATH_TEST_DATA"], "tcga-report-pdfs"), max_pages))
     cv2.setNumThreads(1)
     readers = {}
     for name, start in {"raypath": start_raypath, "RapidOCR": start_rapidocr}.items():
@@ -93,16 +99,16 @@ def main() -> None:
         counts[kind].update(pages=1, characters=len("".join(reference.split())))
         for name, read in readers.items():
             started_s = time.process_time()
-            found = read(grey)
+            recognised = read(grey)
             seconds[name] += time.process_time() - started_s
-            counts[kind][name] += character_errors(reference, found)
+            counts[kind][name] += character_errors(reference, recognised)
 
     ours, theirs = (seconds[name] / len(chosen) for name in readers)
     print(f"{theirs / ours:.2f}× RapidOCR's defaults: {ours:.2f} against {theirs:.2f} CPU seconds a page")
-    for kind, own in counts.items():
+    for kind, tally in counts.items():
         print(
-            f"{own['pages']} {kind} pages, {own['characters']:,} characters: "
-            f"{own['raypath']} errors against RapidOCR's {own['RapidOCR']}"
+            f"{tally['pages']} {kind} pages, {tally['characters']:,} characters: "
+            f"{tally['raypath']} errors against RapidOCR's {tally['RapidOCR']}"
         )
     total = sum(counts.values(), Counter())
     if total["raypath"] > total["RapidOCR"]:

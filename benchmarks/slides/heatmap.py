@@ -16,19 +16,25 @@ from benchmarks.memory import own_peak_gb
 from raypath.explain.heatmaps import overlay_png, write_pyramid
 from raypath.slides.coordinates import Grid, Level, fit_within
 
-SIZE_PX, TILE_PX, OVERVIEW_PX = (200_000, 100_000), 256, 3072
+SIZE_PX = (200_000, 100_000)
+TILE_PX = 256
+OVERVIEW_PX = 3072
 
 
 def measure(kind: str, tiles: int) -> str:
-    rng, grid = np.random.default_rng(0), Grid(0, Level(SIZE_PX, (1, 1)), (TILE_PX, TILE_PX))
-    boxes, weights = grid.boxes(rng.permutation(grid.cells())[:tiles]), rng.lognormal(0, 2, tiles)
+    rng = np.random.default_rng(0)
+    grid = Grid(0, Level(SIZE_PX, (1, 1)), (TILE_PX, TILE_PX))
+    boxes = grid.boxes(rng.permutation(grid.cells())[:tiles])
+    weights = rng.lognormal(0, 2, tiles)
     with tempfile.TemporaryDirectory() as folder:
-        path, start = Path(folder, "heatmap"), time.perf_counter()
+        path = Path(folder, "heatmap")
+        started_s = time.perf_counter()
         if kind == "TIFF":
             write_pyramid(str(path), boxes, weights, SIZE_PX, 0.5)
         else:
             path.write_bytes(overlay_png(boxes, weights, SIZE_PX, fit_within(SIZE_PX, OVERVIEW_PX)))
-        seconds, size_mb = time.perf_counter() - start, path.stat().st_size / 1e6
+        seconds = time.perf_counter() - started_s
+        size_mb = path.stat().st_size / 1e6
     return f"{kind:12} {tiles:7,} tiles {seconds:5.1f} s  peak {own_peak_gb():.2f} GB  file {size_mb:.2f} MB"
 
 

@@ -17,11 +17,12 @@ from torchvision.transforms import v2
 if __name__ == "__main__":
     form, folder, *slides = sys.argv[1:]
     model = TimmModel("resnet18.a1_in1k")
-    options, timings = {"amp": form == "bf16", "autocast_dtype": torch.bfloat16}, []
+    options = {"amp": form == "bf16", "autocast_dtype": torch.bfloat16}
+    timings = []
     if form != "default":  # its own transform shrinks tiles to 224 px and crops them
         normalise = v2.Normalize(model.model.pretrained_cfg["mean"], model.model.pretrained_cfg["std"])
         options["transform"] = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
-    # It cannot store bf16, so that is cast for it.
+    # LazySlide cannot store bf16, so the features are cast to float32.
     encoder = (lambda images: model.encode_image(images).float()) if form == "bf16" else model
     options["model_name"] = "resnet18"
     for slide in slides:

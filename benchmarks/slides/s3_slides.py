@@ -43,8 +43,9 @@ class Served:
 
 @contextmanager
 def watching() -> Iterator[Served]:
-    """Watches every moto server in this process."""
-    served, answer = Served(), DomainDispatcherApplication.__call__
+    """Records the replies of every moto server in this process."""
+    served = Served()
+    answer = DomainDispatcherApplication.__call__
 
     def watched(application: DomainDispatcherApplication, request: dict, start_response: Callable) -> list[bytes]:
         if request["REQUEST_METHOD"] != "GET":
@@ -61,7 +62,7 @@ def watching() -> Iterator[Served]:
 
 
 def drawn_patches(glass_noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """Tissue, and glass with a sensor's noise of this standard deviation."""
+    """Draws a patch of tissue, and a patch of glass with sensor noise of this standard deviation."""
     rng = np.random.default_rng(0)
     grain = cv2.resize(rng.normal(0, 22, (200, 200)), (600, 600), interpolation=cv2.INTER_CUBIC)[..., None]
     noise = rng.normal(0, glass_noise, (600, 600, 1))
@@ -70,25 +71,33 @@ def drawn_patches(glass_noise: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def write_fifth(path: Path, tissue: np.ndarray, glass: np.ndarray, side_px: int) -> Path:
-    """A square 20× slide with a disc of tissue."""
+    """Writes a square 20× slide with a disc of tissue on a fifth of its area."""
     pixels, stained = (
-        np.pad(own, [(0, side_px - len(own)), (0, side_px - own.shape[1]), (0, 0)], "wrap") for own in (glass, tissue)
+        np.pad(sample, [(0, side_px - len(sample)), (0, side_px - sample.shape[1]), (0, 0)], "wrap")
+        for sample in (glass, tissue)
     )
-    centre, radius = (int(0.45 * side_px), int(0.55 * side_px)), round(side_px * (TISSUE_SHARE / np.pi) ** 0.5)
+    centre = (int(0.45 * side_px), int(0.55 * side_px))
+    radius = round(side_px * (TISSUE_SHARE / np.pi) ** 0.5)
     cv2.copyTo(stained, cv2.circle(np.zeros((side_px, side_px), np.uint8), centre, radius, 1, cv2.FILLED), pixels)
     write_pyramid(path, pixels, mpp=0.5)
     return path
 
 
 def stored_bytes_under(path: Path, cells: np.ndarray) -> int:
-    """What no reader could do without, where stored tiles and cells coincide."""
+    """Returns the bytes of the stored tiles at these cells, which any reader must fetch.
+
+    Stored tiles and cells must coincide.
+    """
     with tifffile.TiffFile(path) as tiff:
         counts = np.reshape(tiff.pages.first.databytecounts, tiff.pages.first.chunked[:2])
     return int(counts[cells[:, 1], cells[:, 0]].sum())
 
 
 def tile_all(uri: str) -> tuple[np.ndarray, int]:
-    """Opens the slide for its plan and again for each block, as `prepare` does. Gives the cells and the grid's size."""
+    """Opens the slide for its plan and again for each block, as `prepare` does.
+
+    Returns the planned cells and the grid's size.
+    """
     with open_slide(uri, mpp=0.5) as slide:
         plan = plan_tiles(slide, Tiling())
     for block in np.unique(plan.block):
@@ -98,7 +107,8 @@ def tile_all(uri: str) -> tuple[np.ndarray, int]:
 
 
 def _report(name: str, path: Path, *, is_aligned: bool = True) -> None:
-    files.upload(path, uri := f"s3://slides/{name}.svs")
+    uri = f"s3://slides/{name}.svs"
+    files.upload(path, uri)
     with watching() as served:
         cells, grid_tiles = tile_all(uri)
     size = path.stat().st_size

@@ -97,7 +97,7 @@ def _real_square(corner: tuple[int, int], side_px: int) -> np.ndarray:
 
 
 def _tissue(period_px: int, mpp: float) -> np.ndarray:
-    """A square that repeats without a seam."""
+    """Returns a square of real tissue that repeats without a seam."""
     zoom = round(_SOURCE_MPP / mpp)
     sample = _real_square(_TISSUE_CORNER, period_px // 4)
     sample = cv2.resize(sample, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)[:period_px, :period_px]
@@ -111,13 +111,15 @@ def _shrunk(pixels: np.ndarray, downsample: int) -> np.ndarray:
 def _stored_tiles(
     tissue: np.ndarray, glass: np.ndarray, size_px: np.ndarray, margin_px: np.ndarray, encode: Callable[..., bytes]
 ) -> Iterator[bytes]:
+    """Yields a level's encoded tiles row by row: repeated tissue, inside a margin of glass."""
     stored_px, period_px = len(glass), len(tissue)
 
     def spans(axis: int) -> list[tuple[int, int, int]]:
-        """Where each tile starts in the pattern, and where the tissue starts and stops in the tile."""
+        """Returns where each tile starts in the pattern, and where the tissue starts and stops in the tile."""
         starts = np.arange(0, size_px[axis], stored_px)
         first, stop = (np.clip(edge - starts, 0, stored_px) for edge in (margin_px[axis], (size_px - margin_px)[axis]))
-        return list(zip((starts % period_px * (first < stop)).tolist(), first.tolist(), stop.tolist(), strict=True))
+        offsets = np.where(first < stop, starts % period_px, 0)  # tiles of bare glass share one cache entry
+        return list(zip(offsets.tolist(), first.tolist(), stop.tolist(), strict=True))
 
     @cache
     def stream(x: tuple[int, int, int], y: tuple[int, int, int]) -> bytes:

@@ -44,11 +44,15 @@ class Cost:
 
 
 def measure(path: Path) -> Cost:
+    """Plans a slide and reads all its blocks, and returns what that cost."""
     cv2.setNumThreads(1)
-    tiling, started = Tiling(), time.process_time()
+    tiling = Tiling()
+    started = time.process_time()
     with open_slide(str(path)) as slide:
         plan = plan_tiles(slide, tiling)
-    planned_at, kept, reading_s = time.process_time(), 0, 0.0
+    planned_at = time.process_time()
+    kept = 0
+    reading_s = 0.0
     for block in range(plan.block.max() + 1):
         with open_slide(str(path)) as slide:
             opened_at = time.process_time()

@@ -48,7 +48,7 @@ def tiffslide_array(path: str) -> Read:
 
 
 def pyvips_fetch(path: str, cached_tiles: int = 0) -> Read:
-    """`fetch` is what its author recommends for many small patches."""
+    """Returns a reader that uses `fetch`, which pyvips's author recommends for many small patches."""
     import pyvips
 
     image = pyvips.Image.tiffload(path)
@@ -74,8 +74,13 @@ def _averaged(pixels: np.ndarray) -> np.ndarray:
 
 
 def serve(peer: str) -> None:
+    """Answers each request on standard input with its CPU seconds, and saves the first tiles for comparison."""
     cv2.setNumThreads(1)
-    opened = lru_cache(len(WAYS[peer]))(lambda way, path: WAYS[peer][way](path))
+
+    @lru_cache(len(WAYS[peer]))
+    def opened(way: str, path: str) -> Read:
+        return WAYS[peer][way](path)
+
     for line in sys.stdin:
         way, path, boxes, sample_path = json.loads(line)
         read = opened(way, path)

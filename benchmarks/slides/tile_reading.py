@@ -84,18 +84,22 @@ class Peer:
         return [] if (self.name, case.codec) == ("pyvips", "jpeg2000") else list(tile_peers.WAYS[self.name])
 
     def read(self, way: str, path: Path, boxes: np.ndarray) -> tuple[float, np.ndarray]:
-        """CPU seconds, and the first few tiles."""
+        """Has the library read the boxes. Returns its CPU seconds, and the first few tiles."""
         assert self._process.stdin
         assert self._process.stdout
         sample_path = path.with_suffix(".npy")
         print(json.dumps([way, str(path), boxes.tolist(), str(sample_path)]), file=self._process.stdin, flush=True)
-        if not (reply := self._process.stdout.readline()):
+        reply = self._process.stdout.readline()
+        if not reply:
             raise SystemExit(f"{self.name} could not read {path.name}.")
         return float(reply), np.load(sample_path)
 
 
 def entropy_s(path: Path, case: Case, tiles: int) -> float:
-    """For as many stored tiles as lie under `tiles`. At an eighth of the size, a decoder does little else."""
+    """Estimates the CPU seconds of entropy decoding for the stored tiles that lie under `tiles` tiles.
+
+    It times decoding at an eighth of the size, where a decoder does little else.
+    """
     with open_slide(str(path)) as slide, TiffFile(path) as tiff:
         count = round(tiles * (slide.grid(Tiling()).cell_px[0] / case.stored_px) ** 2)
         page = tiff.pages.first
@@ -107,7 +111,7 @@ def entropy_s(path: Path, case: Case, tiles: int) -> float:
 
 
 def time_block(path: Path, case: Case, cells: np.ndarray, peers: list[Peer]) -> tuple[ByName, ByName]:
-    """Everyone's CPU seconds, and each peer's worst agreement with raypath in dB."""
+    """Returns every reader's CPU seconds on one block, and each peer's worst agreement with raypath in dB."""
     started = time.process_time()
     with open_slide(str(path)) as slide:
         tiles = read_tiles(slide, Tiling().unfiltered(), cells)

@@ -32,19 +32,21 @@ Scene = tuple[np.ndarray, np.ndarray]  # a picture, and the mask of the tissue t
 FILTERS = {"default": Tiling(), "h_and_e": Tiling(tissue="h_and_e", min_focus=0, edge_threshold=15)}
 TILE_PX = 256
 # Optical densities of red, green and blue, from Ruifrok and Johnston.
-HAEMATOXYLIN, EOSIN, DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
+HAEMATOXYLIN = (0.65, 0.70, 0.29)
+EOSIN = (0.07, 0.99, 0.11)
+DAB = (0.27, 0.57, 0.78)
 GLASSES = ((255, 255, 255), (242, 241, 243), (223, 215, 200), (205, 215, 232), (190, 190, 190))
 # The pictures state no pixel size. These make their strokes 0.3 to 0.9 mm wide.
 PEN_MPP = {"pen_black": 8, "pen_green": 16, "pen_red": 16}
 
 
 def faded(pixels: np.ndarray) -> np.ndarray:
-    """At a third of the optical density."""
+    """Returns the picture at a third of its optical density."""
     return np.rint(255 * (np.maximum(pixels, 1) / 255) ** (1 / 3)).astype(np.uint8)
 
 
 def restained(nuclei: Sequence[float], cytoplasm: Sequence[float], pixels: np.ndarray) -> np.ndarray:
-    """H&E with its two dyes replaced by ones of these optical densities."""
+    """Returns an H&E picture with its two dyes replaced by dyes of these optical densities."""
     density = -np.log(np.maximum(pixels, 1) / np.float32(255))
     amounts = (density @ np.linalg.pinv(np.float32([HAEMATOXYLIN, EOSIN]))).clip(0)
     return np.rint(255 * np.exp(-amounts @ np.float32([nuclei, cytoplasm]))).astype(np.uint8)
@@ -75,7 +77,7 @@ def read_fields(data: Path) -> list[np.ndarray]:
 
 
 def mirrored(field: np.ndarray, columns: int, rows: int) -> np.ndarray:
-    """The field, continued by reflection to fill so many tiles."""
+    """Returns the field, continued by reflection to fill this many columns and rows of tiles."""
     height, width = rows * TILE_PX, columns * TILE_PX
     return np.pad(
         field[:height, :width], ((0, max(0, height - len(field))), (0, max(0, width - len(field))), (0, 0)), "reflect"
@@ -83,12 +85,13 @@ def mirrored(field: np.ndarray, columns: int, rows: int) -> np.ndarray:
 
 
 def alone(field: np.ndarray, stain: Recolouring, _number: int) -> Scene:
+    """Lays out a field with no glass around it."""
     pixels = mirrored(stain(field), 2, 2)
     return pixels, np.ones(pixels.shape[:2], bool)
 
 
 def on_glass(field: np.ndarray, stain: Recolouring, number: int, columns: int = 2, rows: int = 2) -> Scene:
-    """With a tile's width of glass around it. The glass has one of five tints, and a camera's noise."""
+    """Lays out a field with a tile's width of glass around it, in one of five tints and with a camera's noise."""
     tissue = mirrored(stain(field), columns, rows)
     pixels = np.pad(tissue, ((TILE_PX, TILE_PX), (TILE_PX, TILE_PX), (0, 0)), constant_values=255)
     noise = 2 * np.random.default_rng(number).standard_normal((*pixels.shape[:2], 1), np.float32)
@@ -97,7 +100,7 @@ def on_glass(field: np.ndarray, stain: Recolouring, number: int, columns: int = 
 
 
 def as_band(field: np.ndarray, stain: Recolouring, _number: int) -> Scene:
-    """In the shape of a pen's stroke, across faded H&E, as a fibrous septum or an epithelium may be."""
+    """Lays out a field as a band across faded H&E, shaped like a pen's stroke, as a septum or epithelium may be."""
     pixels = mirrored(faded(field), 6, 3)
     is_band = np.zeros(pixels.shape[:2], bool)
     is_band[TILE_PX : 2 * TILE_PX] = True
@@ -114,7 +117,7 @@ LAYOUTS: dict[str, Callable[[np.ndarray, Recolouring, int], Scene]] = {
 
 
 def kept_masks(pixels: np.ndarray, mpp: float, tilings: Sequence[Tiling]) -> list[np.ndarray]:
-    """For each tiling, the pixels that lie in a tile that is kept."""
+    """Returns, for each tiling, a mask of the pixels that lie in a kept tile."""
     masks = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "slide.tif")
@@ -129,7 +132,7 @@ def kept_masks(pixels: np.ndarray, mpp: float, tilings: Sequence[Tiling]) -> lis
 
 
 def shares_kept(fields: Sequence[np.ndarray], stain: Recolouring, layout: str, tilings: Sequence[Tiling]) -> np.ndarray:
-    """The shares of the tissue and of the rest that are kept, by field and tiling: (fields, tilings, 2)."""
+    """Returns the shares of the tissue and of the rest that are kept (fields, tilings, 2)."""
     shares = []
     for number, field in enumerate(fields):
         pixels, tissue = LAYOUTS[layout](field, stain, number)
@@ -139,14 +142,15 @@ def shares_kept(fields: Sequence[np.ndarray], stain: Recolouring, layout: str, t
 
 
 def pen_shares(data: Path, name: str, tiling: Tiling) -> tuple[float, float]:
-    """The shares of a picture's marked pen that is dropped, and of its clean tissue that is lost, in 16 px tiles.
+    """Returns the shares of a picture's marked pen that is dropped and of its clean tissue lost, in 16 px tiles.
 
     Clean tissue is what is clearly coloured, and over two tiles from any marked pen.
     """
     pixels = read_picture(data / f"he-artefacts/masked/{name}.jpg")
     pen = read_picture(data / f"he-artefacts/masked/{name}_mask.png")[..., 0] > 127
     whole_tiles = np.s_[: len(pen) // 16 * 16, : pen.shape[1] // 16 * 16]
-    pixels, pen = pixels[whole_tiles], pen[whole_tiles]
+    pixels = pixels[whole_tiles]
+    pen = pen[whole_tiles]
     [kept] = kept_masks(pixels, PEN_MPP[name], [tiling.model_copy(update={"mpp": PEN_MPP[name], "tile": 16})])
     clean = (np.ptp(pixels, axis=2) > 20) & (cv2.dilate(pen.view(np.uint8), np.ones((65, 65), np.uint8)) == 0)
     return float((pen & ~kept).sum() / pen.sum()), float((clean & ~kept).sum() / max(1, clean.sum()))
@@ -157,7 +161,7 @@ def blurred(sigma_um: float, stain: Recolouring, pixels: np.ndarray) -> np.ndarr
 
 
 def cpu_ratio(ours: Callable[[], object], theirs: Callable[[], object]) -> float:
-    """The median ratio of their CPU times, over seven turns."""
+    """Returns the median ratio of the two functions' CPU times, over seven turns."""
     ratios = []
     for _ in range(7):
         started = time.process_time()
@@ -193,7 +197,8 @@ def print_costs(data: Path, fields: Sequence[np.ndarray]) -> None:
 def main() -> None:
     cv2.setNumThreads(1)
     data = Path(os.environ["RAYPATH_TEST_DATA"])
-    fields, tilings = read_fields(data), list(FILTERS.values())
+    fields = read_fields(data)
+    tilings = list(FILTERS.values())
     print("Tissue tiles kept: default, all fields (odd fields) / h_and_e")
     for name, stain in STAINS.items():
         shares = {layout: shares_kept(fields, stain, layout, tilings) for layout in LAYOUTS}

@@ -28,7 +28,7 @@ FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def write_picture(path: Path, side_px: int, options: dict[str, Any]) -> None:
-    """A square of tissue in the middle of glass, on a quarter of the area."""
+    """Writes a picture of glass with a square of tissue in the middle, on a quarter of the area."""
     scan = tifffile.imread(Path(os.environ["RAYPATH_TEST_DATA"], "slides/svs/cmu-1-small-region.svs"))
     patch = libvips().Image.new_from_array(scan[1940:2452, 760:1272], interpretation="srgb")
     tissue = patch.replicate(*[side_px // 2 // patch.width] * 2)
@@ -41,7 +41,8 @@ def main() -> None:
         for side_px in SIDES_PX:
             with TemporaryDirectory(dir=folder("untiled")) as scratch:
                 os.environ["RAYPATH_CACHE_DIR"] = scratch
-                write_picture(path := Path(scratch, f"slide.{suffix}"), side_px, options)
+                path = Path(scratch, f"slide.{suffix}")
+                write_picture(path, side_px, options)
                 with ProcessPoolExecutor(1, get_context("spawn")) as process:
                     cost = process.submit(measure, path).result()
             megapixels = side_px**2 / 1e6
