@@ -112,6 +112,10 @@ class Registry:
             return found[0]
         return None
 
+    def built_in_names(self) -> list[str]:
+        """The names of raypath's own, in the order of their definitions."""
+        return [plugin.name for plugin in _plugins(self.kind) if plugin.kind == self.kind and plugin.is_built_in]
+
     def check(self, name: str) -> None:
         """Raises a PluginError unless the name can be used. A built-in is not imported for that."""
         if not self._require(name).is_built_in:

@@ -1,14 +1,12 @@
 """What each command prints when it ends."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.filesize import decimal
 from rich.table import Table
 
 from raypath import wording
@@ -17,7 +15,7 @@ from raypath.tables.cell_text import quoted
 from raypath.terminal import out
 
 if TYPE_CHECKING:
-    from raypath.commands.check import Findings, InputSummary
+    from raypath.commands.check import Findings
     from raypath.commands.cohort import Built
     from raypath.commands.predict import Predicted
     from raypath.commands.tune import Tuned
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
     from raypath.experiment.scoring.comparing import Comparison
     from raypath.experiment.scoring.results import Result
     from raypath.experiment.trained import Trained
-    from raypath.inputs.gathering import Entry
     from raypath.study.selection import LeftOut
 
 _SHOWN_METRICS = ("accuracy", "f1", "auc")
@@ -63,11 +60,7 @@ def checked(findings: "Findings") -> None:
         out.print(f"{sum(findings.class_sizes.values())} patients: {classes}. Folds: {findings.folds}.")
     _print_left_out(findings.left_out)
     for name, summary in findings.inputs.items():
-        out.print(f"{name}: {_describe(summary)}")
-        if summary.textract_pages is not None:
-            out.print(f"  Pages to send to Amazon Textract, which charges for each: {summary.textract_pages:,}")
-        if summary.mask_terms is not None:
-            out.print(f"  Masked: {', '.join(['morphology codes', *summary.mask_terms])}")
+        out.print(f"{name}: " + "\n  ".join(summary.lines()))
     if findings.study:
         out.print(f"Models: {', '.join(model.name for model in findings.study.candidates)}")
     listed(out, "Notes:", findings.notes)
@@ -81,20 +74,17 @@ def prepared(outcome: "Prepared") -> None:
     _print_left_out(outcome.plan.cohort.left_out)
     excluded = [entry for entry in outcome.ledger if entry.status == "excluded"]
     listed(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
-    for name in outcome.plan.listings:
+    for name, listing in outcome.plan.listings.items():
         entries = [entry for entry in outcome.ledger if entry.input == name]
         statuses = ", ".join(
             f"{count} {status}" for status, count in sorted(Counter(e.status for e in entries).items())
         )
         instances, reused = sum(entry.instances for entry in entries), sum(entry.reused for entry in entries)
         out.print(f"{name}: {statuses} ({reused} reused), {instances:,} instances")
-        if outcome.plan.study.inputs[name].kind == "report" and (removed := _removed(entries)):
-            out.print(f"  Removed: {removed}")
-    ink = defaultdict(list)
-    for slide in outcome.slides:
-        ink[slide["label"]].append(slide["ink_fraction"])
-    if any(map(any, ink.values())):
-        out.print("Pen ink by class: " + ", ".join(f"{label} {fmean(own):.1%}" for label, own in sorted(ink.items())))
+        for remark in listing.recipe.remarks(outcome.manifests(name)):
+            out.print(f"  {remark}")
+    if ink := outcome.ink_by_class:
+        out.print("Pen ink by class: " + ", ".join(f"{label} {share:.1%}" for label, share in ink.items()))
     if scans := outcome.scans:
         from raypath.cytology.filters import VERDICTS
 
@@ -230,16 +220,6 @@ def _print_left_out(left_out: "LeftOut") -> None:
         out.print(f"  No label: {quoted(left_out.unlabelled)}")
 
 
-def _removed(entries: Sequence["Entry"]) -> str:
-    from raypath.storage.bags import StoredBag
-
-    counts: Counter[str] = Counter()
-    for entry in entries:
-        if isinstance(entry.bag, StoredBag):
-            counts.update(entry.bag.manifest.details["removed"])
-    return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common() if count)
-
-
 def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]], metric: str) -> None:
     metrics = dict.fromkeys([*_SHOWN_METRICS, metric])
     headings = ("Model", "Inputs", *(wording.METRIC_NAMES[name] for name in metrics))
@@ -269,22 +249,3 @@ def _interval(estimate: "Estimate") -> str:
     if math.isnan(estimate.value):
         return "undefined"
     return f"{estimate.value:.3f} ({estimate.low:.2f}–{estimate.high:.2f})"
-
-
-def _describe(summary: "InputSummary") -> str:
-    if summary.columns:
-        return (
-            f"{summary.patients} patients, {summary.columns[0]} numeric and {summary.columns[1]} categorical columns."
-        )
-    text, work = f"{summary.files} files of {summary.patients} patients, {summary.prepared} prepared.", summary.workload
-    if not work.core_seconds:
-        return text
-    amounts = {"at most {:,} tiles, ": work.tiles, "{:,} pages, ": work.pages, "up to {:,} cells, ": work.cells}
-    amount = "".join(words.format(count) for words, count in amounts.items() if count)
-    time = (
-        f"{work.core_seconds / 3600:.1f} core-hours"
-        if work.core_seconds > 3600
-        else f"{math.ceil(work.core_seconds / 60)} core-minute{'s' * (work.core_seconds > 60)}"
-    )
-    basis = " with ResNet-18, if all of it is tissue" if work.tiles else ""
-    return f"{text} To do: {amount}roughly {time} and {decimal(int(work.disk_bytes))}{basis}."

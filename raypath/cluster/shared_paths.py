@@ -6,11 +6,10 @@ from pathlib import Path
 
 from raypath.cluster.capacity import ONE_CPU, grow, has_autoscaler, room_for
 from raypath.cluster.connection import connect, is_embedded
-from raypath.cytology.nuclei.saved import detector_files
-from raypath.encoders import hub
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
-from raypath.inputs.listing import FileListing, Listing
+from raypath.inputs.base import local_weights_of
+from raypath.inputs.listing import Listing
 from raypath.storage import files
 from raypath.study.fields import HOME_STORAGE, named_storage
 from raypath.study.settings import Compute
@@ -50,22 +49,18 @@ def local_sources(listings: Mapping[str, Listing]) -> list[str]:
     """One local file from each of an input's first folders. A file that the driver lacks too just fails."""
     samples = []
     for listing in listings.values():
-        if isinstance(listing, FileListing):
-            uris = (uri for source in listing.sources for uri in (*source.uris, source.mask) if uri)
-            by_folder = {uri.rpartition("/")[0]: uri for uri in uris if not files.is_remote(uri) and files.exists(uri)}
-            samples += list(by_folder.values())[:_FOLDERS_PER_INPUT]
+        uris = (uri for source in listing.sources for uri in (*source.uris, source.mask) if uri)
+        by_folder = {uri.rpartition("/")[0]: uri for uri in uris if not files.is_remote(uri) and files.exists(uri)}
+        samples += list(by_folder.values())[:_FOLDERS_PER_INPUT]
     return samples
 
 
 def local_networks(listings: Mapping[str, Listing], backbones: Iterable[Encoder]) -> Iterator[tuple[str, list[Path]]]:
     """The encoders and detectors that are not on a hub, each with its files."""
-    recipes = [listing.recipe for listing in listings.values() if isinstance(listing, FileListing)]
-    for encoder in (*backbones, *(getattr(recipe, "encoder", None) for recipe in recipes)):
-        if encoder and Path(encoder.source).is_absolute():
-            yield encoder.source, hub.model_files(Path(encoder.source))
-    for recipe in recipes:
-        if detector := getattr(recipe.settings, "detector", None):
-            yield detector, detector_files(Path(detector))
+    for backbone in backbones:
+        yield from local_weights_of(backbone).items()
+    for listing in listings.values():
+        yield from listing.recipe.local_weights().items()
 
 
 def _refuse_home(folders: Iterable[str]) -> None:

@@ -1,6 +1,5 @@
 """`raypath export`: a study's features, tissue, attention and cells as other tools' files."""
 
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,13 +18,13 @@ from raypath.inputs.gathering import Entry, gather
 from raypath.inputs.listing import FileListing
 from raypath.interop.export_folder import ExportFolder
 from raypath.interop.export_formats import FORMATS, Format, Item, Scored
-from raypath.slides.names import slide_name
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.storage.sheets import write_csv
 from raypath.strict import suggest
 from raypath.study.cell_settings import CellChoice
 from raypath.study.fields import output_folder
+from raypath.study.input_choice import built_in_inputs
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.model_settings import CombinationSettings, NetworkSettings
 from raypath.terminal import progress_bar
@@ -65,8 +64,9 @@ def export(
         InputError: The study has nothing for this format, or a file in `out` would be lost.
     """
     _check_arguments(format, model, uncropped=uncropped)
-    loaded, kinds = load_study(study, overrides), FORMATS[format].kinds
-    if not any(settings.kind in kinds for settings in loaded.inputs.values()):
+    loaded = load_study(study, overrides)
+    if not any(format in settings.export_formats for settings in loaded.inputs.values()):
+        kinds = [kind for kind, settings_class in built_in_inputs().items() if format in settings_class.export_formats]
         raise InputError(
             f"The format {format} needs an input of the kind {' or '.join(kinds)}, and the study has none."
         )
@@ -79,7 +79,7 @@ def export(
     listings = {
         name: listing
         for name, listing in plan.listings.items()
-        if isinstance(listing, FileListing) and listing.recipe.settings.kind in kinds
+        if isinstance(listing, FileListing) and format in listing.recipe.settings.export_formats
     }
     if finished:
         model = model or _default_model(finished, listings)
@@ -152,9 +152,9 @@ def _names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[
 
     Namesakes get a digest of their path, even if only case tells them apart.
     """
-    is_features, names = listing.recipe.settings.kind == "features", {}
+    names = {}
     for uri in (source.uri for source in listing.sources):
-        slide = posixpath.splitext(posixpath.basename(uri))[0] if is_features else slide_name(uri)
+        slide = listing.recipe.export_name(uri)
         scene_count = scene_counts.get(uri, 1)
         for scene in range(scene_count):
             names[uri, scene] = slide if scene_count == 1 else f"{slide}_scene{scene}"
@@ -219,7 +219,7 @@ def _findings(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, di
 
 
 def _sources(plan: Plan) -> set[str]:
-    listings = [listing for listing in plan.listings.values() if isinstance(listing, FileListing)]
+    listings = plan.listings.values()
     listed = (uri for listing in listings for source in listing.sources for uri in (*source.uris, source.mask))
     return {plan.study.cohort, *filter(None, listed)}
 

@@ -8,7 +8,6 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from raypath.experiment.plan import Plan
 from raypath.inputs.gathering import Entry
-from raypath.inputs.listing import TableListing
 from raypath.storage.bags import StoredBag
 
 
@@ -62,5 +61,4 @@ def duplicate_rows(duplicates: Sequence[Duplicates]) -> list[Mapping[str, object
 def _digest(plan: Plan, entry: Entry) -> str:
     if isinstance(entry.bag, StoredBag):
         return entry.bag.manifest.digest
-    listing = plan.listings[entry.input]
-    return listing.digests.get(entry.patient, "") if isinstance(listing, TableListing) else ""
+    return plan.listings[entry.input].digests.get(entry.patient, "")

@@ -6,16 +6,13 @@ from dataclasses import dataclass, field
 from raypath.encoders.catalogue import image_encoder
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError, Problems
-from raypath.inputs.listing import Listing, TableListing, list_files
-from raypath.inputs.recipes import Recipe, file_recipe
-from raypath.inputs.table.recipe import TableRecipe, rows_of
+from raypath.inputs.base import Recipe
+from raypath.inputs.listing import Listing
+from raypath.inputs.study_listings import list_inputs
 from raypath.study.cell_settings import CellSettings
 from raypath.study.cohort import Cohort, read_cohort
-from raypath.study.input_settings import CellsInput, FileInput, ScansInput, SlideInput, TableInput
-from raypath.study.selection import LeftOut, select_rows
 from raypath.study.settings import Study
 from raypath.study.splits import Fold, make_folds
-from raypath.tables.patient_tables import read_joined
 from raypath.tables.table import Table, read_table
 
 
@@ -63,7 +60,7 @@ def draft_plan(study: Study, table: Table, problems: Problems, trained: Mapping[
     with problems.gathered():
         cohort = read_cohort(study, table)
         folds = make_folds(cohort, study.split, study.seed)
-    return Draft(cohort, folds, _list_inputs(study, table, cohort, problems, trained))
+    return Draft(cohort, folds, list_inputs(study, table, cohort, problems, trained))
 
 
 def check_backbones(study: Study, problems: Problems) -> None:
@@ -77,55 +74,3 @@ def check_backbones(study: Study, problems: Problems) -> None:
 
         with problems.gathered():
             (architecture_of if for_cells else load_network)(image_encoder(name))
-
-
-def _list_inputs(
-    study: Study, table: Table, cohort: Cohort | None, problems: Problems, trained: Mapping[str, Recipe] | None = None
-) -> dict[str, Listing]:
-    """Lists every input that can be listed for the rows that take part, and adds to `problems` for the rest."""
-    listings = {}
-    with problems.gathered():
-        table, left_out = (cohort.table, cohort.left_out) if cohort else select_rows(study, table)
-        for name, settings in study.inputs.items():
-            with problems.gathered():
-                if isinstance(settings, TableInput):
-                    saved = trained.get(name) if trained else None
-                    listings[name] = _list_table(study, table, cohort, left_out, settings, saved)
-                else:
-                    listings[name] = _list_files(study, table, cohort, settings)
-    return listings
-
-
-def _list_files(study: Study, cohort_table: Table, cohort: Cohort | None, settings: FileInput) -> Listing:
-    patients = cohort_table.cells(study.patient)
-    sharing_mpp = [name for name, own in study.inputs.items() if isinstance(own, SlideInput) and not own.mpp_column]
-    if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
-        raise InputError(
-            f"{cohort_table.uri}: column 'mpp' could describe any of {', '.join(sharing_mpp)}. "
-            "Rename it, and name it as `mpp_column` of the inputs that it describes."
-        )
-    classes = cohort.classes if cohort else ()
-    listing = list_files(file_recipe(settings, classes, study.label), cohort_table, patients)
-    if not listing.sources:
-        column = settings.columns[0] if isinstance(settings, ScansInput | CellsInput) else settings.column
-        raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
-    return listing
-
-
-def _list_table(
-    study: Study, table: Table, cohort: Cohort | None, left_out: LeftOut, settings: TableInput, saved: Recipe | None
-) -> Listing:
-    patients = set(table.cells(study.patient))
-    if settings.file:
-        joined = read_joined(settings.file, study.patient, patients, settings.patient)
-        table = rows_of(joined, study.patient, patients, [*left_out.unmatched, *left_out.unlabelled])
-    roles = ("column", "mpp_column", "mask_column", "brightfield", "fluorescence")
-    file_columns = [getattr(other, role, None) for other in study.inputs.values() for role in roles]
-    file_columns += ["mpp", "brightfield_mpp", "fluorescence_mpp"]
-    reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
-    recipe = TableRecipe.for_table(settings, table, reserved)
-    if isinstance(saved, TableRecipe):
-        recipe = recipe.as_trained(saved)
-    rows = recipe.bags(table, study.patient, patients)
-    labels = {patient: cohort.classes[cohort.labels[patient]] for patient in rows} if cohort else {}
-    return TableListing(recipe, table.uri, rows, recipe.refuse_leaks(table, rows, labels))

@@ -1,20 +1,20 @@
 """Turns the files of a planned study into patients with bags, and writes the ledger."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from raypath.errors import InputError
-from raypath.experiment.audits.masking_check import MaskingCheck, check_masking, masking_problems
 from raypath.experiment.duplicates import Duplicates, duplicate_rows, find_duplicates, group_ids_of
 from raypath.experiment.output.folder import Output
 from raypath.experiment.plan import Plan
+from raypath.inputs.base import Audit
 from raypath.inputs.executor import Executor
 from raypath.inputs.gathering import Entry, gather
-from raypath.inputs.listing import FileListing
-from raypath.storage.bags import StoredBag
+from raypath.storage.bags import Manifest, StoredBag
 from raypath.study.cohort import Cohort
-from raypath.study.input_settings import ReportInput
 from raypath.study.settings import Study
 from raypath.training.patients import Patient
 
@@ -50,58 +50,54 @@ class Prepared:
     @cached_property
     def layouts(self) -> dict[str, str]:
         """What the bags of each input of files have in common."""
-        stored = {own.input: own.bag for own in self.ledger if own.status == "done" and isinstance(own.bag, StoredBag)}
-        return {
-            name: listing.recipe.layout(stored[name].manifest)
-            for name, listing in self.plan.listings.items()
-            if name in stored and isinstance(listing, FileListing)
-        }
+        usable = {entry.input: manifest for entry, manifest in self._stored() if entry.status == "done"}
+        listings = self.plan.listings
+        return {name: listings[name].recipe.layout(usable[name]) for name in listings if name in usable}
 
     @cached_property
-    def masking_checks(self) -> dict[str, MaskingCheck]:
-        """For each input of masked reports, how closely what is left in them follows the label."""
-        checks = {}
-        for name, settings in self.plan.study.inputs.items():
-            if isinstance(settings, ReportInput) and settings.mask:
-                patients = [patient for patient in self.patients if name in patient.bags]
-                texts = (patient.read_text(name) for patient in patients)
-                checks[name] = check_masking(settings, texts, [patient.label for patient in patients])
-        return checks
+    def audits(self) -> dict[str, Audit]:
+        """For each input, what was found in checking that it does not give the label away."""
+        audits = {}
+        for name, listing in self.plan.listings.items():
+            patients = [patient for patient in self.patients if name in patient.bags]
+            audits[name] = listing.recipe.audit(name, patients, self.cohort.classes)
+        return audits
 
     @property
     def slides(self) -> list[dict[str, Any]]:
         """A row for each slide that could be read, with the one that has the least tissue first."""
-        cohort, inputs = self.plan.cohort, self.plan.study.inputs
-        rows = []
-        for entry in self.ledger:
-            if inputs[entry.input].kind == "slide" and isinstance(entry.bag, StoredBag):
-                details = entry.bag.manifest.details
-                rows.append(
-                    {"patient": entry.patient, "label": cohort.classes[cohort.labels[entry.patient]]}
-                    | {"input": entry.input, "source": entry.source, "tiles": entry.instances}
-                    | {name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction")}
-                    | {"thumbnail": f"{self.plan.study.store}/{details['thumbnail']}"}
-                    | {f"removed_{name}": count for name, count in details["removed"].items()}
-                    | {"scenes": entry.bag.manifest.scene_count}
-                    | {"scenes_with_tiles": sum(scene["instances"] > 0 for scene in entry.bag.manifest.scenes)}
-                )
-        return sorted(rows, key=lambda row: row["tiles"])
+        return sorted(self._quality_rows("slides"), key=lambda row: row["tiles"])
 
     @property
     def scans(self) -> list[dict[str, Any]]:
         """A row for each pair of scans that gave cells, with how many were kept and why the others were not."""
-        cohort, study = self.plan.cohort, self.plan.study
+        return self._quality_rows("scans")
+
+    @property
+    def ink_by_class(self) -> dict[str, float]:
+        """The mean share of tissue under pen ink in each class's slides. It is empty if no slide has any."""
+        shares = defaultdict(list)
+        for slide in self.slides:
+            shares[slide["label"]].append(slide["ink_fraction"])
+        if not any(map(any, shares.values())):
+            return {}
+        return {label: fmean(shares[label]) for label in sorted(shares)}
+
+    def manifests(self, name: str) -> list[Manifest]:
+        """Those of an input's files that did not fail."""
+        return [manifest for entry, manifest in self._stored() if entry.input == name]
+
+    def _stored(self) -> list[tuple[Entry, Manifest]]:
+        return [(entry, entry.bag.manifest) for entry in self.ledger if isinstance(entry.bag, StoredBag)]
+
+    def _quality_rows(self, table: str) -> list[dict[str, Any]]:
         rows = []
-        for entry in self.ledger:
-            if study.inputs[entry.input].kind == "scans" and entry.instances and isinstance(entry.bag, StoredBag):
-                details = entry.bag.manifest.details
+        for entry, manifest in self._stored():
+            recipe = self.plan.listings[entry.input].recipe
+            if recipe.quality_table == table and (row := recipe.quality_row(manifest, self.study.store)):
+                label = self.cohort.classes[self.cohort.labels[entry.patient]]
                 rows.append(
-                    {"patient": entry.patient, "label": cohort.classes[cohort.labels[entry.patient]]}
-                    | {"input": entry.input, "source": entry.source, "nuclei": sum(details["counts"].values())}
-                    | details["counts"]
-                    | {f"{modality}_planes": details[modality]["planes"] for modality in details["channels"]}
-                    | {name: details[name] for name in ("angle_deg", "mirrored", "confidence")}
-                    | {"picture": f"{study.store}/{details['picture']}"}
+                    {"patient": entry.patient, "label": label, "input": entry.input, "source": entry.source} | row
                 )
         return rows
 
@@ -120,7 +116,8 @@ def prepare_plan(plan: Plan, executor: Executor) -> Prepared:
     output.write_table("slides", prepared.slides)
     output.write_table("scans", prepared.scans)
     output.write_table("duplicates", duplicate_rows(duplicates))
-    if problems := masking_problems(prepared.masking_checks, plan.cohort.classes):
+    # A sweep's forms of one input may have the same problem.
+    if problems := dict.fromkeys(problem for audit in prepared.audits.values() for problem in audit.problems):
         raise InputError(*problems)
     return prepared
 

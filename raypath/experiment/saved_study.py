@@ -13,10 +13,9 @@ from raypath.errors import InputError
 from raypath.experiment.backend import Backend
 from raypath.experiment.plan import Plan, make_plan
 from raypath.explain.occlusion import patient_for
+from raypath.inputs.base import Recipe
 from raypath.inputs.gathering import Entry, gather
-from raypath.inputs.listing import FileListing
-from raypath.inputs.recipes import Recipe, saved_recipe
-from raypath.inputs.table.recipe import TableRecipe
+from raypath.inputs.recipes import saved_recipe
 from raypath.models.saving.migration import migrated_card
 from raypath.models.saving.saved_model import Card, SavedModel, load_model
 from raypath.storage import files
@@ -168,12 +167,7 @@ def open_finished(
         raise InputError(
             *(f"{loaded.cohort} has no labelled patient '{own}'. {suggest(own, known)}" for own in unknown)
         )
-    listings = {
-        name: replace(own, sources=[source for source in own.sources if source.patient in wanted])
-        if isinstance(own, FileListing)
-        else own
-        for name, own in plan.listings.items()
-    }
+    listings = {name: listing.among(wanted) for name, listing in plan.listings.items()}
     ledger, bags = gather(listings, wanted, loaded.store, backend.executor(loaded.compute))
     found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
     return Finished(plan, ledger, found, answers, listed)
@@ -214,9 +208,8 @@ def _as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
     listings = dict(plan.listings)
     saved_recipes = {name: saved for card in cards for name, saved in card.recipes.items()}
     for name, saved in saved_recipes.items():
-        listing, trained = listings.get(name), saved_recipe(saved)
-        if isinstance(listing, FileListing) and isinstance(trained, type(listing.recipe)):
-            listings[name] = replace(listing, recipe=listing.recipe.as_trained(trained))
+        if name in listings:
+            listings[name] = listings[name].as_trained(saved_recipe(saved))
     return replace(plan, listings=listings)
 
 
@@ -235,7 +228,7 @@ def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Map
 
 def _cache_key(recipe: Recipe) -> str:
     """What decides an input's bags, which is not where its files lie."""
-    return files.key_of([recipe.numeric, recipe.categorical] if isinstance(recipe, TableRecipe) else recipe.cache_key())
+    return files.key_of(recipe.cache_key())
 
 
 def _changed(study: Study, how: str) -> InputError:

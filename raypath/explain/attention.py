@@ -42,8 +42,8 @@ def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[Attended
             continue
         names = [
             name
-            for name, own in leaf.inputs.items()
-            if name in patient.bags and own.kind != "table" and settings.aggregator_of(name) not in _AVERAGING
+            for name, given in leaf.inputs.items()
+            if name in patient.bags and given.instance != "row" and settings.aggregator_of(name) not in _AVERAGING
         ]
         attention = leaf.attention(patient) if names else {}
         for name in names:

@@ -9,9 +9,9 @@ from raypath.explain import occlusion
 from raypath.explain.attention import attention_of, leaves_of
 from raypath.explain.occlusion import Effect, Passage
 from raypath.models.cell.base import CellModel
+from raypath.models.remembered import remembered
 from raypath.models.saving.saved_model import Card, SavedModel
 from raypath.study.cell_settings import CellChoice
-from raypath.study.input_settings import CELL_KINDS
 from raypath.training.context import Context
 from raypath.training.patients import Patient
 
@@ -87,17 +87,18 @@ def with_answer(known: Finding, model: SavedModel, patient: Patient, device: str
 
 
 def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Finding:
-    kinds = {name: model.card.recipes[name]["settings"]["kind"] for name in patient.bags}
-    sampled = [name for name, kind in kinds.items() if kind in CELL_KINDS]
-    patient, label = occlusion.fetched(patient, sampled), model.card.classes.index(known.predicted)
+    instances = {name: model.card.instance_of(name) for name in patient.bags}
+    sampled = [name for name, instance in instances.items() if instance == "cell"]
+    patient = remembered(patient, dict.fromkeys(sampled, occlusion.SAMPLED_CELLS))
+    label = model.card.classes.index(known.predicted)
     passages, columns = {}, {}
-    for name, kind in kinds.items():
+    for name, instance in instances.items():
         if model.card.settings.reads_pixels:  # every part would cost a pass of an image network
             break
-        if kind == "report":
+        if instance == "passage":
             by_sentence = all(leaf.settings.model == "tfidf" for leaf in leaves_of(model) if name in leaf.inputs)
             passages[name] = occlusion.passage_effects(model, patient, name, label, by_sentence=by_sentence)
-        elif kind == "table":
+        elif instance == "row":
             columns[name] = occlusion.column_effects(model, patient, name, label)
     attention = {
         name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box"), own.bag.scenes) for own in attended}

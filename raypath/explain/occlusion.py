@@ -6,13 +6,12 @@ This asks only that a model predicts, so it serves those without attention too.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from raypath.models.saving.saved_model import Card, SavedModel
-from raypath.storage.bags import Bag, HeldRows, LazyBag, StoredBag
+from raypath.storage.bags import Bag, HeldRows, StoredBag
 from raypath.training.patients import Patient
 
 SAMPLED_CELLS = 256
@@ -39,21 +38,6 @@ class Passage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Fetched(StoredBag):
-    """A bag that is read once for all of a patient's variants."""
-
-    def read(self) -> Bag:
-        return self._bag
-
-    @cached_property
-    def _bag(self) -> Bag:
-        bag = super().read()
-        if self.manifest.instances == len(bag.features):
-            return bag
-        return bag.among(np.sort(np.random.default_rng(0).permutation(len(bag.features))[: self.manifest.instances]))
-
-
-@dataclass(frozen=True)
 class _Report:
     """A report in memory."""
 
@@ -76,20 +60,6 @@ class _Report:
 def patient_for(card: Card, patient: Patient) -> Patient:
     """The patient with only the inputs that a model reads."""
     return replace(patient, bags={name: own for name, own in patient.bags.items() if name in card.recipes})
-
-
-def fetched(patient: Patient, sampled: Sequence[str] = ()) -> Patient:
-    """The patient with bags that stay in memory. Of the `sampled` inputs they hold `SAMPLED_CELLS` in all."""
-
-    def held(name: str, bag: LazyBag) -> LazyBag:
-        if not isinstance(bag, StoredBag):
-            return bag
-        total = sum(own.manifest.instances for own in patient.bags[name] if isinstance(own, StoredBag))
-        share = min(1, SAMPLED_CELLS / total) if name in sampled else 1
-        instances = max(1, round(bag.manifest.instances * share))
-        return _Fetched(bag.folder, bag.manifest.model_copy(update={"instances": instances}))
-
-    return replace(patient, bags={name: [held(name, bag) for bag in own] for name, own in patient.bags.items()})
 
 
 def input_effects(model: SavedModel, patient: Patient, label: int) -> dict[str, Effect]:

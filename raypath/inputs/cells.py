@@ -14,13 +14,15 @@ import tifffile
 from PIL import Image
 
 from raypath.errors import SourceError
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone, whole_groups
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, fails_alone, whole_groups
 from raypath.inputs.executor import Executor
 from raypath.inputs.pairs import paired_paths
+from raypath.inputs.summary import Workload
 from raypath.storage import bags, cells, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import CellsInput
 from raypath.tables.table import Table
+from raypath.wording import series
 
 PACKING_VERSION = 1
 MAX_SIDE_PX, MAX_CHANNELS, _MAX_FILE_BYTES = 1024, 16, 64 * 2**20
@@ -58,7 +60,7 @@ class CellsRecipe(FileRecipe, frozen=True):
     settings: CellsInput
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
-        columns = self.settings.columns
+        columns = list(self.settings.file_columns.values())
         pairs = paired_paths(table, *columns) if len(columns) == 2 else [(uri, "") for uri in table.paths(*columns)]
         return [
             Source(patient, uri, fluorescence=other) if uri else None
@@ -101,6 +103,9 @@ class CellsRecipe(FileRecipe, frozen=True):
         parts = executor.map(f"{name}: packing cells", to_pack, self._pack)
         for group in whole_groups(parts, Counter(file.folder for file in to_pack)):
             yield group if isinstance(group, Failure) else _publish(plans[group[0].folder], group)
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        return f"ready {series(self.settings.modalities)} images of cells."
 
     @fails_alone
     def _plan(self, request: BagRequest) -> _Planned:

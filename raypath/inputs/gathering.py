@@ -1,17 +1,15 @@
 """From listings to patients with bags: reuse what is stored, make the rest, and account for every file."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
 from raypath.errors import RunError, SourceError, StorageError, reason_for
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, LookedUp, Maker, Source
 from raypath.inputs.executor import Executor
 from raypath.inputs.listing import FileListing, Listing, TableListing
-from raypath.inputs.slide.bags import EncoderRequest, make_slide_bags, sharing_a_decode
-from raypath.inputs.slide.recipe import SlideRecipe
 from raypath.inputs.source_identities import SourceIdentities
 from raypath.storage import bags, files
 from raypath.storage.bags import LazyBag, StoredBag
@@ -53,7 +51,7 @@ def gather(
     return ledger, found
 
 
-def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[StoredBag | BagRequest | Failure]:
+def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[LookedUp]:
     """For each source, its stored bag, or the order that would make it, or why there can be neither.
 
     With `writes`, the store remembers what was read of local files to identify them.
@@ -61,7 +59,7 @@ def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[S
     identities = SourceIdentities(store, writes=writes)
     recipe, cache_key = listing.recipe, listing.recipe.cache_key()
 
-    def find(source: Source) -> StoredBag | BagRequest | Failure:
+    def find(source: Source) -> LookedUp:
         try:
             identity = identities.of(source, recipe.identities(source))
             folder = f"{store}/bags/{files.key_of(recipe.settings.kind, identity, cache_key)}"
@@ -84,7 +82,7 @@ def _table_entries(name: str, listing: TableListing, patients: Collection[str]) 
             yield Entry(patient, name, listing.uri, "excluded", "no_values")
 
 
-def _requests(looked_up: Sequence[StoredBag | BagRequest | Failure]) -> list[BagRequest]:
+def _requests(looked_up: Sequence[LookedUp]) -> list[BagRequest]:
     """One order for each bag. Patients whose cells hold the same text share theirs."""
     return list({found.folder: found for found in looked_up if isinstance(found, BagRequest)}.values())
 
@@ -92,22 +90,20 @@ def _requests(looked_up: Sequence[StoredBag | BagRequest | Failure]) -> list[Bag
 def _make(
     lacking: Mapping[str, tuple[FileRecipe, list[BagRequest]]], executor: Executor
 ) -> dict[str, StoredBag | Failure]:
-    """What became of each order, by its folder. Slide inputs that cut the same tiles are made together."""
-    wishes = {
-        name: EncoderRequest(recipe.settings, recipe.encoder, requests)
-        for name, (recipe, requests) in lacking.items()
-        if requests and isinstance(recipe, SlideRecipe)
-    }
-    teams = {name: team for team in sharing_a_decode(wishes) for name in team}
+    """What became of each request, by its folder."""
+    by_class: dict[type[FileRecipe], dict[str, tuple[FileRecipe, list[BagRequest]]]] = defaultdict(dict)
+    for name, (recipe, requests) in lacking.items():
+        if requests:
+            by_class[type(recipe)][name] = recipe, requests
+    joint_makers: dict[str, Maker] = {}
+    for recipe_class, inputs in by_class.items():
+        joint_makers |= recipe_class.joint_makers(inputs)
     made: dict[str, StoredBag | Failure] = {}
     for name, (recipe, all_requests) in lacking.items():
         if not (requests := [request for request in all_requests if request.folder not in made]):
             continue
         try:
-            if len(team := teams.get(name, ())) > 1:
-                outcomes = make_slide_bags(", ".join(team), [wishes[member] for member in team], executor)
-            else:
-                outcomes = recipe.make(name, requests, executor)
+            outcomes = joint_makers[name](executor) if name in joint_makers else recipe.make(name, requests, executor)
             for outcome in outcomes:
                 made[outcome.folder] = outcome
         except RunError as error:
@@ -121,7 +117,7 @@ def _make(
 def _file_entries(
     name: str,
     listing: FileListing,
-    before: Sequence[StoredBag | BagRequest | Failure],
+    before: Sequence[LookedUp],
     made: Mapping[str, StoredBag | Failure],
 ) -> Iterator[Entry]:
     outcomes = [made[found.folder] if isinstance(found, BagRequest) else found for found in before]

@@ -1,15 +1,17 @@
 """What a cohort lists for each input, found from tables alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from raypath.errors import InputError
-from raypath.inputs.base import FileRecipe, Source
+from raypath.inputs.base import FileRecipe, Recipe, Source
 from raypath.inputs.table.recipe import TableRecipe
 from raypath.storage import files
 from raypath.storage.bags import HeldRows
-from raypath.tables.table import Table
+from raypath.tables.patient_tables import read_joined
+from raypath.tables.table import Table, read_table
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,25 @@ class FileListing:
     sources: list[Source]
     layout: str = ""
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """None is known yet: a file's digest is in its bag's manifest."""
+        return {}
+
+    def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
+        """Files have no categories."""
+        return []
+
+    def among(self, patients: Collection[str]) -> Self:
+        """The listing without other patients' files."""
+        return replace(self, sources=[source for source in self.sources if source.patient in patients])
+
+    def as_trained(self, trained: Recipe) -> Self:
+        """The listing with a saved model's choices, if that read the same kind of input."""
+        if isinstance(trained, type(self.recipe)):
+            return replace(self, recipe=self.recipe.as_trained(trained))
+        return self
+
 
 @dataclass(frozen=True)
 class TableListing:
@@ -29,6 +50,28 @@ class TableListing:
     uri: str
     rows: dict[str, HeldRows]
     digests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[Source]:
+        """It lists no file."""
+        return []
+
+    def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
+        """Its table, read again, if it has categories. Bags keep only hashes of their names."""
+        settings = self.recipe.settings
+        if not self.recipe.categorical:
+            return []
+        if settings.file:
+            return [read_joined(self.uri, id_column, patients, settings.patient)]
+        return [read_table(self.uri, id_column)]
+
+    def among(self, patients: Collection[str]) -> Self:
+        """Other patients' rows are already read, and cost nothing to keep."""
+        return self
+
+    def as_trained(self, trained: Recipe) -> Self:
+        """Its rows are already read, so no choice is left."""
+        return self
 
 
 Listing = FileListing | TableListing

@@ -15,7 +15,6 @@ from raypath.interop.feature_export import Extraction, stamp_file, trident_files
 from raypath.interop.tool_encoders import Tool
 from raypath.slides.coordinates import Size
 from raypath.storage.bags import Bag, StoredBag
-from raypath.study.input_settings import ScansInput
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,6 @@ class Scored:
 class Format(ABC):
     """A way to write slides."""
 
-    kinds: ClassVar[tuple[str, ...]] = ("slide", "features")
     # The index's names for a patient and a slide, which are those that the other tools expect.
     id_columns: ClassVar[tuple[str, str]] = ("case_id", "slide_id")
 
@@ -139,16 +137,13 @@ class Stamp(_Features):
 class QuPath(Format):
     """One GeoJSON file a slide."""
 
-    kinds = ("slide", "features", "scans")
-
     def paths(self, item: Item) -> list[str]:
         return [f"{item.prefix}{item.name}.geojson"]
 
     def write(self, item: Item, scored: Scored) -> None:
         bounds_corner_px = None if self.is_uncropped else _bounds_corner_px(item)
         origin_px = bounds_corner_px or (0, 0)
-        if isinstance(settings := item.recipe.settings, ScansInput):
-            side_px = settings.nucleus_um / item.details["brightfield"]["mpp"]
+        if side_px := item.recipe.point_side_px(item.details):
             positions = self.read(item).records["position"]
             layers = [qupath_export.cells(positions, side_px, scored.cells, self.classes, origin_px)]
         else:
@@ -182,6 +177,5 @@ FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath"
 
 def _bounds_corner_px(item: Item) -> Size | None:
     """Where QuPath starts counting. Another tool's features do not say."""
-    header = item.details["brightfield"] if isinstance(item.recipe.settings, ScansInput) else item.details
-    bounds_px = header.get("bounds_px")
+    bounds_px = item.recipe.slide_header(item.details).get("bounds_px")
     return (bounds_px[0], bounds_px[1]) if bounds_px else None

@@ -12,7 +12,6 @@ import numpy as np
 
 from raypath.inputs.base import FileRecipe
 from raypath.inputs.features.headers import OWN_ATTRIBUTE
-from raypath.inputs.slide.recipe import SlideRecipe
 from raypath.interop.tool_encoders import Tool, ToolEncoder, encoder_name
 from raypath.storage import files
 from raypath.storage.bags import Bag
@@ -44,9 +43,9 @@ class Extraction:
     def of(cls, tool: Tool, recipe: FileRecipe, details: Mapping[str, Any], width: int) -> "Extraction":
         """That of a slide, or of imported features with boxes and a pixel size, in a bag of this `width`."""
         key = files.key_of(recipe.cache_key())[:8]
-        if isinstance(recipe, SlideRecipe):
-            encoder = ToolEncoder.of_slides(tool, recipe, width)
-            return cls(encoder, encoder_name(recipe.encoder), key, recipe.settings.tile, recipe.settings.mpp, details)
+        if tiles := recipe.tile_extraction():
+            encoder = ToolEncoder.of_slides(tool, tiles, width)
+            return cls(encoder, encoder_name(tiles.encoder), key, tiles.tiling.tile, tiles.tiling.mpp, details)
         encoder = ToolEncoder.of_imported(tool, details["encoder"], width)
         tile_px = details.get("tile_px") or round(details["tile_um"] / details["mpp"])
         return cls(encoder, details["encoder"], key, tile_px, details["tile_um"] / tile_px, details)

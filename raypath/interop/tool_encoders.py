@@ -7,8 +7,8 @@ from typing import Literal
 
 from raypath.encoders.presets import IMAGE_ENCODERS
 from raypath.encoders.spec import Encoder
+from raypath.inputs.base import TileExtraction
 from raypath.inputs.features.origins import plain_encoder_name
-from raypath.inputs.slide.recipe import SlideRecipe
 
 Tool = Literal["trident", "stamp"]
 
@@ -35,9 +35,9 @@ class ToolEncoder:
     width: int
 
     @classmethod
-    def of_slides(cls, tool: Tool, recipe: SlideRecipe, width: int) -> "ToolEncoder":
+    def of_slides(cls, tool: Tool, tiles: TileExtraction, width: int) -> "ToolEncoder":
         """That of raypath's own features. `weights` is a preset's copy, so it goes by the preset's name."""
-        encoder = IMAGE_ENCODERS.get(recipe.settings.encoder.lower(), recipe.encoder)
+        encoder = IMAGE_ENCODERS.get(tiles.encoder_name.lower(), tiles.encoder)
         name = _name_in(tool, encoder_name(encoder))
         is_halved = encoder.pooling == "class+mean" and (tool, name) in _CLASS_TOKEN_WIDTHS
         return cls(name, width // 2 if is_halved else width)

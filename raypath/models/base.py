@@ -13,7 +13,7 @@ from raypath.evaluation.metrics import balancing_weights
 from raypath.models.calibrator import Calibrator
 from raypath.models.presence import equalised, patterns_of, telling_inputs
 from raypath.storage.files import Arrays
-from raypath.study.input_settings import InputSettings
+from raypath.study.input_choice import InputSettings
 from raypath.study.model_choice import ModelChoice
 from raypath.tasks import Classification, Task
 from raypath.training.context import Context

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from raypath.models.base import Model
+from raypath.models.remembered import remembered
 from raypath.models.saving.saved_model import Card
-from raypath.storage.bags import Bag, HeldRows, LazyBag
-from raypath.study.input_settings import CELL_KINDS, MOST_FINDINGS
+from raypath.storage.bags import Bag, HeldRows
+from raypath.study.input_settings import MOST_FINDINGS
 from raypath.training.patients import Patient
 
 MEASURES = ("loss", "error_rate")
@@ -20,11 +20,16 @@ _ENOUGH_SWAPS = 2000  # for a column. In a large cohort, patients average out th
 
 def columns_of(card: Card) -> list[tuple[str, str]]:
     """The input and name of each column that is shuffled. A wider table holds measured features, not findings."""
-    tables = {name: own["numeric"] + own["categorical"] for name, own in card.recipes.items() if "numeric" in own}
-    has_cells = any(own["settings"]["kind"] in CELL_KINDS for own in card.recipes.values())
-    if card.settings.reads_pixels or has_cells:  # scoring those a hundred times over would cost more than training
+    instances = {name: card.instance_of(name) for name in card.recipes}
+    # Scoring pixels a hundred times over would cost more than training.
+    if card.settings.reads_pixels or "cell" in instances.values():
         return []
-    return [(name, column) for name, own in tables.items() if len(own) <= MOST_FINDINGS for column in own]
+    tables = {
+        name: recipe["numeric"] + recipe["categorical"]
+        for name, recipe in card.recipes.items()
+        if instances[name] == "row"
+    }
+    return [(name, column) for name, columns in tables.items() if len(columns) <= MOST_FINDINGS for column in columns]
 
 
 def permutation_importance(model: Model, card: Card, patients: Sequence[Patient], seed: int) -> np.ndarray:
@@ -38,10 +43,8 @@ def permutation_importance(model: Model, card: Card, patients: Sequence[Patient]
         places = [place for place, (name, _) in enumerate(columns) if name in stored.bags and len(having[name]) > 1]
         if not places:
             continue
-        patient = replace(
-            stored,
-            bags={name: list(map(_Remembered, stored.bags[name])) for name in model.inputs if name in stored.bags},
-        )
+        bags = {name: stored.bags[name] for name in model.inputs if name in stored.bags}
+        patient = remembered(replace(stored, bags=bags))
         instances = sum(len(bag.read().features) for own in patient.bags.values() for bag in own)
         repeats = min(most_repeats, _INSTANCES_PER_PATIENT // (len(places) * instances) + 1)
         variants = [
@@ -52,19 +55,6 @@ def permutation_importance(model: Model, card: Card, patients: Sequence[Patient]
         measures = _measures(model, [patient, *variants])
         own_rises[places] = measures[1:].reshape(len(places), repeats, -1).mean(1) - measures[0]
     return rises
-
-
-class _Remembered:
-    """A bag that is fetched once for all of a patient's variants."""
-
-    def __init__(self, bag: LazyBag) -> None:
-        self.key, self._read, self._read_text = bag.key, cache(bag.read), cache(bag.read_text)
-
-    def read(self) -> Bag:
-        return self._read()
-
-    def read_text(self) -> str:
-        return self._read_text()
 
 
 def _other(patients: Sequence[Patient], patient: Patient, rng: np.random.Generator) -> Patient:

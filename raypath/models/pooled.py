@@ -8,7 +8,7 @@ import numpy as np
 from raypath.models.scaling import Scaler, Scalers
 from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
-from raypath.study.input_settings import ImageInput, InputSettings
+from raypath.study.input_choice import InputSettings
 from raypath.training.patients import BagLoader, Patient
 
 
@@ -24,7 +24,7 @@ class Pooler:
     def fit(cls, inputs: dict[str, InputSettings], patients: Sequence[Patient]) -> tuple["Pooler", np.ndarray]:
         """Also returns the training rows (1 + copies, patients, width). The first are not augmented."""
         scalers = Scalers.fit(inputs, patients)
-        copies = max((own.copies for own in inputs.values() if isinstance(own, ImageInput)), default=0)
+        copies = max((settings.augmented_copies for settings in inputs.values()), default=0)
         blocks = _means(scalers, patients, copies)
         centre = np.concatenate([np.nanmean(block[0], axis=0) for block in blocks])
         spreads = [np.full(block.shape[2], np.sqrt(np.nanvar(block[0], axis=0).sum()) or 1) for block in blocks]

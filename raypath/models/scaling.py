@@ -10,7 +10,7 @@ from raypath.errors import RunError
 from raypath.storage import files
 from raypath.storage.bags import Bag, join
 from raypath.storage.files import Arrays
-from raypath.study.input_settings import InputSettings, TableInput
+from raypath.study.input_choice import InputSettings
 from raypath.training.patients import BagLoader, Patient
 
 # A feature that barely varied in training must not swamp the rest when it does.
@@ -38,9 +38,9 @@ class Scaler:
     def fit(cls, bags: Iterable[Bag], settings: InputSettings, *, standardize: bool = True) -> "Scaler":
         """Learns from a bag per patient, each counting equally, in one pass."""
         fitted: Arrays = {"limit": np.array(_MAX_DEVIATIONS, np.float32)}
-        if isinstance(settings, TableInput):
+        if settings.column_scaling:
             rows = list(bags)
-            fitted |= _fit_table(rows, settings)
+            fitted |= _fit_table(rows, settings.column_scaling)
             shares = np.concatenate([bag.shares for bag in rows])
             centre, mean_square = _moments(cls(fitted)._numbers(join(rows)), shares)
         elif standardize:
@@ -105,14 +105,14 @@ def _moments(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return sums / shares.sum(dtype=float)
 
 
-def _fit_table(bags: list[Bag], settings: TableInput) -> Arrays:
+def _fit_table(bags: list[Bag], scaling: str) -> Arrays:
     numbers = np.concatenate([bag.features for bag in bags])
     numbers[:, np.isnan(numbers).all(0)] = 0
     levels, patients = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
     in_order, present = np.sort(numbers, axis=0), (~np.isnan(numbers)).sum(0)  # missing numbers come last
     median = np.take_along_axis(in_order, np.array([(present - 1) // 2, present // 2]), 0).mean(0)
     fitted = {"median": median, "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
-    if settings.scaling == "quantile":
+    if scaling == "quantile":
         np.copyto(in_order, median, where=np.isnan(in_order))
         in_order.sort(axis=0)
         count = min(len(numbers), max(2, min(_MAX_KNOTS, len(numbers) // _ROWS_PER_KNOT)))

@@ -6,7 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from raypath.registry import register_model
 from raypath.study.fields import EncoderName
-from raypath.study.input_settings import CELL_KINDS, CellsInput, Modality, ScansInput
+from raypath.study.input_choice import InputSettings, Modality
+from raypath.study.input_settings import BOTH_MODALITIES
 from raypath.study.model_choice import Inputs, ModelChoice, Training
 
 Displacements = Annotated[
@@ -19,12 +20,10 @@ _UNFUSED: dict[str, Any] = {"co_attention": "published", "attention_fusion": Tru
 class CellChoice(ModelChoice):
     """A model of one input's cells."""
 
-    kinds = CELL_KINDS
+    instances = ("cell",)
 
-    def _cells(self, inputs: Inputs) -> ScansInput | CellsInput:
-        cells = inputs[self.with_one_input(inputs).inputs[0]]
-        assert isinstance(cells, ScansInput | CellsInput)
-        return cells
+    def _cells(self, inputs: Inputs) -> InputSettings:
+        return inputs[self.with_one_input(inputs).inputs[0]]
 
 
 @register_model("mean_colour")
@@ -76,7 +75,7 @@ class CellSettings(CellChoice, Training):
     @property
     def modalities(self) -> tuple[Modality, ...]:
         """What a completed entry reads."""
-        return (self.modality,) if self.modality else ScansInput.modalities
+        return (self.modality,) if self.modality else BOTH_MODALITIES
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -87,7 +86,7 @@ class CellSettings(CellChoice, Training):
         if is_fused and self.modality:
             raise ValueError(f"models: {self.model} reads both modalities. Remove its `modality`.")
         modality = None if is_fused else self.modality or has[0]
-        if lacking := set([modality] if modality else ScansInput.modalities) - set(has):
+        if lacking := set([modality] if modality else BOTH_MODALITIES) - set(has):
             raise ValueError(
                 f"models: {self.model} needs {lacking.pop()} cells. Add that column, or use single_stream."
             )

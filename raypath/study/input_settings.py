@@ -1,15 +1,17 @@
-"""The settings of each input kind."""
+"""The settings of each built-in input kind."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from raypath.registry import register_input
 from raypath.slides.options import Origin, Tiling
-from raypath.strict import Strict
 from raypath.study.fields import EncoderName, LocalPath, StudyPath, Text, Texts
+from raypath.study.input_choice import FileInput, InputChoice, Modality
 
-Modality = Literal["brightfield", "fluorescence"]
+BOTH_MODALITIES: tuple[Modality, ...] = ("brightfield", "fluorescence")
+_TILE_FORMATS = ("trident", "stamp", "qupath", "heatmap")
 _Side = Annotated[int, Field(ge=32, le=4096)]
 OcrEngine = Literal["local", "textract"]
 
@@ -23,11 +25,16 @@ def _on_s3(prefix: str) -> str:
 Staging = Annotated[Text, AfterValidator(_on_s3)]
 
 
-class SlideInput(Tiling):
+@register_input("slide")
+class SlideInput(FileInput, Tiling):
     """Whole-slide files, as tile features."""
 
+    recipe_class = "raypath.inputs.slide.recipe:SlideRecipe"
+    instance = "tile"
+    detail_keys = ("mpp_column", "mask_column")
+    export_formats = _TILE_FORMATS
+
     kind: Literal["slide"]
-    column: Text
     encoder: EncoderName
     weights: LocalPath | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -36,12 +43,19 @@ class SlideInput(Tiling):
     mask_origin: Origin = "auto"
     scenes: Literal["all", "first"] = "all"
 
+    @property
+    def tiling(self) -> Tiling:
+        return self
 
-class ImageInput(Strict):
+
+@register_input("image")
+class ImageInput(FileInput):
     """Ordinary images, as one feature vector each. `size` is the height and the width that all are resized to."""
 
+    recipe_class = "raypath.inputs.image.recipe:ImageRecipe"
+    instance = "image"
+
     kind: Literal["image"]
-    column: Text
     encoder: EncoderName
     weights: LocalPath | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -49,12 +63,21 @@ class ImageInput(Strict):
     copies: int = Field(3, ge=0, le=50)
     max_value: float | None = Field(None, gt=0)
 
+    @property
+    def augmented_copies(self) -> int:
+        return self.copies
 
-class ReportInput(Strict):
+
+@register_input("report")
+class ReportInput(FileInput):
     """Report files, as passage embeddings. `staging` holds local ones for as long as Textract reads them."""
 
+    recipe_class = "raypath.inputs.report.recipe:ReportRecipe"
+    instance = "passage"
+    # No model may decide that its user's reports leave the machine.
+    for_new_cohorts: ClassVar[dict[str, Any]] = {"ocr": "local", "staging": None}
+
     kind: Literal["report"]
-    column: Text
     encoder: EncoderName
     weights: LocalPath | None = None
     mask: bool = True
@@ -64,30 +87,21 @@ class ReportInput(Strict):
     ocr: OcrEngine = "local"
     staging: Staging | None = None
 
-
-# A wider table holds measured features, such as genes, and not findings that somebody could list one by one.
-MOST_FINDINGS = 100
-
-
-class TableInput(Strict):
-    """Columns of the cohort, or of another table joined on the patient."""
-
-    kind: Literal["table"]
-    columns: Texts = Field(min_length=1)
-    file: StudyPath | None = None
-    patient: Text | None = None
-    exclude: Texts = ()
-    allow: Texts = ()
-    identical_rows: Literal["same_patient", "coincidence"] | None = None
-    categorical: Texts = ()
-    scaling: Literal["standard", "quantile"] = "quantile"
+    @property
+    def plain_model(self) -> str:
+        return "tfidf"
 
 
-class FeaturesInput(Strict):
+@register_input("features")
+class FeaturesInput(FileInput):
     """Bags made elsewhere. The other keys place the tiles of files that do not say enough themselves."""
 
+    recipe_class = "raypath.inputs.features.recipe:FeaturesRecipe"
+    detail_keys = ("mpp_column",)
+    for_new_cohorts: ClassVar[dict[str, Any]] = {"patches": None}
+    export_formats = _TILE_FORMATS
+
     kind: Literal["features"]
-    column: Text
     patches: StudyPath | None = None
     tile_level0_px: int | None = Field(None, ge=1, le=100_000)
     tile_um: float | None = Field(None, gt=0, le=100_000)
@@ -100,10 +114,21 @@ class FeaturesInput(Strict):
         return self
 
 
-class ScansInput(Strict):
+class _CellImages(InputChoice):
+    instance = "cell"
+
+    @property
+    def plain_model(self) -> str:
+        return "early_fusion" if len(self.modalities) > 1 else "single_stream"
+
+
+@register_input("scans")
+class ScansInput(_CellImages):
     """Pairs of multi-plane cytology scans, as aligned cell images."""
 
-    modalities: ClassVar[tuple[Modality, ...]] = ("brightfield", "fluorescence")
+    recipe_class = "raypath.inputs.scans.recipe:ScansRecipe"
+    file_keys = ("brightfield", "fluorescence")
+    export_formats = ("qupath",)
 
     kind: Literal["scans"]
     brightfield: Text
@@ -119,12 +144,16 @@ class ScansInput(Strict):
     nucleus_um: float = Field(9, ge=1, le=100)
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self.brightfield, self.fluorescence
+    def modalities(self) -> tuple[Modality, ...]:
+        return BOTH_MODALITIES
 
 
-class CellsInput(Strict):
+@register_input("cells")
+class CellsInput(_CellImages):
     """Folders of ready cell images. `column` is another name for `brightfield`, for a study that has nothing else."""
+
+    recipe_class = "raypath.inputs.cells:CellsRecipe"
+    file_keys = ("column", "brightfield", "fluorescence")
 
     kind: Literal["cells"]
     column: Text | None = None
@@ -141,10 +170,6 @@ class CellsInput(Strict):
         }
         return tuple(modality for modality, column in has.items() if column)
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.column, self.brightfield, self.fluorescence)))
-
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if bool(self.column) == bool(self.brightfield or self.fluorescence):
@@ -152,6 +177,32 @@ class CellsInput(Strict):
         return self
 
 
-CELL_KINDS = ("scans", "cells")
-FileInput = SlideInput | ImageInput | ReportInput | FeaturesInput | ScansInput | CellsInput
-InputSettings = Annotated[FileInput | TableInput, Field(discriminator="kind")]
+# A wider table holds measured features, such as genes, and not findings that somebody could list one by one.
+MOST_FINDINGS = 100
+
+
+@register_input("table")
+class TableInput(InputChoice):
+    """Columns of the cohort, or of another table joined on the patient."""
+
+    recipe_class = "raypath.inputs.table.recipe:TableRecipe"
+    instance = "row"
+    for_new_cohorts: ClassVar[dict[str, Any]] = {"file": None}
+
+    kind: Literal["table"]
+    columns: Texts = Field(min_length=1)
+    file: StudyPath | None = None
+    patient: Text | None = None
+    exclude: Texts = ()
+    allow: Texts = ()
+    identical_rows: Literal["same_patient", "coincidence"] | None = None
+    categorical: Texts = ()
+    scaling: Literal["standard", "quantile"] = "quantile"
+
+    @property
+    def joined_table(self) -> str | None:
+        return self.file
+
+    @property
+    def column_scaling(self) -> str:
+        return self.scaling

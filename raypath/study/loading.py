@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from raypath.errors import InputError, RunError
 from raypath.storage import files
-from raypath.strict import Strict, suggest
+from raypath.strict import Strict
 from raypath.study.prediction_settings import PredictionSettings, Whereabouts
 from raypath.study.settings import Compute, Study
 
@@ -161,10 +161,6 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{where} is missing. Add it."
         case "union_tag_not_found":
             return f"{where} lacks {context['discriminator']}. Add it."
-        case "union_tag_invalid":
-            known = re.findall(r"'(.+?)'", context["expected_tags"])
-            key, given = context["discriminator"].strip("'"), context["tag"]
-            return f"{where}: unknown {key} '{given}'. {suggest(given, known)}"
         case "string_pattern_mismatch":
             return f"{where}: '{problem['input']}' names a folder, so use only letters, digits, '_', '-' and '.'."
         case "value_error":

@@ -8,7 +8,7 @@ from pydantic import Field
 from raypath.registry import MODELS, Plugin
 from raypath.strict import Strict, suggest
 from raypath.study.fields import Name, Texts
-from raypath.study.input_settings import InputSettings
+from raypath.study.input_choice import WITH_FEATURES, InputSettings, Instance, built_in_inputs
 
 Inputs = Mapping[str, InputSettings]
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -19,13 +19,15 @@ class ModelChoice(Strict):
     """What every entry of `models` has.
 
     Attributes:
-        kinds: The kinds of input that the model can read.
+        instances: What the model can read. It takes every input whose bags hold one of these.
+        kinds: If given, the names of the only kinds of input that it takes, whatever their instances.
         model_class: The `Model`, as `module:name`. Only settings that are registered in place of their model have it,
             so that checking a study need not import that.
     """
 
     model_class: ClassVar[str] = ""
-    kinds: ClassVar[tuple[str, ...]] = ("slide", "image", "report", "table", "features")
+    instances: ClassVar[tuple[Instance, ...]] = WITH_FEATURES
+    kinds: ClassVar[tuple[str, ...]] = ()
 
     model: str
     name: Name | Literal[""] = ""
@@ -66,12 +68,19 @@ class ModelChoice(Strict):
         """Whether scoring a patient runs an image network."""
         return bool(self.backbones)
 
+    def takes(self, settings: InputSettings) -> bool:
+        """Whether it can read an input."""
+        if self.kinds:
+            return settings.kind in self.kinds
+        return settings.instance in self.instances
+
     def completed(self, inputs: Inputs) -> Self:
         """The entry with everything filled in that depends on the study's inputs."""
-        usable = [name for name, own in inputs.items() if own.kind in self.kinds]
+        usable = [name for name, settings in inputs.items() if self.takes(settings)]
         require_inputs(self.inputs, inputs)
         if not usable or set(self.inputs) - set(usable):
-            raise ValueError(f"models: {self.model} takes inputs of kind {' or '.join(self.kinds)}. Give it one.")
+            kinds = self.kinds or _built_in_kinds_with(self.instances)
+            raise ValueError(f"models: {self.model} takes inputs of kind {' or '.join(kinds)}. Give it one.")
         taken = tuple(name for name in usable if name in self.inputs or not self.inputs)
         name = self.name or "-".join([self.model, *self._variant(taken), *(taken if len(taken) < len(usable) else ())])
         return self.model_copy(update={"name": name, "inputs": taken})
@@ -138,3 +147,8 @@ def require_inputs(names: tuple[str, ...], inputs: Inputs) -> None:
     for name in names:
         if name not in inputs:
             raise ValueError(f"models: there is no input '{name}'. {suggest(name, list(inputs))}")
+
+
+def _built_in_kinds_with(instances: tuple[Instance, ...]) -> list[str]:
+    classes = built_in_inputs()
+    return [kind for instance in instances for kind in classes if classes[kind].instance == instance]

@@ -8,10 +8,8 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 
 from raypath.registry import AGGREGATORS, FUSIONS, MODELS, Plugin, register_model
 from raypath.strict import suggest
-from raypath.study.cell_settings import CellSettings
-from raypath.study.classical_settings import LogisticSettings
 from raypath.study.fields import EncoderName, Texts
-from raypath.study.input_settings import CELL_KINDS, CellsInput, InputSettings, ScansInput
+from raypath.study.input_choice import WITH_FEATURES, InputSettings, Instance
 from raypath.study.model_choice import BagTraining, Inputs, ModelChoice, Rate, require_inputs
 from raypath.study.named_settings import validate_by_name
 
@@ -95,14 +93,14 @@ class NetworkSettings(BagTraining):
 
     def completed(self, inputs: Inputs) -> Self:
         done = super().completed(inputs)
-        kinds = {name: inputs[name].kind for name in done.inputs}
+        instances = {name: inputs[name].instance for name in done.inputs}
         if isinstance(self.aggregator, dict):
             require_inputs(tuple(self.aggregator), inputs)
         usual = _TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
         update = {key: value for key, value in usual.items() if key not in self.model_fields_set}
-        update["aggregator"] = self._aggregators(kinds)
+        update["aggregator"] = self._aggregators(instances)
         done = done.model_copy(update=update)
-        done._slides = tuple(name for name in done.inputs if kinds[name] == "slide")
+        done._slides = tuple(name for name in done.inputs if instances[name] == "tile")
         if self.finetune_tiles and not done._slides:
             raise ValueError(f"models: finetune_tiles needs an input of kind slide, and {done.name} has none.")
         return done.on({name: name for name in done.inputs})
@@ -124,15 +122,15 @@ class NetworkSettings(BagTraining):
         assert isinstance(self.aggregator, dict)
         return self.aggregator[name]
 
-    def _aggregators(self, kinds: Mapping[str, str]) -> dict[str, str]:
-        large = [name for name, kind in kinds.items() if kind in ("slide", "features")]
-        chosen: dict[str, str] = dict.fromkeys(kinds, self.model)
+    def _aggregators(self, instances: Mapping[str, Instance]) -> dict[str, str]:
+        large = [name for name, instance in instances.items() if instance in ("tile", "vector")]
+        chosen: dict[str, str] = dict.fromkeys(instances, self.model)
         is_aggregator = self.model in AGGREGATORS
         if not is_aggregator:
-            chosen = dict.fromkeys(kinds, "projection") | dict.fromkeys(large, "dsmil")
+            chosen = dict.fromkeys(instances, "projection") | dict.fromkeys(large, "dsmil")
         if isinstance(self.aggregator, str):
-            return chosen | dict.fromkeys(large if large and not is_aggregator else kinds, self.aggregator)
-        return chosen | {name: own for name, own in (self.aggregator or {}).items() if name in kinds}
+            return chosen | dict.fromkeys(large if large and not is_aggregator else instances, self.aggregator)
+        return chosen | {name: aggregator for name, aggregator in (self.aggregator or {}).items() if name in instances}
 
     def _variant(self, inputs: tuple[str, ...]) -> list[str]:
         aggregator = [self.aggregator] if isinstance(self.aggregator, str) else []
@@ -153,7 +151,7 @@ class FinetunedSettings(BagTraining):
     """An image classifier whose whole backbone trains. Without `side`, images get the backbone's own size."""
 
     model_class = "raypath.models.image_network:ImageNetwork"
-    kinds = ("image",)
+    instances = ("image",)
 
     backbone: EncoderName = "inception_resnet_v2.tf_in1k"
     side: int | None = Field(None, ge=32, le=1024)
@@ -179,7 +177,7 @@ class TfidfSettings(ModelChoice):
     """Logistic regression on the words and word pairs of reports."""
 
     model_class = "raypath.models.classical.tfidf:Tfidf"
-    kinds = ("report",)
+    instances = ("passage",)
 
     c: float | None = Field(None, gt=0)
 
@@ -187,7 +185,7 @@ class TfidfSettings(ModelChoice):
 class CombinationSettings(ModelChoice):
     """A model made of other models. Without `members`, each input gets its plain model."""
 
-    kinds = (*ModelChoice.kinds, *CELL_KINDS)
+    instances = (*WITH_FEATURES, "cell")
 
     members: tuple[ModelSettings, ...] = ()
 
@@ -260,8 +258,4 @@ class ControlSettings(ModelChoice):
 
 def plain_model(name: str, settings: InputSettings) -> ModelSettings:
     """The first model to try on one input."""
-    if isinstance(settings, ScansInput | CellsInput):
-        return CellSettings(model="early_fusion" if len(settings.modalities) > 1 else "single_stream", inputs=(name,))
-    if settings.kind == "report":
-        return TfidfSettings(model="tfidf", inputs=(name,))
-    return LogisticSettings(model="logistic", inputs=(name,))
+    return settings_class(settings.plain_model)(model=settings.plain_model, inputs=(name,))

@@ -10,7 +10,7 @@ from raypath.strict import Strict
 from raypath.study.candidates import Candidate, make_candidates
 from raypath.study.classical_settings import LogisticSettings
 from raypath.study.fields import Choices, Name, OutputPath, StudyPath, Text, Texts
-from raypath.study.input_settings import CELL_KINDS, InputSettings
+from raypath.study.input_choice import InputSettings
 from raypath.study.model_settings import ModelSettings, NetworkSettings, StackSettings, plain_model
 from raypath.study.tune_settings import Tune
 
@@ -105,9 +105,9 @@ class Study(Strict):
         """`models`, or else the usual ones for its inputs."""
         if self.models:
             return self.models
-        cells = {name: settings for name, settings in self.inputs.items() if settings.kind in CELL_KINDS}
+        cells = {name: settings for name, settings in self.inputs.items() if settings.instance == "cell"}
         # An image or a table is one vector a patient, so a network would have nothing to aggregate.
-        has_bags = any(settings.kind not in ("image", "table", *CELL_KINDS) for settings in self.inputs.values())
+        has_bags = any(settings.instance in ("tile", "passage", "vector") for settings in self.inputs.values())
         is_fused = len(self.inputs) > 1
         usual: list[ModelSettings] = [StackSettings(model="stack")] if is_fused else []
         if has_bags:

@@ -11,7 +11,7 @@ from raypath.encoders.catalogue import image_encoder
 from raypath.models.base import Model, ModelSetup
 from raypath.models.factory import create_model
 from raypath.storage.bags import Bag
-from raypath.study.input_settings import InputSettings
+from raypath.study.input_choice import InputSettings
 from raypath.study.model_settings import ModelSettings
 from raypath.tasks import Classification
 from raypath.training.patients import Patient

@@ -86,7 +86,7 @@ def test_the_cohort_of_a_guide_has_the_columns_of_its_study(guide, tmp_path):
     (tmp_path / "cohort.csv").write_text(examples(page, "csv")[0])
     study = load_study(saved(whole_study(page), tmp_path))
     table = read_table(study.cohort, study.patient)
-    columns = [name for own in study.inputs.values() for name in getattr(own, "columns", None) or [own.column]]
+    columns = [name for own in study.inputs.values() for name in own.file_columns.values() or own.columns]
     assert all(table.find(name) for name in [study.label, study.site or study.patient, *columns])
 
 

@@ -34,7 +34,7 @@ def _in_this_process(tmp_path, monkeypatch):
 
 def test_no_example_is_left_out_here():
     counts = {page: len(codes) for page, codes in EXAMPLES.items()}
-    assert counts == {"cytology": 2, "files": 1, "plugins": 4, "predicting": 1, "results": 1}
+    assert counts == {"cytology": 2, "files": 1, "plugins": 5, "predicting": 1, "results": 1}
 
 
 def test_a_study_is_trained_and_its_model_predicts_in_three_ways(tmp_path, capsys):
@@ -75,7 +75,7 @@ def test_a_stored_cell_is_read(tmp_path):
     assert np.array_equal(run("cytology", 1)["first"], drawn)
 
 
-@pytest.mark.parametrize(("number", "name"), list(enumerate(["linear_mil", "sum", "centroid", "mean_rgb"])))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(["linear_mil", "sum", "centroid", "mean_rgb", "spectra"])))
 def test_a_plugin_is_registered_and_passes_its_checks(number, name):
     assert f'("{name}"' in EXAMPLES["plugins"][number].partition("\ncheck_")[2]
     run("plugins", number)

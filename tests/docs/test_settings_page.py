@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from raypath.encoders.presets import IMAGE_ENCODERS, TEXT_ENCODERS
 from raypath.registry import AGGREGATORS
 from raypath.strict import Strict
+from raypath.study.input_choice import InputChoice, built_in_inputs
 from raypath.study.model_choice import ModelChoice
 from raypath.study.model_settings import ModelSettings, NetworkSettings, model_names, settings_class
 from raypath.study.prediction_settings import PredictionSettings
@@ -43,6 +44,8 @@ def classes_in(annotation, found):
             classes_in(part, found)
     elif annotation is ModelChoice:
         found += [settings for settings in MODEL_CLASSES if settings not in found]
+    elif annotation is InputChoice:
+        found += [settings for settings in built_in_inputs().values() if settings not in found]
     elif annotation not in found:
         found.append(annotation)
         for field in annotation.model_fields.values():

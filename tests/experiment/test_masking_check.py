@@ -9,8 +9,7 @@ import pytest
 import raypath
 from raypath.demo.reports import write_scanned_pdf
 from raypath.errors import InputError
-from raypath.experiment.audits.masking_check import check_masking, masking_problems
-from raypath.experiment.audits.masking_summary import masking_summary
+from raypath.inputs.report.masking_check import check_masking, masking_problems
 from raypath.reports.cleaning.clean import clean
 from raypath.reports.masking.mask import mask, plan_masking
 from raypath.reports.reading.files import read_report
@@ -111,16 +110,16 @@ def test_every_command_refuses_until_the_terms_are_masked_or_masking_is_off(tmp_
 
     mended = f"inputs.report.mask_terms={json.dumps(suggested(problem))}"
     assert raypath.check(path, mended).problems == raypath.check(path, "inputs.report.mask=false").problems == []
-    assert masking_summary(prepare_here(path, mended), "report") == (
+    assert prepare_here(path, mended).audits["report"].summary == (
         "Masking made 16 deletions in 16 of 16 reports. The check found no diagnosis left in them that singles out a "
         "class."
     )
     unmasked = prepare_here(path, "inputs.report.mask=false")
-    assert masking_summary(unmasked, "report") == "The reports were not masked, so they may state the label."
+    assert unmasked.audits["report"].summary == "The reports were not masked, so they may state the label."
 
 
 def test_the_summary_says_when_nothing_was_deleted_or_could_be_checked(tmp_path):
-    assert masking_summary(prepare_here(kidney_study(tmp_path, patients=6)), "report") == (
+    assert prepare_here(kidney_study(tmp_path, patients=6)).audits["report"].summary == (
         "Masking deleted nothing from the 6 reports. There are too few patients to check whether a diagnosis that is "
         "left tells the classes apart."
     )

@@ -9,7 +9,7 @@ from torch import nn
 
 import raypath
 from raypath.models.base import Model
-from raypath.registry import AGGREGATORS
+from raypath.registry import AGGREGATORS, INPUTS
 from raypath.study.model_choice import ModelChoice
 
 
@@ -24,6 +24,12 @@ class Doubled(AGGREGATORS["lab_mil"]):
     def forward(self, bags, labels=None):
         summary = super().forward(bags, labels)
         return summary._replace(logits=2 * summary.logits)
+
+
+@raypath.register_input("script_peaks")
+class Peaks(INPUTS["lab_spectra"]):
+    def read(self, file):
+        return super().read(file).max(0)
 
 
 class RedSettings(ModelChoice):
@@ -52,8 +58,9 @@ class Red(Model[RedSettings]):
 study = Path(sys.argv[1])
 tuned = raypath.tune(study)
 raypath.predict(study.parent / "out/models/stack", study.parent / "cohort.csv", study.parent / "predicted")
+first = tuned.trained.prepared.patients[0]
 found = {
-    "widths": [tuned.trained.prepared.patients[0].read(name).features.shape[1] for name in ("lab", "script")],
+    "widths": {name: first.read(name).features.shape[1] for name in first.bags},
     "trials": [[trial.values["aggregator"], trial.status] for trial in tuned.trials],
     "models": list(tuned.trained.results),
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import raypath
-from tests.builders import image_input, image_rows, read_csv, write_study
+from tests.builders import feature_rows, image_input, image_rows, read_csv, write_study
 
 HERE = Path(__file__).parent
 
@@ -25,12 +25,16 @@ def install_outside_package(folder):
 @pytest.mark.slow
 def test_plugins_of_a_package_and_a_script_train_sweep_and_predict(tmp_path):
     site = install_outside_package(tmp_path)
-    rows = image_rows(tmp_path, 30)
+    spectra = feature_rows(tmp_path, 30, signal=10)
+    rows = [row | {"file": other["file"]} for row, other in zip(image_rows(tmp_path, 30), spectra, strict=True)]
     inputs = {name: image_input(f"{name}_colours") | {"copies": 0} for name in ("lab", "script")}
+    inputs["spectra"] = {"kind": "lab_spectra", "column": "file", "bands": 5}
+    inputs["peaks"] = {"kind": "script_peaks", "column": "file", "bands": 4}
     network = {"model": "lab_mil", "name": "network", "fusion": "lab_sum", "epochs": 2}
     members = [
         {"model": "lab_centroid", "inputs": ["lab"]},
         {"model": "script_red", "inputs": ["script"], "certainty": 0.9},
+        {"model": "logistic", "inputs": ["spectra", "peaks"]},
     ]
     study = write_study(
         tmp_path,
@@ -49,7 +53,7 @@ def test_plugins_of_a_package_and_a_script_train_sweep_and_predict(tmp_path):
     )
 
     found = json.loads((tmp_path / "found.json").read_text())
-    assert found["widths"] == [3, 2]
+    assert found["widths"] == {"lab": 3, "script": 2, "spectra": 5, "peaks": 4}
     assert found["trials"] == [["lab_mil", "finished"], ["script_mil", "finished"]]
     assert {"network-tuned", "stack"} <= set(found["models"])
     predicted = {row["patient"]: row["predicted"] for row in read_csv(tmp_path / "predicted/predictions.csv")}

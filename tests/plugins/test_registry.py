@@ -101,6 +101,11 @@ def test_a_packages_plugins_keep_the_contracts(install):
     testing.check_model("lab_mil", fusion="lab_sum", epochs=4, lr=3e-3, batch_size=6)
 
 
+def test_a_packages_input_kind_keeps_the_contract(install, tmp_path):
+    install()
+    testing.check_input("lab_spectra", [tmp_path / row["file"] for row in feature_rows(tmp_path, 3)], bands=5)
+
+
 def test_an_entry_point_is_imported_only_when_named_and_a_broken_one_fails_alone(install, load):
     install()
     load("logistic", "abmil")

@@ -9,7 +9,6 @@ from raypath.evaluation.phrases import telling_phrases
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.output.folder import Output
 from raypath.models.base import labels_of
-from raypath.study.input_settings import CELL_KINDS
 from raypath.training.patients import Patient
 
 _SAMPLED_PATIENTS = 16
@@ -22,9 +21,9 @@ def audit_inputs(experiment: Experiment) -> list[str]:
     plan, notes, rows = experiment.plan, [], []
     for name, settings in plan.study.inputs.items():
         patients = [patient for patient in experiment.patients.values() if name in patient.bags]
-        if settings.kind not in ("table", *CELL_KINDS) and has_collapsed(patients, name):
+        if settings.instance not in ("row", "cell") and has_collapsed(patients, name):
             notes.append(f"{name}: all patients have nearly the same features. Check the encoder and its pooling.")
-        if settings.kind == "report":
+        if settings.instance == "passage":
             phrases = telling_phrases((patient.read_text(name) for patient in patients), labels_of(patients))
             rows += [
                 {

@@ -33,7 +33,7 @@ _ALWAYS_WRITTEN = ("ledger.csv", "predictions.csv", "results.csv", "confusion.cs
 def check_output(study: Study, classes: Sequence[str] = ()) -> None:
     """Raises an InputError if the output holds another study or task, or somebody's files under raypath's names."""
     output = study.output
-    tables = [study.cohort, *(getattr(settings, "file", None) for settings in study.inputs.values())]
+    tables = [study.cohort, *(settings.joined_table for settings in study.inputs.values())]
     try:
         earlier, record = files.read_json(f"{output}/{STUDY_SETTINGS}"), Record.read(output)
         needed = _ALWAYS_WRITTEN if record.digests else _ALL_NAMES

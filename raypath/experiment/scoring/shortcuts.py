@@ -12,7 +12,6 @@ from raypath.experiment.scoring.comparing import Comparison, compare_pairs
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.scoring.verdict import Check, Scoreboard, Shortcut, doubt_in_words
 from raypath.study.candidates import Candidate, fingerprint_of, first_fused, make_candidates
-from raypath.study.input_settings import CELL_KINDS
 from raypath.study.model_settings import StackSettings, plain_model
 from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.wording import counted, interval
@@ -60,7 +59,7 @@ def plan_unseen_hospitals(experiment: Experiment, candidates: Sequence[Candidate
     if not (study.controls and experiment.tests_known_hospitals):
         return None
     first = (first_fused(candidates) or next(model for model in candidates if model.role == "asked")).settings
-    if any(study.inputs[name].kind in CELL_KINDS for name in first.inputs):
+    if any(study.inputs[name].instance == "cell" for name in first.inputs):
         return UnseenHospitals(None, obstacle="cells have no plain model. Set split.by: site to train on such folds")
     hospitals = len({patient.site for patient in experiment.patients.values()})
     if hospitals == 1:

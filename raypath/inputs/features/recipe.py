@@ -1,6 +1,7 @@
 """`kind: features`. Bags made elsewhere are checked and stored like raypath's own."""
 
 import math
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,11 +10,12 @@ from typing import Self
 import numpy as np
 
 from raypath.errors import RunError, SourceError
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, fails_alone
 from raypath.inputs.executor import Executor
 from raypath.inputs.features.contents import Contents, open_hdf5, open_npy, open_torch
 from raypath.inputs.features.headers import Header, read_header, read_top_header
 from raypath.inputs.features.origins import STAMP_1_EXTRACTOR, find_origin, patches_file, plain_encoder_name
+from raypath.inputs.summary import Workload
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import FeaturesInput
@@ -78,6 +80,12 @@ class FeaturesRecipe(FileRecipe, frozen=True):
 
     def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
         return executor.map(f"{name}: importing features", requests, self._import)
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        return "features made elsewhere."
+
+    def export_name(self, uri: str) -> str:
+        return posixpath.splitext(posixpath.basename(uri))[0]
 
     @fails_alone
     def _import(self, request: BagRequest) -> StoredBag:

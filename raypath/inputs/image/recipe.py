@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from PIL import Image
 
-from raypath.encoders.catalogue import ENCODING_VERSION
-from raypath.encoders.spec import Encoder
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone
+from raypath.encoders.catalogue import ENCODING_VERSION, image_encoder
+from raypath.inputs.base import BagRequest, EncodingRecipe, Failure, Source, fails_alone
 from raypath.inputs.executor import Executor
 from raypath.inputs.image.files import common_white_level, read_image_file, require_within
+from raypath.inputs.summary import Workload
 from raypath.slides import photographs
 from raypath.storage import bags, files
-from raypath.storage.bags import Bag, StoredBag
+from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import ImageInput
 from raypath.training.image_variants import variant_of
 
@@ -37,7 +37,7 @@ class _Decoded:
     pixels: list[np.ndarray]
 
 
-class ImageRecipe(FileRecipe, frozen=True):
+class ImageRecipe(EncodingRecipe, frozen=True):
     """Images to bags of one feature vector.
 
     Attributes:
@@ -46,9 +46,12 @@ class ImageRecipe(FileRecipe, frozen=True):
     """
 
     settings: ImageInput
-    encoder: Encoder
     white_level: int | None = None
     scales_each_image: bool = False
+
+    @classmethod
+    def for_study(cls, settings: ImageInput, classes: tuple[str, ...], label: str) -> Self:
+        return cls(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
 
     def completed(self, sources: Sequence[Source]) -> Self:
         if self.settings.max_value or self.white_level or self.scales_each_image:
@@ -76,6 +79,10 @@ class ImageRecipe(FileRecipe, frozen=True):
         jobs = [requests[first : first + _IMAGES_PER_JOB] for first in range(0, len(requests), _IMAGES_PER_JOB)]
         for outcomes in executor.encode(f"{name}: encoding images", jobs, self._read_all, self._start_encoder):
             yield from outcomes
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        height, width = self.settings.size
+        return f"images resized to {height}×{width} px and embedded with {self.encoder_in_words}."
 
     def _read_all(self, requests: Sequence[BagRequest]) -> list[_Decoded | Failure]:
         return list(map(self._read, requests))

@@ -1,29 +1,42 @@
 """`kind: report`. Three stages are cached apart, so that a new label, mask term or encoder never repeats OCR."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from pydantic import field_serializer
 
-from raypath.encoders.catalogue import ENCODING_VERSION
-from raypath.encoders.spec import Encoder
+from raypath.encoders.catalogue import ENCODING_VERSION, text_encoder
 from raypath.errors import InputError, StorageError
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone, reason_for
+from raypath.inputs.base import (
+    Audit,
+    BagRequest,
+    EncodingRecipe,
+    Failure,
+    LookedUp,
+    Source,
+    fails_alone,
+    reason_for,
+    removed_in,
+)
 from raypath.inputs.executor import Executor
 from raypath.inputs.report.cells import CellSource, report_sources
 from raypath.inputs.report.files import read_file
 from raypath.inputs.report.textract_jobs import TextractClient, TextractDocument, pages_to_send
+from raypath.inputs.summary import InputSummary, Workload
 from raypath.reports.cleaning.clean import clean
 from raypath.reports.document import Document
-from raypath.reports.masking.mask import Rules, given_terms, mask
-from raypath.reports.options import LEGACY, TextOptions
+from raypath.reports.masking.mask import Rules, given_terms, mask, plan_masking
+from raypath.reports.options import CLEANING_VERSION, LEGACY, TextOptions
 from raypath.reports.reading.files import OCR_VERSION, count_pages, may_need_ocr, read_report, read_text
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
+from raypath.study.cohort import Cohort
 from raypath.study.input_settings import ReportInput
 from raypath.tables.table import Table
+from raypath.training.patients import Patient
+from raypath.wording import series
 
 _REPORTS_PER_JOB = 16
 _CORE_SECONDS_PER_PAGE = 5
@@ -32,6 +45,7 @@ _BYTES_PER_PAGE = 60_000
 _BYTES_PER_TEXTRACT_PAGE = 500_000
 # Different patients can have the same stock sentence as their whole report.
 _DISTINCTIVE_BYTES = 200
+_PARTS_IN_WORDS = {"table": "tables", "form": "forms", "handwriting": "handwriting"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,7 @@ class _Text:
     details: dict[str, Any]
 
 
-class ReportRecipe(FileRecipe, frozen=True):
+class ReportRecipe(EncodingRecipe, frozen=True):
     """Reports to bags of passage embeddings.
 
     Attributes:
@@ -53,10 +67,15 @@ class ReportRecipe(FileRecipe, frozen=True):
     """
 
     settings: ReportInput
-    encoder: Encoder
     terms: tuple[str, ...]
     masking: Rules = Rules(version=1)
     cleaning: int = LEGACY.version
+
+    @classmethod
+    def for_study(cls, settings: ReportInput, classes: tuple[str, ...], label: str) -> Self:
+        terms, rules = plan_masking(label, classes, settings.mask_terms) if settings.mask else ((), Rules())
+        encoder = text_encoder(settings.encoder, settings.weights)
+        return cls(settings=settings, encoder=encoder, terms=terms, masking=rules, cleaning=CLEANING_VERSION)
 
     @property
     def text_options(self) -> TextOptions:
@@ -134,6 +153,49 @@ class ReportRecipe(FileRecipe, frozen=True):
         jobs = [texts[first : first + _REPORTS_PER_JOB] for first in range(0, len(texts), _REPORTS_PER_JOB)]
         for outcomes in executor.encode(f"{name}: embedding passages", jobs, list, self._start_encoder):
             yield from outcomes
+
+    def unpaid_pages(self, request: BagRequest) -> dict[str, int]:
+        if not self.sends(request.source):
+            return {}
+        document = TextractDocument.of(request)
+        return {document.digest: document.unpaid_pages()}
+
+    def complete_summary(self, summary: InputSummary, unpaid_pages: int) -> InputSummary:
+        if self.settings.ocr == "textract":
+            summary = replace(summary, textract_pages=unpaid_pages)
+        if self.settings.mask:
+            scales = [f"any {scale}" for scale in self.masking.scales]
+            terms = sorted(given_terms(self.settings.mask_terms).union(self.terms))
+            summary = replace(summary, mask_terms=(*scales, *terms))
+        return summary
+
+    def audit_early(self, name: str, found: Sequence[tuple[Source, LookedUp]], cohort: Cohort) -> Audit:
+        if not self.settings.mask:
+            return Audit()
+        from raypath.inputs.report.audit import audit_sources  # SciPy's statistics are slow to import
+
+        return audit_sources(name, self.settings, found, cohort, self.text_without_ocr)
+
+    def audit(self, name: str, patients: Sequence[Patient], classes: Sequence[str]) -> Audit:
+        from raypath.inputs.report.audit import audit_bags
+
+        if self.settings.mask:
+            audit = audit_bags(name, self.settings, patients, classes)
+        else:
+            audit = Audit(summary="The reports were not masked, so they may state the label.")
+        return replace(audit, safeguard=f"“{name}”: {audit.summary}")
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        read = "read by Amazon Textract, " if self.settings.ocr == "textract" else ""
+        text = f"reports {read}cut into passages and embedded with {self.encoder_in_words}"
+        removed = removed_in(manifests)
+        if left_out := [part for reason, part in _PARTS_IN_WORDS.items() if removed[reason]]:
+            text += f", leaving out text from {series(left_out)}"
+        return f"{text}."
+
+    def remarks(self, manifests: Sequence[Manifest]) -> list[str]:
+        counts = [f"{reason} {count:,}" for reason, count in removed_in(manifests).most_common() if count]
+        return [f"Removed: {', '.join(counts)}"] if counts else []
 
     def _text_key(self) -> str:
         masking: list[Any] = [self.masking.version, self.terms]

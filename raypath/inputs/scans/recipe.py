@@ -2,24 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import imagecodecs
 import numpy as np
 
 from raypath.cytology.cutting import CUTTING_VERSION, cut_cells, plan_files
 from raypath.cytology.filters import EDGE, KEPT, LOW_CONTRAST, TORN, VERDICTS, judge
+from raypath.cytology.nuclei.regions import detector_key
+from raypath.cytology.nuclei.saved import detector_files
 from raypath.cytology.picture import draw_quality
 from raypath.cytology.registration.rigid import REGISTRATION_VERSION
 from raypath.cytology.survey import Survey
 from raypath.errors import SourceError
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload, fails_alone, whole_groups
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, fails_alone, whole_groups
 from raypath.inputs.executor import Executor
 from raypath.inputs.pairs import paired_paths
 from raypath.inputs.scans.nuclei import nuclei_of
 from raypath.inputs.scans.surveys import StoredSurvey, copies_for, open_pair, survey_once
 from raypath.inputs.slide.identities import identities_of, require_unchanged
+from raypath.inputs.summary import Workload
 from raypath.slides.names import slide_name
 from raypath.slides.readers.places import NeedsCopyError
 from raypath.storage import bags, cells, files, staging
@@ -68,8 +73,14 @@ class _Pair:
 class ScansRecipe(FileRecipe, frozen=True):
     """Pairs of scans to bags of aligned cells. `detector_key` stands for the detector's weights."""
 
+    quality_table = "scans"
+
     settings: ScansInput
     detector_key: str
+
+    @classmethod
+    def for_study(cls, settings: ScansInput, classes: tuple[str, ...], label: str) -> Self:
+        return cls(settings=settings, detector_key=detector_key(settings.detector))
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
         pairs = paired_paths(table, self.settings.brightfield, self.settings.fluorescence)
@@ -130,6 +141,33 @@ class ScansRecipe(FileRecipe, frozen=True):
                 yield group
             else:
                 yield self._publish(_Pair(group[0].folder, surveys[group[0].folder], [part.cells for part in group]))
+
+    def local_weights(self) -> dict[str, list[Path]]:
+        detector = self.settings.detector
+        return {detector: detector_files(Path(detector))} if detector else {}
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        size = f"{self.settings.patch} px cells at {self.settings.mpp:g} µm/px"
+        return f"brightfield and fluorescence scans cut into aligned {size}."
+
+    def quality_row(self, manifest: Manifest, store: str) -> dict[str, Any] | None:
+        """How many cells were kept and why the others were not, for a pair that gave any."""
+        if not manifest.instances:
+            return None
+        details = manifest.details
+        return {
+            "nuclei": sum(details["counts"].values()),
+            **details["counts"],
+            **{f"{modality}_planes": details[modality]["planes"] for modality in details["channels"]},
+            **{name: details[name] for name in ("angle_deg", "mirrored", "confidence")},
+            "picture": f"{store}/{details['picture']}",
+        }
+
+    def slide_header(self, details: Mapping[str, Any]) -> Mapping[str, Any]:
+        return details["brightfield"]
+
+    def point_side_px(self, details: Mapping[str, Any]) -> float:
+        return self.settings.nucleus_um / self.slide_header(details)["mpp"]
 
     def _survey_key(self) -> list:
         scenes = [self.settings.brightfield_scene, self.settings.fluorescence_scene]

@@ -1,17 +1,26 @@
 """`kind: slide`. What a cohort lists as slides, and what shapes their bags."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Self
 
-from raypath.encoders.catalogue import ENCODING_VERSION
-from raypath.encoders.spec import Encoder
+from raypath.encoders.catalogue import ENCODING_VERSION, image_encoder
 from raypath.errors import InputError
-from raypath.inputs.base import BagRequest, Failure, FileRecipe, Source, Workload
+from raypath.inputs.base import (
+    BagRequest,
+    EncodingRecipe,
+    Failure,
+    Maker,
+    Source,
+    TileExtraction,
+    removed_in,
+)
 from raypath.inputs.executor import Executor
-from raypath.inputs.slide.bags import EncoderRequest, make_slide_bags, tiling_key
+from raypath.inputs.slide.bags import EncoderRequest, make_slide_bags, sharing_a_decode, tiling_key
 from raypath.inputs.slide.identities import identities_of
 from raypath.inputs.slide.scenes import map_scenes
+from raypath.inputs.summary import Workload
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.names import slide_name
 from raypath.slides.opening import Slide
@@ -20,6 +29,7 @@ from raypath.storage.bags import Manifest, StoredBag
 from raypath.storage.ranges import Identity
 from raypath.study.input_settings import SlideInput
 from raypath.tables.table import Table
+from raypath.wording import counted, series
 
 # ResNet-18 in fp32 on one core, and its float16 features with a box each.
 _TILES_PER_CORE_SECOND = 15
@@ -28,11 +38,16 @@ _BYTES_PER_TILE = 512 * 2 + 32
 _FILE_BYTES_PER_MM2 = 600_000
 
 
-class SlideRecipe(FileRecipe, frozen=True):
+class SlideRecipe(EncodingRecipe, frozen=True):
     """Slides to bags of tile features."""
 
+    quality_table = "slides"
+
     settings: SlideInput
-    encoder: Encoder
+
+    @classmethod
+    def for_study(cls, settings: SlideInput, classes: tuple[str, ...], label: str) -> Self:
+        return cls(settings=settings, encoder=image_encoder(settings.encoder, settings.weights))
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
         mpp_column, mask_column = self.settings.mpp_column or table.find("mpp"), self.settings.mask_column
@@ -73,6 +88,56 @@ class SlideRecipe(FileRecipe, frozen=True):
 
     def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
         return make_slide_bags(name, [EncoderRequest(self.settings, self.encoder, requests)], executor)
+
+    @classmethod
+    def joint_makers(cls, lacking: Mapping[str, tuple["SlideRecipe", Sequence[BagRequest]]]) -> dict[str, Maker]:
+        """Inputs that cut the same tiles decode each slide once."""
+        wanted = {
+            name: EncoderRequest(recipe.settings, recipe.encoder, requests)
+            for name, (recipe, requests) in lacking.items()
+        }
+        makers: dict[str, Maker] = {}
+        for group in sharing_a_decode(wanted):
+            if len(group) > 1:
+                maker = partial(make_slide_bags, ", ".join(group), [wanted[name] for name in group])
+                makers |= dict.fromkeys(group, maker)
+        return makers
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        tiles = f"{self.settings.tile} px tiles at {self.settings.mpp:g} µm/px"
+        return f"slides cut into {tiles} and embedded with {self.encoder_in_words}. {self._tile_counts(manifests)}"
+
+    def quality_row(self, manifest: Manifest, store: str) -> dict[str, Any]:
+        details = manifest.details
+        return {
+            "tiles": manifest.instances,
+            **{name: details[name] for name in ("mpp", "mpp_source", "tile_mpp", "ink_fraction")},
+            "thumbnail": f"{store}/{details['thumbnail']}",
+            **{f"removed_{name}": count for name, count in details["removed"].items()},
+            "scenes": manifest.scene_count,
+            "scenes_with_tiles": sum(scene["instances"] > 0 for scene in manifest.scenes),
+        }
+
+    def tile_extraction(self) -> TileExtraction:
+        return TileExtraction(self.settings, self.settings.encoder, self.encoder)
+
+    def _tile_counts(self, manifests: Sequence[Manifest]) -> str:
+        """How many tiles were kept, and how many each filter removed. A filter that removed none is not named."""
+        causes = {
+            "unscanned": "as unscanned",
+            "mask": "as outside the masks given",
+            "background": "as glass",
+            "pen": "for pen",
+            "out_of_focus": f"as blurred or blank (focus score under {self.settings.min_focus:g})",
+            "edge_filter": f"by the edge filter (score of at most {self.settings.edge_threshold:g})",
+            "corrupt": "as damaged",
+        }
+        kept, removed = sum(manifest.instances for manifest in manifests), removed_in(manifests)
+        text = f"Of {counted(kept + removed.total(), 'tile')}, {kept:,} {'was' if kept == 1 else 'were'} kept"
+        removals = [f"{count:,} {causes.get(cause, f'as {cause}')}" for cause, count in removed.most_common() if count]
+        if removals:
+            text += f"; the filters removed {series(removals)}"
+        return f"{text}."
 
 
 def _refuse_namesakes(table: Table, paths: list[str]) -> None:

@@ -4,21 +4,23 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
-from pydantic import BaseModel
 
 from raypath.errors import InputError, Problems
+from raypath.inputs.base import Audit, Recipe
 from raypath.inputs.table.copies import row_digests
 from raypath.inputs.table.leaks import Leak, LeakCheck, SortedColumns
-from raypath.storage.bags import Bag, HeldRows
+from raypath.storage.bags import Bag, HeldRows, Manifest
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import MOST_FINDINGS, TableInput
 from raypath.tables.cell_text import folded, quoted
 from raypath.tables.table import MOST_COLUMNS_REPORTED, Table, level_of, out_of_memory
+from raypath.training.patients import Patient
+from raypath.wording import series
 
 _COLUMNS_AT_ONCE = 128
 
 
-class TableRecipe(BaseModel, frozen=True):
+class TableRecipe(Recipe, frozen=True):
     """Which columns are numbers and which are categories.
 
     Attributes:
@@ -57,6 +59,19 @@ class TableRecipe(BaseModel, frozen=True):
         if has_same_columns and self.settings.categorical == saved.settings.categorical:
             return saved.model_copy(update={"settings": self.settings})
         return self
+
+    def cache_key(self) -> list:
+        return [self.numeric, self.categorical]
+
+    def describe(self, manifests: Sequence[Manifest]) -> str:
+        columns = f"{len(self.numeric):,} numeric and {len(self.categorical):,} categorical columns"
+        return f"{columns}, encoded within each training fold."
+
+    def audit(self, name: str, patients: Sequence[Patient], classes: Sequence[str]) -> Audit:
+        """`refuse_leaks` has already passed, when the study was planned."""
+        allowed = self.settings.allow
+        exception = f", except for {series(allowed)}, which the study allows" if allowed else ""
+        return Audit(safeguard=f"No column of “{name}” was found to give the label away{exception}.")
 
     def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, HeldRows]:
         """The distinct rows of each patient who has any value."""

@@ -18,7 +18,6 @@ from raypath.models.scaling import Scaler
 from raypath.slides.options import Tiling
 from raypath.slides.rereading import reopen, reread
 from raypath.storage.bags import Bag, Manifest, StoredBag
-from raypath.study.input_settings import SlideInput
 from raypath.study.model_settings import NetworkSettings
 from raypath.training.patients import Patient
 
@@ -98,7 +97,7 @@ class FinetunedNetwork(Network):
 
     def __init__(self, settings: NetworkSettings, setup: ModelSetup) -> None:
         super().__init__(settings, setup)
-        self._tilings = {name: own for name, own in self.inputs.items() if isinstance(own, SlideInput)}
+        self._tilings = {name: given.tiling for name, given in self.inputs.items() if given.tiling}
         self._encoders = {name: setup.encoders[name] for name in self._tilings}
 
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:

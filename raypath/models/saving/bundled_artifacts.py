@@ -48,10 +48,10 @@ def _each_local(card: Described, visit: Callable[[Path, str, Contents], str]) ->
         if (source := Path(encoder["source"])).is_absolute():
             key = files.key_of(encoder["revision"], source.name)
             encoder["source"] = visit(source, key, hub.model_files)
-    for own in recipes:
-        if detector := own["settings"].get("detector"):
-            key = files.key_of(own["detector_key"], Path(detector).name)
-            own["settings"]["detector"] = visit(Path(detector), key, detector_files)
+    for recipe in recipes:
+        if "detector_key" in recipe and (detector := recipe["settings"].get("detector")):
+            key = files.key_of(recipe["detector_key"], Path(detector).name)
+            recipe["settings"]["detector"] = visit(Path(detector), key, detector_files)
     return card
 
 

@@ -25,7 +25,7 @@ from raypath.models.saving.needed_plugins import NeededPlugin, require_plugins
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.storage.files import Arrays
-from raypath.study.input_settings import InputSettings
+from raypath.study.input_choice import InputSettings, Instance, input_class
 from raypath.study.model_settings import ModelSettings
 from raypath.tables.table import folded
 from raypath.tasks import Classification, Task
@@ -84,6 +84,10 @@ class Card(BaseModel, frozen=True):
         """An input's name in the study. A sweep numbers the forms of one whose settings it varies, as `report.1`."""
         stem = _VARIANT.sub("", name)
         return name if sum(_VARIANT.sub("", own) == stem for own in self.settings.inputs) > 1 else stem
+
+    def instance_of(self, name: str) -> Instance:
+        """What an input's bags hold."""
+        return input_class(self.recipes[name]["settings"]["kind"]).instance
 
     def unfitted(self) -> Model:
         """A new model of this description."""

@@ -10,13 +10,11 @@ from raypath.experiment.saved_study import Finished, StoredPrediction
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.trained import Trained
 from raypath.explain.findings import Finding, examine
-from raypath.inputs.listing import TableListing
 from raypath.models.saving.saved_model import load_model
 from raypath.pages.cases.page import write_page
 from raypath.pages.cases.selection import worth_a_page
 from raypath.study.cell_settings import CellChoice
-from raypath.tables.patient_tables import read_joined
-from raypath.tables.table import Table, read_table
+from raypath.tables.table import Table
 
 MAX_MODELS = 6
 
@@ -104,9 +102,5 @@ def _tables(finished: Finished) -> list[Table]:
     """Those that hold categories, whose names no bag keeps."""
     study, ids = finished.plan.study, finished.plan.cohort.labels
     return [
-        read_joined(own.uri, study.patient, ids, own.recipe.settings.patient)
-        if own.recipe.settings.file
-        else read_table(own.uri, study.patient)
-        for own in finished.plan.listings.values()
-        if isinstance(own, TableListing) and own.recipe.categorical
+        table for listing in finished.plan.listings.values() for table in listing.category_tables(study.patient, ids)
     ]

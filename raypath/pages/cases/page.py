@@ -80,24 +80,25 @@ def _section(
     name: str, recipe: Mapping[str, Any], patient: Patient, findings: Sequence[Finding], tables: Sequence[Table]
 ) -> dict[str, Any]:
     """What the template shows of one input."""
-    kind, stored = recipe["settings"]["kind"], [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
+    stored = [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
     readers = [finding for finding in findings if name in finding.card.recipes]
-    section = {"name": name, "kind": kind, "files": len(stored), "readers": readers}
+    instance = readers[0].card.instance_of(name)
+    section = {"name": name, "instance": instance, "files": len(stored), "readers": readers}
     try:
-        match kind:
-            case "slide" | "features":
+        match instance:
+            case "tile" | "vector":
                 views = slide_views(name, recipe["settings"], stored, readers)
                 remarks = [f"{bag.manifest.source}: {bag.manifest.reason}." for bag in stored if bag.manifest.reason]
                 return section | {"slides": views, "scenes": len(scenes_of(stored)), "remarks": remarks}
-            case "report":
+            case "passage":
                 return section | {"readings": texts.readings(name, patient.bags[name], readers)}
             case "image":
                 return section | {"images": [_image(name, bag, readers) for bag in stored[:_MAX_IMAGES]]}
-            case "table":
+            case "row":
                 weighing = [finding for finding in readers if finding.columns.get(name)]
                 found = texts.columns(recipe, patient.read(name), [own.columns[name] for own in weighing], tables)
                 return section | {"weighing": weighing, "columns": found[: texts.MAX_COLUMNS], "total": len(found)}
-            case _:
+            case "cell":
                 return section | {"galleries": galleries(name, stored, readers)}
     except Exception as error:  # noqa: BLE001  One input must not cost the page, nor one page the others.
         return section | {"problem": reason_for(error)}

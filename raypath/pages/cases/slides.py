@@ -17,6 +17,7 @@ from raypath.slides.overview import read_overview
 from raypath.slides.rereading import reopen, reread
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
+from raypath.study.input_choice import input_class
 
 MAX_SLIDES, TOP_TILES = 6, 6
 _OVERVIEW_PX, _OVERVIEW_OF_MANY_PX, _MANY_SLIDES = 3072, 2048, 3
@@ -118,7 +119,7 @@ def _view(
     details, named = scene.details, (scene.name, scene.details["instances"])
     placed = [(finding, own.boxes, own.weights, scale) for finding, own, scale in each if own.boxes is not None]
     tops = [np.argsort(-weights, kind="stable")[:TOP_TILES] for _, _, weights, _ in placed]
-    if settings["kind"] == "slide":
+    if input_class(settings["kind"]).instance == "tile":
         wanted = {tuple(box) for (_, boxes, _, _), top in zip(placed, tops, strict=True) for box in boxes[top].tolist()}
         pixels = _read_pixels(scene, settings, sorted(wanted), side_px)
     elif placed:

@@ -10,14 +10,12 @@ from raypath.experiment.scoring.comparing import tone_of
 from raypath.experiment.scoring.results import Result
 from raypath.inputs.gathering import Entry
 from raypath.pages.report.controls import telling_controls
-from raypath.study.input_settings import CELL_KINDS
 from raypath.wording import counted, decimal, interval, metric_in_text, series
 
 if TYPE_CHECKING:
     from raypath.experiment.sweep import Trial
     from raypath.experiment.trained import Trained
 
-_INSTANCES = {"slide": "tile", "image": "image", "report": "passage", "table": "row", "features": "vector"}
 # With fewer patients, a score without a single error is no surprise.
 _LEAST_FOR_SUSPICION = 30
 
@@ -63,10 +61,10 @@ def input_counts(prepared: Prepared) -> list[dict[str, Any]]:
     for entry in prepared.ledger:
         instances[entry.input] += entry.instances
     return [
-        {"name": name, "kind": own.kind, "patients": patients[name]}
+        {"name": name, "kind": settings.kind, "patients": patients[name]}
         | {status: statuses[name, status] for status in ("done", "excluded", "failed")}
-        | {"instances": counted(instances[name], "cell" if own.kind in CELL_KINDS else _INSTANCES[own.kind])}
-        for name, own in prepared.study.inputs.items()
+        | {"instances": counted(instances[name], settings.instance)}
+        for name, settings in prepared.study.inputs.items()
     ]
 
 
@@ -87,7 +85,8 @@ def _gaps(prepared: Prepared) -> Iterator[Concern]:
     inputs = prepared.study.inputs
     if unlabelled := prepared.cohort.left_out.unlabelled:
         yield Concern("warn", f"{counted(len(unlabelled), 'patient')} had no label, and took no part.", unlabelled)
-    if excluded := _lines([e for e in prepared.ledger if e.status == "excluded" and inputs[e.input].kind != "table"]):
+    # An excluded file has an empty bag. A patient with no row in a table has none, and only lacks that input.
+    if excluded := _lines([entry for entry in prepared.ledger if entry.status == "excluded" and entry.bag]):
         yield Concern("warn", f"{counted(len(excluded), 'file')} held nothing usable. ledger.csv says why.", excluded)
     lacking = [
         f"{patient.id} lacks {series(names)}"

@@ -2,13 +2,10 @@
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from raypath.experiment.audits.masking_summary import masking_summary
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.scoring.shortcuts import is_above_chance
@@ -16,7 +13,6 @@ from raypath.pages.report.charts import Span
 from raypath.pages.report.scores import differences, spans
 from raypath.storage import files
 from raypath.storage.sheets import as_written
-from raypath.study.input_settings import ReportInput, TableInput
 from raypath.wording import counted, series
 
 if TYPE_CHECKING:
@@ -103,16 +99,8 @@ def _guards(experiment: Experiment) -> list[str]:
         guards.append(f"None of the {hospitals} is on both sides of a split, so site_only is not applicable.")
     else:
         guards.append(f"The split does not keep the cohort's {hospitals} apart. Set split.by: site to do so.")
-    for name, own in study.inputs.items():
-        if isinstance(own, ReportInput):
-            guards.append(f"“{name}”: {masking_summary(prepared, name)}")
-        if isinstance(own, TableInput):
-            waived = f", except for {series(own.allow)}, which the study allows" * bool(own.allow)
-            guards.append(f"No column of “{name}” was found to give the label away{waived}.")
-    ink = defaultdict(list)
-    for slide in prepared.slides:
-        ink[slide["label"]].append(slide["ink_fraction"])
-    if any(map(any, ink.values())):
-        shares = sorted(((fmean(own), label) for label, own in ink.items()), reverse=True)
+    guards += [audit.safeguard for audit in prepared.audits.values() if audit.safeguard]
+    if ink := prepared.ink_by_class:
+        shares = sorted(((share, label) for label, share in ink.items()), reverse=True)
         guards.append(f"Pen ink, as a share of tissue: {series(f'{share:.1%} in {label}' for share, label in shares)}.")
     return guards

@@ -9,15 +9,11 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from raypath.evaluation.resampling import PERMUTATIONS, RESAMPLES
-from raypath.experiment.audits.masking_summary import masking_summary
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.plan import Plan
 from raypath.experiment.preparation import Prepared
 from raypath.experiment.scoring.results import Result
-from raypath.slides.options import Tiling
-from raypath.storage.bags import StoredBag
 from raypath.study.cell_settings import CellSettings
-from raypath.study.input_settings import CellsInput, ImageInput, ReportInput, ScansInput, SlideInput, TableInput
 from raypath.wording import counted, series, setting, settings
 
 if TYPE_CHECKING:
@@ -29,8 +25,6 @@ _LIBRARIES = (
     *("openslide-python", "tifffile", "rapidocr"),
 )
 _MOST_DESCRIBED = 8
-_SHORT_REVISION = 12
-_REPORT_PARTS = {"table": "tables", "form": "forms", "handwriting": "handwriting"}
 
 
 def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
@@ -84,64 +78,8 @@ def _cohort(trained: "Trained") -> str:
 
 
 def _input(prepared: Prepared, name: str) -> str:
-    recipe: Any = prepared.plan.listings[name].recipe
-    match own := recipe.settings:
-        case SlideInput():
-            made = f"slides cut into {own.tile} px tiles at {own.mpp:g} µm/px and embedded with {_encoder(recipe)}"
-            return f"The input “{name}” was {made}. {_tile_counts(prepared, name, own)}"
-        case ImageInput():
-            made = f"images resized to {own.size[0]}×{own.size[1]} px and embedded with {_encoder(recipe)}"
-        case ReportInput():
-            read = "read by Amazon Textract, " if own.ocr == "textract" else ""
-            made = f"reports {read}cut into passages and embedded with {_encoder(recipe)}"
-            removed = _removed(prepared, name)
-            if left_out := [part for reason, part in _REPORT_PARTS.items() if removed[reason]]:
-                made += f", leaving out text from {series(left_out)}"
-            return f"The input “{name}” was {made}. {masking_summary(prepared, name)}"
-        case TableInput():
-            made = (
-                f"{len(recipe.numeric):,} numeric and {len(recipe.categorical):,} categorical columns, "
-                "encoded within each training fold"
-            )
-        case ScansInput():
-            made = f"brightfield and fluorescence scans cut into aligned {own.patch} px cells at {own.mpp:g} µm/px"
-        case CellsInput():
-            made = f"ready {series(own.modalities)} images of cells"
-        case _:
-            made = "features made elsewhere"
-    return f"The input “{name}” was {made}."
-
-
-def _tile_counts(prepared: Prepared, name: str, tiling: Tiling) -> str:
-    """How many tiles were kept, and how many each filter removed. A filter that removed none is not named."""
-    causes = {
-        "unscanned": "as unscanned",
-        "mask": "as outside the masks given",
-        "background": "as glass",
-        "pen": "for pen",
-        "out_of_focus": f"as blurred or blank (focus score under {tiling.min_focus:g})",
-        "edge_filter": f"by the edge filter (score of at most {tiling.edge_threshold:g})",
-        "corrupt": "as damaged",
-    }
-    kept = sum(entry.instances for entry in prepared.ledger if entry.input == name)
-    removed = _removed(prepared, name)
-    text = f"Of {counted(kept + removed.total(), 'tile')}, {kept:,} {'was' if kept == 1 else 'were'} kept"
-    if removals := [f"{count:,} {causes.get(cause, f'as {cause}')}" for cause, count in removed.most_common() if count]:
-        text += f"; the filters removed {series(removals)}"
-    return f"{text}."
-
-
-def _removed(prepared: Prepared, name: str) -> Counter[str]:
-    """What was left out of an input's files, by reason."""
-    removed: Counter[str] = Counter()
-    for entry in prepared.ledger:
-        if entry.input == name and isinstance(entry.bag, StoredBag):
-            removed.update(entry.bag.manifest.details["removed"])
-    return removed
-
-
-def _encoder(recipe: Any) -> str:
-    return f"{setting(recipe.encoder.source)} (revision {recipe.encoder.revision[:_SHORT_REVISION]})"
+    description = prepared.plan.listings[name].recipe.describe(prepared.manifests(name))
+    return f"The input “{name}” was {description} {prepared.audits[name].summary}".rstrip()
 
 
 def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:

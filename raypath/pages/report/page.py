@@ -56,7 +56,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
         "sweep": sweep and sweep_winners(sweep),
         "curves": curves_and_matrices(results, lead, plan.cohort.classes),
         "leakage": leakage(trained, lead),
-        "reads_reports": any(own.kind == "report" for own in plan.study.inputs.values()),
+        "reads_reports": any(given.instance == "passage" for given in plan.study.inputs.values()),
         "phrase_count": len(phrases),
         "error_count": int((lead.predictions.predicted != lead.predictions.labels).sum()),
         "methods": methods(trained, sweep),

@@ -5,10 +5,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from torch import nn
 
+from raypath.inputs.arrays import ArrayRecipe
 from raypath.models.aggregators.base import Aggregator, Summary
 from raypath.models.base import Model, labels_of
 from raypath.models.fusion.fusions import Fusion
 from raypath.models.pooled import Pooler
+from raypath.study.input_choice import FileInput
 from raypath.study.model_choice import ModelChoice
 
 
@@ -58,3 +60,14 @@ class Centroid(Model[CentroidSettings]):
 
 def colours():
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+class SpectraSettings(FileInput):
+    bands: int = 8
+
+
+class Spectra(ArrayRecipe):
+    settings: SpectraSettings
+
+    def read(self, file):
+        return np.load(file)[..., : self.settings.bands]

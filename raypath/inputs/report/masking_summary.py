@@ -1,21 +1,15 @@
 """What masking did to a study's reports, in words that name no term and quote no report."""
 
+from collections.abc import Sequence
+
 from raypath.evaluation.stated_labels import MAX_CORRELATION, Leaks
-from raypath.experiment.preparation import Prepared
-from raypath.storage.bags import StoredBag
+from raypath.storage.bags import Manifest
 
 
-def masking_summary(prepared: Prepared, input_name: str) -> str:
-    """How much was deleted from an input's reports and what the check then found, as counted in their bags."""
-    check = prepared.masking_checks.get(input_name)
-    if check is None:
-        return "The reports were not masked, so they may state the label."
-    deletions = [
-        entry.bag.manifest.details["removed"].get("masked", 0)
-        for entry in prepared.ledger
-        if entry.input == input_name and entry.status == "done" and isinstance(entry.bag, StoredBag)
-    ]
-    return f"{_what_was_deleted(deletions)} {_what_is_left(check.diagnoses)}"
+def masking_summary(manifests: Sequence[Manifest], diagnoses_left: Leaks) -> str:
+    """How much was deleted from an input's reports, as counted in their bags, and what the check then found."""
+    deletions = [manifest.details["removed"].get("masked", 0) for manifest in manifests]
+    return f"{_what_was_deleted(deletions)} {_what_is_left(diagnoses_left)}"
 
 
 def _what_was_deleted(deletions: list[int]) -> str:

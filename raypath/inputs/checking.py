@@ -1,0 +1,56 @@
+"""One input's part of `check`: its files' headers are read, and nothing is written."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from raypath.errors import Problems, StorageError, reason_for
+from raypath.inputs.base import BagRequest, Failure, FileRecipe, LookedUp, Source
+from raypath.inputs.gathering import look_up
+from raypath.inputs.listing import Listing, TableListing
+from raypath.inputs.summary import InputSummary, Workload
+from raypath.study.cohort import Cohort
+from raypath.terminal import progress_bar
+
+
+def check_listing(
+    name: str, listing: Listing, store: str, cohort: Cohort | None, problems: Problems, notes: list[str]
+) -> InputSummary:
+    """Sums up an input, and adds to `problems` and `notes`. `cohort` is None if the labels could not be read."""
+    if isinstance(listing, TableListing):
+        return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
+    found = list(zip(listing.sources, look_up(listing, store), strict=True))
+    summary = _read_headers(name, listing.recipe, found, problems)
+    if cohort:
+        audit = listing.recipe.audit_early(name, found, cohort)
+        problems.extend(audit.problems)
+        notes.extend(audit.notes)
+    return summary
+
+
+def _read_headers(
+    name: str, recipe: FileRecipe, found: Sequence[tuple[Source, LookedUp]], problems: Problems
+) -> InputSummary:
+    workloads, prepared = [Workload()], 0
+    unpaid_pages: dict[str, int] = {}
+    with progress_bar(f"{name}: reading headers", len(found)) as show:
+        for done, (source, looked_up) in enumerate(found, 1):
+            if isinstance(looked_up, Failure):
+                problems.append(f"{source.uri}: {looked_up.reason}")
+            elif not isinstance(looked_up, BagRequest):
+                prepared += 1
+            else:
+                try:
+                    workloads.append(recipe.inspect(source))
+                    unpaid_pages |= recipe.unpaid_pages(looked_up)
+                except StorageError:
+                    raise
+                except Exception as error:  # noqa: BLE001  One file must not hide the others' problems.
+                    problems.append(f"{source.uri}: {reason_for(error)}")
+            show(done)
+    summary = InputSummary(
+        patients=len({source.patient for source, _ in found}),
+        files=len(found),
+        prepared=prepared,
+        workload=Workload(*map(sum, zip(*map(astuple, workloads), strict=True))),
+    )
+    return recipe.complete_summary(summary, sum(unpaid_pages.values()))

@@ -1,0 +1,70 @@
+"""What a study's cohort lists for each of its inputs."""
+
+from collections.abc import Mapping
+
+from raypath.errors import InputError, Problems
+from raypath.inputs.base import Recipe
+from raypath.inputs.listing import Listing, TableListing, list_files
+from raypath.inputs.recipes import file_recipe
+from raypath.inputs.table.recipe import TableRecipe, rows_of
+from raypath.study.cohort import Cohort
+from raypath.study.input_choice import InputSettings
+from raypath.study.input_settings import SlideInput, TableInput
+from raypath.study.selection import LeftOut, select_rows
+from raypath.study.settings import Study
+from raypath.tables.patient_tables import read_joined
+from raypath.tables.table import Table
+
+
+def list_inputs(
+    study: Study, table: Table, cohort: Cohort | None, problems: Problems, trained: Mapping[str, Recipe] | None = None
+) -> dict[str, Listing]:
+    """Lists every input that can be listed for the rows that take part, and adds to `problems` for the rest."""
+    listings = {}
+    with problems.gathered():
+        table, left_out = (cohort.table, cohort.left_out) if cohort else select_rows(study, table)
+        for name, settings in study.inputs.items():
+            with problems.gathered():
+                if isinstance(settings, TableInput):
+                    saved = trained.get(name) if trained else None
+                    listings[name] = _list_table(study, table, cohort, left_out, settings, saved)
+                else:
+                    listings[name] = _list_files(study, table, cohort, settings)
+    return listings
+
+
+def _list_files(study: Study, cohort_table: Table, cohort: Cohort | None, settings: InputSettings) -> Listing:
+    patients = cohort_table.cells(study.patient)
+    sharing_mpp = [
+        name for name, other in study.inputs.items() if isinstance(other, SlideInput) and not other.mpp_column
+    ]
+    if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
+        raise InputError(
+            f"{cohort_table.uri}: column 'mpp' could describe any of {', '.join(sharing_mpp)}. "
+            "Rename it, and name it as `mpp_column` of the inputs that it describes."
+        )
+    classes = cohort.classes if cohort else ()
+    listing = list_files(file_recipe(settings, classes, study.label), cohort_table, patients)
+    if not listing.sources:
+        column = next(iter(settings.file_columns.values()))
+        raise InputError(f"{cohort_table.uri}: column '{column}' is empty. Fill it, or remove that input.")
+    return listing
+
+
+def _list_table(
+    study: Study, table: Table, cohort: Cohort | None, left_out: LeftOut, settings: TableInput, saved: Recipe | None
+) -> Listing:
+    patients = set(table.cells(study.patient))
+    if settings.file:
+        joined = read_joined(settings.file, study.patient, patients, settings.patient)
+        table = rows_of(joined, study.patient, patients, [*left_out.unmatched, *left_out.unlabelled])
+    file_columns = ["mpp", "brightfield_mpp", "fluorescence_mpp"]
+    for other in study.inputs.values():
+        file_columns += [*other.file_columns.values(), *other.detail_columns.values()]
+    reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
+    recipe = TableRecipe.for_table(settings, table, reserved)
+    if isinstance(saved, TableRecipe):
+        recipe = recipe.as_trained(saved)
+    rows = recipe.bags(table, study.patient, patients)
+    labels = {patient: cohort.classes[cohort.labels[patient]] for patient in rows} if cohort else {}
+    return TableListing(recipe, table.uri, rows, recipe.refuse_leaks(table, rows, labels))
