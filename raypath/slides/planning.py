@@ -12,9 +12,9 @@ from raypath.slides.coordinates import Size, fit_within, picture_corners
 from raypath.slides.drawn_regions import is_drawing, read_regions
 from raypath.slides.filters import h_and_e
 from raypath.slides.filters.close_ups import CloseUps
-from raypath.slides.filters.morphology import fill_holes
+from raypath.slides.filters.morphology import disc, fill_holes
 from raypath.slides.filters.pen import find_pen
-from raypath.slides.filters.tissue import find_tissue
+from raypath.slides.filters.tissue import estimate_glass, find_black_filler, find_tissue
 from raypath.slides.opening import Slide
 from raypath.slides.options import Origin, Tiling
 from raypath.slides.overview import Overview, read_overview, resize_mask
@@ -24,8 +24,10 @@ from raypath.storage import files
 _FINEST_SURVEY_MPP = 8.0
 _MAX_UNSCANNED_SHARE = 0.5
 _MAX_INK_SHARE = 0.05
+_MAX_FILLER_SHARE = 0.05
 _MAX_MASK_ASPECT_ERROR = 0.05
 _MASK_SIDE_PX = 4096
+_FILLER_RIM_DISC_PX = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def plan_tiles(
     grid = slide.grid(tiling)
     user_mask = _read_mask(mask_path, slide, mask_origin) if mask_path else None
     overview = read_overview(slide)
-    tissue, ink = _survey(slide, overview, tiling)
+    tissue, ink, filler = _survey(slide, overview, tiling)
     cells = grid.cells()
     boxes = grid.boxes(cells)
 
@@ -76,6 +78,7 @@ def plan_tiles(
         inside = share_of(user_mask)
         rejects["mask"] = (inside == 0) | (inside < tiling.min_tissue)
     else:
+        rejects["unscanned"] |= share_of(filler) > _MAX_FILLER_SHARE
         # Where the overview is damaged nothing is known, so those tiles are read, and then kept or counted as corrupt.
         rejects["background"] = (share_of(tissue | ink) < tiling.min_tissue) & (share_of(overview.damaged) == 0)
         rejects["pen"] = (share_of(ink) > _MAX_INK_SHARE) & tiling.remove_pen
@@ -90,8 +93,8 @@ def plan_tiles(
     return TilePlan(cells[kept], block.astype(np.int32), len(cells), removed, ink_fraction, overview.pixels)
 
 
-def _survey(slide: Slide, overview: Overview, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of tissue and of ink, which do not overlap."""
+def _survey(slide: Slide, overview: Overview, tiling: Tiling) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns masks of tissue, of ink and of black filler. Tissue and ink do not overlap."""
     slide_side_um = max(slide.size_px) * slide.mpp
     height_px, width_px = overview.unscanned.shape
     size_px = fit_within((width_px, height_px), slide_side_um / _FINEST_SURVEY_MPP)
@@ -100,12 +103,19 @@ def _survey(slide: Slide, overview: Overview, tiling: Tiling) -> tuple[np.ndarra
     scanned = ~resize_mask(overview.unscanned | overview.damaged, size_px, min_share=0)
     if tiling.tissue == "h_and_e":
         stain, ink = h_and_e.find_stain(pixels, scanned), h_and_e.find_ink(pixels, mpp)
+        filler = np.zeros_like(scanned)
     else:
+        # Filler would pass for a blot of pen, and take the dark tissue beside it along. Its rim is dark too.
+        filler = find_black_filler(pixels)
+        with_rim = cv2.dilate(filler.view(np.uint8), disc(_FILLER_RIM_DISC_PX)) > 0
+        pixels[with_rim] = 255
+        scanned &= ~with_rim
         close_ups = CloseUps(slide)
-        stain = find_tissue(pixels, scanned, close_ups)
-        ink = find_pen(pixels, mpp, stain, close_ups)
+        glass = estimate_glass(pixels, scanned, close_ups)
+        stain = find_tissue(pixels, scanned, glass)
+        ink = find_pen(pixels, mpp, stain, glass, close_ups)
     ink &= scanned
-    return fill_holes(stain & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink
+    return fill_holes(stain & ~ink, tiling.fill_holes_um / mpp) & ~ink, ink, filler
 
 
 def _read_mask(path: str, slide: Slide, origin: Origin) -> np.ndarray:

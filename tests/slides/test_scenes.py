@@ -92,9 +92,16 @@ def test_named_photograph_is_neither_scene_nor_level(tmp_path, name, is_first):
     assert_scenes(path, (LARGE, 0.3, [1]), mpp=0.3)
 
 
-def test_overview_is_no_scene_even_if_it_is_the_largest(tmp_path):
-    path = write(tmp_path / "a.ome.tif", (LARGE, ome(2, "overview")), (SMALL, ome(0.5)))
+@pytest.mark.parametrize("name", ["overview", "a.vsi - overview"])
+def test_overview_is_no_scene_even_if_it_is_the_largest(tmp_path, name):
+    path = write(tmp_path / "a.ome.tif", (LARGE, ome(2, name)), (SMALL, ome(0.5)))
     assert_scenes(path, (SMALL, 0.5, [1]))
+
+
+@pytest.mark.parametrize("name", ["Ki-67 double label", "macro-dissected tumour"])
+def test_scene_whose_name_has_a_photographs_word_is_kept(tmp_path, name):
+    path = write(tmp_path / "a.ome.tif", (LARGE, ome(0.5, "normal")), (SMALL, ome(0.5, name)))
+    assert_scenes(path, (LARGE, 0.5, [1]), (SMALL, 0.5, [1]))
 
 
 def test_word_from_the_files_name_does_not_make_a_photograph(tmp_path):

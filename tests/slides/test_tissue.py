@@ -64,6 +64,21 @@ def planned(tmp_path, pixels):
     return plan_of(tmp_path / "a.svs", mpp=1, tile=128)
 
 
+@pytest.mark.parametrize("stain", ["H&E", "silver"])
+def test_black_filler_is_unscanned_and_takes_no_tissue_with_it(tmp_path, stain):
+    plan = planned(tmp_path, np.pad(lit(section(384, 384, STAIN_COLOURS[stain])), ((384, 384), (384, 384), (0, 0))))
+    assert cell_set(plan) == cells(range(3, 6), range(3, 6))
+    assert (plan.removed["unscanned"], plan.ink_fraction) == (72, 0)
+
+
+@pytest.mark.parametrize("exposure", [0.55, 0.6, 0.7, 0.8])
+def test_underexposed_tissue_is_no_pen(tmp_path, real_data, exposure):
+    skin = tifffile.imread(real_data / "slides/svs/cmu-1-small-region.svs", key=0)[1024:2048, 768:1792]
+    pixels = np.pad(skin, ((512, 512), (512, 512), (0, 0)), constant_values=240)
+    write_slide(tmp_path / "a.svs", (pixels * exposure).astype(np.uint8), mpp=0.5)
+    assert cell_set(plan_of(tmp_path / "a.svs")) == cells(range(2, 6), range(2, 6))
+
+
 @pytest.mark.parametrize("colour", STAIN_COLOURS.values(), ids=STAIN_COLOURS)
 def test_every_stain_is_kept_alone_as_a_core_and_as_a_band(colour):
     assert kept_cells(lit(section(384, 384, colour))) == cells(range(3), range(3))

@@ -63,8 +63,10 @@ def _laplacian(levels: np.ndarray, step_px: int) -> np.ndarray:
     def shifted(down: int, right: int) -> np.ndarray:
         return levels[margin + down : end + down : row_stride, margin + right : end + right]
 
-    neighbours = shifted(-step_px, 0) + shifted(step_px, 0) + shifted(0, -step_px) + shifted(0, step_px)
-    return neighbours - 4 * shifted(0, 0)
+    # OpenCV adds these views faster than NumPy, which would first copy them.
+    vertical = cv2.add(shifted(-step_px, 0), shifted(step_px, 0))
+    horizontal = cv2.add(shifted(0, -step_px), shifted(0, step_px))
+    return cv2.addWeighted(cv2.add(vertical, horizontal), 1, shifted(0, 0), -4, 0)
 
 
 def _detail(laplacian: np.ndarray) -> float:

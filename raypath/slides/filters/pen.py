@@ -14,6 +14,7 @@ import numpy as np
 from raypath.slides.filters.close_ups import CloseUps
 from raypath.slides.filters.morphology import channel_range, disc, fill_holes, sample_points
 
+_USUAL_GLASS_LEVEL = 220.0  # The thresholds here suit glass at least this bright.
 _MIN_WIDTH_UM = 30
 _MAX_HOLE_UM = 50
 _MIN_AREA_UM2 = 10_000
@@ -93,11 +94,18 @@ class _Picture:
     mpp: float
     tissue: np.ndarray
     close_ups: CloseUps
+    gain: float  # by which the picture was brightened, and the close-ups must be too
 
 
-def find_pen(pixels: np.ndarray, mpp: float, tissue: np.ndarray, close_ups: CloseUps) -> np.ndarray:
-    """Marks blue, green, black and red strokes, and blots on glass. `tissue` is all that is not glass."""
-    picture = _Picture(mpp, tissue, close_ups)
+def find_pen(pixels: np.ndarray, mpp: float, tissue: np.ndarray, glass: np.ndarray, close_ups: CloseUps) -> np.ndarray:
+    """Marks blue, green, black and red strokes, and blots on glass.
+
+    `tissue` marks all that is not glass, and `glass` is a picture of the slide with nothing on it.
+    """
+    # On an underexposed scan, ordinary tissue would be as dark as ink.
+    gain = max(1, _USUAL_GLASS_LEVEL / max(cv2.mean(glass)))
+    pixels = cv2.convertScaleAbs(pixels, alpha=gain)
+    picture = _Picture(mpp, tissue, close_ups, gain)
     pen = np.zeros(pixels.shape[:2], bool)
     inks: list[np.ndarray] = []
     families = _ink_colours(pixels)
@@ -176,7 +184,7 @@ def _is_pen(mark: _Mark, picture: _Picture, inks: list[np.ndarray], pen: np.ndar
     core = np.zeros_like(pen)
     core[mark.window] = mark.core
     close_ups = picture.close_ups.colours(core, sample_points(core, _CLOSE_UPS_PER_MARK))
-    seen = [colours for colours in close_ups if len(colours)]
+    seen = [(colours * picture.gain).clip(max=255) for colours in close_ups if len(colours)]
     if not seen:
         return False
     tissue_around = picture.tissue[mark.window][mark.surroundings]

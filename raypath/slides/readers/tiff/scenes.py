@@ -1,18 +1,21 @@
 """Which of a TIFF's images are scenes, which are their levels, and which are photographs of the slide."""
 
+import math
 import re
 
 from tifffile import TiffFile
 
 from raypath.errors import SourceError
 from raypath.slides.readers.base import TRUNCATED, is_plausible
+from raypath.slides.readers.tiff.header import ome_length_um
 from raypath.slides.readers.tiff.images import TiffImage, plain_images
 from raypath.slides.readers.tiff.leica import read_leica
 from raypath.slides.readers.tiff.levels import join_pyramid, nested_levels
 from raypath.slides.readers.tiff.ome import ome_images
 
 _PHOTOGRAPH_WORD = re.compile(r"(?<![a-z])(label|macro|thumbnail|overview|(?:slide)?preview)(?![a-z])")
-_PHOTOGRAPH_NAME = re.compile(rf"{_PHOTOGRAPH_WORD.pattern}[ _]?(image)?")
+# Such as "macro mask image", "Thumbnail_1" or, after the file's name, "a.vsi - overview".
+_PHOTOGRAPH_NAME = re.compile(rf"(.* - )?(slide[ _])?{_PHOTOGRAPH_WORD.pattern}([ _]mask)?[ _]?(image)?[ _]?\d*")
 _MAX_PHOTOGRAPH_SHARE = 0.1  # of the largest image's pixels
 
 
@@ -51,9 +54,22 @@ def _possible_bases(pyramids: list[TiffImage], main: TiffImage) -> list[TiffImag
 
 
 def _is_named_photograph(image: TiffImage, main: TiffImage) -> bool:
-    """Bio-Formats starts every name with the file's, so a word that the main image has too says nothing."""
-    words, shared_words = (set(_PHOTOGRAPH_WORD.findall(each.name.lower())) for each in (image, main))
-    return bool(words - shared_words or _PHOTOGRAPH_NAME.fullmatch(image.name.lower()))
+    """Whether an image's name shows it to be a photograph of the slide, such as its label."""
+    if _PHOTOGRAPH_NAME.fullmatch(image.name.lower()):
+        return True
+    # A scene may be called "Ki-67 double label".
+    if _is_scanned_like(image, main):
+        return False
+    # Bio-Formats starts every name with the file's, so a word that the main image has too says nothing.
+    words = set(_PHOTOGRAPH_WORD.findall(image.name.lower()))
+    return bool(words - set(_PHOTOGRAPH_WORD.findall(main.name.lower())))
+
+
+def _is_scanned_like(image: TiffImage, main: TiffImage) -> bool:
+    """Whether an image is tiled, and OME-XML gives it the main image's pixel size."""
+    if not image.first.is_tiled or ome_length_um(image.ome_pixels, "PhysicalSizeX") is None:
+        return False
+    return bool(image.mpp_xy and main.mpp_xy and math.isclose(image.mpp_xy[0], main.mpp_xy[0], rel_tol=0.01))
 
 
 def _is_scene(image: TiffImage, main: TiffImage) -> bool:
