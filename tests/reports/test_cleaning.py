@@ -108,6 +108,7 @@ def test_content_stays(text):
         ("It is tan.\n1/2\nIt is firm.\n2/2", "It is tan. It is firm."),
         ("It is tan.\n1\n\fIt is firm.\n2\n\f", "It is tan. It is firm."),
         ("Positive nodes:\n1 of 2\nFuhrman grade\n2 of 4", "Positive nodes: 1 of 2 Fuhrman grade 2 of 4"),
+        ("Left axilla\n2 of 14\nCores with tumor\n3 of 12", "Left axilla 2 of 14 Cores with tumor 3 of 12"),
         ("Tumor is seen.\n1 of 2\nhilar nodes", "Tumor is seen. 1 of 2 hilar nodes"),
         ("Hilar\n1/2\nAortic\n3/12\nFoci\n1", "Hilar 1/2 Aortic 3/12 Foci 1"),
         ("Grade III II^1 1111 1 II I", "Grade III"),

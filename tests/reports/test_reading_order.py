@@ -33,7 +33,7 @@ def test_labels_keep_their_values_however_the_page_and_its_text_are_turned(rotat
 @pytest.mark.parametrize("seed", range(12))
 def test_words_and_letters_may_be_drawn_in_any_order(seed):
     rng = random.Random(seed)
-    font, by_letter = [("TextractClient", False), ("TextractClient", True), ("Helvetica", True)][seed % 3]
+    font, by_letter = [("Courier", False), ("Courier", True), ("Helvetica", True)][seed % 3]
     drawings = []
     for row, line in enumerate(LEFT):
         place = 0

@@ -71,6 +71,12 @@ def table_text(request):
         ([("Site", "Positive", "Total"), ("Axilla", "3", "12")], "Site Axilla: Positive 3, Total 12"),
         ([("", "Present", "Absent"), ("LVI", "X", ""), ("Necrosis", "", "X")], "LVI: Present\nNecrosis: Absent"),
         ([("pT", "pN", "Stage"), ("2a", "0", "IB")], "pT 2a, pN 0, Stage IB"),
+        ([("CK7", "CK20", "TTF-1"), ("+", "-", "+")], "CK7 (+), CK20 (-), TTF-1 (+)"),
+        ([("ER", "PR"), ("Positive", "Negative")], "ER Positive, PR Negative"),
+        (
+            [("Name", "Result", "Pattern"), ("Melan-A", "Positive", "Diffuse"), ("S100", "Negative", "None")],
+            "Melan-A: Result Positive, Pattern Diffuse\nS100: Result Negative, Pattern None",
+        ),
         ([("Finding", "Yes", "No"), ("LVI", "[ ]", "[x]")], "Finding LVI: No"),
         (
             [("Site", "Kidney", "Procedure", "Excision"), ("Size", "4 cm", "Grade", "2")],
@@ -80,6 +86,12 @@ def table_text(request):
 )
 def test_each_value_follows_its_labels(table_text, rows, expected):
     assert table_text(rows) == expected
+
+
+@pytest.mark.parametrize("header", [("Site", "Positive", "Total"), ("Site", "Examined", "Involved")])
+def test_a_second_table_has_its_own_headings(header):
+    text = "\n".join("\t".join(row) for row in [*MARKERS, (), header, ("Axilla", "2", "1")])
+    assert cleaned(text) == f"{MARKERS_READ}\nSite Axilla: {header[1]} 2, {header[2]} 1"
 
 
 def test_tables_can_be_dropped(table_text):
@@ -97,6 +109,9 @@ def test_tables_can_be_dropped(table_text):
         [("Patient", "Jane Doe", "Sex", "F"), ("MRN", "4711", "Physician", "Roe")],
         [("Name:", "Jane Doe", "Sex:", "F"), ("Record number:", "4711", "Born:", "1950")],
         [("Jane Doe", "01/02/1950", "47110"), ("Al Roe", "03/04/1950", "47111"), ("Jo Doe", "05/06/1950", "47112")],
+        [("Specimen ID", "Site", "Result"), ("AB471100", "Kidney", "Positive")],
+        [("Patient", "Jane Stainton"), ("Sex", "F")],
+        [("Name", "Age", "Result"), ("Jane Doe", "64", "Positive"), ("Al Roe", "61", "Negative")],
         [("Person", "Seen", "Reference"), ("Jane Doe", "01/02/1950", "47110")],
     ],
 )
@@ -137,6 +152,7 @@ def test_a_ticked_diagnosis_is_masked_and_the_others_leave_no_trace():
 
 SPELLINGS = [
     *(("[x]", "[ ]"), ("[X]", "[]"), ("[✓]", "[  ]"), ("_X_", "___"), ("__x__", "_____"), ("(X)", "( )")),
+    ("(*)", "( )"),
     *(("☒", "☐"), ("☑", "☐"), ("■", "□"), ("●", "○"), ("✔", "❑"), ("\uf0fe", "\uf0a8")),
 ]
 LAYOUTS = {

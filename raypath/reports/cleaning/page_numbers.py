@@ -96,6 +96,9 @@ def _candidates(page: Page, sheet: int) -> list[_Candidate]:
             if not is_decorated and (_WANTS_A_VALUE.search(before[-40:]) or _COUNTED.match(after[:60])):
                 continue
             at_edge = not (before and after)
+            # Under a label with no colon, "2 of 12" is a count. A page number that cuts a sentence must be in a series.
+            if not is_decorated and before and not before.rstrip().endswith("."):
+                is_plain = False
         found.append(_Candidate(sheet, index, value, total, at_edge, is_plain, rest))
     return found
 

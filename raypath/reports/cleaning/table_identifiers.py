@@ -18,8 +18,9 @@ _LABEL = re.compile(
         |visit|lab|order|insurance|social\ security|phone|id) \ ?(?:number|no|nr|num|id|\#) )"""
 )
 _CLINICAL = re.compile(
-    r"""(?ix)\b(?: tests?|assay|markers?|biomarkers?|antibody|antigen|stain\w*|clone|genes?|results?|findings?|status
-    | interpretation|intensity|score|diagnos[ie]s|histolog\w+|specimen|procedure|grade|stage|margins?|tumou?r|nodes?
+    r"""(?ix)\b(?: tests?|assay|markers?|biomarkers?|antibody|antigen|stain(?:s|ed|ing)?|clone|genes?|results?
+    | findings?|status|interpretation|intensity|score|diagnos[ie]s|histolog\w+|specimen|procedure|grade|stage
+    | margins?|tumou?r|nodes?
     | positive|negative|equivocal|present|absent|receptor|er|pg?r|her-?2|ki-?67|[a-z]{4,20}oma|sex|gender|male|female
     | age|copies|cells|count|laterality|invasion|pathology|report|benign|malignant|left|right
     | (?:cd|ck|p|pax|ttf|sox|gata|mlh|msh|pms)-?\d{1,3} | vimentin|desmin|\w*keratin|\w*cadherin|napsin )\b"""
@@ -27,6 +28,10 @@ _CLINICAL = re.compile(
 _NAME_OR_NUMBER = re.compile(
     r"(?:(?:[^\W\da-z][^\W\d]*|van|von|de|der|la)(?:[ ,.'’^-]{1,2}|$)){1,6}|[A-Za-z]{0,4}[ #-]?(?:\d[ /-]?){5,20}\w?"
 )
+_RESULT_HEADING = re.compile(r"(?i)results?|interpretation|intensity|score")
+_SUBJECT_HEADING = re.compile(r"(?i)\b(?:tests?|assay|(?:bio)?markers?|antibody|antigen|stain|genes?|age|sex|gender)\b")
+_NUMBER_HEADING = re.compile(r"(?i)(?:specimen|sample|slide|block|report|biopsy|path\w*) ?(?:id|no\.?|number|#):?")
+_LONG_NUMBER = re.compile(r"[A-Za-z]{0,4}[ -]?(?:\d{1,4}[/-])?\d{5,20}(?:[/-]?\w{1,3})?")
 _MAX_CELL_CHARS = 80
 
 
@@ -38,6 +43,14 @@ def is_identifier_label(cell: str) -> bool:
 def is_clinical(cell: str) -> bool:
     """Whether a cell has a word that no name or number would."""
     return bool(_CLINICAL.search(cell))
+
+
+def names_tests(header: list[str]) -> bool:
+    """Whether a first column headed "Name" lists tests: the table has results, and no other column says of what."""
+    first, *others = header
+    if first.lower() != "name" or not any(map(_RESULT_HEADING.fullmatch, others)):
+        return False
+    return not any(is_identifier_label(heading) or _SUBJECT_HEADING.search(heading) for heading in others)
 
 
 def without_identifiers(header: list[str], body: list[list[str]], removed: Counter[str]) -> list[list[str]]:
@@ -81,6 +94,9 @@ def _identifies(cell: str, above: str, left: str, *, is_suspect: bool) -> bool:
     if is_identifier_label(left) and not re.search(r"[^\W\d]:", cell) and len(cell) <= _MAX_CELL_CHARS:
         return not is_clinical(cell) or any(map(str.isdigit, cell))
     if _is_identifier(cell):
+        return True
+    # Under "Specimen ID", a long number is the case's, whereas "A" or "2" names a part.
+    if _LONG_NUMBER.fullmatch(cell) and _NUMBER_HEADING.fullmatch(above or left):
         return True
     # Beside an identifier, what looks like a name or a long number goes unless its label shows it to be clinical.
     return is_suspect and _is_name_or_number(cell) and not is_clinical(above or left)

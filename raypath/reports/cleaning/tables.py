@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from raypath.reports.cleaning.table_identifiers import is_clinical, is_identifier_label, without_identifiers
+from raypath.reports.cleaning.table_identifiers import (
+    is_clinical,
+    is_identifier_label,
+    names_tests,
+    without_identifiers,
+)
 from raypath.reports.cleaning.ticks import BOX, ticked_in
 from raypath.reports.document import TICKED, UNTICKED
 from raypath.reports.rows import Cell, Row, is_ruled, lone_row
@@ -16,6 +21,7 @@ _MAX_COLUMNS = 40
 _MAX_HEADING_WORDS = 7
 _MAX_UNALIGNED_WORDS = 4
 _RULE_ROW = re.compile(r"[\s|+:=_\u2500-\u257f-]*")
+_SIGNS = re.compile(r"\+{1,4}|-")
 _RESULT = re.compile(
     r"""(?ix) (?:pos|neg|positive|negative|equivocal|present|absent|yes|no|none|not|strong|moderate|weak|intact|lost
     | (?:un)?involved|free|benign|left|right|n/a|(?:i{1,3}|iv)[a-c]?|[ypc]{0,2}[tnm][0-4x][a-d]?)\b
@@ -80,10 +86,17 @@ class _Table:
             return True
         if len(texts) > 1 and all(map(is_identifier_label, texts)):
             return True
-        if any(map(is_result, texts)):
-            return False
         is_first_gap = len(self.grid) > 1 and not self.rows[-1].cells and bool(self.rows[1].cells)
+        if any(map(is_result, texts)):
+            return is_first_gap and self._has_heading_under_results(texts)
         return is_first_gap or sum(bool(_USUAL_HEADING.fullmatch(text)) for text in texts) > 1
+
+    def _has_heading_under_results(self, texts: list[str]) -> bool:
+        """Whether a row such as "Nodes | Positive | Total" has no numbers, and a plain word under a result."""
+        if len(texts) != len(self.columns) or any(text[0].isdigit() for text in texts):
+            return False
+        pairs = zip(self.grid[-1][1:], texts[1:], strict=True)
+        return any(is_result(above) and not is_result(text) for above, text in pairs)
 
     def is_regular(self) -> bool:
         """Tell a table from text with chance gaps: its columns keep apart, or it has short cells with results."""
@@ -141,6 +154,9 @@ def _with_tabs(texts: list[str], cells: tuple[Cell, ...] = ()) -> Row:
 
 
 def _is_rule(row: Row) -> bool:
+    """Whether a row is empty or only draws a line. Cells that each hold a stain's "+" or "-" are results."""
+    if len(row.cells) > 1 and all(_SIGNS.fullmatch(cell.text) for cell in row.cells):
+        return False
     return bool(_RULE_ROW.fullmatch(row.text))
 
 
@@ -195,6 +211,8 @@ def _has_header(grid: list[list[str]]) -> bool:
         are_questions = all(any(BOX.match(row[place]) for row in body) for place in range(len(first)))
         if any(map(is_identifier_label, first)):
             return all(is_identifier_label(cell) or (is_clinical(cell) and not is_result(cell)) for cell in first)
+        if len(body) == 1 and _are_markers_over_results(first, body[0]):
+            return True
         return are_questions or all(_SCALE.search(cell) and len(cell.split()) == 1 for cell in first)
     for place, heading in enumerate(first):
         below = [row[place] for row in body if row[place]]
@@ -204,6 +222,12 @@ def _has_header(grid: list[list[str]]) -> bool:
         if heading in below:
             return False
     return not _are_pairs(grid)
+
+
+def _are_markers_over_results(first: list[str], second: list[str]) -> bool:
+    """Whether two rows read like "ER | PR" above "Positive | Negative"."""
+    are_markers = all(is_clinical(cell) and not is_result(cell) for cell in first)
+    return are_markers and all(is_result(cell) and " " not in cell for cell in second)
 
 
 def _are_pairs(grid: list[list[str]]) -> bool:
@@ -228,6 +252,8 @@ def _written(table: _Table, removed: Counter[str]) -> Iterator[Row]:
     has_header = (is_regular or is_about_people) and _has_header(table.grid)
     header = [heading.rstrip(": ") for heading in table.grid[0]] if has_header else [""] * len(table.columns)
     given = table.grid[1:] if has_header else table.grid
+    if len(given) > 1 and names_tests(header):
+        header[0] = ""
     body = without_identifiers(header, given, removed)
     has_boxes = any(BOX.search(row.text) for row in table.rows)
     holds_findings = is_regular and len(body) > 1 and _holds_results(body) and not has_boxes

@@ -23,6 +23,7 @@ _BLANK = re.compile(r"(?<![^\s:|])_{2,6}(?!_)")
 _LEADING_BLANK = re.compile(r"(?:^|(?<=[\t|])|(?<=  )|(?<=^[+*] )|(?<=\| ))_{2,6}(?![_\d])|(?<= )_{3,6}(?=[A-Z])")
 _BLANK_BEFORE_OPTION = re.compile(r"\s*_{2,6} ?(?:[A-Z]|[ypc]{1,2}[TNM]|$)")
 _TICKED_PARENTHESES = re.compile(rf"(?<![^\s:|])\( ?{_MARK} ?\)")
+_STARRED_PARENTHESES = re.compile(r"(?<![^\s:|])\([*•]\)")
 _EMPTY_PARENTHESES = re.compile(r"(?<![^\s:|])\( {0,3}\)")
 _BARE_TICK = re.compile(r"(?<!\S)[✓✔]\ufe0f?(?!\S)|^\s*[✓✔]")
 _LEADING_X = re.compile(r"^\s*[xX√](?= +[^\W\d]|$)")
@@ -45,7 +46,8 @@ def with_plain_boxes(lines: Sequence[str]) -> list[str]:
     """
     whole = "\n".join(lines)
     has_blanks = bool(_TICKED_BLANK.search(whole)) or any(map(_are_blanks_in_a_list, pairwise(lines)))
-    has_parentheses = bool(_TICKED_PARENTHESES.search(whole) and re.search(r"(?<!\S)\( {1,3}\)(?!\S)", whole))
+    has_ticked_parentheses = _TICKED_PARENTHESES.search(whole) or _STARRED_PARENTHESES.search(whole)
+    has_parentheses = bool(has_ticked_parentheses and re.search(r"(?<!\S)\( {1,3}\)(?!\S)", whole))
     has_circles = "●" in whole or "◉" in whole or "⦿" in whole
     has_squares = UNTICKED in whole or bool(_UNTICKED.search(whole))
     plain = []
@@ -56,6 +58,8 @@ def with_plain_boxes(lines: Sequence[str]) -> list[str]:
         if has_blanks:
             line, ticks = _TICKED_BLANK.subn(TICKED, line)
             line = (_BLANK if ticks or _BLANK_BEFORE_OPTION.match(line) else _LEADING_BLANK).sub(UNTICKED, line)
+        if has_parentheses:
+            line = _STARRED_PARENTHESES.sub(TICKED, line)
         if has_parentheses or _TICKED_PARENTHESES.match(line.lstrip()):
             line = _EMPTY_PARENTHESES.sub(UNTICKED, _TICKED_PARENTHESES.sub(TICKED, line))
         if has_squares:
