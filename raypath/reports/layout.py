@@ -1,4 +1,4 @@
-"""From lines placed on pages to rows of print, leaving out what its place or look shows to be something else."""
+"""Groups the lines on pages into rows of print, and drops headers, footers, stamps and handwriting."""
 
 import re
 from collections import Counter
@@ -41,8 +41,11 @@ class _Placed(NamedTuple):
 
 
 def rows_of(pages: Sequence[Page], options: TextOptions, removed: Counter[str]) -> Iterator[Row]:
-    """Yield rows in reading order, with an empty row between paragraphs."""
-    placed = [[_Placed(n.text, n.box, n.confidence, n.slant_deg) for n in page.lines if n.box] for page in pages]
+    """Yields rows in reading order, with an empty row between paragraphs."""
+    placed = [
+        [_Placed(item.text, item.box, item.confidence, item.slant_deg) for item in page.lines if item.box]
+        for page in pages
+    ]
     running = _running_lines(placed)
     for number, (page, lines) in enumerate(zip(pages, placed, strict=True), start=1):
         unplaced = [typed_row(line.text) for line in page.lines if not line.box]
@@ -82,10 +85,12 @@ def rows_of(pages: Sequence[Page], options: TextOptions, removed: Counter[str]) 
 
 
 def _is_table(line: _Placed) -> bool:
+    """Whether a line is a whole table, as the Textract reader writes it."""
     return line.text.startswith("| ") and line.text.endswith(" |")
 
 
 def _row_of(lines: list[_Placed], height: float) -> Row:
+    """Joins lines that stand side by side into a row. `height` is that of the page's usual line."""
     text, cells = lines[0].text, [Cell(lines[0].text, lines[0].box.left, lines[0].box.right)]
     for before, line in pairwise(lines):
         gap = line.box.left - before.box.right
@@ -98,7 +103,7 @@ def _row_of(lines: list[_Placed], height: float) -> Row:
 
 
 def confidence_of(lines: Sequence[Line]) -> float:
-    """Average the confidence over characters, so that specks read as one letter count for little."""
+    """Averages the confidence over characters, so that specks read as one letter count for little."""
     weights = [len(line.text) + 1 for line in lines]
     return sum(weight * line.confidence for weight, line in zip(weights, lines, strict=True)) / sum(weights)
 
@@ -110,7 +115,7 @@ def _without(lines: list[_Placed], unwanted: set[_Placed], reason: str, removed:
 
 
 def _running_lines(pages: list[list[_Placed]]) -> set[_Placed]:
-    """Find headers and footers: the same words at the same place in the margin of most pages."""
+    """Finds headers and footers: the same words at the same place in the margin of most pages."""
     by_words: dict[str, list[tuple[int, _Placed]]] = {}
     for number, lines in enumerate(pages):
         for line in lines:
@@ -131,18 +136,19 @@ def _is_finding(line: _Placed, lines: list[_Placed], running: set[_Placed]) -> b
     if not (is_result(line.text) or line.text.startswith((TICKED, UNTICKED))):
         return False
     return any(
-        other not in running and abs(other.box.middle - line.box.middle) < line.box.height / 2 for other in lines
+        neighbour not in running and abs(neighbour.box.middle - line.box.middle) < line.box.height / 2
+        for neighbour in lines
     )
 
 
 def _page_number(lines: list[_Placed], number: int) -> set[_Placed]:
-    """Find a bare page number, alone at the foot of the page."""
+    """Finds a bare page number, alone at the foot of the page."""
     foot = [line for line in lines if line.box.middle > 1 - MARGIN_SHARE]
     return set(foot) if [line.text.strip("- ") for line in foot] == [str(number)] else set()
 
 
 def _review_stamp(lines: list[_Placed], height: float) -> set[_Placed]:
-    """Find TCGA's stamped check list by its printed rows, with the ticks and initials around them."""
+    """Finds TCGA's stamped check list by its printed rows, with the ticks and initials around them."""
     rows = [line.box for line in lines if is_review_stamp(line.text)]
     if len(rows) < 3:
         return set()
@@ -158,7 +164,7 @@ def _review_stamp(lines: list[_Placed], height: float) -> set[_Placed]:
 
 
 def _handwriting(lines: list[_Placed], height: float) -> set[_Placed]:
-    """Start from lines that are both doubtful and oddly shaped, then add the doubtful ones that touch them."""
+    """Finds handwriting: lines that OCR doubted and that are oddly shaped, and the doubtful lines that touch them."""
     if not lines:
         return set()
     sure = median(line.confidence for line in lines) - _CONFIDENCE_DROP
@@ -176,14 +182,15 @@ def _handwriting(lines: list[_Placed], height: float) -> set[_Placed]:
 
     candidates = set(filter(may_be_written, lines))
     written: set[_Placed] = set()
-    found = set(filter(is_written, candidates))
-    while found:
-        written |= found
-        found = {line for line in candidates - written if any(_touch(line.box, f.box, height) for f in found)}
+    newest = set(filter(is_written, candidates))
+    while newest:
+        written |= newest
+        newest = {line for line in candidates - written if any(_touch(line.box, seed.box, height) for seed in newest)}
     return written
 
 
 def _is_sure_phrase(line: _Placed) -> bool:
+    """Whether a line is several words of print that OCR read with high confidence."""
     return line.confidence >= 0.98 and len(line.text.split()) >= 3 and not is_review_stamp(line.text)
 
 
@@ -196,6 +203,7 @@ def _touch(a: Box, b: Box, reach: float) -> bool:
 
 
 def _group_rows(lines: list[_Placed]) -> list[list[_Placed]]:
+    """Groups lines of equal height on the page into rows, from the top, each sorted from the left."""
     rows: list[list[_Placed]] = []
     for line in sorted(lines, key=lambda line: line.box.middle):
         if rows and line.box.middle - rows[-1][0].box.middle < 0.45 * min(line.box.height, rows[-1][0].box.height):
@@ -206,7 +214,7 @@ def _group_rows(lines: list[_Placed]) -> list[list[_Placed]]:
 
 
 def _by_column(rows: list[list[_Placed]], height: float, *, is_legacy: bool = False) -> list[list[_Placed]]:
-    """Where running text stands side by side, put the left column first. Labels and their values stay in one row."""
+    """Reorders rows so that, of two columns of running text, the left comes first. Labels keep their values."""
     starts = [line for row in rows for line in row if _goes_on(line) or (not is_legacy and _is_long(line))]
     for gutter in sorted({round(line.box.left - height / 2, 3) for line in starts}):
         for band in _bands(rows, gutter, height, is_legacy=is_legacy):
@@ -222,7 +230,7 @@ def _by_column(rows: list[list[_Placed]], height: float, *, is_legacy: bool = Fa
 
 
 def _bands(rows: list[list[_Placed]], gutter: float, height: float, *, is_legacy: bool) -> Iterator[list[int]]:
-    """Yield the runs of rows that leave a gutter free. A wide gap ends one, and so does a label with its value."""
+    """Yields the runs of rows that leave a gutter free. A wide gap ends one, and so does a label with its value."""
     band: list[int] = []
     for index, row in enumerate(rows):
         is_crossed = any(line.box.left < gutter < line.box.right for line in row)
@@ -254,7 +262,7 @@ def _are_columns(left: list[list[_Placed]], right: list[list[_Placed]]) -> bool:
 
 
 def _is_prose(rows: list[list[_Placed]]) -> bool:
-    """Tell sentences by their length and their full stops, since capitals hide where they run on."""
+    """Whether rows are sentences, judged by length and full stops, since capitals hide where they run on."""
     texts = [row[0].text for row in rows]
     if len(texts) < 2 or median(len(text.split()) for text in texts) < _MIN_PROSE_WORDS:
         return False
@@ -271,11 +279,12 @@ def _are_fields(rows: list[list[_Placed]]) -> bool:
 
 
 def _goes_on(line: _Placed) -> bool:
+    """Whether a line continues a sentence, as its small first letter shows."""
     return line.text[:1].islower()
 
 
 def _is_running_text(rows: list[list[_Placed]]) -> bool:
-    """Tell whether sentences often break off at the end of one line and go on in the next."""
+    """Whether sentences often break off at the end of one line and go on in the next."""
     wrapped = sum(
         len(above.text.split()) >= 3 and not above.text.endswith((":", ".")) and _goes_on(below)
         for above, below in pairwise(row[0] for row in rows)
@@ -284,4 +293,5 @@ def _is_running_text(rows: list[list[_Placed]]) -> bool:
 
 
 def _level_with(left: list[list[_Placed]], right: list[list[_Placed]]) -> bool:
+    """Whether two columns overlap in height."""
     return left[0][0].box.top < right[-1][0].box.top and right[0][0].box.top < left[-1][0].box.top

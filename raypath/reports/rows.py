@@ -29,7 +29,7 @@ def is_ruled(text: str) -> bool:
 
 
 def typed_row(text: str) -> Row:
-    """Cut a row of plain text at its upright strokes, else at its tabs, else at two or more spaces."""
+    """Cuts a row of plain text at its upright strokes, else at its tabs, else at two or more spaces."""
     if is_ruled(text):
         parts = _RULE.split(text)
         if not parts[0].strip() and not parts[-1].strip() and len(parts) > 2:
@@ -42,5 +42,5 @@ def typed_row(text: str) -> Row:
 
 
 def lone_row(text: str) -> list[Row]:
-    """The rows that give a text a line of its own."""
+    """Returns a text as a row between two empty rows, so that it becomes a separate line."""
     return [Row(""), Row(text), Row("")]

@@ -11,7 +11,7 @@ _BACKGROUND = (70, 70, 70)
 
 
 def draw_contact_sheet(thumbnails: Sequence[bytes]) -> bytes:
-    """A JPEG with the thumbnails row by row, each under its scene's number. They are not to one scale."""
+    """Returns a JPEG with the thumbnails row by row, each under its scene's number. They are not to one scale."""
     columns = math.ceil(math.sqrt(len(thumbnails)))
     pictures = [Image.open(io.BytesIO(thumbnail)) for thumbnail in thumbnails]
     for picture in pictures:

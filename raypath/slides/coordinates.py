@@ -32,7 +32,7 @@ class Level:
 
     @classmethod
     def of(cls, size_px: Size, base_px: Size) -> "Level":
-        """Recovers the factor that made a level: 4,099 px become 1,024 or 1,025 by a factor of 4, not 4.003."""
+        """Builds a level, recovering its whole factor: 4,099 px become 1,024 or 1,025 by a factor of 4, not 4.003."""
         ratios = base_px[0] / size_px[0], base_px[1] / size_px[1]
         for factor in (2 ** round(math.log2(max(ratios))), round(max(ratios))):
             if np.abs(np.divide(base_px, factor) - size_px).max() <= 1:
@@ -42,7 +42,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Grid:
-    """Equal cells that lie on whole pixels of one level. Only `level_box` heeds an origin; slides have none."""
+    """Equal cells that lie on whole pixels of one level. Only `level_box` uses `origin_px`, which is 0 for slides."""
 
     level_index: int
     level: Level
@@ -59,7 +59,7 @@ class Grid:
         return cells_between((0, 0), self.shape)
 
     def covering_cells(self) -> np.ndarray:
-        """The same, with the cells that hang over the right and bottom edges."""
+        """The (column, row) of every cell, including those that hang over the right and bottom edges."""
         return cells_between((0, 0), -(-np.array(self.level.size_px) // self.cell_px))
 
     def level_box(self, column: int, row: int) -> Box:
@@ -100,13 +100,17 @@ def tile_grid(levels: Sequence[Level], mpp_xy: tuple[float, float], tiling: Tili
         for mpp, downsample in zip(mpp_xy, levels[index].downsample, strict=True)
     )
     grid = Grid(index, levels[index], (width_px, height_px))
-    if (count := grid.shape[0] * grid.shape[1]) > _MAX_GRID_TILES:
+    count = grid.shape[0] * grid.shape[1]
+    if count > _MAX_GRID_TILES:
         raise SourceError(f"it would be cut into {count:,} tiles. Check its pixel size, or raise the input's tile.")
     return grid
 
 
 def _cell_side_px(scale: float, tiling: Tiling) -> int:
-    """A whole-number scale is preferred within the tolerance: it is faster, and at 1 it leaves the pixels alone."""
+    """Returns a cell's side in pixels of its level.
+
+    A whole-number scale is preferred within the tolerance: it is faster, and at 1 it leaves the pixels alone.
+    """
     is_nearly_whole = abs(round(scale) / scale - 1) <= tiling.mpp_tolerance
     return round(scale) * tiling.tile if is_nearly_whole else round(scale * tiling.tile)
 
@@ -134,11 +138,11 @@ def overlapping_cells(box: Box, cell_px: Size) -> list[tuple[int, int]]:
     return [(column, row) for row in rows for column in columns]
 
 
-def window(box: Box, other: Box, reduction: int = 1) -> tuple[slice, slice]:
+def window(box: Box, overlapping: Box, reduction: int = 1) -> tuple[slice, slice]:
     """The rows and columns that an overlapping box covers in an array that holds `box`, shrunk by `reduction`."""
-    x, y = other[0] - box[0], other[1] - box[1]
-    rows = slice(max(y, 0) // reduction, min(y + other[3], box[3]) // reduction)
-    return rows, slice(max(x, 0) // reduction, min(x + other[2], box[2]) // reduction)
+    x, y = overlapping[0] - box[0], overlapping[1] - box[1]
+    rows = slice(max(y, 0) // reduction, min(y + overlapping[3], box[3]) // reduction)
+    return rows, slice(max(x, 0) // reduction, min(x + overlapping[2], box[2]) // reduction)
 
 
 def level_zero_point(box: Box, downsample: float) -> tuple[int, int]:

@@ -25,7 +25,8 @@ class Regions:
 
     def mask(self, slide_size_px: Size, size_px: Size) -> np.ndarray:
         """A picture of the whole slide that marks each pixel whose centre is wanted."""
-        mask, scale = np.zeros(size_px[::-1], bool), np.divide(size_px, slide_size_px)
+        mask = np.zeros(size_px[::-1], bool)
+        scale = np.divide(size_px, slide_size_px)
         for polygons, is_wanted in (self.wanted, True), (self.ignored, False):
             for rings in polygons:
                 window, inside = _filled([ring * scale for ring in rings], size_px)
@@ -65,11 +66,11 @@ def read_regions(path: str, bounds_px: Box, origin: Origin = "auto") -> Regions:
     outer_rings = [rings[0] for rings in regions.wanted]
     if missing := [ring for ring in outer_rings if (ring.min(0) >= stop).any() or (ring.max(0) <= start).any()]:
         (x, y), (left, top), (right, bottom) = (point - corner_px for point in (missing[0][0], start, stop))
-        other = f", or set mask_origin: {'bounds' if is_uncropped else 'image'}" if start.any() else ""
+        origin_hint = f", or set mask_origin: {'bounds' if is_uncropped else 'image'}" if start.any() else ""
         raise SourceError(
             f"{len(missing)} of the {len(outer_rings)} regions in its mask {path} miss the slide: one is at "
             f"({x:.0f}, {y:.0f}) px, and the slide spans ({left}, {top}) to ({right}, {bottom}). "
-            f"Check that they were drawn on this slide{other}."
+            f"Check that they were drawn on this slide{origin_hint}."
         )
     return regions
 

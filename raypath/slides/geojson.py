@@ -47,7 +47,7 @@ class Drawing:
 
 
 def read_drawing(path: str | Path) -> Drawing:
-    """Reads every shape at any depth. A SourceError's message follows the file's name."""
+    """Reads every shape at any depth. A SourceError's message is worded to follow the file's name."""
     try:
         if files.size_bytes(str(path)) > _MAX_BYTES:
             raise SourceError(f"is over {_MAX_BYTES >> 20} MB. Export only the objects that are needed.")
@@ -63,6 +63,7 @@ def read_drawing(path: str | Path) -> Drawing:
 
 
 def _is_uncropped(root: Any) -> bool:
+    """Whether TRIDENT or raypath wrote the file with coordinates that count from the whole image's corner."""
     if not isinstance(root, dict):
         return False
     is_trident = any("tissue_id" in (feature.get("properties") or {}) for feature in root.get("features", ()))
@@ -70,6 +71,7 @@ def _is_uncropped(root: Any) -> bool:
 
 
 def _shapes(node: Any, kind: str, classes: tuple[str, ...]) -> Iterator[Shape]:
+    """Yields the shapes in a GeoJSON object or list. `kind` and `classes` are those of the enclosing feature."""
     if isinstance(node, list):
         for child in node:
             yield from _shapes(child, kind, classes)
@@ -94,6 +96,7 @@ def _shapes(node: Any, kind: str, classes: tuple[str, ...]) -> Iterator[Shape]:
 
 
 def _classes(classification: Any) -> tuple[str, ...]:
+    """Returns the parts of a QuPath classification, in any of the forms in which QuPath writes it."""
     named = (
         classification.get("names", classification.get("name")) if isinstance(classification, dict) else classification
     )

@@ -1,4 +1,4 @@
-"""What a slide is called."""
+"""Derives a slide's name from its path."""
 
 from pathlib import PurePath
 
@@ -10,7 +10,9 @@ _EXTENSIONS = (
 
 
 def slide_name(path: str) -> str:
-    """The file's name less one known extension. Other dots stay, since they often tell two slides apart."""
+    """Returns the file's name without its slide extension. Other dots stay, since they often tell two slides apart."""
     name = PurePath(path).name
-    extension = next((known for known in _EXTENSIONS if name.lower().endswith(known)), "")
-    return name[: len(name) - len(extension)] or name
+    for extension in _EXTENSIONS:
+        if name.lower().endswith(extension):
+            return name[: -len(extension)] or name
+    return name

@@ -36,7 +36,7 @@ _HEADER_ERRORS = (
 
 @dataclass(frozen=True)
 class OpenFile:
-    """Owns a backend, and any local copy that it reads."""
+    """An open slide or scan. Closing it closes its reader, and releases any local copy that the reader uses."""
 
     backend: Reader
     place: Place | None = field(default=None, kw_only=True)
@@ -94,7 +94,7 @@ class Slide(OpenFile):
 
     @property
     def block_side(self) -> int:
-        """Blocks of this many tiles a side can be read apart with little decoded twice."""
+        """The side, in tiles, of blocks that can be read separately with little decoded twice."""
         return self.backend.block_side
 
     def grid(self, tiling: Tiling) -> Grid:
@@ -122,7 +122,7 @@ def open_slide(path: str, *, mpp: float | None = None, headers_only: bool = Fals
 
 @contextmanager
 def opened(path: str, open_backend: Callable[[Place], Reader], *, headers_only: bool) -> Iterator[tuple[Reader, Place]]:
-    """Gives the file's backend and place, and closes them only if the block fails."""
+    """Opens a file and yields its reader and place. They are closed only if the `with` block fails."""
     with ExitStack() as on_failure:
         with _faults_of_the_file(), located(path, headers_only=headers_only) as place:
             on_failure.callback(place.close)
@@ -137,6 +137,7 @@ def opened(path: str, open_backend: Callable[[Place], Reader], *, headers_only: 
 
 @contextmanager
 def _faults_of_the_file() -> Iterator[None]:
+    """Turns the errors that a missing or damaged file causes into SourceError."""
     try:
         yield
     except RunError:
@@ -151,13 +152,14 @@ def _faults_of_the_file() -> Iterator[None]:
 
 
 def checked_mpp(given: float) -> float:
-    """The pixel size that the user gave, if it is plausible."""
+    """Returns the pixel size that the user gave, or raises SourceError if it is implausible."""
     if not is_plausible(given):
         raise SourceError(f"the cohort gives it {given:g} µm/px, but {_EXPECTED}. Correct its mpp.")
     return given
 
 
 def _pixel_size(stated: tuple[float, float] | None, given: float | None) -> tuple[float, float]:
+    """Returns the pixel size that the user gave, or else the header's. Raises SourceError if it is not usable."""
     if given is not None:
         return checked_mpp(given), given
     remedy = "Add an mpp column to the cohort, with this slide's µm per pixel."

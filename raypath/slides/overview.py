@@ -1,4 +1,4 @@
-"""A small picture of the whole slide, made in bounded memory whatever its pyramid."""
+"""Reads a small picture of the whole slide, in bounded memory whatever its pyramid."""
 
 from dataclasses import dataclass
 

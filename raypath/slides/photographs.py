@@ -1,4 +1,4 @@
-"""An ordinary image file to RGB, as a viewer would show it."""
+"""Decodes an ordinary image file to RGB, as a viewer would show it."""
 
 import hashlib
 import io
@@ -22,7 +22,7 @@ _PNG_DEPTH_AT = 24
 
 @contextmanager
 def opened(content: bytes) -> Iterator[Image.Image]:
-    """The image with only its header read. Raises SourceError for one that cannot be used."""
+    """Opens an image and reads only its header. Raises SourceError if the image cannot be used."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -42,7 +42,7 @@ def opened(content: bytes) -> Iterator[Image.Image]:
 
 
 def decode(content: bytes, max_value: float | None = None) -> np.ndarray:
-    """uint8 (height, width, 3), upright and on white.
+    """Decodes an image to uint8 (height, width, 3), upright and on white.
 
     Of 16-bit values, `max_value` becomes 255. Without it, the image's brightest pixel tells how many bits are used.
     """
@@ -66,14 +66,14 @@ def has_16_bits(file: IO[bytes]) -> bool:
 
 
 def white_level(content: bytes) -> int:
-    """The largest value of the fewest camera bits that hold a 16-bit image, not counting single hot pixels."""
+    """Returns the top of the smallest camera bit depth that holds a 16-bit image, ignoring single hot pixels."""
     with opened(content):
         brightest = int(cv2.medianBlur(_read_16_bits(content), 3).max())
-    return next(2**bits - 1 for bits in _CAMERA_BITS if brightest <= 2**bits)
+    return min(2**bits - 1 for bits in _CAMERA_BITS if brightest <= 2**bits)
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
-    """The same for the same pixels, however they were saved, mirrored or turned by quarters."""
+    """Returns a hash that is equal for the same pixels, however they were saved, mirrored or turned by quarters."""
     digests = []
     for turned in (pixels, cv2.transpose(pixels)):
         for flipped in (turned, *(cv2.flip(turned, axes) for axes in (0, 1, -1))):
@@ -82,7 +82,7 @@ def pixel_digest(pixels: np.ndarray) -> str:
 
 
 def _is_stack(image: Image.Image) -> bool:
-    """Smaller later pages are previews, and so is a camera's second JPEG."""
+    """Whether an image has several frames of one size. Smaller pages, and a camera's second JPEG, are previews."""
     if image.format == "MPO" or getattr(image, "n_frames", 1) == 1:
         return False
     size = image.size
@@ -99,7 +99,7 @@ def _bits(image: Image.Image, content: bytes) -> int:
 
 
 def _read_16_bits(content: bytes) -> np.ndarray:
-    """Pillow would keep the upper byte, in which a 12-bit camera's picture is nearly black."""
+    """Decodes all 16 bits. Pillow would keep the upper byte, in which a 12-bit camera's picture is nearly black."""
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
     if pixels is None:
         raise ValueError
@@ -108,5 +108,5 @@ def _read_16_bits(content: bytes) -> np.ndarray:
 
 def _from_16_bits(content: bytes, max_value: float | None) -> np.ndarray:
     pixels = _read_16_bits(content)
-    white = max_value or next(2**bits - 1 for bits in _CAMERA_BITS if pixels.max() < 2**bits)
+    white = max_value or min(2**bits - 1 for bits in _CAMERA_BITS if pixels.max() < 2**bits)
     return cv2.convertScaleAbs(pixels, alpha=255 / white)

@@ -81,7 +81,7 @@ def plan_tiles(
         rejects["unscanned"] |= share_of(filler) > _MAX_FILLER_SHARE
         # Where the overview is damaged nothing is known, so those tiles are read, and then kept or counted as corrupt.
         rejects["background"] = (share_of(tissue | ink) < tiling.min_tissue) & (share_of(overview.damaged) == 0)
-        rejects["pen"] = (share_of(ink) > _MAX_INK_SHARE) & tiling.remove_pen
+        rejects["pen"] = share_of(ink) > _MAX_INK_SHARE if tiling.remove_pen else np.zeros(len(cells), bool)
 
     kept = np.ones(len(cells), bool)
     removed = {}
@@ -119,12 +119,14 @@ def _survey(slide: Slide, overview: Overview, tiling: Tiling) -> tuple[np.ndarra
 
 
 def _read_mask(path: str, slide: Slide, origin: Origin) -> np.ndarray:
+    """Reads the user's mask, from GeoJSON or from a picture."""
     if not is_drawing(path):
         return _read_picture(path, slide.size_px)
     return read_regions(path, slide.bounds_px, origin).mask(slide.size_px, fit_within(slide.size_px, _MASK_SIDE_PX))
 
 
 def _read_picture(path: str, slide_size_px: Size) -> np.ndarray:
+    """Reads a mask from a picture, which must have the slide's shape."""
     try:
         with Image.open(io.BytesIO(files.read_bytes(path)) if files.is_remote(path) else path) as image:
             bands, values = image.getbands(), np.atleast_3d(np.asarray(image))

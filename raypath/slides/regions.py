@@ -1,4 +1,4 @@
-"""Area averages of any part of a plane, from the cheapest level that keeps their position exact.
+"""Reads area averages of any part of a plane, from the cheapest level that keeps their position exact.
 
 Boxes here count pixels of the shrunk picture, and may overhang it.
 """
@@ -22,7 +22,10 @@ _Piece = tuple[Box, np.ndarray]
 
 
 def read_region(backend: Reader, plane: int, shrink: int, box: Box) -> np.ndarray:
-    """Gives (height, width, channels). Beyond the result, memory does not grow with the box."""
+    """Reads a box of a plane, shrunk by `shrink`, as (height, width, channels).
+
+    Beyond the result, memory does not grow with the box.
+    """
     # Cutting through a level's pixels blurs, unless they are much smaller than the new ones.
     index = max(
         index
@@ -67,6 +70,7 @@ class _ShrunkLevel:
         return _joined(self.backend, box, pieces)
 
     def _pieces(self, box: Box, *, is_rim: bool) -> Iterator[_Piece]:
+        """Reads a box in pieces that suit the reader. `is_rim` says that it lies across the level's edge."""
         factor, level, background = self.factor, self.level, self.backend.contents.background
         limits = [max(1, side_px // factor) for side_px in self.backend.max_cell_px]
         columns, rows = -(-box[2] // limits[0]), -(-box[3] // limits[1])
@@ -89,7 +93,7 @@ class _ShrunkLevel:
 
 
 def _cut_pieces(finer: _ShrunkLevel, shrink: int, box: Box) -> Iterator[_Piece]:
-    """For new pixels whose edges cut through the level's."""
+    """Reads a box in pieces, where the edges of the new pixels cut through the level's pixels."""
     left, top, width, height = box
     for y, x in product(range(top, top + height, _CUT_PIECE_PX), range(left, left + width, _CUT_PIECE_PX)):
         piece = (x, y, min(_CUT_PIECE_PX, left + width - x), min(_CUT_PIECE_PX, top + height - y))
@@ -104,7 +108,7 @@ def _cut_pieces(finer: _ShrunkLevel, shrink: int, box: Box) -> Iterator[_Piece]:
 
 
 def _joined(backend: Reader, box: Box, pieces: Iterable[_Piece]) -> np.ndarray:
-    """The pieces on the background. Usually there is just one, which is then not copied."""
+    """Puts pieces together on the background. Usually there is just one piece, which is then not copied."""
     whole = None
     for piece_box, pixels in pieces:
         if piece_box == box:
@@ -115,5 +119,6 @@ def _joined(backend: Reader, box: Box, pieces: Iterable[_Piece]) -> np.ndarray:
 
 
 def _divides(level: Level, shrink: int) -> bool:
+    """Whether each pixel of the shrunk picture covers a whole number of the level's pixels."""
     factor = level.downsample[0]
     return level.downsample == (int(factor),) * 2 and shrink % factor == 0 and level.corner_px == (0, 0)

@@ -1,4 +1,4 @@
-"""From a stored bag back to the pixels of its tiles."""
+"""Reads the pixels of a stored bag's tiles from its slide again."""
 
 import numpy as np
 
@@ -20,5 +20,5 @@ def reopen(manifest: Manifest, scene: int) -> Slide:
 
 
 def reread(slide: Slide, tiling: Tiling, boxes: np.ndarray) -> list[np.ndarray]:
-    """The tiles that have these level-0 boxes, but for damaged ones. No filter is applied again."""
+    """Reads the tiles that have these level-0 boxes, except damaged tiles. No filter is applied again."""
     return read_tiles(slide, tiling.unfiltered(), slide.grid(tiling).cells_at(boxes)).pixels

@@ -11,7 +11,7 @@ _BAND_ROWS = 64  # so that the sums stay in the CPU's cache
 
 
 def resample(pixels: np.ndarray, side_px: int) -> np.ndarray:
-    """Each new pixel is the mean of the area it covers, within one grey level. Enlarging is bilinear."""
+    """Resizes to a square, each new pixel the mean of its area to within one grey level. Enlarging is bilinear."""
     scales = [length_px / side_px for length_px in pixels.shape[:2]]
     if scales == [1, 1]:
         return pixels
@@ -51,6 +51,7 @@ def _rounded(means: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:
+    """Shrinks a picture to this many rows by area averaging."""
     sources, weights = _taps(len(pixels), rows)
     old = pixels.reshape(len(pixels), -1)
     new = np.empty((rows, old.shape[1]), np.uint8)
@@ -63,7 +64,7 @@ def _average_rows(pixels: np.ndarray, rows: int) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _taps(old_rows: int, new_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first, second, … old row under each new row, with the share of the new row that it covers."""
+    """Returns the indices of the old rows under each new row, and the share of the new row that each covers."""
     scale = old_rows / new_rows
     top = np.arange(new_rows) * scale
     sources = top.astype(int) + np.arange(int(np.ceil(scale)) + 1)[:, None]

@@ -1,4 +1,4 @@
-"""Any box of any focal plane of a scan, slide or picture, at any whole-number shrink and in bounded memory."""
+"""Reads any box of any focal plane of a scan, slide or picture, at any whole-number shrink and in bounded memory."""
 
 import math
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class Scan(OpenFile):
         return read_region(self.backend, plane, int(shrink), (x, y, width, height))
 
     def overview(self, plane: int, shrink: int) -> np.ndarray:
-        """The whole plane. Its last row and column may overhang."""
+        """Reads a whole plane. Its last row and column may overhang."""
         width_px, height_px = (-(-side_px // shrink) * shrink for side_px in self.size_px)
         return self.read((0, 0, width_px, height_px), plane, shrink)
 
@@ -89,6 +89,7 @@ def open_scan(
 
 
 def _square_mpp(stated: tuple[float, float] | None) -> float | None:
+    """Returns the header's pixel size as one number, or None if it is missing or implausible."""
     if stated is None or not all(map(is_plausible, stated)):
         return None
     if max(stated) > _MAX_ASPECT * min(stated):

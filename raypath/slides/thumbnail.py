@@ -1,4 +1,4 @@
-"""A picture for review: which parts of the slide became tiles."""
+"""Draws the picture for review that shows which parts of the slide became tiles."""
 
 import io
 
@@ -13,7 +13,7 @@ _MIN_OUTLINED_TILE_PX = 16
 
 
 def draw_thumbnail(overview: np.ndarray, slide_size_px: tuple[int, int], boxes: np.ndarray) -> bytes:
-    """A JPEG of the overview, with the level-0 `boxes` outlined and everything else dimmed."""
+    """Returns a JPEG of the overview, with the level-0 `boxes` outlined and everything else dimmed."""
     corners = picture_corners(boxes.reshape(-1, 4), slide_size_px, overview)
     kept = np.zeros(overview.shape[:2], np.uint8)
     for left, top, right, bottom in corners.tolist():

@@ -58,7 +58,7 @@ def read_tiles(slide: Slide, tiling: Tiling, cells: np.ndarray) -> Tiles:
 
 
 def edge_score(tile: np.ndarray, enough: float = math.inf) -> float:
-    """The mean of Pillow's FIND_EDGES image, exactly, including the outer ring that it copies from the tile.
+    """Returns the mean of Pillow's FIND_EDGES image, exactly, including the outer ring that it copies from the tile.
 
     The sum only grows, so it stops once the score has passed `enough`. Most tissue does within half the tile.
     """

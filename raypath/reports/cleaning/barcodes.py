@@ -16,7 +16,7 @@ _MIN_PLAIN_TOKENS = 5
 
 
 def without_barcodes(row: str) -> tuple[str, int]:
-    """Remove the runs of bars from a row whose words have one space between them, and count the runs."""
+    """Removes the runs of bars from a row whose words have one space between them, and counts the runs."""
     tokens = row.split(" ")
     is_bars = [_is_bars(token) for token in tokens]
     # A thick bar is read as a stray letter or two.
@@ -42,6 +42,7 @@ def _bars_in(token: str) -> int:
 
 
 def _is_bars(token: str) -> bool:
+    """Whether a token consists mostly of upright strokes, and is no word or number."""
     bars = _bars_in(token)
     if bars == len(token):
         return bars > 0
@@ -50,12 +51,14 @@ def _is_bars(token: str) -> bool:
 
 
 def _may_be_bars(token: str) -> bool:
+    """Whether a token between two runs of bars could be a misread thick bar."""
     if token in ("to", "or", "of", "and", "vs", "x", "cm", "mm", "-", "/", "IV"):
         return False
     return bool(re.fullmatch(r"[^\W\d]{1,2}|[IlJUHNMVitl10]{1,5}|[^\w\s,;:.]", token))
 
 
 def _is_barcode(run: list[str], *, is_whole_row: bool) -> bool:
+    """Whether a run of bar-like tokens is a barcode, and not a row of numerals."""
     letters = sum(token.count(letter) for token in run for letter in _BAR_LETTERS)
     if letters < 3 or sum(map(_bars_in, run)) < _MIN_BARS:
         return False

@@ -1,4 +1,4 @@
-"""From everything that was read to the report's clinical text."""
+"""Cleans a report as it was read, and keeps only its clinical text."""
 
 import re
 import unicodedata
@@ -55,18 +55,18 @@ class CleanText:
 
 
 def clean(document: Document, options: TextOptions = DEFAULT) -> CleanText:
-    """Keep the clinical text, and count what else there was. This is not certified de-identification."""
+    """Keeps the clinical text, and counts what else there was. This is not certified de-identification."""
     removed: Counter[str] = Counter()
     pages = list(_legible_pages(document.pages, removed))
     if not options.is_legacy:
         pages = without_page_numbers(_with_plain_signs(pages), removed)
     rows = _without_review_stamp(list(rows_of(pages, options, removed)), options, removed)
     if options.keep_tables:
-        prose = [row.text.strip() for row in with_ticks_as_text(list(with_tables_as_text(rows, removed)), removed)]
+        rows = list(with_tables_as_text(rows, removed))
+        prose = [row.text.strip() for row in with_ticks_as_text(rows, removed)]
     else:
-        prose = list(
-            _without_tables(_without_tick_boxes([_normalised(row.text).strip() for row in rows], removed), removed)
-        )
+        texts = [_normalised(row.text).strip() for row in rows]
+        prose = list(_without_tables(_without_tick_boxes(texts, removed), removed))
     text = _join([kept for row in prose for kept in _clean_row(row, options, removed)])
     return CleanText(text, dict(sorted((+removed).items())), _reason_to_exclude(text, removed))
 
@@ -76,16 +76,18 @@ def _normalised(text: str) -> str:
 
 
 def _with_plain_signs(pages: Sequence[Page]) -> list[Page]:
-    """Normalise each line's characters and tick boxes."""
+    """Normalises each line's characters and tick boxes."""
     texts = iter(with_plain_boxes([_normalised(line.text) for page in pages for line in page.lines]))
     return [replace(page, lines=tuple(replace(line, text=next(texts)) for line in page.lines)) for page in pages]
 
 
 def _legible_pages(pages: Iterable[Page], removed: Counter[str]) -> Iterator[Page]:
+    """Yields the pages that are not blank or illegible, and counts the rest."""
     for page in pages:
         removed.update(page.removed)
         if not page.lines:
-            removed["blank_page"] += not page.removed
+            if not page.removed:
+                removed["blank_page"] += 1
         elif confidence_of(page.lines) < _MIN_PAGE_CONFIDENCE:
             removed["illegible_page"] += 1
         else:
@@ -93,6 +95,7 @@ def _legible_pages(pages: Iterable[Page], removed: Counter[str]) -> Iterator[Pag
 
 
 def _reason_to_exclude(text: str, removed: Counter[str]) -> str | None:
+    """Returns why a cleaned report cannot be used, or None if it can."""
     if not text:
         lost = ("illegible_page", "unreadable", "handwriting", "garbled")
         return "illegible" if any(removed[reason] for reason in lost) else "no_text"
@@ -103,6 +106,7 @@ def _reason_to_exclude(text: str, removed: Counter[str]) -> str | None:
 
 
 def _without_review_stamp(rows: list[Row], options: TextOptions, removed: Counter[str]) -> list[Row]:
+    """Drops the rows of the check list that TCGA stamped on its reports."""
     texts = [_normalised(row.text).strip(f" \t|{TICKED}{UNTICKED}" if options.keep_tables else None) for row in rows]
     stamp = {text for text in set(texts) if len(text) <= _MAX_ROW_CHARS and debris.is_review_stamp(text)}
     if len(stamp) <= 1:  # one such row alone may be the pathologist's: "No prior malignancy history."
@@ -128,16 +132,19 @@ def _without_tables(rows: list[str], removed: Counter[str]) -> Iterator[str]:
 
 
 def _is_table_row(row: str) -> bool:
-    """Two columns, or cells with labels, are a synoptic report and stay."""
+    """Whether a row has three or more short cells. Two columns, or cells with labels, are a synoptic report."""
     cells = [cell.split() for cell in re.split(r"[\t|]| {3}", row) if cell.strip()]
     return len(cells) >= _MIN_TABLE_COLUMNS and ":" not in row and max(map(len, cells)) <= _MAX_CELL_WORDS
 
 
 def _clean_row(row: str, options: TextOptions, removed: Counter[str]) -> list[str]:
-    """Return the row without its debris, or nothing if that was all of it."""
+    """Returns a row without identifiers and debris, as a list that is empty if nothing is left.
+
+    An empty string before the row makes it start a new line.
+    """
     if not row:
         return [row]
-    own_line = [""] if "\t" in row else []  # a label and its value, in two columns
+    has_columns = "\t" in row  # such as a label and its value
     items = 0
     row = " ".join(row.split())
     if not options.is_legacy:
@@ -154,43 +161,50 @@ def _clean_row(row: str, options: TextOptions, removed: Counter[str]) -> list[st
     if not any(map(str.isalnum, row)):
         if re.fullmatch(r"\(?\+{1,4}\)?|\(-\)", row):  # a stain's result
             return [row]
-        removed["debris"] += not items
+        if not items:
+            removed["debris"] += 1
         return []
     if len(row) <= _MAX_ROW_CHARS and _is_garbled(row):
         removed["garbled"] += 1
         return []
-    return [*own_line, " ".join(row.split())]
+    row = " ".join(row.split())
+    return ["", row] if has_columns else [row]
 
 
 def _is_garbled(row: str) -> bool:
+    """Whether a row is OCR noise: it has odd symbols, few plausible words and no measurement."""
     has_content = re.search(r"[A-Za-z][a-z]{4}|[A-HJ-Z]{5}|\d ?[cem]m|\d/\d|[TNM][\dXO]", row)
     return not has_content and bool(re.search(r"[~^!`$£_]|[^\w\s]{3}", row)) and debris.legible_share(row) < 0.5
 
 
 def _join(rows: list[str]) -> str:
+    """Joins rows into paragraphs, and mends words that were hyphenated at the end of a row."""
     words = Counter(re.findall(r"[^\W\d]+", " ".join(rows).lower()))
     parts: list[str] = []
     previous = ""
     for row in rows:
         if row and parts:
             broken = re.search(r"([^\W\d]{2,})-$", previous[-30:])
-            if broken and (rest := re.match(r"[^\W\d]{2,}", row)) and _is_one_word(broken[1], rest[0], words):
+            rest = re.match(r"[^\W\d]{2,}", row)
+            if broken and rest and _is_one_word(broken[1], rest[0], words):
                 parts[-1] = previous[:-1]
             elif not (broken and row[0].islower()):
                 parts.append("\n" if _starts_line(row, previous) else " ")
-        parts += [row] * bool(row)
+        if row:
+            parts.append(row)
         previous = row
     return "".join(parts)
 
 
 def _starts_line(row: str, previous: str) -> bool:
+    """Whether a row starts a paragraph, a list item or a labelled field."""
     if not previous or _STARTS_ITEM.match(row):
         return True
     return previous.endswith(".") and bool(_HEADING.fullmatch(row))
 
 
 def _is_one_word(start: str, rest: str, words: Counter[str]) -> bool:
-    """Tell "carci-/noma" from "well-/defined", by what else the report says."""
+    """Whether a hyphen splits one word ("carci-/noma", not "well-/defined"), judged by the report's other words."""
     if words[(start + rest).lower()]:
         return True
     if rest.isupper():  # in capitals, a dash often ends a specimen's title

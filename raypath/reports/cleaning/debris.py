@@ -1,4 +1,4 @@
-"""Telling words from the other things that end up in a report's text."""
+"""Patterns and tests that tell words from the other things that end up in a report's text."""
 
 import re
 
@@ -45,7 +45,7 @@ _MEASURE_OR_CODE = re.compile(r"(?i)[a-z]{0,4}\d+(?:[.,x/-]\d+)*[a-z%]{0,3}\d?|[
 
 
 def is_review_stamp(text: str) -> bool:
-    """Tell a row of the check list that TCGA stamped on its reports, however badly it was read."""
+    """Whether a text is a row of the check list that TCGA stamped on its reports, however badly it was read."""
     text = text.lower()
     if re.search(r":.*[a-z]{2}", text) and not text.startswith(("case", "review")):
         return False  # an answer in words belongs to the report
@@ -53,7 +53,7 @@ def is_review_stamp(text: str) -> bool:
 
 
 def legible_share(text: str) -> float:
-    """Return the share of characters, spaces apart, that form plausible words, measurements or codes."""
+    """Returns the share of characters, spaces apart, that form plausible words, measurements or codes."""
     tokens = re.findall(r"[^\s,;:()/-]+", text)
     return sum(len(token) for token in tokens if _is_plausible(token)) / max(1, sum(map(len, tokens)))
 

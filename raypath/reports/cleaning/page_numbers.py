@@ -1,4 +1,4 @@
-"""Page numbers that lack the word "page". A count of nodes or a grade looks the same, so their place decides."""
+"""Removes page numbers that lack the word "page". A node count or a grade looks the same, so their place decides."""
 
 import re
 from collections import Counter
@@ -45,17 +45,19 @@ class _Candidate(NamedTuple):
 
 
 def without_page_numbers(pages: Sequence[Page], removed: Counter[str]) -> list[Page]:
-    """Remove the numbers that agree with their page's place, count up from page to page, or can be nothing else."""
-    candidates = [found for sheet, page in enumerate(pages, 1) for found in _candidates(page, sheet)]
-    at_edges = {(found.sheet, found.number, found.total) for found in candidates if found.at_edge}
+    """Removes the numbers that agree with their page's place, count up from page to page, or can be nothing else."""
+    candidates = [candidate for sheet, page in enumerate(pages, 1) for candidate in _candidates(page, sheet)]
+    at_edges = {(candidate.sheet, candidate.number, candidate.total) for candidate in candidates if candidate.at_edge}
     series = _series_in_one_text(candidates) if len(pages) == 1 else set()
     rests = {}
-    for found in candidates:
-        counts_up = any((found.sheet + step, found.number + step, found.total) in at_edges for step in (-1, 1))
-        is_placed = len(pages) > 1 or pages[0].lines[found.line].box is not None
-        agrees = is_placed and found.number == found.sheet and found.total in (None, len(pages))
-        if found.is_plain or found in series or (found.at_edge and (agrees or counts_up)):
-            rests[found.sheet, found.line] = found.rest
+    for candidate in candidates:
+        counts_up = any(
+            (candidate.sheet + step, candidate.number + step, candidate.total) in at_edges for step in (-1, 1)
+        )
+        is_placed = len(pages) > 1 or pages[0].lines[candidate.line].box is not None
+        agrees = is_placed and candidate.number == candidate.sheet and candidate.total in (None, len(pages))
+        if candidate.is_plain or candidate in series or (candidate.at_edge and (agrees or counts_up)):
+            rests[candidate.sheet, candidate.line] = candidate.rest
     removed["page_furniture"] += len(rests)
     kept = []
     for sheet, page in enumerate(pages, 1):
@@ -70,7 +72,8 @@ def without_page_numbers(pages: Sequence[Page], removed: Counter[str]) -> list[P
 
 
 def _candidates(page: Page, sheet: int) -> list[_Candidate]:
-    found = []
+    """Returns the lines of a page that could be its number. `sheet` is the page's place in the file, from 1."""
+    candidates = []
     filled = [index for index, line in enumerate(page.lines) if line.text.strip()]
     for position, index in enumerate(filled):
         line = page.lines[index]
@@ -99,44 +102,51 @@ def _candidates(page: Page, sheet: int) -> list[_Candidate]:
             # Under a label with no colon, "2 of 12" is a count. A page number that cuts a sentence must be in a series.
             if not is_decorated and before and not before.rstrip().endswith("."):
                 is_plain = False
-        found.append(_Candidate(sheet, index, value, total, at_edge, is_plain, rest))
-    return found
+        candidates.append(_Candidate(sheet, index, value, total, at_edge, is_plain, rest))
+    return candidates
 
 
 def _stands_apart(box: Box, lines: Sequence[Line]) -> bool:
     """Whether a number is in a header or footer, or alone under all else, and has no label before it."""
-    others = [(line.text, line.box) for line in lines if line.box and line.box is not box]
-    if not others:
+    neighbours = [(line.text, line.box) for line in lines if line.box and line.box is not box]
+    if not neighbours:
         return True
-    height = median(other.height for _, other in others)
-    beside = [(other.left, text) for text, other in others if abs(other.middle - box.middle) < height / 2]
+    height = median(neighbour.height for _, neighbour in neighbours)
+    beside = [
+        (neighbour.left, text) for text, neighbour in neighbours if abs(neighbour.middle - box.middle) < height / 2
+    ]
     before = max(((left, text) for left, text in beside if left < box.left), default=(0, ""))[1]
-    above = [(other.bottom, text) for text, other in others if other.middle <= box.middle - height / 2]
-    below = [other.top for _, other in others if other.middle >= box.middle + height / 2]
+    above = [(neighbour.bottom, text) for text, neighbour in neighbours if neighbour.middle <= box.middle - height / 2]
+    below = [neighbour.top for _, neighbour in neighbours if neighbour.middle >= box.middle + height / 2]
     bottom_above, text_above = max(above, default=(-1, ""))
     is_near_above = box.top - bottom_above < height
     if _WANTS_A_VALUE.search(before[-40:]) or (is_near_above and _WANTS_A_VALUE.search(text_above[-40:])):
         return False
     if box.middle <= MARGIN_SHARE:
-        return not (beside and min(below, default=2) - box.bottom < height and _is_in_column(box, others))
+        return not (beside and min(below, default=2) - box.bottom < height and _is_in_column(box, neighbours))
     if box.middle >= 1 - MARGIN_SHARE:
-        return not (beside and is_near_above and _is_in_column(box, others))
+        return not (beside and is_near_above and _is_in_column(box, neighbours))
     return not (beside or below) and box.top - bottom_above > 3 * height
 
 
-def _is_in_column(box: Box, others: Sequence[tuple[str, Box]]) -> bool:
+def _is_in_column(box: Box, neighbours: Sequence[tuple[str, Box]]) -> bool:
     """Whether another cell starts right above or below a number, as in a table that reaches into the margin."""
     return any(
-        abs(other.left - box.left) < box.height and 0.5 < abs(other.middle - box.middle) / (box.height or 1) < 2.5
-        for _, other in others
+        abs(neighbour.left - box.left) < box.height
+        and 0.5 < abs(neighbour.middle - box.middle) / (box.height or 1) < 2.5
+        for _, neighbour in neighbours
     )
 
 
 def _series_in_one_text(candidates: list[_Candidate]) -> set[_Candidate]:
-    """Find "1/3", "2/3" and "3/3", all of them and in order, in a text that does not mark where its pages end."""
+    """Finds "1/3", "2/3" and "3/3", all of them and in order, in a text that does not mark where its pages end."""
     by_total: dict[int, list[_Candidate]] = {}
-    for found in candidates:
-        if found.total and found.total > 1:
-            by_total.setdefault(found.total, []).append(found)
-    whole = [group for total, group in by_total.items() if [found.number for found in group] == [*range(1, total + 1)]]
-    return {found for group in whole if group[0].at_edge or group[-1].at_edge for found in group}
+    for candidate in candidates:
+        if candidate.total and candidate.total > 1:
+            by_total.setdefault(candidate.total, []).append(candidate)
+    whole = [
+        group
+        for total, group in by_total.items()
+        if [candidate.number for candidate in group] == [*range(1, total + 1)]
+    ]
+    return {candidate for group in whole if group[0].at_edge or group[-1].at_edge for candidate in group}

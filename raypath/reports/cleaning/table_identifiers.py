@@ -1,4 +1,4 @@
-"""Identifiers in tables, where no colon joins a name or a number to its label."""
+"""Removes identifiers from tables, where no colon joins a name or a number to its label."""
 
 import re
 from collections import Counter
@@ -54,7 +54,7 @@ def names_tests(header: list[str]) -> bool:
 
 
 def without_identifiers(header: list[str], body: list[list[str]], removed: Counter[str]) -> list[list[str]]:
-    """Empty the cells that identify someone. `header` has "" for each column if the table has none."""
+    """Empties the cells that identify someone. `header` has "" for each column if the table has none."""
     is_about_people = any(map(is_identifier_label, header))
     kept = []
     for row in body:
@@ -75,6 +75,7 @@ def without_identifiers(header: list[str], body: list[list[str]], removed: Count
 
 
 def _is_identifier(cell: str) -> bool:
+    """Whether a cell is an identifier by its content alone, such as a date or "MRN: 4711"."""
     if len(cell) > _MAX_CELL_CHARS:
         return False
     label, _, value = cell.partition(":")
@@ -88,6 +89,10 @@ def _is_name_or_number(cell: str) -> bool:
 
 
 def _identifies(cell: str, above: str, left: str, *, is_suspect: bool) -> bool:
+    """Whether a cell identifies someone, given its heading `above` and the cell to its `left`.
+
+    `is_suspect` says that its row or table holds other identifiers.
+    """
     if is_identifier_label(above):
         return not (above.lower() == "name" and is_clinical(cell))  # a column of antibodies may be headed so too
     # After a redacted name, the next cell is the next field.

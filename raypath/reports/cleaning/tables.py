@@ -1,4 +1,4 @@
-"""Tables to text: a line for each row, in which every value follows its column's heading."""
+"""Turns tables into text: a line for each row, in which every value follows its column's heading."""
 
 import re
 from collections import Counter
@@ -45,14 +45,14 @@ def is_result(text: str) -> bool:
 
 @dataclass
 class _Table:
-    """Rows whose cells stand under one another. `rows` are the report's own, with any empty rows and rules."""
+    """Rows whose cells stand under one another. `rows` has them as they were read, with any empty rows and rules."""
 
     columns: list[Cell]
     grid: list[list[str]]
     rows: list[Row]
 
     def add(self, row: Row) -> bool:
-        """Take in a row, unless its cells do not fit the columns."""
+        """Adds a row if its cells fit the columns, and returns whether it did."""
         cells = row.cells
         has_corner = len(self.grid) == 1 and len(cells) > 1 and cells[0].right <= self.columns[0].left
         columns = [cells[0], *self.columns] if has_corner else list(self.columns)
@@ -99,7 +99,7 @@ class _Table:
         return any(is_result(above) and not is_result(text) for above, text in pairs)
 
     def is_regular(self) -> bool:
-        """Tell a table from text with chance gaps: its columns keep apart, or it has short cells with results."""
+        """Whether this is a table, and not text with chance gaps: its columns keep apart, or hold short results."""
         if all(left.right <= right.left for left, right in pairwise(self.columns)):
             return True
         are_short = all(len(cell.split()) <= _MAX_UNALIGNED_WORDS for row in self.grid for cell in row)
@@ -119,7 +119,7 @@ class _Table:
 
 
 def with_tables_as_text(rows: Sequence[Row], removed: Counter[str]) -> Iterator[Row]:
-    """Replace each row of a table with one line, such as "Marker ER: Result Positive, Cells 95%"."""
+    """Replaces each row of a table with one line, such as "Marker ER: Result Positive, Cells 95%"."""
     table = None
     rows = [_with_list_mark_joined(row) for row in rows]
     for position, row in enumerate(rows):
@@ -142,7 +142,7 @@ def with_tables_as_text(rows: Sequence[Row], removed: Counter[str]) -> Iterator[
 
 
 def _with_list_mark_joined(row: Row) -> Row:
-    """The "A." before a list's item is no column."""
+    """Joins a list mark such as "A." to the item after it, since the mark is not a column."""
     if len(row.cells) < 2 or is_ruled(row.text) or not _LIST_MARK.fullmatch(row.cells[0].text):
         return row
     mark, first, *others = row.cells
@@ -161,7 +161,7 @@ def _is_rule(row: Row) -> bool:
 
 
 def _add_subheading(table: _Table, row: Row, following: Sequence[Row]) -> bool:
-    """Take in a row that has only its first cell, if the table goes on under it."""
+    """Adds a row that has only its first cell if the table goes on under it, and returns whether it did."""
     if len(row.cells) != 1 or len(table.columns) < _MIN_COLUMNS or not following or not table.rows[-1].cells:
         return False
     below = following[0].cells
@@ -199,6 +199,7 @@ def _places(cells: Sequence[Cell], columns: Sequence[Cell]) -> list[int] | None:
 
 
 def _has_header(grid: list[list[str]]) -> bool:
+    """Whether a table's first row holds the headings of its columns."""
     first, *body = grid
     if not body or BOX.search("".join(first)):
         return False
@@ -238,8 +239,8 @@ def _are_pairs(grid: list[list[str]]) -> bool:
     if any(_USUAL_HEADING.fullmatch(cell) or is_identifier_label(cell) for cell in first[1::2]):
         return False
     later_labels = [cell for row in grid[1:] for cell in row[2::2] if cell]
-    known = sum(is_clinical(cell) or is_identifier_label(cell) for cell in later_labels)
-    return not any(map(is_result, later_labels)) and 0 < len(later_labels) <= 2 * known
+    recognised = sum(is_clinical(cell) or is_identifier_label(cell) for cell in later_labels)
+    return not any(map(is_result, later_labels)) and 0 < len(later_labels) <= 2 * recognised
 
 
 def _is_result_word(cell: str) -> bool:
@@ -247,6 +248,7 @@ def _is_result_word(cell: str) -> bool:
 
 
 def _written(table: _Table, removed: Counter[str]) -> Iterator[Row]:
+    """Yields a finished table as lines of text without identifiers, or its rows unchanged if it is no real table."""
     is_about_people = any(map(is_identifier_label, table.grid[0]))
     is_regular = table.is_regular()
     has_header = (is_regular or is_about_people) and _has_header(table.grid)
@@ -279,6 +281,7 @@ def _holds_results(body: list[list[str]]) -> bool:
 
 
 def _line(header: list[str], row: list[str], removed: Counter[str]) -> str:
+    """Writes one row of a table, with each value after its heading."""
     label, *values = row
     # Masking finds a stage or a grade by the word before it, so nothing may come between the two.
     if any(header[1:]) and _SCALE.search(label) and not is_result(label) and any(values):
@@ -292,6 +295,7 @@ def _line(header: list[str], row: list[str], removed: Counter[str]) -> str:
 
 
 def _finding(heading: str, value: str, removed: Counter[str]) -> str:
+    """Writes one value after its heading. A tick gives the heading alone, and an empty box gives nothing."""
     if value == UNTICKED:
         removed["form"] += 1
         return ""

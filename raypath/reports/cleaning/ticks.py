@@ -1,4 +1,4 @@
-"""Tick boxes to text: each question with the options that are ticked, and without the others."""
+"""Turns tick boxes into text: each question with the options that are ticked, and without the others."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ _MIN_WRAPPED_WORDS = 6
 
 
 def with_plain_boxes(lines: Sequence[str]) -> list[str]:
-    """Write every spelling of a box as one of two signs.
+    """Writes every spelling of a box as one of two signs.
 
     Blanks, parentheses, circles and solid squares have other uses. They count only in a report that has both their
     ticked and their empty form, or a list of them.
@@ -72,21 +72,22 @@ def with_plain_boxes(lines: Sequence[str]) -> list[str]:
 
 
 def _are_blanks_in_a_list(neighbours: tuple[str, str]) -> bool:
+    """Whether two neighbouring lines are options that start with a blank, or with a blank and an "X"."""
     blanks = sum(bool(_BLANK_BEFORE_OPTION.match(line)) for line in neighbours)
     return blanks == 2 or (blanks == 1 and any(map(_LEADING_X.match, neighbours)))
 
 
 def _is_blanked_word(line: str) -> bool:
-    """One pair of empty brackets within a sentence is more often a name that was taken out."""
-    found = list(_EMPTY_BRACKETS.finditer(line))
-    if len(found) != 1 or BOX.search(line):
+    """Whether a line's one pair of empty brackets lies within a sentence, where it is usually a deleted name."""
+    brackets = list(_EMPTY_BRACKETS.finditer(line))
+    if len(brackets) != 1 or BOX.search(line):
         return False
-    before, after = line[: found[0].start()], line[found[0].end() :]
+    before, after = line[: brackets[0].start()], line[brackets[0].end() :]
     return bool(re.search(r"\w ?$", before[-2:]) and re.match(r" ?[a-z.,]", after))
 
 
 def _beside(lines: list[str], is_option: Callable[[str], bool], pattern: str, sign: str = TICKED) -> list[str]:
-    """Write a pattern as a box in the runs of lines that have it and that hold or touch another option."""
+    """Writes a pattern as a box in the runs of lines that have it and that hold or touch another option."""
     lines = list(lines)
     for order in (range(len(lines)), reversed(range(len(lines)))):
         follows_option = False
@@ -113,6 +114,7 @@ class _Question:
     options: list[_Option] = field(default_factory=list)
 
     def answered(self, removed: Counter[str]) -> str:
+        """Returns the question with its ticked options, or nothing if it was left unanswered."""
         ticked = [option.text for option in self.options if option.is_ticked and option.text]
         removed["form"] += sum(not option.is_ticked for option in self.options)
         if not ticked and self._is_unanswered():
@@ -135,7 +137,7 @@ def ticked_in(text: str, removed: Counter[str]) -> str:
 
 
 def with_ticks_as_text(rows: Sequence[Row], removed: Counter[str]) -> Iterator[Row]:
-    """Replace each question and its boxes with one line, such as "Necrosis: Present"."""
+    """Replaces each question and its boxes with one line, such as "Necrosis: Present"."""
     parts: list[Row | _Question] = []
     last_boxed = Row("")
     for row in rows:
@@ -149,8 +151,8 @@ def with_ticks_as_text(rows: Sequence[Row], removed: Counter[str]) -> Iterator[R
                 _question_above(parts).options += first.options
             parts += others
             last_boxed = row
-        elif parts and isinstance(last := parts[-1], _Question) and _continues(last, last_boxed, row):
-            last.options[-1].text += f" {row.text.strip()}"
+        elif parts and isinstance(parts[-1], _Question) and _continues(parts[-1], last_boxed, row):
+            parts[-1].options[-1].text += f" {row.text.strip()}"
         else:
             parts.append(row)
     for part in parts:
@@ -161,7 +163,7 @@ def with_ticks_as_text(rows: Sequence[Row], removed: Counter[str]) -> Iterator[R
 
 
 def _question_above(parts: list[Row | _Question]) -> _Question:
-    """Make the last part the question of options that have none in their own row, and return it."""
+    """Makes the last part the question of options that have none in their own row, and returns it."""
     while parts and isinstance(parts[-1], Row) and not any(map(str.isalnum, parts[-1].text)):
         parts.pop()
     if parts and isinstance(parts[-1], _Question):
@@ -175,6 +177,7 @@ def _question_above(parts: list[Row | _Question]) -> _Question:
 
 
 def _may_ask(text: str) -> bool:
+    """Whether a text could be the question or heading above a list of options."""
     if text.endswith((":", "?")):
         return True
     return len(text.split()) <= _MAX_QUESTION_WORDS and not text.endswith(".") and ":" not in text
@@ -189,13 +192,14 @@ def _continues(question: _Question, boxed: Row, row: Row) -> bool:
     is_indented = row.cells[0].left > boxed.cells[0].left + 0.01
     option = question.options[-1].text
     is_long = len(option.split()) >= _MIN_WRAPPED_WORDS and not option.endswith(".")
-    return starts_small + is_indented + is_long >= 2
+    return sum([starts_small, is_indented, is_long]) >= 2
 
 
 def _questions_in(row: str) -> list[_Question]:
-    """Parse a row with boxes. The first question has no text if the row starts with an option."""
+    """Parses a row with boxes. The first question has no text if the row starts with an option."""
     row = _RULED_GAP.sub("\t", _BULLET.sub("", row)).strip()
-    signs, texts = BOX.findall(row), [text.strip() for text in BOX.split(row)]
+    signs = BOX.findall(row)
+    texts = [text.strip() for text in BOX.split(row)]
     if texts[0] and not texts[-1].strip(".") and signs:
         return _with_boxes_behind(texts[:-1], signs)
     questions = [_Question(texts[0].replace("\t", " "))]
@@ -208,7 +212,7 @@ def _questions_in(row: str) -> list[_Question]:
 
 
 def _with_boxes_behind(texts: list[str], signs: list[str]) -> list[_Question]:
-    """Parse "Necrosis: present ☒ absent ☐"."""
+    """Parses "Necrosis: present ☒ absent ☐"."""
     questions = [_Question("")]
     for text, sign in zip(texts, signs, strict=True):
         asked = re.fullmatch(r"(.*[:?\t])\s*([^:?\t]+):?", text)
@@ -219,7 +223,7 @@ def _with_boxes_behind(texts: list[str], signs: list[str]) -> list[_Question]:
 
 
 def _option_and_rest(text: str, *, is_last: bool, is_ticked: bool) -> tuple[str, str]:
-    """Part what follows a box into its option, and the next question or other text in the same row."""
+    """Splits what follows a box into its option, and the next question or other text in the same row."""
     end = _OPTION_END.search(text)
     is_field = is_last and end is not None and text[: end.start()].endswith(":")  # "Other (specify):  its value"
     if end and end.start() <= _MAX_OPTION_CHARS and not is_field:

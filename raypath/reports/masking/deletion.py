@@ -16,7 +16,7 @@ _PAIRS = ("()", "[]", '""', "''")
 
 
 def merge_spans(text: str, spans: Iterable[Span]) -> list[Span]:
-    """Widen each span over its qualifiers, and join those that overlap or form a list."""
+    """Widens each span over its qualifiers, and joins those that overlap or form a list."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if before := _QUALIFIER_BEFORE.search(text, max(0, start - 5), start):
@@ -31,17 +31,21 @@ def merge_spans(text: str, spans: Iterable[Span]) -> list[Span]:
 
 
 def delete_spans(text: str, spans: list[Span]) -> str:
-    """Delete spans that are in order and apart, and mend the punctuation around them."""
+    """Deletes spans that are in order and apart, and mends the punctuation around them."""
     kept: list[str] = []
     following = text[: spans[0][0]]
     for (start, end), next_start in zip(spans, [*(start for start, _ in spans[1:]), len(text)], strict=True):
         words = following.rstrip(_SEPARATORS)
         before = following[len(words) :]
-        kept += [words] * bool(words)
+        if words:
+            kept.append(words)
         # A bracket inside the span, as in "(clear) cell", has its partner outside.
         surplus = text.count("(", start, end) - text.count(")", start, end)
-        before = f"{before.rstrip(' ')} {'(' * surplus}" if surplus > 0 else before
-        rest = ")" * -surplus + text[end:next_start]
+        rest = text[end:next_start]
+        if surplus > 0:
+            before = f"{before.rstrip(' ')} {'(' * surplus}"
+        elif surplus < 0:
+            rest = ")" * abs(surplus) + rest
         words = rest.lstrip(_SEPARATORS)
         after = rest[: len(rest) - len(words)]
         gap = _close_gap(before, after, at_start=not kept, at_end=not words and next_start == len(text))
@@ -50,8 +54,12 @@ def delete_spans(text: str, spans: list[Span]) -> str:
 
 
 def _close_gap(before: str, after: str, *, at_start: bool, at_end: bool) -> str:
-    """Turn the punctuation on both sides of a deletion into what a writer would have put there."""
-    while (left := before.rstrip(_LINKS + ","))[-1:] + (right := after.lstrip(_LINKS + ",."))[:1] in _PAIRS:
+    """Turns the punctuation on both sides of a deletion into what a writer would have put there."""
+    # Brackets and quotation marks that now enclose nothing are dropped.
+    while True:
+        left, right = before.rstrip(_LINKS + ","), after.lstrip(_LINKS + ",.")
+        if left[-1:] + right[:1] not in _PAIRS:
+            break
         before, after = left[:-1], right[1:]
     before, after = before.rstrip(_LINKS), after.lstrip(_LINKS)
     if before.endswith(("\n", "(", "[")) or (at_start and not before):

@@ -36,7 +36,7 @@ class HashedTerm:
 
 
 def hash_term(term: str, salt: str) -> HashedTerm:
-    """Hash a term, with the spellings under which it is to be found."""
+    """Hashes a term, with the spellings under which it is to be found."""
     key = matching.squeeze(term)
     if len(key) < matching.MIN_FOR_LOOK_ALIKES:
         words = words_of(term)
@@ -54,7 +54,7 @@ def hash_term(term: str, salt: str) -> HashedTerm:
 
 
 def find_hashed(text: str, terms: Sequence[HashedTerm], salt: str) -> Iterator[Span]:
-    """Yield where the terms are, in no order and perhaps overlapping."""
+    """Yields where the terms are, in no order and perhaps overlapping."""
     if not terms:
         return
     letters = Letters(text)

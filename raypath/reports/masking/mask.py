@@ -78,7 +78,7 @@ class Rules:
 
 
 def mask_list(classes: Sequence[str], mask_terms: Sequence[str]) -> tuple[str, ...]:
-    """List the terms to delete. It is one list for all classes, so what is deleted never depends on the label."""
+    """Lists the terms to delete. It is one list for all classes, so what is deleted never depends on the label."""
     return tuple(sorted(_class_terms(classes) | given_terms(mask_terms)))
 
 
@@ -103,8 +103,9 @@ def plan_masking(label: str, classes: Sequence[str], mask_terms: Sequence[str]) 
 
 
 def mask(text: str, terms: Sequence[str], rules: Rules | None = None) -> Masked:
-    """Delete the terms, however OCR has damaged them, and ICD-O morphology codes. No trace marks the place."""
-    rules, deleted = rules or Rules(), 0
+    """Deletes the terms, however OCR has damaged them, and ICD-O morphology codes. No trace marks the place."""
+    rules = rules or Rules()
+    deleted = 0
     for _ in range(_MAX_PASSES):  # a deletion can bring a term together: "clear (papillary) cell"
         codes = (code.span() for code in _MORPHOLOGY_CODE.finditer(text))
         named = list(find_terms(text, terms)) if rules.version == 1 else _find_with_context(text, terms, rules)
@@ -135,6 +136,7 @@ def _is_diagnosis(class_name: str) -> bool:
 
 
 def _class_terms(classes: Sequence[str]) -> set[str]:
+    """Returns the terms by which reports name these classes."""
     # A stage or grade is found by its pattern, in all its spellings.
     names = [_class_name(name) for name in classes if _is_diagnosis(name) or not scales_of_class(name)]
     terms = diagnoses.terms_for([diagnoses_called(name) for name in names])
@@ -151,7 +153,7 @@ def _class_terms(classes: Sequence[str]) -> set[str]:
 
 
 def _find_with_context(text: str, terms: Sequence[str], rules: Rules) -> list[Span]:
-    """Find the terms and scales, each with as much around it as must go for the rest to stay true."""
+    """Finds the terms and scales, each with as much around it as must go for the rest to stay true."""
     named = {*find_terms(text, terms), *find_hashed(text, rules.hashed, rules.salt)}
     values = {span for scale in rules.scales for span in find_scale(text, scale)}
     findings = [span for span in named if rules.whole_statements or _FINDING.fullmatch(text, *span)]
@@ -166,7 +168,7 @@ def _find_with_context(text: str, terms: Sequence[str], rules: Rules) -> list[Sp
 
 
 def _with_idle_colon(text: str, span: Span) -> Span:
-    """Widen a field's whole value over its colon, or the next sentence would read as the value."""
+    """Widens a field's whole value over its colon, or the next sentence would read as the value."""
     start, end = span
     if text.endswith(": ", 0, start) and text.startswith((". ", "; "), end):
         return start - 2, end

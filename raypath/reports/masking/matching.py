@@ -25,7 +25,7 @@ _MAX_SUFFIX_LETTERS = 3
 
 
 def find_terms(text: str, terms: Sequence[str]) -> Iterator[Span]:
-    """Yield where the terms are, in no order and perhaps overlapping."""
+    """Yields where the terms are, in no order and perhaps overlapping."""
     letters = Letters(text)
     for term in map(_prepare, terms):
         if len(term.key) >= MIN_FOR_LOOK_ALIKES:
@@ -35,9 +35,9 @@ def find_terms(text: str, terms: Sequence[str]) -> Iterator[Span]:
 
 
 def find_joined(letters: "Letters", word: str, start: int) -> Iterator[Span]:
-    """Yield where a word is, if it stands at the letter `start` and runs into its neighbours."""
-    if found := _as_part_of_word(letters, _prepare(word), start):
-        yield letters.span(*found)
+    """Yields where a word is, if it stands at the letter `start` and runs into its neighbours."""
+    if letter_span := _as_part_of_word(letters, _prepare(word), start):
+        yield letters.span(*letter_span)
 
 
 class _Folding(dict[int, str]):
@@ -58,7 +58,7 @@ def squeeze(text: str) -> str:
 
 
 def has_plural(term: str) -> bool:
-    """Whether a term ends in a word: "type is" is no plural of "type I"."""
+    """Whether a term ends in a word, and so has a plural. "type is" is no plural of "type I"."""
     return bool(re.search(r"[^\W\d]{3}$", term))
 
 
@@ -104,11 +104,17 @@ class _Term:
 
 @functools.lru_cache(maxsize=4096)
 def _prepare(term: str) -> _Term:
+    """Works out a term's spellings and patterns, once for all texts."""
     words = re.findall(r"[^\W_]+", term)
     key = squeeze(term)
     # Two edits could turn a short last word into whichever word follows.
     takes_two_edits = len(key) >= _MIN_FOR_TWO_EDITS and len(words[-1]) >= MIN_FOR_ONE_EDIT
-    max_edits = (len(key) >= MIN_FOR_ONE_EDIT) + takes_two_edits
+    if takes_two_edits:
+        max_edits = 2
+    elif len(key) >= MIN_FOR_ONE_EDIT:
+        max_edits = 1
+    else:
+        max_edits = 0
     cuts = [len(key) * index // (max_edits + 1) for index in range(max_edits + 2)]
     pieces = [(cuts[index], key[cuts[index] : cuts[index + 1]]) for index in range(max_edits + 1)]
     if "m" in key:
@@ -126,14 +132,14 @@ def _find_exactly(letters: Letters, term: _Term) -> Iterator[Span]:
 
 def _find_roughly(letters: Letters, term: _Term) -> Iterator[Span]:
     for near in {index - offset for offset, piece in term.pieces for index in letters.occurrences(piece)}:
-        if found := _as_whole_words(letters, term, near) or _as_part_of_word(letters, term, near):
-            start, end = letters.span(*found)
+        if letter_span := _as_whole_words(letters, term, near) or _as_part_of_word(letters, term, near):
+            start, end = letters.span(*letter_span)
             if term.has_phrase_end or not PHRASE_END.search(letters.text, start, end):
                 yield start, end
 
 
 def _as_whole_words(letters: Letters, term: _Term, near: int) -> Span | None:
-    """Return the run of whole words, starting about `near`, that is most like the term."""
+    """Returns the run of whole words, starting about `near`, that is most like the term."""
     length, slack = len(term.key), term.max_edits
     matches = []
     for start in letters.word_edges.intersection(range(near - slack - 1, near + slack + 1)):
@@ -148,7 +154,7 @@ def _as_whole_words(letters: Letters, term: _Term, near: int) -> Span | None:
 
 
 def _as_part_of_word(letters: Letters, term: _Term, start: int) -> Span | None:
-    """Return the term at `start` if it runs into its neighbours, with any of them too short to be a word."""
+    """Returns the term at `start` if it runs into its neighbours, with any of them too short to be a word."""
     if start < 0 or len(term.key) < MIN_FOR_JOINING or not letters.squeezed.startswith(term.key, start):
         return None
     end = start + len(term.key)

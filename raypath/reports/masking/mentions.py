@@ -32,25 +32,25 @@ _LONGEST_SUBTYPE_CHARS = 40
 
 def diagnoses_in(text: str) -> set[str]:
     """The diagnoses that a text affirms, in small letters: those of the vocabulary, and any named like one."""
-    found: set[str] = set()
+    affirmed: set[str] = set()
     for term, span in _mentions(text):
         is_denied = text[max(0, span[0] - 4) : span[0]].lower() in ("non-", "non ")
-        if term not in found and not is_denied and not is_qualified(text, span):
-            found.add(term)
-    return found
+        if term not in affirmed and not is_denied and not is_qualified(text, span):
+            affirmed.add(term)
+    return affirmed
 
 
 def stages_in(text: str) -> set[str]:
     """The stage groups and TNM categories that a text states, without their letters: "stage 1", "T2", "N1"."""
-    found = set()
+    stages = set()
     for start, end in find_scale(text, "stage"):
         written = text[start:end]
         if categories := _CATEGORY.findall(written):
-            found |= {letter + _as_digit(level) for letter, level in categories}
+            stages |= {letter + _as_digit(level) for letter, level in categories}
         elif group := _STAGE_NUMBER.search(written):
-            found.add(f"stage {_as_digit(group[1].lower().replace('l', 'i'))}")
+            stages.add(f"stage {_as_digit(group[1].lower().replace('l', 'i'))}")
     # Where others have NX or MX, these show only that someone looked, which depends on the organ and the hospital.
-    return found - {"N0", "M0"}
+    return stages - {"N0", "M0"}
 
 
 def _as_digit(level: str) -> str:
@@ -84,8 +84,10 @@ def _vocabulary_terms(text: str, words: list[re.Match[str]], first: int) -> Iter
 def _subtypes(text: str, name: str, span: Span) -> Iterator[tuple[str, Span]]:
     """The subtype in "tubulocystic carcinoma" or in "carcinoma, tubulocystic type"."""
     before = _SUBTYPE_BEFORE.search(text, max(0, span[0] - _LONGEST_SUBTYPE_CHARS), span[0])
-    if before and not _NO_SUBTYPE.fullmatch(subtype := before[1].lower().replace("-", " ")):
-        yield f"{subtype} {name}", (before.start(), span[1])
+    if before:
+        subtype = before[1].lower().replace("-", " ")
+        if not _NO_SUBTYPE.fullmatch(subtype):
+            yield f"{subtype} {name}", (before.start(), span[1])
     after = _SUBTYPE_AFTER.match(text, span[1])
-    if after and not _NO_SUBTYPE.fullmatch(subtype := after[1].lower()):
-        yield subtype, after.span(1)
+    if after and not _NO_SUBTYPE.fullmatch(after[1].lower()):
+        yield after[1].lower(), after.span(1)

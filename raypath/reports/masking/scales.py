@@ -53,7 +53,7 @@ _BARE_NUMERAL = re.compile(r"iv|i{1,3}")
 
 
 def find_scale(text: str, scale: Scale) -> Iterator[Span]:
-    """Yield where a text states a stage, with TNM categories, or a grade."""
+    """Yields where a text states a stage, with TNM categories, or a grade."""
     for match in _WRITTEN[scale].finditer(text):
         yield match.span()
 

@@ -38,7 +38,7 @@ class DrawnBox(NamedTuple):
 
     @property
     def sign(self) -> str:
-        """How it is written. Whether a rule is a box depends on the rest of the report."""
+        """The text that stands for it. Whether a rule counts as a box depends on the rest of the report."""
         is_ticked = self.ink_share >= _MIN_TICK_SHARE
         if self.is_rule:
             return "_X_" if is_ticked else "___"
@@ -46,7 +46,7 @@ class DrawnBox(NamedTuple):
 
 
 def find_boxes(grey: np.ndarray) -> list[DrawnBox]:
-    """Find the squares of a letter's size that stand free on a uint8 page."""
+    """Finds the squares of a letter's size that stand free on a uint8 page."""
     ink = _ink(grey)
     level = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((1, _STRAIGHT_PX), np.uint8))
     upright = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((_STRAIGHT_PX, 1), np.uint8))
@@ -73,9 +73,9 @@ def find_boxes(grey: np.ndarray) -> list[DrawnBox]:
 
 
 def find_blanks(grey: np.ndarray) -> list[DrawnBox]:
-    """Find the short rules that start a line, as in "___ Absent", whichever way up the page lies. OCR skips them."""
+    """Finds the short rules that start a line, as in "___ Absent", whichever way up the page lies. OCR skips them."""
     ink = _ink(grey)
-    found = []
+    by_turn = []
     for turns in range(4):
         blanks = _upright_blanks(np.ascontiguousarray(np.rot90(ink, turns)))
         for done in range(turns, 0, -1):
@@ -84,11 +84,12 @@ def find_blanks(grey: np.ndarray) -> list[DrawnBox]:
                 blank._replace(left=height - blank.bottom, top=blank.left, right=height - blank.top, bottom=blank.right)
                 for blank in blanks
             ]
-        found.append(blanks)
-    return max(found, key=len)
+        by_turn.append(blanks)
+    return max(by_turn, key=len)
 
 
 def _upright_blanks(ink: np.ndarray) -> list[DrawnBox]:
+    """Finds the short rules that start a line, in the ink mask of an upright page."""
     level = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((1, _STRAIGHT_PX), np.uint8))
     level = cv2.morphologyEx(level, cv2.MORPH_CLOSE, np.ones((1, 3), np.uint8))
     blanks = []
@@ -108,12 +109,12 @@ def _upright_blanks(ink: np.ndarray) -> list[DrawnBox]:
     return [
         blank
         for blank in blanks
-        if any(max(abs(blank.left - other.left), abs(blank.right - other.right)) <= 6 for other in empty)
+        if any(max(abs(blank.left - model.left), abs(blank.right - model.right)) <= 6 for model in empty)
     ]
 
 
 def without_boxes(grey: np.ndarray, boxes: list[DrawnBox]) -> np.ndarray:
-    """Paint over the boxes, and over the ends of ticks that stick out of them."""
+    """Paints over the boxes, and over the ends of ticks that stick out of them."""
     _, shapes, stats, _ = cv2.connectedComponentsWithStats(_ink(grey))
     covered = np.zeros(grey.shape, np.uint8)
     for box in boxes:
@@ -145,7 +146,7 @@ def _has_two_sides(strokes: np.ndarray) -> bool:
 
 
 def _stands_free(box: DrawnBox, ink: np.ndarray) -> bool:
-    """Tell a box from a blotted letter, which has the rest of its word close by. A tick may cross one side."""
+    """Whether a box has little ink around it, unlike a blotted letter in a word. A tick may cross one side."""
     reach = round(0.25 * box.side)
     surroundings = ink[max(0, box.top - reach) : box.bottom + reach, max(0, box.left - reach) : box.right + reach]
     outside = int(surroundings.sum()) - int(ink[box.top : box.bottom, box.left : box.right].sum())

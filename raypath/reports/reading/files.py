@@ -1,4 +1,4 @@
-"""From a report file to its pages of text."""
+"""Reads a report file into pages of text."""
 
 import io
 from pathlib import PurePath
@@ -21,12 +21,12 @@ SUFFIXES = (*_SCAN_SUFFIXES, ".txt")
 
 
 def may_need_ocr(name: str) -> bool:
-    """Tell a PDF or page image from text, and from what Textract has already read."""
+    """Whether a file is a PDF or page image, and not text or a reply of Textract."""
     return name.lower().endswith(_SCAN_SUFFIXES)
 
 
 def count_pages(name: str, data: bytes) -> int:
-    """Count a report's pages without OCR. A text file is one page.
+    """Counts a report's pages without OCR. A text file is one page.
 
     Raises:
         SourceError: The file is of an unknown type, damaged, encrypted or too large.
@@ -49,7 +49,7 @@ def count_pages(name: str, data: bytes) -> int:
 
 
 def read_report(name: str, data: bytes, options: TextOptions = DEFAULT, earlier: Document | None = None) -> Document:
-    """Read every page of a PDF, page image, UTF-8 text or saved Textract reply, with OCR for the scanned ones.
+    """Reads every page of a PDF, page image, UTF-8 text or saved Textract reply, with OCR for the scanned ones.
 
     Args:
         name: The file's name, whose suffix gives its type.
@@ -71,13 +71,13 @@ def read_report(name: str, data: bytes, options: TextOptions = DEFAULT, earlier:
 
 
 def read_text(text: str, options: TextOptions = DEFAULT) -> Document:
-    """Make pages of plain text, which form feeds part."""
+    """Splits plain text into pages at its form feeds."""
     pages = [text] if options.is_legacy else [page for page in text.split("\f") if page.strip()] or [text]
     return Document(tuple(Page(tuple(map(Line, page.splitlines())), "direct") for page in pages))
 
 
 def page_as_png(name: str, data: bytes, index: int) -> bytes:
-    """Draw one page of a PDF or page image as the local OCR would see it."""
+    """Draws one page of a PDF or page image as the local OCR would see it."""
     grey = (pdf if name.lower().endswith(".pdf") else images).draw_page(data, index)
     Image.fromarray(grey).save(png := io.BytesIO(), "PNG")
     return png.getvalue()

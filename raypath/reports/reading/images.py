@@ -20,7 +20,7 @@ _DECODING_ERRORS = (OSError, SyntaxError, ValueError, TypeError, EOFError, Looku
 
 
 def count_pages(data: bytes) -> int:
-    """Count pages, and check their size, without decoding them."""
+    """Counts pages, and checks their size, without decoding them."""
     with _opened(data) as image:
         # Further frames of a JPEG or PNG are previews or animation.
         pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
@@ -31,19 +31,19 @@ def count_pages(data: bytes) -> int:
 
 
 def refuse_oversize(width_px: int, height_px: int) -> None:
-    """Raise a SourceError for a picture too large to decode."""
+    """Raises a SourceError for a picture too large to decode."""
     if width_px * height_px > MAX_PAGE_PIXELS:
         raise SourceError(_TOO_LARGE)
 
 
 def read_pages(data: bytes, options: TextOptions, earlier: Mapping[int, Page]) -> Iterator[Page]:
-    """Read each page by OCR, unless it is among those that were read `earlier`."""
+    """Reads each page by OCR, unless it is among those that were read `earlier`."""
     for index in range(count_pages(data)):
         yield ocr.read_scan(draw_page(data, index), options, earlier.get(index))
 
 
 def draw_page(data: bytes, index: int) -> np.ndarray:
-    """Return one page as uint8 grey levels."""
+    """Returns one page as uint8 grey levels."""
     with _opened(data) as image:
         image.seek(index)
         return _grey_page(image)
@@ -66,6 +66,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
 
 
 def _grey_page(image: Image.Image) -> np.ndarray:
+    """Converts a page to upright 8-bit grey with square pixels, no larger than OCR needs."""
     x_dpi, y_dpi = map(float, image.info.get("dpi", (1, 1)))
     stretch = x_dpi / y_dpi if y_dpi > 0 and 1 < x_dpi / y_dpi < 3 else 1  # a fax has half as many rows as it should
     page = ImageOps.exif_transpose(image)

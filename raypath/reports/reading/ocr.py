@@ -23,14 +23,15 @@ _SURE_CONFIDENCE = 0.95
 
 
 def read_scan(grey: np.ndarray, options: TextOptions, earlier: Page | None = None) -> Page:
-    """Read a page with its tick boxes. If it has none, what OCR gave for it `earlier` still holds."""
-    if not options.is_legacy and (tick_boxes := [*find_boxes(grey), *find_blanks(grey)]):
+    """Reads a page with its tick boxes. If it has none, what OCR gave for it `earlier` still holds."""
+    tick_boxes = [] if options.is_legacy else [*find_boxes(grey), *find_blanks(grey)]
+    if tick_boxes:
         return read_page(without_boxes(grey, tick_boxes), tick_boxes)
     return earlier if earlier and earlier.method == "ocr" else read_page(grey)
 
 
 def read_page(grey: np.ndarray, tick_boxes: Sequence[DrawnBox] = ()) -> Page:
-    """Read a uint8 page of shape (height, width), whichever way up it lies, and add the boxes that were on it."""
+    """Reads a uint8 page of shape (height, width), whichever way up it lies, and adds the boxes that were on it."""
     centres = np.array([box.centre for box in tick_boxes]).reshape(-1, 2)
     sides = np.array([box.side for box in tick_boxes])
     corners = _find_lines(grey)
@@ -62,7 +63,7 @@ def read_page(grey: np.ndarray, tick_boxes: Sequence[DrawnBox] = ()) -> Page:
 
 
 def _cut_at_boxes(line: np.ndarray, centres: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
-    """Cut a line where tick boxes stood in it, so that each option is read by itself."""
+    """Cuts a line where tick boxes stood in it, so that each option is read by itself."""
     width, height = _sides_px(line)
     along, down = (line[1] - line[0]) / width, (line[3] - line[0]) / height
     xs, ys = (centres - line[0]) @ along, (centres - line[0]) @ down
@@ -79,7 +80,7 @@ def _cut_at_boxes(line: np.ndarray, centres: np.ndarray, sides: np.ndarray) -> l
 
 
 def _as_lines(centres: np.ndarray, sides: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """Give tick boxes the corners of a line, with the height and the skew of the page's longest."""
+    """Gives tick boxes the corners of a line, with the height and the skew of the page's longest."""
     longest = lines[np.argmax(_sides_px(lines)[0])]
     along, down = longest[1] - longest[0], longest[3] - longest[0]
     across = np.outer([-0.5, 0.5, 0.5, -0.5], along / np.linalg.norm(along))
@@ -112,12 +113,12 @@ def _engine() -> Any:
 
 
 def _find_lines(grey: np.ndarray) -> np.ndarray:
-    """Return the x, y corners of each line, clockwise from the top left, with shape (lines, 4, 2)."""
+    """Returns the x, y corners of each line, clockwise from the top left, with shape (lines, 4, 2)."""
     scale = min(1.0, max(1 / _DETECTION_SHRINK, _MIN_DETECTION_SIDE_PX / max(grey.shape)))
     size = np.maximum(1, np.round(np.array(grey.shape[::-1]) * scale / 32)).astype(int) * 32  # the network's stride
     small = cv2.resize(grey, size.tolist(), interpolation=cv2.INTER_AREA)
-    found = _engine()(cv2.cvtColor(small, cv2.COLOR_GRAY2BGR), use_det=True, use_cls=False, use_rec=False)
-    return np.empty((0, 4, 2)) if found.boxes is None else found.boxes * (grey.shape[::-1] / size)
+    detected = _engine()(cv2.cvtColor(small, cv2.COLOR_GRAY2BGR), use_det=True, use_cls=False, use_rec=False)
+    return np.empty((0, 4, 2)) if detected.boxes is None else detected.boxes * (grey.shape[::-1] / size)
 
 
 def _sides_px(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -143,7 +144,10 @@ def _recognise(crops: list[np.ndarray]) -> list[tuple[str, float]]:
 
 
 def _is_upside_down(crops: list[np.ndarray]) -> bool:
-    """Read the start of the longest lines both ways up. The engine's own test, line by line, flips upright lines."""
+    """Whether the starts of the longest lines read better when turned over.
+
+    The engine's test, line by line, flips upright lines.
+    """
     longest = sorted(crops, key=lambda crop: crop.shape[0] / crop.shape[1])[:_PROBE_LINES]
     probes = [crop[:, : 7 * crop.shape[0]] for crop in longest]
     as_found = np.mean([confidence for _, confidence in _recognise(probes)])
@@ -153,7 +157,7 @@ def _is_upside_down(crops: list[np.ndarray]) -> bool:
 
 
 def _straighten(corners: np.ndarray, shape: tuple[int, ...]) -> tuple[list[Box], list[float]]:
-    """Undo the page's skew, so that the cells of a row are level. Return each line's box and remaining slant."""
+    """Undos the page's skew, so that the cells of a row are level. Return each line's box and remaining slant."""
     widths, heights = _sides_px(corners)
     along = corners[:, 1] - corners[:, 0]
     angles = np.arctan2(along[:, 1], along[:, 0])

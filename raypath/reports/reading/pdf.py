@@ -1,4 +1,4 @@
-"""PDF pages: their own text where it can be trusted, and pixels for OCR where it cannot."""
+"""Reads PDF pages: their embedded text where it can be trusted, and otherwise their pixels by OCR."""
 
 import math
 import re
@@ -32,13 +32,13 @@ _PLACEHOLDERS = "_[]()☐□❏❑○\uf06f\uf071\uf0a8"
 
 
 def count_pages(data: bytes) -> int:
-    """Count pages without reading them."""
+    """Counts pages without reading them."""
     with _opened(data) as document:
         return len(document)
 
 
 def read_pages(data: bytes, options: TextOptions, earlier: Mapping[int, Page]) -> Iterator[Page]:
-    """Read each page directly if it is born digital, and otherwise by OCR, unless it was read so `earlier`."""
+    """Reads each page directly if it is born digital, and otherwise by OCR, unless it was read so `earlier`."""
     with _opened(data) as document:
         for index in range(len(document)):
             with closing(document[index]) as page:
@@ -50,7 +50,7 @@ def read_pages(data: bytes, options: TextOptions, earlier: Mapping[int, Page]) -
 
 
 def draw_page(data: bytes, index: int) -> np.ndarray:
-    """Return one page as uint8 grey levels."""
+    """Returns one page as uint8 grey levels."""
     with _opened(data) as document, closing(document[index]) as page:
         return _render(page).to_numpy().copy()
 
@@ -75,7 +75,7 @@ def _render(page: pdfium.PdfPage) -> pdfium.PdfBitmap:
 
 
 def _looks_scanned(page: pdfium.PdfPage) -> bool:
-    """Tell whether the page shows text that its own characters may miss or get wrong."""
+    """Whether the page may show text that its embedded characters miss or get wrong."""
     picture_area_pt2 = 0.0
     for item in page.get_objects():
         if item.type == pdfium_c.FPDF_PAGEOBJ_IMAGE:
@@ -90,7 +90,7 @@ def _is_invisible(text: pdfium.PdfObject) -> bool:
 
 
 def _area_pt2(picture: pdfium.PdfObject | None) -> float:
-    """A picture is a unit square, scaled by its own matrix and by those of the groups that hold it."""
+    """Returns a picture's area on the page: a unit square, scaled by its matrix and by those of its groups."""
     if picture is None:
         return 1.0
     matrix = picture.get_matrix()
@@ -98,7 +98,7 @@ def _area_pt2(picture: pdfium.PdfObject | None) -> float:
 
 
 def _text_of(characters: pdfium.PdfTextPage) -> str:
-    """Return the page's characters, or none if its fonts do not say which they draw."""
+    """Returns the page's characters, or none if its fonts do not say which they draw."""
     codes = (pdfium_c.FPDFText_GetUnicode(characters, index) for index in range(characters.count_chars()))
     text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
     return "" if not text.strip() or len(_UNMAPPED.findall(text)) > _MAX_UNMAPPED_SHARE * len(text) else text
@@ -118,7 +118,7 @@ class _View:
         return Box(*(self._edges_px(word, loose=True) / (width, height, width, height)).round(4).tolist())
 
     def shows(self, word: Iterable[int]) -> bool:
-        """A bar drawn over a name leaves the name in the file."""
+        """Whether a word can be seen on the page. A bar drawn over a name leaves the name in the file."""
         left, top, right, bottom = (self._edges_px(word, loose=False) + np.array([-1, -1, 1, 1])).clip(min=0)
         pixels = self._grey[top:bottom, left:right]
         return bool(pixels.size and np.ptp(pixels) >= _MIN_INK_CONTRAST)
@@ -135,7 +135,7 @@ class _View:
 
 
 def _lines_by_position(page: pdfium.PdfPage) -> tuple[Line, ...]:
-    """Return the page's own lines, form fields and tick boxes, or nothing if it takes OCR to read them."""
+    """Returns the page's own lines, form fields and tick boxes, or nothing if it takes OCR to read them."""
     with closing(page.get_textpage()) as characters:
         text, fields = _text_of(characters), read_fields(page)
         if not text or fields is None:
@@ -170,7 +170,7 @@ def _is_boxed_value(glyph: Glyph) -> bool:
 
 
 def _lines_as_drawn(page: pdfium.PdfPage) -> tuple[Line, ...]:
-    """Return the page's own lines in the order of drawing, or nothing if it has form fields or typed notes."""
+    """Returns the page's own lines in the order of drawing, or nothing if it has form fields or typed notes."""
     subtypes = set(map(pdfium_c.FPDFAnnot_GetSubtype, annotations_of(page)))
     if subtypes & {pdfium_c.FPDF_ANNOT_WIDGET, pdfium_c.FPDF_ANNOT_FREETEXT}:
         return ()

@@ -56,9 +56,10 @@ class _Letter(NamedTuple):
 
 
 def read_glyphs(characters: pdfium.PdfTextPage, text: str) -> list[Glyph]:
-    """List the characters that leave a mark. `text` has one for each of PDFium's."""
+    """Lists the characters that leave a mark. `text` has one for each of PDFium's."""
     glyphs = []
-    matrix, x, y = pdfium_c.FS_MATRIX(), ctypes.c_double(), ctypes.c_double()
+    matrix = pdfium_c.FS_MATRIX()
+    x, y = ctypes.c_double(), ctypes.c_double()
     for index, character in enumerate(text):
         if character.isspace():
             continue
@@ -79,7 +80,7 @@ def read_glyphs(characters: pdfium.PdfTextPage, text: str) -> list[Glyph]:
 def lines_of(
     glyphs: Sequence[Glyph], inserts: Sequence[Insert], page: Rectangle, shows: Callable[[list[int]], bool]
 ) -> tuple[Line, ...]:
-    """Make a line of each run of words, on the page turned so that most of its text is upright.
+    """Makes a line of each run of words, on the page turned so that most of its text is upright.
 
     Text in other directions, such as a note along the margin, follows without a place. `shows` tells whether the word
     with the given indices can be seen.
@@ -105,7 +106,7 @@ def lines_of(
 
 
 def _as_shown(characters: pdfium.PdfTextPage, index: int, character: str) -> str:
-    """Fonts of symbols have their tick boxes and ticks under the codes of letters and digits."""
+    """Returns a character as it is drawn. Symbol fonts have tick boxes under the codes of letters and digits."""
     if character in _WINGDINGS or character in _DINGBATS:
         font = ctypes.create_string_buffer(128)
         pdfium_c.FPDFText_GetFontInfo(characters, index, font, len(font), None)
@@ -117,12 +118,12 @@ def _as_shown(characters: pdfium.PdfTextPage, index: int, character: str) -> str
 
 
 def _by_direction(glyphs: Sequence[Glyph]) -> Iterator[tuple[int, list[Glyph]]]:
-    """Group glyphs by the way that they run, the commonest first."""
+    """Groups glyphs by the way that they run, the commonest first."""
     groups: dict[int, list[Glyph]] = {}
     group_of = {}
     for angle, _ in Counter(glyph.angle_deg for glyph in glyphs).most_common():
-        near = (other for other in groups if abs((angle - other + 180) % 360 - 180) <= _SAME_DIRECTION_DEG)
-        group_of[angle] = groups.setdefault(next(near, angle), [])
+        near = [direction for direction in groups if abs((angle - direction + 180) % 360 - 180) <= _SAME_DIRECTION_DEG]
+        group_of[angle] = groups.setdefault(near[0] if near else angle, [])
     for glyph in glyphs:
         group_of[glyph.angle_deg].append(glyph)
     yield from groups.items()
@@ -134,6 +135,7 @@ def _turned_point(x: float, y: float, angle_deg: int) -> tuple[float, float]:
 
 
 def _turned(rectangle: Rectangle, angle_deg: int) -> Box:
+    """Returns the box around a rectangle, in the frame in which text at this angle runs to the right."""
     xs, ys = zip(*(_turned_point(x, y, angle_deg) for x in rectangle[::2] for y in rectangle[1::2]), strict=True)
     return Box(min(xs), min(ys), max(xs), max(ys))
 
@@ -147,6 +149,7 @@ def _letter(glyph: Glyph, angle_deg: int) -> _Letter:
 
 
 def _rows(letters: list[_Letter]) -> Iterator[list[_Letter]]:
+    """Groups letters by their baselines, from the top."""
     row: list[_Letter] = []
     for letter in sorted(letters, key=lambda letter: letter.baseline):
         if row and letter.baseline - row[0].baseline > _SAME_BASELINE * min(letter.height, 1.5 * row[0].height):
@@ -158,7 +161,7 @@ def _rows(letters: list[_Letter]) -> Iterator[list[_Letter]]:
 
 
 def _from_left_to_right(row: list[_Letter]) -> list[_Letter]:
-    """Sort a row, keeping letters that were drawn side by side together: a value may be typed over a rule."""
+    """Sorts a row, keeping letters that were drawn side by side together: a value may be typed over a rule."""
     row = sorted(row, key=lambda letter: letter.glyph.position)
     if 2 * sum(unicodedata.bidirectional(letter.glyph.text) in ("R", "AL") for letter in row) > len(row):
         return row  # PDFium has put Hebrew or Arabic in the order in which it is read
@@ -174,12 +177,13 @@ def _from_left_to_right(row: list[_Letter]) -> list[_Letter]:
 
 
 def _is_overprint(first: list[_Letter], second: list[_Letter]) -> bool:
-    """Some programs make bold type by drawing it twice."""
+    """Whether a run of letters repeats another in the same place. Some programs make bold type so."""
     is_same_text = [letter.glyph.text for letter in first] == [letter.glyph.text for letter in second]
     return is_same_text and second[0].left - first[0].left < _OVERPRINT * first[0].height
 
 
 def _gap(before: _Letter, after: _Letter) -> float:
+    """Returns the space between two letters, in letter heights."""
     return max(after.left - before.right, before.left - after.right) / max(before.height, after.height, 1e-3)
 
 
@@ -193,7 +197,7 @@ def _split(letters: list[_Letter], breaks: Iterable[bool]) -> list[list[_Letter]
 
 
 def _phrases(row: list[_Letter], shows: Callable[[list[int]], bool]) -> Iterator[list[list[_Letter]]]:
-    """Cut a row at its wide gaps, and give the visible words of each part."""
+    """Cuts a row at its wide gaps, and gives the visible words of each part."""
     for phrase in _split(row, (_gap(*pair) > _CELL_GAP for pair in pairwise(row))):
         words = _split(phrase, _word_breaks(phrase))
         if visible := [word for word in words if shows([letter.glyph.position for letter in word])]:
@@ -216,7 +220,7 @@ def _at_their_pitch(row: list[_Letter]) -> list[_Letter]:
 
 
 def _word_breaks(phrase: list[_Letter]) -> list[bool]:
-    """Tell for each pair of neighbours whether a space lies between them, also where all letters are set apart."""
+    """Tells for each pair of neighbours whether a space lies between them, also where all letters are set apart."""
     gaps = [_gap(*pair) for pair in pairwise(phrase)]
     letter_spacing = 0.0
     if sum(letter.glyph.text.isalpha() for letter in phrase) >= _MIN_LETTERS_TO_JUDGE_SPACING:
@@ -227,14 +231,14 @@ def _word_breaks(phrase: list[_Letter]) -> list[bool]:
 
 
 def _box_of(letters: list[_Letter]) -> Box:
-    """Place a run by its baseline, since fonts differ in the room that they claim above and below it."""
+    """Places a run by its baseline, since fonts differ in the room that they claim above and below it."""
     baseline, height = median(letter.baseline for letter in letters), median(letter.height for letter in letters)
     left, right = min(letter.left for letter in letters), max(letter.right for letter in letters)
     return Box(left, baseline - 0.8 * height, right, baseline + 0.2 * height)
 
 
 def _first_line(box: Box, line_height: float) -> Box:
-    """A low field has its text in the middle, and a tall one at the top."""
+    """Returns where a form field's first line lies: in the middle of a low field, and at the top of a tall field."""
     top = box.middle - line_height / 2 if box.height < 2.5 * line_height else box.top
     return Box(box.left, top, box.right, top + line_height)
 

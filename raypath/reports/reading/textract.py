@@ -1,4 +1,4 @@
-"""From Amazon Textract's replies to pages of print, less their handwriting."""
+"""Turns Amazon Textract's replies into pages of print, without their handwriting."""
 
 import json
 from collections import Counter
@@ -50,7 +50,12 @@ class _Block(_Part):
         return TICKED if self.selection_status == "SELECTED" else UNTICKED
 
     def related(self, kind: str) -> list[str]:
-        return [other for own in self.relationships or () if own.type == kind for other in own.ids or ()]
+        return [
+            block_id
+            for relationship in self.relationships or ()
+            if relationship.type == kind
+            for block_id in relationship.ids or ()
+        ]
 
 
 class _Text(_Block):
@@ -85,7 +90,7 @@ class _Reply(_Part):
 
 
 def read_saved(data: bytes, options: TextOptions = DEFAULT) -> list[Page]:
-    """Read a JSON file that holds one reply, or a list of one report's replies.
+    """Reads a JSON file that holds one reply, or a list of one report's replies.
 
     Raises:
         SourceError: It holds something else, or lacks part of the report.
@@ -96,15 +101,16 @@ def read_saved(data: bytes, options: TextOptions = DEFAULT) -> list[Page]:
         raise SourceError(f"The file is not JSON ({error}). Save Textract's reply, or a list of them, again.") from None
     pages = read_replies(saved if isinstance(saved, list) else [saved], options)
     if lost := [str(number) for number, page in enumerate(pages, 1) if page is None]:
+        listed = [*lost[:10], "…"] if len(lost) > 10 else lost
         raise SourceError(
-            f"Textract's reply lacks page {', '.join(lost[:10])}{', …' * (len(lost) > 10)} of {len(pages)}. "
+            f"Textract's reply lacks page {', '.join(listed)} of {len(pages)}. "
             f"{_SAVE_ALL}; if the job ended in PARTIAL_SUCCESS, run it again."
         )
     return [page for page in pages if page]
 
 
 def read_replies(replies: Sequence[Any], options: TextOptions = DEFAULT) -> list[Page | None]:
-    """Read the replies of one job, or of a synchronous call for each page. A page that was not read is None."""
+    """Reads the replies of one job, or of a synchronous call for each page. A page that was not read is None."""
     _refuse_unfinished(replies)
     try:
         parsed = [_Reply.model_validate(reply) for reply in replies]
@@ -125,7 +131,7 @@ def read_replies(replies: Sequence[Any], options: TextOptions = DEFAULT) -> list
 
 
 def _refuse_unfinished(replies: Sequence[Any]) -> None:
-    if not replies or not all(isinstance(own, dict) and own.keys() & {"Blocks", "JobStatus"} for own in replies):
+    if not replies or not all(isinstance(reply, dict) and reply.keys() & {"Blocks", "JobStatus"} for reply in replies):
         raise SourceError(
             "The JSON is no reply of Amazon Textract's: it has no Blocks. Name the report itself, or what "
             "AnalyzeDocument, DetectDocumentText or their Get… calls returned."
@@ -138,6 +144,7 @@ def _refuse_unfinished(replies: Sequence[Any]) -> None:
 
 
 def _in_order(replies: list[_Reply], pages: list[_Block]) -> list[_Block | None]:
+    """Returns the PAGE blocks by page number, with None for each page that Textract did not read."""
     is_job = any(reply.job_status or reply.document_metadata.pages > 1 for reply in replies)
     count = replies[0].document_metadata.pages if is_job else len(replies)
     numbered = {page.page if is_job and page.page else number: page for number, page in enumerate(pages, 1)}
@@ -186,7 +193,7 @@ class _Blocks:
     def _with_tables_and_boxes(
         self, parts: list[_Block], runs: list[list[_Text]], to_upright: np.ndarray
     ) -> list[Line]:
-        """Place the runs of words with the tick boxes written in, and each table as a whole."""
+        """Places the runs of words with the tick boxes written in, and each table as a whole."""
         words = {word.id: word for run in runs for word in run}
         free_boxes = []
         for box, label in self._tick_boxes(parts).values():
@@ -220,8 +227,9 @@ class _Blocks:
             label = [word for word in self._related([key], "CHILD") if isinstance(word, _Text)]
             if len(answer) != 1 or not label:
                 continue
-            # A box in a cell of its own answers to its row and its column, not to one label.
-            if isinstance(box := answer[0], _TickBox) and cell_of.get(box.id) == cell_of.get(label[0].id):
+            # A box alone in a cell belongs to its row and its column, not to one label.
+            [box] = answer
+            if isinstance(box, _TickBox) and cell_of.get(box.id) == cell_of.get(label[0].id):
                 boxes[box.id] = box, label
         return boxes
 
@@ -239,22 +247,22 @@ class _Blocks:
         unwanted: dict[str, str] = {}
         for key in (part for part in parts if part.block_type == "KEY_VALUE_SET"):
             answer = self._related([key, *self._related([key], "VALUE")], "CHILD")
-            if any(own.block_type == "SELECTION_ELEMENT" for own in answer):
-                unwanted |= {own.id: "form" for own in answer}
+            if any(block.block_type == "SELECTION_ELEMENT" for block in answer):
+                unwanted |= {block.id: "form" for block in answer}
         cells = self._related([part for part in parts if part.block_type == "TABLE"], "CHILD")
-        for own in self._related(cells, "CHILD"):
-            unwanted[own.id] = "form" if own.block_type == "SELECTION_ELEMENT" else "table"
+        for block in self._related(cells, "CHILD"):
+            unwanted[block.id] = "form" if block.block_type == "SELECTION_ELEMENT" else "table"
         return unwanted
 
     def _related(self, blocks: Iterable[_Block], kind: str) -> list[_Block]:
         try:
-            return [self._by_id[other] for block in blocks for other in block.related(kind)]
+            return [self._by_id[block_id] for block in blocks for block_id in block.related(kind)]
         except KeyError:
             raise SourceError(f"Textract's reply names blocks that it does not hold. {_SAVE_ALL}.") from None
 
 
 def _placed(words: list[_Text], to_upright: np.ndarray) -> Line:
-    """Make a line of a run of words, with its box on the page turned upright and straightened."""
+    """Makes a line of a run of words, with its box on the page turned upright and straightened."""
     confidence = np.average([word.confidence for word in words], weights=[len(word.text) + 1 for word in words])
     return Line(" ".join(word.text for word in words), _box_of(words, to_upright), round(float(confidence) / 100, 3))
 
@@ -267,7 +275,7 @@ def _box_of(words: list[_Text], to_upright: np.ndarray) -> Box:
 
 
 def _table_line(rows: list[list[list[_Text]]], to_upright: np.ndarray) -> Line:
-    """Write each row as "| ER | Positive |". All stand at the height of the first, so that nothing comes between."""
+    """Writes each row as "| ER | Positive |". All stand at the height of the first, so that nothing comes between."""
     words = [word for row in rows for cell in row for word in cell]
     first = _box_of(words[:1], to_upright)
     box = _box_of(words, to_upright)._replace(top=first.top, bottom=first.bottom)
@@ -284,7 +292,7 @@ def _cell_text(words: list[_Text], to_upright: np.ndarray) -> str:
 
 
 def _to_upright(corners: np.ndarray) -> np.ndarray:
-    """Find the matrix that makes most of the text, given as (lines, 4, 2), run to the right and its lines go down.
+    """Finds the matrix that makes most of the text, given as (lines, 4, 2), run to the right and its lines go down.
 
     Both directions are measured: in fractions of a page that is not square, they are not at right angles.
     """
@@ -295,6 +303,7 @@ def _to_upright(corners: np.ndarray) -> np.ndarray:
 
 
 def _usual_direction(vectors: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Returns the weighted median direction of vectors, as a unit vector."""
     turns = np.exp(1j * np.arctan2(vectors[:, 1], vectors[:, 0]))
     mean = np.angle(weights @ turns)  # the median is taken around it, where angles do not wrap
     angle = mean + np.quantile(np.angle(turns * np.exp(-1j * mean)), 0.5, weights=weights, method="inverted_cdf")

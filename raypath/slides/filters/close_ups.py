@@ -14,7 +14,7 @@ _LEVEL_SLACK = 1.05
 
 
 class CloseUps:
-    """Squares of 64 µm at 2 µm/px, or as near to that as the slide allows."""
+    """Reads squares of 64 µm at 2 µm/px, or as near to that as the slide allows."""
 
     def __init__(self, slide: Slide) -> None:
         self._slide = slide
@@ -35,11 +35,11 @@ class CloseUps:
         to_picture = np.divide(regions.shape[::-1], self._slide.size_px)
         cell_px = np.multiply(self._grid.cell_px, self._grid.level.downsample)
         cells = ((points + 0.5) / to_picture // cell_px).astype(np.int32)
-        found = [np.zeros((0, 3), np.uint8)] * len(points)
+        point_colours = [np.zeros((0, 3), np.uint8)] * len(points)
         # Readers are fastest row by row.
         order = [index for index in np.lexsort(cells.T) if (cells[index] < self._grid.shape).all()]
         if not order:
-            return found
+            return point_colours
         centres = (np.arange(self._side_px) + 0.5) / self._side_px
         for index, patch in zip(order, self._slide.backend.read(self._grid, cells[order], 1), strict=True):
             if patch is None:
@@ -47,5 +47,5 @@ class CloseUps:
             pixels = cv2.resize(patch.pixels, (self._side_px, self._side_px), interpolation=cv2.INTER_AREA)
             columns, rows = ((cells[index] + centres[:, None]) * cell_px * to_picture).astype(int).T
             under = regions.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
-            found[index] = pixels[under == regions[points[index, 1], points[index, 0]]]
-        return found
+            point_colours[index] = pixels[under == regions[points[index, 1], points[index, 0]]]
+        return point_colours

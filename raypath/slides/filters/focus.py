@@ -26,7 +26,7 @@ _MIN_DETAIL_SHARE = 0.002
 
 
 def focus_score(tile: np.ndarray, tile_mpp: float) -> float:
-    """About 0.5 to 0.9 for sharp tissue, under 0.4 for blur, and 0 for blank glass.
+    """Scores a tile: about 0.5 to 0.9 for sharp tissue, under 0.4 for blur, and 0 for blank glass.
 
     A tile too small to judge scores 1. Tiles coarser than 1 µm/px are judged at their own scale, so blur that they
     cannot show does not count.
@@ -49,7 +49,7 @@ def focus_score(tile: np.ndarray, tile_mpp: float) -> float:
 
 
 def _shrunk(grey: np.ndarray, side_px: int) -> np.ndarray:
-    """Bilinear steps of at most a half, which are close to an area average and several times as fast."""
+    """Shrinks in bilinear steps of at most a half, which are close to an area average and several times as fast."""
     while len(grey) > side_px:
         next_px = max(side_px, len(grey) // 2)
         grey = cv2.resize(grey, (next_px, next_px), interpolation=cv2.INTER_LINEAR)
@@ -57,6 +57,7 @@ def _shrunk(grey: np.ndarray, side_px: int) -> np.ndarray:
 
 
 def _laplacian(levels: np.ndarray, step_px: int) -> np.ndarray:
+    """Returns the Laplacian with taps `step_px` apart. It leaves out a margin, and some rows of a large tile."""
     margin, end = _COARSE_STEP_PX, len(levels) - _COARSE_STEP_PX
     row_stride = max(1, len(levels) // _ENOUGH_ROWS)
 
@@ -70,10 +71,14 @@ def _laplacian(levels: np.ndarray, step_px: int) -> np.ndarray:
 
 
 def _detail(laplacian: np.ndarray) -> float:
+    """Returns a Laplacian's mean square, scaled so that white noise gives its variance."""
     return cv2.norm(laplacian, cv2.NORM_L2SQR) / laplacian.size / _NOISE_GAIN
 
 
 def _noise(laplacian: np.ndarray) -> float:
-    """Gaussian noise's variance from its mean size, which a few thin lines, such as fat cells' walls, barely raise."""
+    """Estimates the variance of Gaussian noise from a Laplacian's mean absolute value.
+
+    A few thin lines, such as the walls of fat cells, barely raise that mean.
+    """
     mean_size = cv2.norm(laplacian, cv2.NORM_L1) / laplacian.size
     return math.pi / 2 * mean_size**2 / _NOISE_GAIN

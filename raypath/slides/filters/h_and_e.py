@@ -42,6 +42,7 @@ def find_ink(pixels: np.ndarray, mpp: float) -> np.ndarray:
 
 
 def _glass_colour(pixels: np.ndarray, scanned: np.ndarray) -> np.ndarray:
+    """Returns the median colour of the bright grey pixels, or white if there are hardly any."""
     darkest, brightest = channel_range(pixels)
     # Pure white is usually a scanner's filler, and brighter than its glass.
     is_glass = scanned & (darkest >= _MIN_GLASS_BRIGHTNESS) & (darkest < 254) & (brightest - darkest <= _MAX_GLASS_TINT)

@@ -85,7 +85,7 @@ class _Mark:
 
     @property
     def stands_out(self) -> bool:
-        """False for the darker part of a stained area."""
+        """Whether the mark is much denser than its surroundings, unlike the darker part of a stained area."""
         return bool(_density(self.surrounding_level) <= _MAX_SURROUNDING_DENSITY * self.density)
 
 
@@ -121,7 +121,7 @@ def find_pen(pixels: np.ndarray, mpp: float, tissue: np.ndarray, glass: np.ndarr
 
 
 def _ink_colours(pixels: np.ndarray) -> list[np.ndarray]:
-    """A mask for each family of inks. The darkest comes first, so that pen on a blue stain is a mark apart."""
+    """Returns a mask for each family of inks, the darkest first so that pen on a blue stain is a separate mark."""
     red, green, blue = (channel.astype(np.int16) for channel in cv2.split(pixels))
     darkest, brightest = channel_range(pixels)
     is_green = (green - red > 12) & (5 * red < 4 * green)
@@ -153,6 +153,7 @@ def _marks(coloured: np.ndarray, pixels: np.ndarray, mpp: float) -> list[_Mark]:
 
 
 def _measure(window: tuple[slice, slice], inside: np.ndarray, pixels: np.ndarray, mpp: float) -> _Mark:
+    """Measures the width, shape and colour of the area that `inside` marks."""
     # The padding makes the picture's edge an edge of the mark.
     depth_px = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
     depths_px = depth_px[inside]
@@ -198,12 +199,12 @@ def _is_pen(mark: _Mark, picture: _Picture, inks: list[np.ndarray], pen: np.ndar
     return bool(np.percentile(evenness, 15) >= _MIN_BLOT_EVENNESS)
 
 
-def _touches(mask: np.ndarray, other: np.ndarray) -> bool:
-    return bool(other[cv2.dilate(mask.view(np.uint8), disc(3)) > 0].any())
+def _touches(mask: np.ndarray, neighbour: np.ndarray) -> bool:
+    return bool(neighbour[cv2.dilate(mask.view(np.uint8), disc(3)) > 0].any())
 
 
 def _with_rim(mark: _Mark, is_ink_coloured: np.ndarray, mpp: float) -> np.ndarray:
-    """The mark, the paler ink along its sides, and the last of that, which is too mixed to have a telling colour."""
+    """Returns a mask of the mark, the paler ink along its sides, and a rim too mixed to have an ink's colour."""
     rim_px = min(1.5 * mark.half_width_px, _MAX_RIM_UM / mpp)
     # On a blue stain, the tissue has an ink's colour too.
     is_denser = mark.pixels[..., mark.channel] < _MAX_RIM_LIGHT * mark.surrounding_level
@@ -217,6 +218,7 @@ def _median_colour(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def _evenness(levels: np.ndarray) -> float:
+    """Returns the density of the lightest spots as a share of the median density. It is near 1 for ink."""
     lightest, median = _density(np.percentile(levels, [98, 50]))
     return float(lightest / median)
 

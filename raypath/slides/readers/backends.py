@@ -1,4 +1,4 @@
-"""The one way from a file to its backend, for slides and scans alike."""
+"""Chooses the reader for a file, for slides and scans alike."""
 
 from contextlib import ExitStack, closing, suppress
 
@@ -19,7 +19,7 @@ _CZI_SIGNATURE = b"ZISR"
 
 
 def open_backend(place: Place, choice: Choice) -> Reader:
-    """The backend that knows the file's scenes, planes, channels and levels."""
+    """Opens the reader that gives the file's scenes, planes, channels and levels."""
     if place.signature == _CZI_SIGNATURE:
         return CziReader(place.local_path(), choice)
     if place.is_tiff and place.vendor != "dicom" and not _is_ndpi(place):
@@ -34,7 +34,7 @@ def open_backend(place: Place, choice: Choice) -> Reader:
 
 
 def slide_backend(place: Place, choice: Choice) -> Reader:
-    """The same, if it is one brightfield plane.
+    """Opens the reader for a slide, and refuses a file that is not one brightfield plane.
 
     An NDPI or CZI that OpenSlide can open is judged as any file is, but its pixels come from OpenSlide. Masks, stored
     bags and other tools' features rely on its levels, and on how it lays a CZI's scenes on one glass.

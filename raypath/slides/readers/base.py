@@ -1,4 +1,4 @@
-"""What a backend gives the rest of the package, for slides and scans alike."""
+"""The interface that every reader of slides and scans implements, and the types that it uses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -41,13 +41,13 @@ class Patch(NamedTuple):
 
 @lru_cache(maxsize=16)
 def all_scanned(shape: tuple[int, int]) -> np.ndarray:
-    """A mask with nothing unscanned. It takes no memory, and is shared so that it can be known by its identity."""
+    """Returns a mask with nothing unscanned. It takes no memory, and is shared so that `is` can recognise it."""
     return np.broadcast_to(np.False_, shape)
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What lies under each pixel. The defaults describe a slide."""
+    """The channels, bit depth and focal planes of a scene. The defaults describe a slide."""
 
     channels: tuple[str, ...] = RGB
     is_brightfield: bool = True
@@ -75,22 +75,24 @@ def channel_names(stated: Sequence[str], count: int) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Choice:
-    """The part of a file that the user asked for. Where there are several, nothing is chosen for them."""
+    """The scene and time point that the user asked for. If a file has several, there is no default."""
 
     scene: int | None = None
     time: int | None = None
     scene_setting: str = "scene"  # what the user calls it
 
     def scene_among(self, descriptions: Sequence[str]) -> int:
+        """Returns the chosen scene's index, or raises SourceError with the scenes' descriptions."""
         listing = "; ".join(f"{index}: {text}" for index, text in enumerate(descriptions))
         remedy = f"Set {self.scene_setting} to one of 0 to {len(descriptions) - 1}, or export one alone."
         return _chosen("scene", self.scene, len(descriptions), f"scenes ({listing}). {remedy}")
 
     def time_among(self, count: int) -> int:
+        """Returns the chosen time point's index, or raises SourceError."""
         return _chosen("time", self.time, count, "time points. Export one alone.")
 
     def require_first(self) -> None:
-        """For a file of one scene and one time point."""
+        """Raises SourceError if the user asked a file of one scene and one time point for any other."""
         self.scene_among([""])
         self.time_among(1)
 

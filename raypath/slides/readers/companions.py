@@ -32,7 +32,8 @@ def companion_identities(path: str) -> list[Identity]:
     """`files.identity` of each companion file. A format that has none costs S3 no request."""
     if not files.is_remote(path):
         return list(map(files.identity, companion_files(path)))
-    folder, (stem, suffix) = posixpath.dirname(path), posixpath.splitext(path)
+    folder = posixpath.dirname(path)
+    stem, suffix = posixpath.splitext(path)
     match suffix.lower():
         case ".mrxs":
             parts = _objects_in(stem)
@@ -47,10 +48,10 @@ def companion_identities(path: str) -> list[Identity]:
 
 def _objects_in(folder: str) -> list[Identity]:
     with suppress(FileNotFoundError), files.storage_errors(folder):
-        found = files.filesystem(folder).ls(f"{folder}/", detail=True)
+        listing = files.filesystem(folder).ls(f"{folder}/", detail=True)
         return [
             (f"s3://{info['name']}", info["size"], info.get("ETag", ""))
-            for info in found
+            for info in listing
             if info["type"] == "file" and _stays_inside(f"s3://{info['name']}".removeprefix(f"{folder}/"))
         ]
     return []
@@ -66,7 +67,7 @@ def _objects_named_in(index: str) -> list[Identity]:
 
 
 def _stays_inside(name: str) -> bool:
-    """A copy of any other would be written outside the slide's folder in the cache."""
+    """Whether a relative name stays in the slide's folder. Otherwise its copy would be written outside it."""
     return not {"", ".", ".."} & set(name.split("/"))
 
 

@@ -23,7 +23,7 @@ def scene_name(header: Element, scene: int | None) -> str:
 
 
 def describe(header: Element, pixel_types: Sequence[str], planes: Sequence[int]) -> Contents:
-    """One colour channel is brightfield, unless the file calls it fluorescence."""
+    """Returns a CZI's channels and planes. One colour channel is brightfield, unless the file calls it fluorescence."""
     elements = header.findall(f"{_IMAGE}/Dimensions/Channels/Channel")
     names = channel_names([element.get("Name", "") for element in elements], len(pixel_types))
     channels: list[str] = []

@@ -1,4 +1,4 @@
-"""Zeiss CZI through pylibCZIrw. Stage coordinates stay in here: outside, a scene starts at (0, 0)."""
+"""Reads Zeiss CZI through pylibCZIrw. Stage coordinates are used only here: outside, a scene starts at (0, 0)."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -36,15 +36,16 @@ class CziReader:
         )
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._settle(choice)
+            self._read_header(choice)
             on_failure.pop_all()
 
-    def _settle(self, choice: Choice) -> None:
+    def _read_header(self, choice: Choice) -> None:
+        """Chooses the scene and time point, and reads their size, channels and levels from the header."""
         header = ElementTree.fromstring(self._file.raw_metadata)
         sizes = {axis: stop - start for axis, (start, stop) in self._file.total_bounding_box.items()}
-        if others := [axis for axis, size in sizes.items() if size > 1 and axis not in _KNOWN_AXES]:
+        if other_axes := [axis for axis, size in sizes.items() if size > 1 and axis not in _KNOWN_AXES]:
             raise SourceError(
-                f"it has several views, phases or blocks (axis {', '.join(others)}). Export one of them from ZEN."
+                f"it has several views, phases or blocks (axis {', '.join(other_axes)}). Export one of them from ZEN."
             )
         scenes: list[tuple[int | None, czi.Rectangle]] = [
             *sorted(self._file.scenes_bounding_rectangle_no_pyramid.items())
@@ -85,7 +86,8 @@ class CziReader:
     def _region(self, z: int, stage_box: Box, factor: int) -> Patch:
         left, top, width, height = stage_box
         pixels = np.empty((height // factor, width // factor, len(self.contents.channels)), self.contents.dtype)
-        filled, background = 0, (float(self.contents.is_brightfield),) * 3
+        filled = 0
+        background = (float(self.contents.is_brightfield),) * 3
         for channel, pixel_type in enumerate(self._pixel_types):
             where = {"Z": z, "C": channel, "T": self._time}
             part = self._file.read(stage_box, where, self._scene, min(1, _ZOOM_MARGIN / factor), pixel_type, background)
@@ -102,21 +104,21 @@ class CziReader:
         self, z: int, stage_box: Box, *, channel: int | None = None, with_pyramid: bool = False, limit: int = 0
     ) -> list[tuple[Box, int]]:
         """The stage box and shrink factor of the scene's stored tiles that touch a box."""
-        found = []
+        blocks = []
 
-        def note(_: int, block: Any) -> bool:
+        def collect(_: int, block: Any) -> bool:
             if block.coordinate.to_dict().get("S", self._scene) == self._scene:
                 box, stored = block.logicalRect, block.physicalSize
-                found.append(((box.x, box.y, box.w, box.h), round(max(box.w, box.h) / max(stored.w, stored.h))))
-            return not 0 < limit <= len(found)
+                blocks.append(((box.x, box.y, box.w, box.h), round(max(box.w, box.h) / max(stored.w, stored.h))))
+            return limit == 0 or len(blocks) < limit  # libCZI stops at False.
 
         where = {"Z": z, "T": self._time, "C": channel}
         plane = {axis: index for axis, index in where.items() if index is not None and self._sizes[axis] > 1}
-        self._file.enumerate_subblocks_subset(note, plane or None, stage_box, only_layer0=not with_pyramid)
-        return found
+        self._file.enumerate_subblocks_subset(collect, plane or None, stage_box, only_layer0=not with_pyramid)
+        return blocks
 
     def _pyramid(self) -> Iterator[Level]:
-        """A level's pixels lie on a grid of their own, which seldom starts at the scene's corner."""
+        """Yields the smaller levels. Each has a pixel grid that seldom starts at the scene's corner."""
         left, top, width, height = self._stage_box
         corners: defaultdict[int, Counter[tuple[int, int]]] = defaultdict(Counter)
         for (x, y, w, h), factor in self._blocks(self._planes[0], self._stage_box, channel=0, with_pyramid=True):

@@ -28,7 +28,7 @@ _REDUCED = {
 
 
 def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bool) -> np.ndarray:
-    """Gives RGB. libjpeg's reduced inverse transform is an area average, to within rounding.
+    """Decodes a JPEG tile to RGB. libjpeg's reduced inverse transform is an area average, to within rounding.
 
     `is_rgb` is what the file's tag says. The stream's own markers overrule it, and so does subsampling, which only
     YCbCr has.
@@ -55,7 +55,9 @@ def decode_jpeg(data: bytes, reduction: int, *, tables: bytes | None, is_rgb: bo
 
 
 def decode_jpeg2000(data: bytes, reduction: int, *, is_ycbcr: bool) -> np.ndarray:
-    """Gives RGB. A reduced image is the wavelet's low band: off-centre, and only about 30 dB from an area average.
+    """Decodes a JPEG 2000 tile to RGB.
+
+    A reduced image is the wavelet's low band: off-centre, and only about 30 dB from an area average.
 
     `is_ycbcr` is what the file's tags say, which counts only if the stream says nothing.
     """
@@ -81,7 +83,7 @@ def jpeg2000_is_subsampled(data: bytes) -> bool:
 
 
 def jpeg2000_max_reduction(data: bytes) -> int:
-    """A stream halves once for each of its wavelet levels."""
+    """Returns the largest factor by which the decoder can shrink a stream: a half for each wavelet level."""
     return min(2 ** _coding_style(data, 9), MAX_REDUCTION)
 
 
@@ -97,13 +99,16 @@ def _is_subsampled(data: bytes) -> bool:
 
 
 def _luma_sampling(stream: bytes) -> bytes:
-    """Read from the baseline frame header, since TIFF's subsampling tag is often wrong. Empty if there is none."""
+    """Returns the luma's sampling factors from the baseline frame header, or nothing if there is none.
+
+    TIFF's subsampling tag is often wrong.
+    """
     header = stream.find(b"\xff\xc0\x00\x11\x08")
     return stream[header + 11 : header + 12] if header >= 0 else b""
 
 
 def _soften_chroma(pixels: np.ndarray) -> np.ndarray:
-    """Half-size decoding skips the interpolation of 4:2:0 chroma. This is its effect after averaging."""
+    """Blurs the chroma as interpolating 4:2:0 and then averaging would. Half-size decoding skips that step."""
     sharp = cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb)
     soft = cv2.GaussianBlur(sharp, (3, 3), _CHROMA_SIGMA_PX, borderType=cv2.BORDER_REPLICATE)
     soft[..., 0] = sharp[..., 0]
@@ -111,6 +116,7 @@ def _soften_chroma(pixels: np.ndarray) -> np.ndarray:
 
 
 def _low_band(data: bytes, reduction: int) -> np.ndarray:
+    """Decodes a JPEG 2000 stream at a reduced size."""
     with Image.open(io.BytesIO(data), formats=["JPEG2000"]) as image:
         image.reduce = reduction.bit_length() - 1  # type: ignore[method-assign, assignment]
         image.load()

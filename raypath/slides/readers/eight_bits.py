@@ -1,4 +1,4 @@
-"""16-bit colour as the 8 bits that tiles have, on one scale for the whole slide."""
+"""Converts 16-bit colour to the 8 bits that tiles have, on one scale for the whole slide."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,10 @@ class EightBitReader:
 
 
 def require_known_white(source: Reader) -> None:
-    """A camera's 10, 12 or 14 bits are often stored as 16. Only a value that needs all 16 shows that they are not."""
+    """Refuses a slide that claims 16 bits unless some sampled value needs all 16.
+
+    A camera's 10, 12 or 14 bits are often stored as 16, and then the value of white is not known.
+    """
     if source.contents.bit_depth < 16:
         return
     level = source.levels[-1]

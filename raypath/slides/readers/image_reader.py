@@ -1,4 +1,4 @@
-"""Pictures that have no tiles of their own to read. A small one is held in memory, and a large one is copied."""
+"""Reads pictures that are not tiled. A small picture is held in memory, and a large picture is copied to disk."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -38,7 +38,8 @@ class ImageReader:
     held: ExitStack = field(default_factory=ExitStack)  # what is closed with it
 
     def __post_init__(self) -> None:
-        self.name, self.block_side, self.max_cell_px = "image", BLOCK_SIDE, MAX_CELL_PX
+        self.name = "image"
+        self.block_side, self.max_cell_px = BLOCK_SIDE, MAX_CELL_PX
         height_px, width_px, _ = self.pixels.shape
         self.levels = [Level((width_px, height_px), (1, 1))]
         self.bounds_px: Box = (0, 0, width_px, height_px)
@@ -65,7 +66,8 @@ class ImageReader:
 
 def picture_reader(place: Place, picture: Picture, page: int = 0) -> ImageReader:
     """Reads a libvips image of the file at `place`."""
-    contents, shape = picture_contents(picture), (picture.height, picture.width, picture.bands)
+    contents = picture_contents(picture)
+    shape = (picture.height, picture.width, picture.bands)
     pixels: np.ndarray | RawCopy
     if picture.width * picture.height > MAX_PIXELS_IN_MEMORY:
         pixels = RawCopy(place, page, shape, contents.dtype, partial(write_raw, picture))
@@ -75,7 +77,10 @@ def picture_reader(place: Place, picture: Picture, page: int = 0) -> ImageReader
 
 
 def copy_of_strips(place: Place, page: int, strips: Reader, rows_per_strip: int) -> ImageReader:
-    """Reads a copy of what `strips` reads, and then owns that. For what libvips cannot decode, or would misread."""
+    """Returns a reader of an uncompressed copy of `strips`, which it closes when it is closed.
+
+    This is for files that libvips cannot decode, or would misread.
+    """
     width_px, height_px = strips.levels[0].size_px
     band_rows = -(-_MIN_BAND_ROWS // rows_per_strip) * rows_per_strip
     strips.max_cell_px = (width_px, band_rows)

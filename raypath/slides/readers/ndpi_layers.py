@@ -124,12 +124,15 @@ class Layer:
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        """Past 4 GB the listed starts wrap around, but the steps between them are still right."""
+        """The file offset of each segment, and of the end.
+
+        Past 4 GB the listed starts wrap around, but the steps between them are still right.
+        """
         steps = np.diff(self._tags.values(_SEGMENT_STARTS), prepend=np.uint32(0))
         return self._offset + np.append(np.cumsum(steps, dtype=np.int64), self._bytes)
 
     def tile(self, column: int, row: int, reduction: int) -> np.ndarray:
-        """Gives RGB, for a tile that starts inside the level. Damaged data raises ValueError."""
+        """Decodes a tile that starts inside the level to RGB. Damaged data raises ValueError."""
         stream = (
             self._stream(column, row, *self._segment_px)
             if self._segment_px
@@ -142,12 +145,12 @@ class Layer:
         return np.pad(pixels, [(0, missing_rows), (0, 0), (0, 0)]) if missing_rows else pixels
 
     def _stream(self, column: int, row: int, width_px: int, height_px: int) -> bytes:
-        """A JPEG of its own, from segments that lie one above the other."""
+        """Builds a complete JPEG for a tile, from segments that lie one above the other."""
         per_tile = _TILE_HEIGHT_PX // height_px
         rows = range(row * per_tile, min((row + 1) * per_tile, self._rows))
         start, stop = self._size_field
         parts = [self._header[:start], struct.pack(">HH", len(rows) * height_px, width_px), self._header[stop:]]
-        for position, index in enumerate(each * self._columns + column for each in rows):
+        for position, index in enumerate(segment_row * self._columns + column for segment_row in rows):
             first, end = self._starts[index : index + 2].tolist()
             segment = os.pread(self._file.fileno(), min(max(end - first, 0), _MAX_SEGMENT_BYTES), first)
             is_last = index == self._columns * self._rows - 1

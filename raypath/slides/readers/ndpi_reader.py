@@ -29,7 +29,7 @@ class NdpiReader:
 
     def __init__(self, path: str) -> None:
         with ExitStack() as files:
-            stacks = [_by_size_and_depth(read_layers(files.enter_context(each.open("rb")))) for each in _files(path)]
+            stacks = [_by_size_and_depth(read_layers(files.enter_context(file.open("rb")))) for file in _files(path)]
             base_px = max(size_px for size_px, _ in stacks[0])
             depths_um = sorted({depth_um for stack in stacks for _, depth_um in stack})
             sizes_px = [
@@ -75,6 +75,7 @@ class NdpiReader:
 
 
 def _files(path: str) -> list[Path]:
+    """Returns the NDPI files that an NDPIS index lists, or else the file itself."""
     files = files_named_in(Path(path)) if path.lower().endswith(".ndpis") else [Path(path)]
     if not files:
         raise ValueError("it lists no NDPI file")
@@ -99,14 +100,17 @@ def ndpi_contents(path: str) -> Contents:
 
 
 def _contents(filters: list[str], depths_um: tuple[float, ...]) -> Contents:
-    """`filters` has each file's fluorescence filter."""
+    """Returns the channels and planes of NDPI files. `filters` has each file's fluorescence filter."""
     names = [(name,) if name else RGB for name in filters]
     return Contents(sum(names, ()), filters == [""], planes=len(depths_um), planes_um=depths_um)
 
 
 def _bands(layer: Layer) -> slice:
-    """A fluorescence channel is stored in colour, in the band of its emission wavelength."""
+    """Returns the RGB bands that hold a layer's data. Fluorescence is in the band of its emission wavelength."""
     if not layer.fluorescence_filter:
         return slice(None)
-    band = (layer.wavelength_nm < _RED_FROM_NM) + (layer.wavelength_nm < _GREEN_FROM_NM)
-    return slice(band, band + 1)
+    if layer.wavelength_nm >= _RED_FROM_NM:
+        return slice(0, 1)
+    if layer.wavelength_nm >= _GREEN_FROM_NM:
+        return slice(1, 2)
+    return slice(2, 3)

@@ -1,4 +1,4 @@
-"""Every other format, read through OpenSlide a square of neighbouring cells at a time."""
+"""Reads the formats that have no other reader through OpenSlide, a square of neighbouring cells at a time."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -73,6 +73,7 @@ class OpenSlideReader:
                 yield Patch(square.pixels[part], square.unscanned[part])
 
     def _region(self, level_index: int, box: Box) -> Patch | None:
+        """Reads a box of a level, or returns None if its data is damaged."""
         start = level_zero_point(box, self._handle.level_downsamples[level_index])
         try:
             region = self._handle.read_region(start, level_index, box[2:])
@@ -87,7 +88,8 @@ class OpenSlideReader:
 
 
 def _require_one_brightfield_plane(properties: Mapping[str, str]) -> None:
-    if (planes := max(int(properties.get(key, 1)) for key in _PLANE_COUNTS)) > 1:
+    planes = max(int(properties.get(key, 1)) for key in _PLANE_COUNTS)
+    if planes > 1:
         raise SourceError(f"it holds {planes} focal planes or channels. {ONE_PLANE_ONLY}")
     if any("fluorescen" in properties.get(key, "").lower() for key in _ILLUMINATIONS):
         raise SourceError(f"it is a fluorescence scan. {ONE_PLANE_ONLY}")

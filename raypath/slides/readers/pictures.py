@@ -34,8 +34,12 @@ def decoding_errors(refusal: str = "it cannot be decoded") -> Iterator[None]:
 
 
 def load_picture(path: str, signature: bytes) -> Picture:
-    """Grey or RGB, perhaps with alpha, in 8 or 16 bits. A JPEG or WebP is turned as its EXIF tag says."""
-    images, options = libvips().Image, {"access": "sequential", "fail_on": "error"}
+    """Opens a picture as grey or RGB, perhaps with alpha, in 8 or 16 bits.
+
+    A JPEG or WebP is turned as its EXIF tag says.
+    """
+    images = libvips().Image
+    options = {"access": "sequential", "fail_on": "error"}
     if signature.startswith(b"\x89PNG"):
         if _is_animated_png(path):
             raise _animation()
@@ -60,13 +64,16 @@ def load_picture(path: str, signature: bytes) -> Picture:
 
 
 def load_tiff_page(path: str, page: int) -> Picture:
-    """Likewise, as it is stored. libtiff expands palettes and single bits, and inverts grey in which 0 is white."""
+    """Opens a TIFF page as grey or RGB, without turning it.
+
+    libtiff expands palettes and single bits, and inverts grey in which 0 is white.
+    """
     options = {"access": "sequential", "fail_on": "error", "unlimited": True}  # or it refuses strips over 50 MB
     return _as_grey_or_rgb(libvips().Image.tiffload(path, page=page, **options))
 
 
 def write_raw(picture: Picture, file: BinaryIO) -> None:
-    """Writes its rows as they are decoded."""
+    """Writes a picture's rows to a file, uncompressed, as they are decoded."""
     region = libvips().Region.new(picture)
     with decoding_errors():
         for top in range(0, picture.height, _BAND_ROWS):
@@ -74,8 +81,9 @@ def write_raw(picture: Picture, file: BinaryIO) -> None:
 
 
 def picture_contents(picture: Picture) -> Contents:
-    """Colour is brightfield, and grey is not."""
-    is_colour, dtype = picture.bands >= 3, _DTYPES[picture.format]
+    """Returns a picture's channels and bit depth. Colour is brightfield, and grey is not."""
+    is_colour = picture.bands >= 3
+    dtype = _DTYPES[picture.format]
     return Contents(RGB if is_colour else channel_names([], 1), is_colour, dtype, 8 * dtype.itemsize)
 
 
@@ -89,7 +97,7 @@ def picture_mpp(picture: Picture) -> tuple[float, float] | None:
 
 
 def picture_profile(picture: Picture) -> bytes | None:
-    """Its embedded ICC profile."""
+    """Returns a picture's embedded ICC profile, if any."""
     return _field(picture, "icc-profile-data", None)
 
 
@@ -117,7 +125,7 @@ def _animation() -> SourceError:
 
 
 def _is_animated_png(path: str) -> bool:
-    """Libvips would give the first frame without a word."""
+    """Whether a PNG has several frames, of which libvips would silently give the first."""
     try:
         with PngImagePlugin.PngImageFile(path) as image:
             return image.is_animated
@@ -126,12 +134,14 @@ def _is_animated_png(path: str) -> bool:
 
 
 def _load_bmp(path: str) -> Picture:
-    """Libvips has no loader of its own for BMP, so it is decoded whole."""
+    """Decodes a whole BMP with Pillow, since libvips has no loader for it."""
     try:
         with BmpImagePlugin.BmpImageFile(path) as image:
             if image.width * image.height > MAX_STORED_TILE_PX**2:
                 raise SourceError("it is a BMP too large to decode at once. Save it as a PNG or a tiled TIFF.")
-            mode = "L" if image.mode in ("1", "L") else "RGBA" if image.has_transparency_data else "RGB"
+            mode = "RGBA" if image.has_transparency_data else "RGB"
+            if image.mode in ("1", "L"):
+                mode = "L"
             return libvips().Image.new_from_array(np.asarray(image.convert(mode)))
     except (OSError, SyntaxError) as error:
         raise ValueError(error) from error

@@ -51,19 +51,19 @@ class Place:
             return OpenSlide.detect_format(path)
 
     def local_path(self) -> str:
-        """For a backend that opens the file itself."""
+        """Returns a path on this machine, for a reader that opens the file itself."""
         return self.path
 
     @contextmanager
     def header_path(self) -> Iterator[str]:
-        """A file with the same header, and perhaps no pixels."""
+        """Yields the path of a file with the same header, and perhaps no pixels."""
         yield self.local_path()
 
     def open_tiff(self) -> TiffFile:
         return TiffFile(self.local_path())
 
     def prefer_copy(self) -> None:
-        """Says that ranges would be a poor way to read this TIFF's pixels."""
+        """Asks for a local copy, since ranges would be a poor way to read this TIFF's pixels."""
 
     def close(self) -> None:
         pass
@@ -74,10 +74,12 @@ class S3Place(Place):
 
     def __init__(self, uri: str, *, headers_only: bool) -> None:
         super().__init__(uri)
-        self._object, self._headers_only = S3Object(uri), headers_only
+        self._object = S3Object(uri)
+        self._headers_only = headers_only
         self._file = RangeFile(self._object)
         self.ranges: RangeFile | None = self._file
-        self._held, self._copy = ExitStack(), ""
+        self._held = ExitStack()
+        self._copy = ""
 
     @cached_property
     def signature(self) -> bytes:
@@ -97,12 +99,13 @@ class S3Place(Place):
             parts = self._parts()
             if self._headers_only:
                 raise NeedsCopyError(parts)
-            self._copy, self.ranges = str(self._held.enter_context(staging.staged(parts))), None
+            self._copy = str(self._held.enter_context(staging.staged(parts)))
+            self.ranges = None
         return self._copy
 
     @contextmanager
     def header_path(self) -> Iterator[str]:
-        """For a TIFF, a sparse file that holds only its tags, so that OpenSlide judges it as it would on a disk."""
+        """For a TIFF, yields a sparse file that holds only its tags, so that OpenSlide judges it as on a disk."""
         suffix = PurePath(self.path).suffix.lower()
         if self._copy or not self.is_tiff or suffix == ".dcm":  # DICOM may begin with a TIFF header.
             yield self.local_path()
@@ -142,7 +145,7 @@ class S3Place(Place):
 
 @contextmanager
 def located(path: str, *, headers_only: bool = False) -> Iterator[Place]:
-    """Gives the file's place, which the caller closes. Whatever the block made of a failure of S3, that is raised."""
+    """Yields the file's place, which the caller closes. If S3 failed meanwhile, that error replaces any other."""
     place = S3Place(path, headers_only=headers_only) if files.is_remote(path) else Place(path)
     ranges = place.ranges
     try:

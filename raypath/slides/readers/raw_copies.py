@@ -40,7 +40,8 @@ class RawCopy:
     def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
         rows, columns = (range(side_px)[part] for side_px, part in zip(self.shape, window, strict=False))
         pixels = np.empty((len(rows), len(columns), self.shape[2]), self.dtype)
-        pixel_bytes, descriptor = self.shape[2] * self.dtype.itemsize, self._descriptor
+        pixel_bytes = self.shape[2] * self.dtype.itemsize
+        descriptor = self._descriptor
         for y, row in zip(rows, pixels, strict=True):
             os.preadv(descriptor, [row], (y * self.shape[1] + columns.start) * pixel_bytes)
         return pixels
@@ -50,6 +51,7 @@ class RawCopy:
 
     @cached_property
     def _descriptor(self) -> int:
+        """The file descriptor of the copy, which is made first if no process has made it yet."""
         size_bytes = math.prod(self.shape) * self.dtype.itemsize
         source = files.identity(str(Path(self._place.local_path()).resolve()))
         identity = files.key_of(source, self._page, _COPY_VERSION), size_bytes, ""

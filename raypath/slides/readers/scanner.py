@@ -20,7 +20,7 @@ _FORMATS_OF_ANY_VENDOR = ("generic-tiff", "dicom")
 
 
 def read_scanner(path: str) -> str:
-    """Such as `aperio CPAPERIOCS`, or "" if the header names none."""
+    """Returns the scanner's name, such as `aperio CPAPERIOCS`, or "" if the header names none."""
     try:
         with located(path) as place, closing(place), place.header_path() as header, OpenSlide(header) as slide:
             return scanner_in(slide.properties)
@@ -30,9 +30,14 @@ def read_scanner(path: str) -> str:
 
 def scanner_in(properties: Mapping[str, str]) -> str:
     """The vendor, model and serial number among OpenSlide's properties."""
-    maker, model, serial = (
-        next(filter(None, (properties.get(key, "").strip() for key in keys)), "")
-        for keys in (_MAKERS, _MODELS, _SERIALS)
-    )
+    maker, model, serial = (_first_stated(properties, keys) for keys in (_MAKERS, _MODELS, _SERIALS))
     vendor = properties.get("openslide.vendor", "")
     return " ".join(filter(None, (maker if vendor in _FORMATS_OF_ANY_VENDOR else vendor, model, serial)))
+
+
+def _first_stated(properties: Mapping[str, str], keys: tuple[str, ...]) -> str:
+    """Returns the first of these properties that is not blank, or an empty string."""
+    for key in keys:
+        if value := properties.get(key, "").strip():
+            return value
+    return ""

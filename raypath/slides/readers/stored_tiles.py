@@ -27,16 +27,14 @@ def assemble_cells(
     grid: Grid, cells: np.ndarray, stored_px: Size, reduction: int, decode: Callable[[int, int], Patch | None]
 ) -> Iterator[Patch | None]:
     """Yields each cell, shrunk by `reduction` as are the tiles that `decode` gives for a column and row."""
+
+    def cuts_along(axis: int) -> dict[int, list[_Cut]]:
+        origin_px, side_px = grid.origin_px[axis], grid.cell_px[axis]
+        indices = set(cells[:, axis].tolist())
+        return {index: _cuts(origin_px + index * side_px, side_px, stored_px[axis], reduction) for index in indices}
+
     # Cells of one column or row cut the stored tiles alike, so each cut is worked out once.
-    columns, rows = (
-        {
-            index: _cuts(
-                grid.origin_px[axis] + index * grid.cell_px[axis], grid.cell_px[axis], stored_px[axis], reduction
-            )
-            for index in set(cells[:, axis].tolist())
-        }
-        for axis in (0, 1)
-    )
+    columns, rows = cuts_along(0), cuts_along(1)
     needs = [list(product(rows[row], columns[column])) for column, row in cells.tolist()]
     # A stored tile is decoded for the first cell that needs it, and forgotten after the last.
     uses_left = Counter((x.tile, y.tile) for cuts in needs for y, x in cuts)
@@ -53,6 +51,7 @@ def assemble_cells(
 
 
 def _cuts(start_px: int, length_px: int, stored_px: int, reduction: int) -> list[_Cut]:
+    """Divides a cell's extent along one axis among the stored tiles that it touches."""
     cell = (0, start_px, 1, length_px)
     tiles = {index: (0, index * stored_px, 1, stored_px) for _, index in overlapping_cells(cell, (1, stored_px))}
     return [
@@ -61,9 +60,12 @@ def _cuts(start_px: int, length_px: int, stored_px: int, reduction: int) -> list
 
 
 def _assemble(shape: tuple[int, int], cuts: list[tuple[_Cut, _Cut]], pieces: list[Patch | None]) -> Patch | None:
-    if (first := pieces[0]) is None:
+    """Copies the pieces of stored tiles into one cell. Returns None if any piece is damaged."""
+    first = pieces[0]
+    if first is None:
         return None
-    pixels, unscanned = np.empty((*shape, first.pixels.shape[2]), first.pixels.dtype), None
+    pixels = np.empty((*shape, first.pixels.shape[2]), first.pixels.dtype)
+    unscanned = None
     for (y, x), piece in zip(cuts, pieces, strict=True):
         if piece is None:
             return None

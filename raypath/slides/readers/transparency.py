@@ -1,4 +1,4 @@
-"""What an alpha channel means: transparent pixels were not scanned."""
+"""Applies an alpha channel. Transparent pixels count as not scanned."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from raypath.slides.readers.base import Contents, Patch
 
 
 def flatten(pixels: np.ndarray, contents: Contents, *, is_premultiplied: bool = False) -> Patch:
-    """Lays the channels on the background, by the sample that follows them."""
+    """Blends the channels with the background, taking the sample after them as alpha."""
     count = len(contents.channels)
     opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
     colour, alpha = pixels[..., :count], pixels[..., count : count + 1] / np.float32(opaque)

@@ -6,7 +6,7 @@ from types import ModuleType
 
 @cache
 def libvips() -> ModuleType:
-    """Pyvips. It is loaded on first use, since most slides never need it."""
+    """Imports and sets up pyvips. It is loaded on first use, since most slides never need it."""
     import pyvips
 
     pyvips.block_untrusted_set(state=True)

@@ -26,7 +26,7 @@ _LIBTIFF_FOR_ANY_COLOUR = (COMPRESSION.JPEG, COMPRESSION.CCITTRLE, COMPRESSION.C
 
 
 def tiff_backend(place: Place, choice: Choice) -> Reader:
-    """For any TIFF but an NDPI. Only one that is tiled is read from S3 in place."""
+    """Opens the reader for any TIFF but an NDPI. Only a tiled TIFF is read from S3 in place."""
     with ExitStack() as unless_kept:
         tiff = unless_kept.enter_context(place.open_tiff())
         if place.vendor not in _PLAIN_VENDORS:
@@ -62,7 +62,7 @@ def _through_openslide(place: Place, choice: Choice) -> Reader:
 
 
 def _require_one_colour_plane(tiff: TiffFile) -> None:
-    """Refuses stacks and grey images, of which OpenSlide would show the first plane in colour without a word."""
+    """Refuses stacks and grey images, of which OpenSlide would silently show the first plane in colour."""
     pages = [page.aspage() for page in tiff.pages]
     largest = max(pages, key=lambda page: page.imagewidth * page.imagelength)
     planes = sum(page.imagedepth for page in pages if page.shape == largest.shape)
@@ -73,7 +73,7 @@ def _require_one_colour_plane(tiff: TiffFile) -> None:
 
 
 def _in_another_colour_space(place: Place, choice: Choice, scene: TiffImage, scene_count: int) -> Reader:
-    """Such as a palette, CMYK or YCbCr outside JPEG."""
+    """Opens a reader for a scene in a palette, CMYK, YCbCr outside JPEG or the like, or refuses it."""
     page = scene.first
     name = getattr(page.photometric, "name", page.photometric)
     refusal = f"its colour space, {name}, cannot be read as it is stored"
@@ -109,7 +109,8 @@ def _suits_libvips(scene: TiffImage, layout: SceneLayout) -> bool:
 
 def _through_libvips(place: Place, scene: TiffImage, layout: SceneLayout) -> Reader:
     page = scene.first
-    index, shape = page.index, (page.imagelength, page.imagewidth, page.samplesperpixel)
+    index = page.index
+    shape = (page.imagelength, page.imagewidth, page.samplesperpixel)
 
     def write(file: BinaryIO) -> None:
         with decoding_errors():

@@ -53,7 +53,10 @@ def _ycbcr_decodes_to_rgb(page: TiffPage) -> bool:
 
 
 def _require_known_jpeg_2000_colour(page: TiffPage) -> None:
-    """Aperio's compression codes say what its tiles hold. Other writers borrow the codes without their meaning."""
+    """Refuses JPEG 2000 whose tags and tiles leave open whether it is YCbCr or RGB.
+
+    Aperio's compression codes say what its tiles hold. Other writers borrow the codes without their meaning.
+    """
     is_tagged_ycbcr = page.photometric == PHOTOMETRIC.YCBCR
     mentions_ycbcr = is_tagged_ycbcr or page.compression == COMPRESSION.APERIO_JP2000_YCBC
     if not mentions_ycbcr or page.parent.pages.first.description.startswith("Aperio"):

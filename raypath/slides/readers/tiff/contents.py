@@ -21,7 +21,7 @@ _BRIGHTFIELD_MARKS = {
 
 
 def describe(image: TiffImage, depths_um: list[float] | None) -> tuple[Contents, list[int] | None]:
-    """What lies under each pixel, and where red, green and blue are if they are stored in another order.
+    """Returns an image's channels and planes, and the positions of red, green and blue if they are out of order.
 
     Colour is brightfield unless the file calls it fluorescence. So are channels that it calls red, green and blue.
     """
@@ -46,6 +46,7 @@ def describe(image: TiffImage, depths_um: list[float] | None) -> tuple[Contents,
 
 
 def _channels(image: TiffImage, ome_channels: list[Element]) -> tuple[str, ...]:
+    """Returns the names of an image's channels."""
     page, pages = image.first, image.pages[0][0]
     names = list(map(_qpi_name, pages)) if page.is_qpi else [channel.get("Name", "") for channel in ome_channels]
     if len(pages) > 1:
@@ -72,7 +73,7 @@ def plane_depths_um(tiff: TiffFile, ome_pixels: Element | None, planes: int) -> 
     if ome_pixels is None:
         step_um = (tiff.imagej_metadata or {}).get("spacing", 0) * (imagej_unit_um(tiff) or 0)
     else:
-        # Reversed, so that the first channel and time point have the last word.
+        # Reversed, so that the positions of the first channel and time point overwrite the others.
         elements = {int(plane.attrib["TheZ"]): plane for plane in reversed(ome_pixels.findall("{*}Plane"))}
         stated = (ome_length_um(elements.get(plane), "PositionZ") for plane in range(planes))
         depths_um = [depth_um for depth_um in stated if depth_um is not None]
@@ -83,6 +84,7 @@ def plane_depths_um(tiff: TiffFile, ome_pixels: Element | None, planes: int) -> 
 
 
 def _qpi_name(page: Page) -> str:
+    """Returns the name of a QPTIFF page's channel: its biomarker, or else its filter."""
     description = page.aspage().tags.valueof("ImageDescription", "")
     name = re.search(r"<Biomarker>([^<]+)<", description) or re.search(r"<Name>([^<]+)<", description)
     return html.unescape(name[1].strip()) if name else ""

@@ -33,12 +33,12 @@ def stated_mpp(page: TiffPage, ome_pixels: Element | None = None) -> tuple[float
 
 
 def ome_length_um(element: Element | None, key: str) -> float | None:
-    """A length in OME-XML. One in an unknown unit counts as 0, which no check accepts."""
+    """Returns a length from OME-XML in µm. A length in an unknown unit counts as 0, which no check accepts."""
     if element is None or key not in element.attrib:
         return None
     return float(element.attrib[key]) * _UM_PER_UNIT.get(element.get(f"{key}Unit", "µm"), 0)
 
 
 def imagej_unit_um(tiff: TiffFile) -> float | None:
-    """ImageJ names the unit of its resolution and spacing in its description."""
+    """Returns the µm in the unit that ImageJ's description names for the resolution and spacing."""
     return _UM_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", ""))

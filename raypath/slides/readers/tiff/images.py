@@ -42,7 +42,7 @@ class TiffImage:
 
     @classmethod
     def of(cls, pages: Pages) -> "TiffImage":
-        """As far as the first page's tags describe it."""
+        """Builds an image of these pages, with the name and pixel size that the first page's tags give."""
         first = pages[0][0][0].aspage()
         return cls(first, pages, _page_name(first), stated_mpp(first))
 
@@ -60,7 +60,7 @@ class TiffImage:
 
     @property
     def page_counts(self) -> tuple[int, int, int]:
-        """Of time points, planes and channels."""
+        """The numbers of time points, planes and channels."""
         return len(self.pages), len(self.pages[0]), len(self.pages[0][0])
 
 
@@ -86,13 +86,14 @@ def plain_images(tiff: TiffFile) -> list[TiffImage]:
 
 
 def in_order(pages: Sequence[Page], sizes: dict[str, int]) -> Pages:
-    """Pages that are stored along these axes, slowest first, by time, plane and channel."""
+    """Nests pages by time, plane and channel. `sizes` has the axes along which they are stored, slowest first."""
     sizes = sizes | {axis: 1 for axis in "TZC" if axis not in sizes}
     indices = np.arange(len(pages)).reshape(*sizes.values()).transpose([list(sizes).index(axis) for axis in "TZC"])
     return [[[pages[index] for index in plane] for plane in time] for time in indices]
 
 
 def _alike_pages(tiff: TiffFile) -> list[list[TiffPage]]:
+    """Groups the pages that have the same shape, type and tiling and, in QPTIFF and SVS, the same name."""
     groups = defaultdict(list)
     for page in (entry.aspage() for entry in tiff.pages):
         kind = _page_name(page) if tiff.is_qpi or tiff.is_svs else ""
@@ -108,7 +109,7 @@ def _page_name(page: TiffPage) -> str:
 
 
 def _series_image(series: TiffPageSeries) -> TiffImage:
-    """One of tifffile's series, which knows the axes that ImageJ, tifffile itself and some microscopes describe."""
+    """Builds an image from a tifffile series, which has the axes that ImageJ, tifffile or a microscope stated."""
     image = TiffImage.of([[[series.keyframe]]])
     image.name = series.name or image.name
     pages = [page for page in series if page is not None]

@@ -13,7 +13,7 @@ from raypath.slides.readers.tiff.scenes import scenes_of
 
 
 def chosen_scene(tiff: TiffFile, choice: Choice) -> tuple[TiffImage, int]:
-    """The scene, and how many the file has."""
+    """Returns the scene that the user chose, and how many scenes the file has."""
     scenes = scenes_of(tiff)
     summaries = [f"{scene.name} {scene.size_px[0]:,} × {scene.size_px[1]:,} px".strip() for scene in scenes]
     scene = scenes[choice.scene_among(summaries)]
@@ -25,7 +25,7 @@ def chosen_scene(tiff: TiffFile, choice: Choice) -> tuple[TiffImage, int]:
 
 
 def layout_of(scene: TiffImage, choice: Choice, scene_count: int) -> SceneLayout:
-    """For a scene that has plain samples. Its planes are put in the order of their depths."""
+    """Returns the pages of a scene that has plain samples, with its planes in the order of their depths."""
     times, planes, _ = scene.page_counts
     time = choice.time_among(times)
     depths_um = plane_depths_um(scene.first.parent, scene.ome_pixels, planes)

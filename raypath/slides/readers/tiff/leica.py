@@ -21,7 +21,7 @@ class LeicaSlide:
 
 
 def read_leica(tiff: TiffFile) -> LeicaSlide:
-    """From the first page's description."""
+    """Reads the regions from the XML in the first page's description."""
     collection = ElementTree.fromstring(tiff.pages.first.description).findall("{*}collection")[0]
     images = collection.findall("{*}image")
     overviews = [image for image in images if _view_nm(image) == _size(collection)]
@@ -36,6 +36,7 @@ def read_leica(tiff: TiffFile) -> LeicaSlide:
 
 
 def _are_alike_planes(regions: list[TiffImage]) -> bool:
+    """Whether the regions are single planes with the same number of levels and nearly the same pixel size."""
     scales = [region.mpp_xy[0] for region in regions if region.mpp_xy]
     return (
         all(region.page_counts == (1, 1, 1) for region in regions)

@@ -53,8 +53,9 @@ def join_pyramid(base: TiffImage, image: TiffImage) -> bool:
 
 
 def _has_same_samples(base: TiffImage, image: TiffImage) -> bool:
-    samples = [(each.page_counts, each.first.samplesperpixel, each.first.dtype) for each in (base, image)]
-    return samples[0] == samples[1] and not image.problem
+    if image.problem or image.page_counts != base.page_counts:
+        return False
+    return image.first.samplesperpixel == base.first.samplesperpixel and image.first.dtype == base.first.dtype
 
 
 def _has_same_shape(base: TiffImage, image: TiffImage) -> bool:
@@ -64,7 +65,7 @@ def _has_same_shape(base: TiffImage, image: TiffImage) -> bool:
 
 
 def _is_thumbnail(base: TiffImage, image: TiffImage) -> bool:
-    """A single picture that is not tiled, unless a scene that is not tiled either has it as its own SubIFD."""
+    """Whether an image is one untiled picture. The SubIFD of an untiled scene does not count, since it is a level."""
     is_nested_like_base = image.first.is_subifd and not base.first.is_tiled
     return not image.first.is_tiled and image.page_counts == (1, 1, 1) and not is_nested_like_base
 
@@ -91,7 +92,7 @@ def _contradicts(base: TiffImage, image: TiffImage, factors: tuple[float, float]
 
 
 def _looks_alike(base: TiffImage, image: TiffImage, factors: tuple[float, float]) -> bool:
-    """Compares one window that has something in it with the same place on the nearest larger level."""
+    """Whether a window with some contrast matches the same place on the nearest larger level. True if none has any."""
     larger = [level for level in (base, *base.levels) if level.size_px[0] > image.size_px[0]][-1]
     scale = np.divide(factors, Level.of(larger.size_px, base.size_px).downsample)
     size_px = np.minimum(image.size_px, np.divide(base.size_px, factors)).astype(int)
@@ -111,7 +112,7 @@ def _looks_alike(base: TiffImage, image: TiffImage, factors: tuple[float, float]
 
 
 def _likely_tissue(page: TiffPage, size_px: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The middle of the tile that compressed worst, and then points all over the image."""
+    """Yields points to compare at: the middle of the tile that compressed worst, then points all over the image."""
     if page.is_tiled:
         columns, rows = -(-page.imagewidth // page.tilewidth), -(-page.imagelength // page.tilelength)
         row, column = divmod(int(np.argmax(page.databytecounts[: columns * rows])), columns)
@@ -121,7 +122,7 @@ def _likely_tissue(page: TiffPage, size_px: np.ndarray) -> Iterator[tuple[int, i
 
 
 def _grey_window(image: TiffImage, box: Box) -> np.ndarray:
-    """Of the first page, at the size at which windows are compared."""
+    """Reads a box of an image's first page in grey, at the size at which windows are compared."""
     page = image.first
     contents = Contents(channel_names([], page.samplesperpixel), is_brightfield=False, dtype=np.dtype(page.dtype))
     pixels = read_region(TiffReader(page.parent, SceneLayout([[[page]]], contents, None)), 0, 1, box)

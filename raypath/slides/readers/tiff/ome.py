@@ -13,7 +13,7 @@ from raypath.slides.readers.tiff.images import SAVE_AS_OME, TiffImage, in_order
 
 
 def ome_images(tiff: TiffFile) -> list[TiffImage]:
-    """Those with pages in this file, or none if the XML is only a pointer to another file's."""
+    """Returns the images with pages in this file, or none if the XML only points to another file's."""
     root = ElementTree.fromstring(tiff.pages.first.description)
     pages = [page.aspage() for page in tiff.pages]
     listed = [(image, pixels) for image in root.findall("{*}Image") for pixels in image.findall("{*}Pixels")]
@@ -38,6 +38,7 @@ def ome_images(tiff: TiffFile) -> list[TiffImage]:
 
 
 def _image(pixels: Element, runs: list[Element], pages: list[TiffPage]) -> TiffImage:
+    """Builds an image from its Pixels element and the TiffData elements that say which pages hold it."""
     first = pages[min(int(runs[0].get("IFD", 0)), len(pages) - 1)]
     sizes = {axis: int(pixels.get(f"Size{axis}", 1)) for axis in reversed(pixels.get("DimensionOrder", "XYCZT")[2:])}
     sizes["C"] = max(1, sizes["C"] // first.samplesperpixel)
@@ -64,7 +65,7 @@ def _image(pixels: Element, runs: list[Element], pages: list[TiffPage]) -> TiffI
 
 
 def _unlisted(images: list[TiffImage], pages: list[TiffPage]) -> list[TiffImage]:
-    """Some writers append a pyramid that the XML does not mention."""
+    """Returns the pages that the XML does not mention, as possible levels. Some writers append a pyramid so."""
     listed = {page.offset for image in images for page in image.every_page}
     others = [TiffImage.of([[[page]]]) for page in pages if page.offset not in listed]
     for image in others:

@@ -30,7 +30,7 @@ class SceneLayout:
 
 
 class TiffReader:
-    """Reads the pyramids of an open TIFF, which it then owns. `ranges` is the file under it, if that is on S3."""
+    """Reads the pyramids of an open TIFF, and closes it when closed. `ranges` is the file under it, if on S3."""
 
     name = "tiff"
     block_side = BLOCK_SIDE
@@ -76,6 +76,7 @@ class TiffReader:
                     yield from page.spans(*tile)
 
     def _tile(self, stored: Grid, plane: int, reduction: int, column: int, row: int) -> Patch | None:
+        """Decodes one stored tile with all its channels, or returns None if it is damaged."""
         pages = self._segments[stored.level_index][plane]
         shape = (stored.cell_px[1] // reduction, stored.cell_px[0] // reduction)
         is_held = [page.holds(column, row) for page in pages]
@@ -99,16 +100,18 @@ class TiffReader:
         return Patch(pixels[..., self._channel_order] if self._channel_order else pixels, all_scanned(shape))
 
     def _without_extra_samples(self, pixels: np.ndarray, tags: TiffPage) -> Patch:
+        """Drops the samples after the channels, and applies them if they are alpha."""
         meaning = tags.extrasamples[0] if tags.extrasamples else EXTRASAMPLE.UNSPECIFIED
         if meaning != EXTRASAMPLE.UNSPECIFIED:
             return flatten(pixels, self.contents, is_premultiplied=meaning == EXTRASAMPLE.ASSOCALPHA)
         # It may be alpha, padding or a mask. Only a pixel with nothing in any sample is surely empty.
-        colour, is_empty = pixels[..., : len(self.contents.channels)].copy(), pixels.max(axis=2) == 0
+        colour = pixels[..., : len(self.contents.channels)].copy()
+        is_empty = pixels.max(axis=2) == 0
         colour[is_empty] = self.contents.background
         return Patch(colour, is_empty)
 
     def _was_lost(self, stored: Grid, plane: int, column: int, row: int) -> bool:
-        """An empty tile is unscanned glass, unless level 0 has pixels there: then the pyramid has lost it."""
+        """Whether an empty tile of a smaller level is damage: level 0 has pixels there. Otherwise it is unscanned."""
         box = tuple(stored.boxes(np.array([[column, row]]))[0].tolist())
         return stored.level_index > 0 and any(
             base.holds(*beneath)

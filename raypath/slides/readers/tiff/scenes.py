@@ -41,14 +41,17 @@ def scenes_of(tiff: TiffFile) -> list[TiffImage]:
 
 
 def _require_every_page(tiff: TiffFile) -> None:
-    """Where the chain of pages leaves the file, tifffile gives those before the break, as if they were all."""
+    """Refuses a file whose chain of pages is cut off. tifffile would give the pages before the break as all."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
         raise SourceError(TRUNCATED)
 
 
 def _possible_bases(pyramids: list[TiffImage], main: TiffImage) -> list[TiffImage]:
-    """Levels follow their own image, though a thumbnail or a label may lie in between."""
+    """Returns the images that the next image could be a level of.
+
+    Levels follow their image, though a thumbnail or a label may lie in between.
+    """
     bases = [image for image in pyramids if image.can_be_scene and (image.first.is_tiled or not main.first.is_tiled)]
     return bases[-1:] + [image for image in bases[:-1] if image is main]
 
@@ -73,6 +76,7 @@ def _is_scanned_like(image: TiffImage, main: TiffImage) -> bool:
 
 
 def _is_scene(image: TiffImage, main: TiffImage) -> bool:
+    """Whether an image beside the main image is scanned tissue, and no level, mask or photograph."""
     if not image.can_be_scene or image.first.is_reduced or image.first.is_mask or _is_named_photograph(image, main):
         return False
     # What is left has no name to go by. A photograph has no microscope's pixel size, and is small or not tiled.

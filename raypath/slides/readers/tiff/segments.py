@@ -64,10 +64,14 @@ class Segments:
             raise SourceError("it is stored in strips too large to decode at once. Save it as a tiled TIFF.")
         offsets, counts = self._page.dataoffsets, self._page.databytecounts
         is_listed = len(offsets) == len(counts) >= (1 if self.is_raw else self._parts * self.columns * self.rows)
-        if not is_listed or (last := max(offsets)) + counts[offsets.index(last)] > self._page.parent.filehandle.size:
+        if not is_listed:
+            raise SourceError(TRUNCATED)
+        last = offsets.index(max(offsets))
+        if offsets[last] + counts[last] > self._page.parent.filehandle.size:
             raise SourceError(TRUNCATED)
 
     def max_reduction(self, *, draft: bool) -> int:
+        """Returns the largest factor by which the decoder can shrink a tile."""
         if self._interleaved != 3 or not self.tags.is_tiled or self.tags.bitspersample != 8:
             return 1
         if self.tags.compression in JPEG_2000 and draft:
@@ -81,11 +85,12 @@ class Segments:
         return file.read(_STREAM_HEADER_BYTES)
 
     def holds(self, column: int, row: int) -> bool:
+        """Whether the file has data for this tile."""
         is_inside = column < self.columns and row < self.rows
         return is_inside and (self.is_raw or self._page.databytecounts[row * self.columns + column] > 0)
 
     def tile(self, column: int, row: int, reduction: int) -> np.ndarray:
-        """Gives (h, w, samples). Damaged data raises ValueError or, from a codec, RuntimeError."""
+        """Decodes a tile to (h, w, samples). Damaged data raises ValueError or, from a codec, RuntimeError."""
         if self.is_raw:
             parts = [self._cut(part, column, row) for part in range(self._parts)]
         else:
@@ -112,7 +117,8 @@ class Segments:
         return file.read(self._page.databytecounts[index])
 
     def _decode(self, index: int, reduction: int) -> np.ndarray:
-        data, tags, tables = self._fetch(index), self.tags, self._page.jpegtables
+        data = self._fetch(index)
+        tags, tables = self.tags, self._page.jpegtables
         if self._is_jpeg:
             is_rgb = self._interleaved == 3 and tags.photometric == PHOTOMETRIC.RGB
             return decode_jpeg(data, reduction, tables=tables, is_rgb=is_rgb)[..., : self._interleaved]
@@ -121,7 +127,9 @@ class Segments:
         return np.asarray(tags.decode(data, index, jpegtables=tables)[0])[0]
 
     def _cut(self, part: int, column: int, row: int) -> np.ndarray:
-        file, x, y = self._page.parent.filehandle, column * _RAW_TILE_PX, row * _RAW_TILE_PX
+        """Reads one tile of one sample plane from a page of raw pixels."""
+        file = self._page.parent.filehandle
+        x, y = column * _RAW_TILE_PX, row * _RAW_TILE_PX
         stored_type = np.dtype(self.tags.dtype).newbyteorder(self._page.parent.byteorder)
         shape = (self.tags.imagelength, self.tags.imagewidth, self._interleaved)
         offset = self._page.dataoffsets[0] + part * self.tags.nbytes // self._parts
@@ -129,7 +137,8 @@ class Segments:
             # Mapped for this tile alone, so that the process holds on to none of the file.
             whole = file.memmap_array(stored_type, shape, offset)
             return np.array(whole[y : y + _RAW_TILE_PX, x : x + _RAW_TILE_PX], self.tags.dtype)
-        pixel_bytes, width_px = self._interleaved * stored_type.itemsize, min(_RAW_TILE_PX, shape[1] - x)
+        pixel_bytes = self._interleaved * stored_type.itemsize
+        width_px = min(_RAW_TILE_PX, shape[1] - x)
         rows = []
         for top in range(y, min(y + _RAW_TILE_PX, shape[0])):
             file.seek(offset + (top * shape[1] + x) * pixel_bytes)
