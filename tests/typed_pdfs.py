@@ -47,7 +47,7 @@ def check_box(x, y, *, checked):
 
 def pdf(*pages, rotate=0, fields=()):
     """Each page is a list of drawings, on a sheet 800 pt a side. The form fields are on the first."""
-    names = ("Helvetica", "TextractClient", "ZapfDingbats")
+    names = ("Helvetica", "Courier", "ZapfDingbats")
     fonts = "/Font<<" + "".join(f"/{name}<</Type/Font/Subtype/Type1/BaseFont/{name}>>" for name in names) + ">>"
     widgets = " ".join(f"{4 + number} 0 R" for number in range(len(fields)))
     first_page = 4 + len(fields)
