@@ -157,7 +157,7 @@ def _is_upside_down(crops: list[np.ndarray]) -> bool:
 
 
 def _straighten(corners: np.ndarray, shape: tuple[int, ...]) -> tuple[list[Box], list[float]]:
-    """Undos the page's skew, so that the cells of a row are level. Return each line's box and remaining slant."""
+    """Undoes the page's skew, so that the cells of a row are level. Returns each line's box and remaining slant."""
     widths, heights = _sides_px(corners)
     along = corners[:, 1] - corners[:, 0]
     angles = np.arctan2(along[:, 1], along[:, 0])

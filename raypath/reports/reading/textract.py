@@ -50,12 +50,12 @@ class _Block(_Part):
         return TICKED if self.selection_status == "SELECTED" else UNTICKED
 
     def related(self, kind: str) -> list[str]:
-        return [
-            block_id
-            for relationship in self.relationships or ()
-            if relationship.type == kind
-            for block_id in relationship.ids or ()
-        ]
+        """Returns the ids of the blocks that have this kind of relationship to the block."""
+        ids: list[str] = []
+        for relationship in self.relationships or ():
+            if relationship.type == kind:
+                ids += relationship.ids or ()
+        return ids
 
 
 class _Text(_Block):
