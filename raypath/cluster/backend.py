@@ -1,7 +1,7 @@
 """The backend that runs a study on Ray Data, Ray Train and Ray Tune."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from raypath.cluster.capacity import capacity
@@ -62,7 +62,7 @@ class RayBackend(Backend):
         return size
 
     def share_paths(
-        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Sequence[Encoder], compute: Compute
+        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Iterable[Encoder], compute: Compute
     ) -> None:
         if is_embedded():
             return

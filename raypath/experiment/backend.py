@@ -1,7 +1,7 @@
 """Where a study's work runs. `cluster/backend.py` has the backend that uses Ray."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from raypath.encoders.spec import Encoder
 from raypath.errors import RunError
@@ -35,7 +35,7 @@ class Backend(ABC):
 
     @abstractmethod
     def share_paths(
-        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Sequence[Encoder], compute: Compute
+        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Iterable[Encoder], compute: Compute
     ) -> None:
         """Makes sure that all workers see the folders in `written`, the listed files and any local weights.
 
@@ -68,6 +68,6 @@ class InProcessBackend(Backend):
         return 1
 
     def share_paths(
-        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Sequence[Encoder], compute: Compute
+        self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Iterable[Encoder], compute: Compute
     ) -> None:
         """One process shares every path with itself."""

@@ -10,6 +10,7 @@ import pytest
 
 import raypath
 from raypath.cluster import ray_data
+from raypath.cluster.backend import RayBackend
 from raypath.cluster.capacity import Capacity, capacity
 from raypath.errors import InputError, RunError
 from raypath.experiment.experiment import Experiment
@@ -126,7 +127,8 @@ def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, m
     patients = {patient.id: patient for patient in prepared.patients}
     ids = tuple(patients)
     fold = Fold("0", train=ids[:13], val=ids[13:24], test=ids[24:])  # odd numbers: the workers' shares differ
-    together = Experiment.of(prepared).fit(prepared.study.candidates[0].settings, fold)
+    experiment = replace(Experiment.of(prepared), data_parallel_size=RayBackend().data_parallel_size)
+    together = experiment.fit(prepared.study.candidates[0].settings, fold)
     alone = replace(together, group_size=1, folder=str(tmp_path / "alone"))
     alone.run(patients, Context())
 

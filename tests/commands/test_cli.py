@@ -38,8 +38,8 @@ def test_check_lists_every_problem_at_once_and_writes_nothing(run, tmp_path):
     )
     assert status == 2
     for expected in (
-        "4 problems",
-        "'p000' has nothing in column 'label'",
+        "3 problems",
+        "No label: 'p000'",
         "[bold]absent.npy",
         "'old'",
         "3.npy: it cannot",

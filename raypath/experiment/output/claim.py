@@ -76,7 +76,8 @@ def claimed_output(plan: Plan, backend: Backend, as_given: Study | None = None) 
     check_output(study, plan.cohort.classes)
     with leased(study.output), _outside_temporary_folder():
         check_output(study, plan.cohort.classes)  # a job that has just ended may have been another study
-        backbones = [plan.backbone(name) for candidate in study.candidates for name in candidate.settings.backbones]
+        names = [name for candidate in study.candidates for name in candidate.settings.backbones]
+        backbones = map(plan.backbone, names)  # lazily: each is a download, which one machine need not make here
         backend.share_paths([study.output, study.store], plan.listings, backbones, study.compute)
         output = Output(study.output)
         output.begin()
