@@ -61,7 +61,10 @@ def read_cohort(study: Study, table: Table) -> Cohort:
                 subgroups[column] = _subgroups(table, rows, column)
     problems.raise_any()
 
-    task = Classification.from_labels(values["label"].values(), f"{table.uri}: column '{study.label}'")
+    try:
+        task = Classification.from_labels(values["label"].values(), f"{table.uri}: column '{study.label}'")
+    except InputError as error:  # those who were left out may be why a class is missing
+        raise InputError(f"{error} {left_out.describe()}".strip()) from None
     labels = {patient: task.parse_target(cell) for patient, cell in values["label"].items()}
     positive = _positive(study, task.classes)
     return Cohort(table, labels, task.classes, positive, values["site"], values["split"], subgroups, left_out)
