@@ -158,7 +158,7 @@ def open_finished(
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
     if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
         loaded = loaded.model_copy(update={"inputs": Space(study, overrides).inputs})
-    plan = _as_trained(make_plan(loaded), cards)
+    plan = _plan_as_trained(loaded, cards)
     _refuse_changes(plan, cards, answers)
     cohort = plan.cohort
     wanted = dict.fromkeys(cohort.labels if patients is None else patients)
@@ -203,13 +203,14 @@ def _read_card(folder: str) -> Card:
     return Card(**migrated_card(saved))
 
 
-def _as_trained(plan: Plan, cards: Sequence[Card]) -> Plan:
+def _plan_as_trained(study: Study, cards: Sequence[Card]) -> Plan:
     """The plan with the choices that the models were saved with, which a newer raypath may make otherwise."""
-    listings = dict(plan.listings)
-    saved_recipes = {name: saved for card in cards for name, saved in card.recipes.items()}
-    for name, saved in saved_recipes.items():
-        if name in listings:
-            listings[name] = listings[name].as_trained(saved_recipe(saved))
+    trained = {name: saved_recipe(saved) for card in cards for name, saved in card.recipes.items()}
+    plan = make_plan(study, trained)
+    listings = {
+        name: listing.as_trained(trained[name]) if name in trained else listing
+        for name, listing in plan.listings.items()
+    }
     return replace(plan, listings=listings)
 
 

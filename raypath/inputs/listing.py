@@ -70,7 +70,7 @@ class TableListing:
         return self
 
     def as_trained(self, trained: Recipe) -> Self:
-        """Its rows are already read, so no choice is left."""
+        """A table's choices are made before its rows are read, by `list_inputs`."""
         return self
 
 
