@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from benchmarks.scores.real_cohorts import real_data
-from raypath.demo.scans import Faults, ScanPair
+from raypath.demo.scans import ScanDistortions, ScanPair
 from raypath.demo.smears import Smear, draw_cell, from_photograph, scatter
 from raypath.inputs.base import Source
 from raypath.inputs.executor import Executor, InProcess
@@ -26,7 +26,7 @@ from raypath.storage.bags import StoredBag
 from raypath.study.input_settings import ScansInput
 
 MPP = 0.23
-FAULTS = Faults(angle_deg=143, mirrored=True, drift_px=8, jump_px=3, field_px=3000, planes=(5, 3))
+FAULTS = ScanDistortions(angle_deg=143, mirrored=True, drift_px=8, jump_px=3, field_px=3000, planes=(5, 3))
 _SAME_NUCLEUS_UM = 9
 _GLASS_PX = 256
 
@@ -86,7 +86,7 @@ def _on_glass(rgb: np.ndarray, nuclei: np.ndarray) -> Smear:
 
 
 def write_pair(
-    smear: Smear, folder: Path, faults: Faults = FAULTS, mpp: float = MPP, seed: int = 1
+    smear: Smear, folder: Path, faults: ScanDistortions = FAULTS, mpp: float = MPP, seed: int = 1
 ) -> tuple[ScanPair, Source]:
     """Scans a smear into a folder, unless that was done already."""
     pair = ScanPair(smear, mpp, faults, np.random.default_rng(seed))

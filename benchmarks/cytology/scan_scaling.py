@@ -17,7 +17,7 @@ import cv2
 import torch
 
 from benchmarks.cytology.scan_pairs import FAULTS, drawn, prepare_pair, write_pair
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from raypath.inputs.base import Source
 
 CELLS_BY_SIDE_PX = {9_500: 200, 30_000: 2_000}
@@ -34,7 +34,7 @@ def measure(source: Source, store: Path) -> tuple[int, float, float]:
     shutil.rmtree(store, ignore_errors=True)
     started_s = time.process_time()
     kept = prepare_pair(source, store).manifest.instances
-    return kept, time.process_time() - started_s, own_peak_gb()
+    return kept, time.process_time() - started_s, peak_memory_gb()
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from multiprocessing import get_context
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from benchmarks.models.bags import fit, patient
 from raypath.registry import AGGREGATORS
 from raypath.study.model_settings import model_names
@@ -60,7 +60,7 @@ def memory(name: str) -> tuple[float, float]:
     bags = [small[0], patient("huge", rng.standard_normal((100_000, 512), np.float32), 0), small[1]]
     started_s = time.process_time()
     assert np.isfinite(model.predict(bags)).all()
-    return own_peak_gb(), time.process_time() - started_s
+    return peak_memory_gb(), time.process_time() - started_s
 
 
 def in_a_new_process(name: str) -> tuple[float, float]:

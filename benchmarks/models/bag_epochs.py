@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 import torch
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from benchmarks.workspace import folder
 from raypath.hardware import has_bf16
 from raypath.models.aggregators.base import Bags
@@ -134,7 +134,9 @@ def compare(model: str, rounds: int) -> None:
 def fit_sized(model: str, tiles: int) -> None:
     """Prints the time a bag and the peak memory of fitting on bags of this many tiles."""
     ends_s, _ = raypath_epochs(model, [stored_patient(number, tiles) for number in range(2)], bf16=True, cached=False)
-    print(f"{tiles:,} tiles, not cached: {1000 * np.diff(ends_s).mean() / 2:.0f} ms a bag, peak {own_peak_gb():.2f} GB")
+    print(
+        f"{tiles:,} tiles, not cached: {1000 * np.diff(ends_s).mean() / 2:.0f} ms a bag, peak {peak_memory_gb():.2f} GB"
+    )
 
 
 def main() -> None:

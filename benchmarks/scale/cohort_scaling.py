@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import raypath
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from benchmarks.scale.planted_slides import planted_study
 from raypath.experiment.backend import InProcessBackend
 from raypath.models.fits import Fit
@@ -39,7 +39,7 @@ def measure(study: Path) -> dict[str, float]:
     shutil.rmtree(study.parent / "out/cache/fits", ignore_errors=True)
     result = raypath.train(study, backend=Timed()).results["logistic"]
     seconds["after_s"] = time.process_time() - sum(seconds.values())
-    return seconds | {"peak_gb": own_peak_gb(), "auc": result.score("auc"), "scored": len(result.patients)}
+    return seconds | {"peak_gb": peak_memory_gb(), "auc": result.score("auc"), "scored": len(result.patients)}
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from raypath.cluster.ray_data import RayData
 from raypath.study.settings import Compute
 
@@ -18,7 +18,7 @@ def measure(jobs: int) -> None:
         raise SystemExit("Jobs were lost or repeated.")
     print(
         f"{jobs:,} jobs: the first ends after {first_s - started_s:.0f} s, then "
-        f"{1000 * (time.perf_counter() - first_s) / jobs:.1f} ms each; the driver peaks at {own_peak_gb():.2f} GB"
+        f"{1000 * (time.perf_counter() - first_s) / jobs:.1f} ms each; the driver peaks at {peak_memory_gb():.2f} GB"
     )
 
 

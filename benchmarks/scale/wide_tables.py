@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from benchmarks.workspace import folder
 
 _PLANTED_GENES = 200
@@ -102,6 +102,6 @@ def main(*, large: bool) -> None:
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         run(sys.argv[1], Path(sys.argv[2]))
-        print(json.dumps([time.process_time(), own_peak_gb()]))
+        print(json.dumps([time.process_time(), peak_memory_gb()]))
     else:
         main(large=sys.argv[1:] == ["large"])

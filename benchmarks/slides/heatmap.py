@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from raypath.explain.heatmaps import overlay_png, write_pyramid
 from raypath.slides.coordinates import Grid, Level, fit_within
 
@@ -35,7 +35,7 @@ def measure(kind: str, tiles: int) -> str:
             path.write_bytes(overlay_png(boxes, weights, SIZE_PX, fit_within(SIZE_PX, OVERVIEW_PX)))
         seconds = time.perf_counter() - started_s
         size_mb = path.stat().st_size / 1e6
-    return f"{kind:12} {tiles:7,} tiles {seconds:5.1f} s  peak {own_peak_gb():.2f} GB  file {size_mb:.2f} MB"
+    return f"{kind:12} {tiles:7,} tiles {seconds:5.1f} s  peak {peak_memory_gb():.2f} GB  file {size_mb:.2f} MB"
 
 
 if __name__ == "__main__":

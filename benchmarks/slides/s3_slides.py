@@ -70,7 +70,7 @@ def drawn_patches(glass_noise: float) -> tuple[np.ndarray, np.ndarray]:
     return tissue.clip(0, 255).astype(np.uint8), glass.clip(0, 255).astype(np.uint8)
 
 
-def write_fifth(path: Path, tissue: np.ndarray, glass: np.ndarray, side_px: int) -> Path:
+def write_fifth_tissue_slide(path: Path, tissue: np.ndarray, glass: np.ndarray, side_px: int) -> Path:
     """Writes a square 20× slide with a disc of tissue on a fifth of its area."""
     pixels, stained = (
         np.pad(sample, [(0, side_px - len(sample)), (0, side_px - sample.shape[1]), (0, 0)], "wrap")
@@ -137,7 +137,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, (tissue, glass) in patches.items():
-            _report(name, write_fifth(Path(folder, "slide.svs"), tissue, glass, 16_384))
+            _report(name, write_fifth_tissue_slide(Path(folder, "slide.svs"), tissue, glass, 16_384))
     for path in sorted(real.glob("*.svs")):
         _report(path.stem, path, is_aligned=False)
     server.stop()

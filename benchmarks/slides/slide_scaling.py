@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import cv2
 
-from benchmarks.memory import own_peak_gb
+from benchmarks.memory import peak_memory_gb
 from benchmarks.slides.scanner_slides import scanner_slide
 from benchmarks.workspace import folder
 from raypath.slides.opening import open_slide
@@ -59,7 +59,7 @@ def measure(path: Path) -> Cost:
             kept += len(read_tiles(slide, tiling, plan.cells[plan.block == block]).boxes)
             reading_s += time.process_time() - opened_at
     opening_s = time.process_time() - planned_at - reading_s
-    return Cost(len(plan.cells), kept, planned_at - started, opening_s, reading_s, own_peak_gb())
+    return Cost(len(plan.cells), kept, planned_at - started, opening_s, reading_s, peak_memory_gb())
 
 
 def main() -> None:

@@ -124,7 +124,7 @@ class _SweepSearcher(Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any]:
         trial, fit = self._sweep.start_next()
         self._running[trial_id] = trial, fit
-        return {"fold": trial.fold, "parcel": _HiddenFit(fit)}
+        return {"fold": trial.fold, "fit": _HiddenFit(fit)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial, _ = self._running[trial_id]
@@ -163,7 +163,7 @@ class _AshaPerFold(FIFOScheduler):
         self._scheduler_by_fold = {
             fold.key: ASHAScheduler(
                 time_attr="epoch",
-                metric="merit",
+                metric="selection_score",
                 mode="max",
                 max_t=10**6,
                 grace_period=sweep.space.tune.grace_epochs,
@@ -177,7 +177,7 @@ class _AshaPerFold(FIFOScheduler):
             scheduler.on_trial_add(None, stand_in)
             best_so_far = accumulate(map(sweep.selection_score, earlier.curves), max)
             for epoch, best in enumerate(best_so_far, 1):
-                scheduler.on_trial_result(None, stand_in, {"epoch": epoch, "merit": best})
+                scheduler.on_trial_result(None, stand_in, {"epoch": epoch, "selection_score": best})
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         self._scheduler_by_fold[trial.config["fold"]].on_trial_add(tune_controller, trial)
@@ -188,7 +188,7 @@ class _AshaPerFold(FIFOScheduler):
         best = max(self._best_score_by_trial[trial.trial_id], self._selection_score(_scores_in(result)))
         self._best_score_by_trial[trial.trial_id] = best
         scheduler = self._scheduler_by_fold[trial.config["fold"]]
-        return scheduler.on_trial_result(tune_controller, trial, {"epoch": result["epoch"], "merit": best})
+        return scheduler.on_trial_result(tune_controller, trial, {"epoch": result["epoch"], "selection_score": best})
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -201,7 +201,7 @@ def _scores_in(result: dict[str, Any]) -> dict[str, float]:
 
 def _run_trial(config: dict[str, Any], shared: Any, compute: Compute, device: str) -> None:
     """Runs one trial's fit on a worker, and reports each epoch's scores and any error to Tune."""
-    fit: Fit = config["parcel"].fit
+    fit: Fit = config["fit"].fit
     patients, environment = ray.get(shared)
     environment.unpack()
     fit.card.unfitted()  # imports the model's modules, which must not count as the trial's time

@@ -14,7 +14,7 @@ from raypath.cytology.nuclei.marks import Marks, read_marks
 from raypath.cytology.nuclei.matching import Matches, match
 from raypath.cytology.nuclei.peaks import MERGE_PX
 from raypath.cytology.nuclei.regions import NUCLEUS_UM, Detector, find_nuclei, load_detector, working_mpp
-from raypath.cytology.nuclei.saved import DetectorCard, claim_folder, save_detector
+from raypath.cytology.nuclei.saved import DetectorCard, create_detector_folder, save_detector
 from raypath.cytology.nuclei.training import STEPS_PER_EPOCH, fit
 from raypath.errors import InputError, Problems, SourceError, StorageError
 from raypath.slides.scans import open_scan
@@ -82,7 +82,7 @@ def train_detector(
             f"{source}: {count} nuclei are marked, and training needs {_MIN_MARKS}; a few hundred work well. Marks on "
             "blank glass and outlines far larger than a nucleus do not count, so check the pixel size too."
         )
-    claim_folder(folder)
+    create_detector_folder(folder)
     training, held_out = _split(examples, hold_out, seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with progress_bar("training the detector", epochs * STEPS_PER_EPOCH) as show:

@@ -11,7 +11,7 @@ KEPT, EDGE, NO_MATCH, DISAGREES, TORN, LOW_CONTRAST = range(len(VERDICTS))
 _MAX_TEAR = 1
 
 
-def judge(cells: Arrays, settings: ScansInput) -> np.ndarray:
+def cell_verdicts(cells: Arrays, settings: ScansInput) -> np.ndarray:
     """Returns, for each of a scan's cells, the index in `VERDICTS` of the first reason to drop it, or `KEPT`."""
     inside = cells["inside"]
     disagrees = np.zeros(len(inside), bool)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raypath.demo.scans import Faults, ScanPair
+from raypath.demo.scans import ScanDistortions, ScanPair
 from raypath.demo.smears import DENSITY, draw_cell, scatter
 from raypath.storage.sheets import write_csv
 
@@ -54,7 +54,7 @@ def scan_pair(number: int) -> ScanPair:
         radii_um = np.hypot(*(np.indices(cells[0].shape[:2]) - len(cells[0]) // 2)) * _MPP
         for stamp in cells[1::2]:
             stamp[..., -1] += 0.5 * np.exp(-((radii_um / 7) ** 2))
-    faults = Faults(
+    faults = ScanDistortions(
         rng.uniform(0, 360), mirrored=number % 3 == 0, drift_px=2, jump_px=1.5, field_px=1000, planes=(3, 3)
     )
     return ScanPair(scatter(cells, _SIDE_PX, _MPP, rng, filled=0.8), _MPP, faults, rng)

@@ -22,7 +22,7 @@ _FOCUS_STEP_PX = 8
 
 
 @dataclass(frozen=True)
-class Faults:
+class ScanDistortions:
     """How the two scans differ. Lengths are in brightfield pixels.
 
     Attributes:
@@ -46,7 +46,7 @@ class ScanPair:
     That is where each fluorescence pixel lies, and each nucleus's sharpest planes.
     """
 
-    def __init__(self, smear: Smear, mpp: float, faults: Faults, rng: np.random.Generator) -> None:
+    def __init__(self, smear: Smear, mpp: float, faults: ScanDistortions, rng: np.random.Generator) -> None:
         self.smear, self.mpp, self.faults = smear, mpp, faults
         self.sharpest = rng.integers(faults.planes, size=(len(smear.nuclei), 2))
         cos = math.cos(math.radians(faults.angle_deg))

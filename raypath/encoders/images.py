@@ -83,7 +83,7 @@ class TileEncoder:
         """Encodes uint8 tiles (side, side, 3). Features are float16 unless one is too large for that."""
         return self.checked(self._encode(pixels, bf16=self.precision == "bf16"), pixels)
 
-    def in_groups(self, groups: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    def encode_groups(self, groups: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
         """Encodes several groups of tiles, in batches that may span groups. Pass each group's features to `checked`."""
         features = self._encode([tile for group in groups for tile in group], bf16=self.precision == "bf16")
         return np.split(features, np.cumsum(list(map(len, groups)))[:-1])

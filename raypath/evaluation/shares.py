@@ -2,7 +2,7 @@
 
 import numpy as np
 
-EVEN = 0.5
+DEFAULT_THRESHOLD = 0.5
 
 
 def cell_shares(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -19,13 +19,13 @@ def choose_threshold(shares: np.ndarray, labels: np.ndarray) -> float:
     beats chance on these patients, or if there are more than two classes.
     """
     if shares.shape[1] != 2 or len(set(labels.tolist())) < 2:
-        return EVEN
+        return DEFAULT_THRESHOLD
     distinct_shares = np.unique(shares[:, 1])
     thresholds = (distinct_shares[1:] + distinct_shares[:-1]) / 2
     above = shares[:, 1] > thresholds[:, None]
     gains = above[:, labels == 1].mean(1) - above[:, labels == 0].mean(1)
     if not (gains > 0).any():
-        return EVEN
+        return DEFAULT_THRESHOLD
     by_gain_then_gap = np.lexsort((np.diff(distinct_shares), gains.round(9)))
     return float(thresholds[by_gain_then_gap[-1]])
 
@@ -34,5 +34,5 @@ def patient_scores(shares: np.ndarray, threshold: float) -> np.ndarray:
     """Rescales two classes' shares so that the threshold falls at one half, where every model divides the classes."""
     if shares.shape[1] != 2:
         return shares
-    second = np.interp(shares[:, 1], [0, threshold, 1], [0, EVEN, 1])
+    second = np.interp(shares[:, 1], [0, threshold, 1], [0, DEFAULT_THRESHOLD, 1])
     return np.column_stack([1 - second, second])

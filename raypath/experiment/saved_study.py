@@ -20,7 +20,7 @@ from raypath.models.saving.migration import migrated_card
 from raypath.models.saving.saved_model import Card, SavedModel, load_model
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
-from raypath.storage.sheets import as_written
+from raypath.storage.sheets import unescape_cell
 from raypath.strict import suggest
 from raypath.study.loading import StudyLike, load_study
 from raypath.study.settings import Study
@@ -181,7 +181,7 @@ def read_answers(study: Study) -> dict[str, dict[str, StoredPrediction]]:
     answers: dict[str, dict[str, StoredPrediction]] = {}
     try:
         for written in csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline="")):
-            row = {column: as_written(cell) for column, cell in written.items()}
+            row = {column: unescape_cell(cell) for column, cell in written.items()}
             if row.get("repeat", "0") != "0":  # the saved models are those of the first repeat
                 continue
             probabilities = {column[2:]: float(cell) for column, cell in row.items() if column.startswith("p_")}

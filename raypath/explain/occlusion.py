@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raypath.models.saving.saved_model import Card, SavedModel
-from raypath.storage.bags import Bag, HeldRows, StoredBag
+from raypath.storage.bags import Bag, InMemoryRows, StoredBag
 from raypath.training.patients import Patient
 
 SAMPLED_CELLS = 256
@@ -105,7 +105,7 @@ def column_effects(model: SavedModel, patient: Patient, name: str, label: int) -
             numbers[:, position] = np.nan
         else:
             levels[:, category] = _NO_LEVEL
-        variants.append(replace(patient, bags={**patient.bags, name: [HeldRows(Bag(numbers, {"levels": levels}))]}))
+        variants.append(replace(patient, bags={**patient.bags, name: [InMemoryRows(Bag(numbers, {"levels": levels}))]}))
     return dict(zip(columns, _effects(model, patient, variants, label), strict=True))
 
 

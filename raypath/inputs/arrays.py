@@ -56,4 +56,4 @@ class ArrayRecipe(FileRecipe, frozen=True):
             raise SourceError(f"{reader} gave the shape {features.shape}. Make it give (instances, width).")
         if not np.isfinite(features).all():
             raise SourceError(f"{reader} gave values that are NaN or infinite. Mend the file, or replace them there.")
-        return bags.publish_whole(request.folder, uri, Bag(features), {})
+        return bags.publish_single_part(request.folder, uri, Bag(features), {})

@@ -9,7 +9,7 @@ from raypath.errors import InputError
 from raypath.inputs.base import FileRecipe, Recipe, Source
 from raypath.inputs.table.recipe import TableRecipe
 from raypath.storage import files
-from raypath.storage.bags import HeldRows
+from raypath.storage.bags import InMemoryRows
 from raypath.tables.patient_tables import read_joined
 from raypath.tables.table import Table, read_table
 
@@ -48,7 +48,7 @@ class TableListing:
 
     recipe: TableRecipe
     uri: str
-    rows: dict[str, HeldRows]
+    rows: dict[str, InMemoryRows]
     digests: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -56,7 +56,7 @@ class Fit:
     ) -> "Fit":
         def seen_of(patient: Patient) -> list:
             keys = [[bag.key for bag in patient.bags.get(name, ())] for name in card.settings.inputs]
-            group = [patient.twin, patient.site if fold.by_site else ""]
+            group = [patient.duplicate_group, patient.site if fold.by_site else ""]
             return [patient.id, patient.label, keys or known_to(card.settings.model, patient), *group]
 
         groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]

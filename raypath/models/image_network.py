@@ -19,7 +19,7 @@ from raypath.training import loop
 from raypath.training.bag_trainer import BagNetwork, BagTrainer, ForwardPass, predict
 from raypath.training.checkpoints import set_weights, weights_of
 from raypath.training.context import Context, ProcessGroup
-from raypath.training.image_variants import variant_of
+from raypath.training.image_variants import augmented_copy
 from raypath.training.patients import BagLoader, Patient
 
 _SCORED_AT_ONCE = 16
@@ -28,7 +28,7 @@ _SCORED_AT_ONCE = 16
 class _Classifier(BagNetwork):
     """Trains on one augmented image of each patient a step, and scores by the mean logit of all their images."""
 
-    scored_at_once = _SCORED_AT_ONCE
+    max_patients_per_pass = _SCORED_AT_ONCE
 
     def __init__(self, backbone: Encoder, settings: FinetunedSettings, outputs: int) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class _Classifier(BagNetwork):
         """For each patient, those of a random variant of one of their images."""
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.backbone.train(len(images) > 1)  # batch normalisation learns nothing sound from one image
-        variants = [variant_of(rng.choice(of_patient), rng) for of_patient in images]
+        variants = [augmented_copy(rng.choice(of_patient), rng) for of_patient in images]
         return self._logits(torch.from_numpy(np.stack(variants)))
 
     def _logits(self, pixels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from raypath.models.base import Model
 from raypath.models.remembered import remembered
 from raypath.models.saving.saved_model import Card
-from raypath.storage.bags import Bag, HeldRows
+from raypath.storage.bags import Bag, InMemoryRows
 from raypath.study.input_settings import MOST_FINDINGS
 from raypath.training.patients import Patient
 
@@ -70,7 +70,7 @@ def _given(patient: Patient, donor: Patient, name: str, position: int) -> Patien
         numbers[:, position] = other.features[0, position]
     else:
         levels[:, category] = other.records["levels"][0, category]
-    return replace(patient, bags={**patient.bags, name: [HeldRows(Bag(numbers, {"levels": levels}))]})
+    return replace(patient, bags={**patient.bags, name: [InMemoryRows(Bag(numbers, {"levels": levels}))]})
 
 
 def _measures(model: Model, patients: Sequence[Patient]) -> np.ndarray:

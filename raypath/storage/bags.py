@@ -64,7 +64,7 @@ class LazyBag(Protocol):
 
 
 @dataclass(frozen=True)
-class HeldRows:
+class InMemoryRows:
     """A `LazyBag` of a patient's rows of a table. They are small, so they are kept in memory and not stored."""
 
     bag: Bag
@@ -227,7 +227,7 @@ def publish(folder: str, manifest: Manifest) -> StoredBag:
     return StoredBag(folder, manifest)
 
 
-def publish_whole(
+def publish_single_part(
     folder: str, source: str, bag: Bag, details: dict[str, Any], digest: str | None = None, version: int = 0
 ) -> StoredBag:
     """Writes and publishes a bag of one part. Its digest is that of its features, unless one is given."""

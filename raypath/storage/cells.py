@@ -109,4 +109,4 @@ def publish_cells(
 ) -> StoredBag:
     """Publishes the bag that indexes some of the cells in `pixels_folder(folder, key)`."""
     pixel_details = {"side_px": layout.side_px, "channels": dict(layout.channels), "pixels": key, "files": file_count}
-    return bags.publish_whole(folder, source, kept, pixel_details | details)
+    return bags.publish_single_part(folder, source, kept, pixel_details | details)

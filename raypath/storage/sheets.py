@@ -31,7 +31,7 @@ def csv_bytes(rows: Sequence[Mapping[str, Any]]) -> bytes:
     return content.getvalue().encode()
 
 
-def as_written(cell: str) -> str:
+def unescape_cell(cell: str) -> str:
     """Returns a CSV cell without the apostrophe that `write_csv` put before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 

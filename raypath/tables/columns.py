@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypath.storage.sheets import as_written
+from raypath.storage.sheets import unescape_cell
 
 _CELLS_PER_BLOCK = 125_000
 _BYTES_AT_ONCE = 2**18
@@ -154,7 +154,7 @@ def marks_in(cells: pa.Array) -> str:
 
 def cleaned(cell: str) -> str:
     """A text file's cell without the spaces around it, or the apostrophe that `write_csv` may have added."""
-    return as_written(cell.strip())
+    return unescape_cell(cell.strip())
 
 
 def _all_cleaned(cells: pa.Array) -> pa.Array:
@@ -162,7 +162,7 @@ def _all_cleaned(cells: pa.Array) -> pa.Array:
         return cells
     cells = pc.utf8_trim_whitespace(cells)
     has_apostrophe = pc.starts_with(cells, "'")
-    return replaced(cells, has_apostrophe, map(as_written, cells.filter(has_apostrophe).to_pylist()))
+    return replaced(cells, has_apostrophe, map(unescape_cell, cells.filter(has_apostrophe).to_pylist()))
 
 
 def _has_any(cells: pa.Array, wanted: bytes) -> bool:

@@ -38,7 +38,7 @@ class ForwardPass(NamedTuple):
 class BagNetwork(nn.Module):
     """A network that a `BagTrainer` can train."""
 
-    scored_at_once: float = math.inf  # the most patients in one pass when predicting
+    max_patients_per_pass: float = math.inf  # the most patients in one pass when predicting
 
     def forward(self, patients: Sequence[dict[str, Bag]], targets: Tensor | None = None) -> ForwardPass:
         raise NotImplementedError
@@ -192,7 +192,7 @@ def predict(
     predictions = torch.zeros(len(patients), task.prediction_width, device=network.device)
     share = patients[process_group.rank :: process_group.size]
     if share:
-        outputs = torch.cat([network(group).outputs for group in _groups(loader(share), network.scored_at_once)])
+        outputs = torch.cat([network(group).outputs for group in _groups(loader(share), network.max_patients_per_pass)])
         predictions[process_group.rank :: process_group.size] = task.to_predictions(outputs.float())
     process_group.all_reduce(predictions)
     return predictions.double().numpy(force=True)

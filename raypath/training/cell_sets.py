@@ -62,10 +62,10 @@ class CellSet:
         return len(self.labels)
 
     @property
-    def held_bytes(self) -> int:
+    def memory_bytes(self) -> int:
         return 0 if self.held is None else self.held.nbytes
 
-    def holding(self, most_bytes: float) -> "CellSet":
+    def in_memory_if_fits(self, most_bytes: float) -> "CellSet":
         """Returns the set with its pixels read into memory if they fit in `most_bytes`, and otherwise unchanged."""
         shape = (len(self), *self.shape[:2], self.channels.stop - self.channels.start)
         if math.prod(shape) > most_bytes:

@@ -7,7 +7,7 @@ _MAX_TURN_DEG = 30
 _BRIGHTNESS = (0.8, 1.2)
 
 
-def variant_of(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def augmented_copy(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Returns a randomly flipped, rotated and brightened or dimmed copy of a uint8 image (height, width, 3).
 
     The rotation fills the corners by mirroring the borders.

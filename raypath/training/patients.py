@@ -16,19 +16,19 @@ _READ_AHEAD_PATIENTS = 3
 class Patient:
     """A patient's bags by input. An input that the patient lacks has no entry; an unknown label is -1.
 
-    Duplicates, which are patients who share identical content, all have the id of one of them as `twin`.
+    Duplicates, which are patients who share identical content, all have the id of one of them as `duplicate_group`.
     """
 
     id: str
     bags: Mapping[str, Sequence[LazyBag]]
     label: int = -1
     site: str = ""
-    twin: str = ""
+    duplicate_group: str = ""
 
     @property
     def group(self) -> str:
         """The id shared by patients who must be on the same side of a split."""
-        return self.twin or self.id
+        return self.duplicate_group or self.id
 
     @property
     def is_stored(self) -> bool:

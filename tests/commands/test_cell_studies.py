@@ -240,7 +240,7 @@ def test_a_stream_gives_each_batch_in_order(stream, cluster):
     patients = cell_patients(6)
     cells = CellSet.of(patients, "cells", Layout.of(patients[0].bags["cells"][0].manifest), ["fluorescence"])
     batches = np.array_split(np.random.default_rng(0).permutation(len(cells)), 12)
-    held = cells.holding(1e9).held
+    held = cells.in_memory_if_fits(1e9).held
     assert held.shape[3] == 4
     for batch, pixels in zip(batches, cells.batches(batches, stream), strict=True):
         np.testing.assert_array_equal(pixels, held[batch])

@@ -14,7 +14,7 @@ import raypath
 from benchmarks.cytology.scan_pairs import drawn, write_pair
 from raypath import cli
 from raypath.commands.export import export
-from raypath.demo.scans import Faults
+from raypath.demo.scans import ScanDistortions
 from raypath.encoders.presets import IMAGE_ENCODERS
 from raypath.encoders.spec import Encoder
 from raypath.errors import InputError
@@ -320,7 +320,7 @@ def test_an_export_to_s3_is_repeatable_and_reads_back(slides, bags, s3, tmp_path
 
 @pytest.mark.slow
 def test_cells_lie_on_their_nuclei_and_get_their_scores_once_trained(tmp_path, tiny_encoder):
-    faults = Faults(angle_deg=0, mirrored=False, drift_px=0, jump_px=0, field_px=1100, planes=(1, 1))
+    faults = ScanDistortions(angle_deg=0, mirrored=False, drift_px=0, jump_px=0, field_px=1100, planes=(1, 1))
     rows, nuclei = [], []
     for number, patient in enumerate([0, 0, 1, 2, 3]):
         (folder := tmp_path / str(number)).mkdir()

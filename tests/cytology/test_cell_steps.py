@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from raypath.cytology.cutting import plan_files
-from raypath.cytology.filters import VERDICTS, judge
+from raypath.cytology.filters import VERDICTS, cell_verdicts
 from raypath.cytology.focus import best_focus, focus_scores
 from raypath.cytology.illumination import Illumination
 from raypath.cytology.views import Sheet, View
@@ -96,7 +96,7 @@ def test_each_dropped_cell_has_its_reason():
     cells |= {"inside": np.arange(40) != 1, "matched": np.arange(40) != 2}
     cells["shift"][[13, 14], 0] += [9.5, 6]
     cells["tear"][4], cells["focus"][[1, 5], 1], cells["focus"][6, 0] = 2, 1, 0
-    verdicts = judge(cells, ScansInput(kind="scans", brightfield="a", fluorescence="b"))
+    verdicts = cell_verdicts(cells, ScansInput(kind="scans", brightfield="a", fluorescence="b"))
     dropped = {cell: VERDICTS[verdict] for cell, verdict in enumerate(verdicts) if verdict}
     assert dropped == {1: "edge", 2: "no_match", 4: "torn", 5: "low_contrast", 13: "disagrees"}
 

@@ -12,7 +12,7 @@ from raypath.cytology.registration.information import CrossInformation, shared_b
 from raypath.cytology.registration.overlay import overlay
 from raypath.cytology.registration.overviews import Overview, rescaled, shrinks_for
 from raypath.cytology.registration.rigid import Alignment, align_images, align_overviews
-from raypath.demo.scans import SCALE, Faults, ScanPair
+from raypath.demo.scans import SCALE, ScanDistortions, ScanPair
 from raypath.demo.smears import draw_cell, scatter
 from raypath.slides.scans import open_scan
 
@@ -186,7 +186,7 @@ def align_scans(fixed, moving, scale, correct=None):
 def test_scans_are_aligned_in_their_own_pixels(tmp_path):
     rng, paths = np.random.default_rng(0), (tmp_path / "b.ome.tif", tmp_path / "f.ome.tif")
     smear = scatter([draw_cell(0.8, rng) for _ in range(8)] * 8, 1500, 0.8, rng)
-    pair = ScanPair(smear, 0.8, Faults(131, mirrored=True, drift_px=0, jump_px=0, planes=(1, 3)), rng)
+    pair = ScanPair(smear, 0.8, ScanDistortions(131, mirrored=True, drift_px=0, jump_px=0, planes=(1, 3)), rng)
     pair.write(*paths)
     with open_scan(paths[0]) as fixed, open_scan(paths[1]) as moving:
         found = align_scans(fixed, moving, 1 / 1.435)

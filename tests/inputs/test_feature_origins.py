@@ -131,7 +131,7 @@ def test_slide2vec_is_placed_by_its_coordinates_file(imported, tmp_path):
 def test_a_bag_that_an_earlier_release_left_unplaced_is_placed_once(imported, tmp_path):
     path = save(tmp_path / "a.h5", SIDE, **LAYOUTS["batch axis"])
     folder = imported(path).folder
-    bags.publish_whole(folder, str(path), bags.Bag(ROWS), {"encoder": "", "unplaced": "it has no `coords`"})
+    bags.publish_single_part(folder, str(path), bags.Bag(ROWS), {"encoder": "", "unplaced": "it has no `coords`"})
     assert_placed(imported(path))
     assert prepare_here(tmp_path / "study.yaml").ledger[0].reused
 

@@ -20,7 +20,7 @@ from raypath.inputs.recipes import saved_recipe
 from raypath.models.saving.migration import migrated_card
 from raypath.slides import photographs
 from raypath.tables.table import read_table
-from raypath.training.image_variants import variant_of
+from raypath.training.image_variants import augmented_copy
 from tests.builders import image_input, image_rows, prepare_here, save_timm_model, train_here, write_study
 
 RGB = cv2.GaussianBlur(np.random.default_rng(0).integers(256, size=(40, 56, 3), dtype=np.uint8), (0, 0), 1)
@@ -89,7 +89,7 @@ def test_a_digest_ignores_mirroring_and_quarter_turns_but_no_pixel():
 
 def test_a_copy_has_no_black_corner_and_varies_in_brightness_by_a_fifth():
     rng = np.random.default_rng(0)
-    copies = np.array([variant_of(np.full((30, 40, 3), 100, np.uint8), rng) for _ in range(200)]).reshape(200, -1)
+    copies = np.array([augmented_copy(np.full((30, 40, 3), 100, np.uint8), rng) for _ in range(200)]).reshape(200, -1)
     assert np.ptp(copies, axis=1).max() == 0
     assert (copies.min(), copies.max()) == pytest.approx((80, 120), abs=1)
 

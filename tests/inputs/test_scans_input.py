@@ -13,7 +13,7 @@ from benchmarks.cytology import scan_pairs
 from benchmarks.cytology.scan_pairs import accuracy, drawn, prepare_pair, write_pair
 from raypath.cluster.ray_data import RayData
 from raypath.cytology import cutting
-from raypath.demo.scans import Faults
+from raypath.demo.scans import ScanDistortions
 from raypath.inputs.scans import nuclei as scan_nuclei
 from raypath.inputs.scans import recipe, surveys
 from raypath.slides.scans import open_scan
@@ -23,7 +23,7 @@ from tests.builders import prepare_here, read_csv, write_study
 
 SMALL = {"mpp": 0.46, "patch": 128}
 SCANS = {"cells": {"kind": "scans", "brightfield": "bf", "fluorescence": "fl"} | SMALL}
-FAULTS = Faults(angle_deg=217, mirrored=True, drift_px=3, jump_px=1.5, field_px=1100, planes=(3, 3))
+FAULTS = ScanDistortions(angle_deg=217, mirrored=True, drift_px=3, jump_px=1.5, field_px=1100, planes=(3, 3))
 
 
 def small_pair(folder, seed, cells=44):

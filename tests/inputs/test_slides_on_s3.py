@@ -10,8 +10,8 @@ from PIL import Image
 
 import raypath
 from benchmarks.cytology.scan_pairs import drawn, prepare_pair, write_pair
-from benchmarks.slides.s3_slides import drawn_patches, stored_bytes_under, write_fifth
-from raypath.demo.scans import Faults
+from benchmarks.slides.s3_slides import drawn_patches, stored_bytes_under, write_fifth_tissue_slide
+from raypath.demo.scans import ScanDistortions
 from raypath.inputs.base import Source
 from raypath.inputs.slide import bags, plans
 from raypath.inputs.slide.identities import identities_of
@@ -61,7 +61,7 @@ def test_a_slide_that_is_one_fifth_tissue_is_tiled_from_under_35_percent_of_its_
     study, tmp_path, put, served, cache, monkeypatch
 ):
     monkeypatch.setattr(plans, "plan_tiles", partial(plans.plan_tiles, block_side=8))
-    path = write_fifth(tmp_path / "a.svs", *drawn_patches(glass_noise=5), side_px=6144)
+    path = write_fifth_tissue_slide(tmp_path / "a.svs", *drawn_patches(glass_noise=5), side_px=6144)
     here, there = prepare_here(study(path, put(path))).ledger
     assert content(there) == content(here)
     assert 0.2 < there.instances / 24**2 < 0.25
@@ -150,7 +150,9 @@ def test_companions_on_s3_are_part_of_one_slide_and_of_its_identity(tmp_path, pr
 
 
 def test_a_pair_of_scans_gives_the_same_cells(tmp_path, put):
-    _, source = write_pair(drawn(12, 768, 0.46, 0, filled=0.8), tmp_path, Faults(angle_deg=90, planes=(1, 2)), 0.46)
+    _, source = write_pair(
+        drawn(12, 768, 0.46, 0, filled=0.8), tmp_path, ScanDistortions(angle_deg=90, planes=(1, 2)), 0.46
+    )
     on_s3 = Source("patient", put(tmp_path / "bf.ome.tif"), fluorescence=put(tmp_path / "fl.ome.tif"))
     here, there = (prepare_pair(own, tmp_path / "out", mpp=0.46, patch=96) for own in (source, on_s3))
     assert there.manifest.instances > 5

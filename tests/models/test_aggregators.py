@@ -114,7 +114,7 @@ def test_gated_attention_and_its_branches(name):
 def test_acmil_masks_six_of_each_branchs_ten_highest_scores():
     bags = bags_of(*(torch.zeros(size, 1) for size in (30, 4, 1)))
     scores = bags.hide_padding(torch.arange(30.0).expand(3, 5, 30).mT)
-    masked = abmil._mask_some_of_the_top(scores, bags.sizes) == -1e9
+    masked = abmil._mask_top_scores_at_random(scores, bags.sizes) == -1e9
     assert masked.sum(1).tolist() == [[6] * 5, [2] * 5, [0] * 5]
     assert not masked[0, :20].any()
     assert not masked[1, 4:].any()

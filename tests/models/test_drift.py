@@ -43,7 +43,9 @@ def test_among_many_independent_features_a_small_shift_stands_out():
 def test_each_modality_of_a_scan_has_its_own_pixel_size(tmp_path):
     def scanned(name, fluorescence_mpp):
         details = {"brightfield": {"mpp": 0.23}, "fluorescence": {"mpp": fluorescence_mpp}}
-        return Patient(name, {"x": [bags.publish_whole(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]})
+        return Patient(
+            name, {"x": [bags.publish_single_part(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]}
+        )
 
     drift_reference = DriftReference.of(RECIPES, [scanned("a", 0.34)])
     assert not flags(drift_reference, scanned("b", 0.35))
@@ -54,7 +56,9 @@ def test_each_modality_of_a_scan_has_its_own_pixel_size(tmp_path):
 
 def test_another_scanner_and_pixel_size_are_named(tmp_path):
     def scanned(name, **details):
-        return Patient(name, {"x": [bags.publish_whole(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]})
+        return Patient(
+            name, {"x": [bags.publish_single_part(str(tmp_path / name), name, Bag(np.ones((1, 2))), details)]}
+        )
 
     drift_reference = DriftReference.of(
         RECIPES, [scanned("a", scanner="Aperio 1", mpp=0.25), scanned("b", scanner="", mpp=0.26)]

@@ -4,7 +4,7 @@ from scipy.special import ndtri
 
 from raypath.models.saving.drift import DriftReference
 from raypath.models.scaling import Scaler
-from raypath.storage.bags import Bag, HeldRows
+from raypath.storage.bags import Bag, InMemoryRows
 from raypath.study.input_settings import TableInput
 from raypath.training.patients import Patient
 
@@ -39,7 +39,7 @@ def test_tiny_p_values_keep_their_order():
 
 def test_a_wide_row_gets_one_flag_and_only_if_much_of_it_is_unusual():
     rows = np.random.default_rng(0).lognormal(size=(61, 2000))
-    patients = [Patient(str(n), {"t": [HeldRows(bag_of([row]))]}, 0) for n, row in enumerate(rows)]
+    patients = [Patient(str(n), {"t": [InMemoryRows(bag_of([row]))]}, 0) for n, row in enumerate(rows)]
     recipes = {"t": {"numeric": [f"G{n}" for n in range(2000)], "categorical": []}}
     drift_reference = DriftReference.of(recipes, patients[:60])
     assert not drift_reference.flags(recipes, patients[60], {"t": bag_of(rows[60:])})

@@ -17,7 +17,7 @@ from raypath.pages.cases import texts
 from raypath.pages.cases.page import write_pages
 from raypath.pages.cases.selection import confident_errors, worth_a_page
 from raypath.storage import files
-from raypath.storage.bags import Bag, publish_whole
+from raypath.storage.bags import Bag, publish_single_part
 from raypath.training.context import Context
 from raypath.training.patients import Patient
 from tests.browser import opened
@@ -40,7 +40,9 @@ def patient_of(folder, number, slides=1):
     ends = np.cumsum([len(own) + 1 for own in sentences])
     spans = np.column_stack([np.r_[0, ends[:-1]], ends - 1])
     stored = [
-        publish_whole(f"{folder}/bags/{number}-{n}", f"/{n}<b>.h5", Bag(own, {"box": BOXES}), {"size_px": [1700, 1000]})
+        publish_single_part(
+            f"{folder}/bags/{number}-{n}", f"/{n}<b>.h5", Bag(own, {"box": BOXES}), {"size_px": [1700, 1000]}
+        )
         for n, own in enumerate(tiles)
     ]
     report = held(passages, " ".join(sentences), span=spans, tokens=np.full(4, 5))

@@ -38,7 +38,7 @@ def test_a_bag_is_invisible_until_published_and_reads_back_in_coordinate_order(p
 
 
 def test_half_written_files_count_as_absent(place):
-    stored = bags.publish_whole(place, "slide.svs", tiles((0, 0)), {})
+    stored = bags.publish_single_part(place, "slide.svs", tiles((0, 0)), {})
     for uri in (bags.part_uri(place, 0), f"{place}/manifest.json"):
         files.write_bytes(uri, files.read_bytes(uri)[:-3])
     assert bags.open_bag(place) is None

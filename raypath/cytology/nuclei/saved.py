@@ -63,7 +63,7 @@ def content_key(folder: str) -> str:
     return files.key_of(card.model_dump(), hashes)
 
 
-def claim_folder(folder: str) -> None:
+def create_detector_folder(folder: str) -> None:
     """Creates the folder, or refuses one that holds a detector, so that saving after training replaces nothing."""
     try:
         if any(files.exists(f"{folder}/{name}") for name in (_CARD, _WEIGHTS)):

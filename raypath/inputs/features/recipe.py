@@ -104,7 +104,7 @@ class FeaturesRecipe(FileRecipe, frozen=True):
         features = features.reshape(-1, features.shape[-1])
         boxes, details = find_origin(header, self._patches_file(uri), len(features), request.source.mpp, self.settings)
         bag = Bag(features, {} if boxes is None else {"box": boxes})
-        return bags.publish_whole(request.folder, uri, bag, details, version=_PLACING_VERSION)
+        return bags.publish_single_part(request.folder, uri, bag, details, version=_PLACING_VERSION)
 
     def _header(self, uri: str, contents: Contents, features_path: str, rows: int) -> Header:
         if not self.top_coords_only:

@@ -17,7 +17,7 @@ from raypath.slides import photographs
 from raypath.storage import bags, files
 from raypath.storage.bags import Bag, Manifest, StoredBag
 from raypath.study.input_settings import ImageInput
-from raypath.training.image_variants import variant_of
+from raypath.training.image_variants import augmented_copy
 
 if TYPE_CHECKING:
     from raypath.encoders.images import TileEncoder
@@ -97,7 +97,7 @@ class ImageRecipe(EncodingRecipe, frozen=True):
         files.write_arrays(bags.pixels_uri(request.folder), {"pixels": pixels})
         digest = photographs.pixel_digest(whole)
         rng = np.random.default_rng(abs(files.hashed(digest)))
-        copies = [variant_of(pixels, rng) for _ in range(self.settings.copies)]
+        copies = [augmented_copy(pixels, rng) for _ in range(self.settings.copies)]
         return _Decoded(request.folder, request.source.uri, digest, [pixels, *copies])
 
     def _start_encoder(self, device: str) -> "partial[list[StoredBag | Failure]]":
@@ -114,4 +114,4 @@ def _encode_all(encoder: "TileEncoder", images: list[_Decoded | Failure]) -> lis
 def _encode(encoder: "TileEncoder", image: _Decoded) -> StoredBag:
     features = encoder(image.pixels)
     bag = Bag(features[:1], {"copies": features[None, 1:]})
-    return bags.publish_whole(image.folder, image.source, bag, {}, image.digest)
+    return bags.publish_single_part(image.folder, image.source, bag, {}, image.digest)

@@ -266,7 +266,7 @@ def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> lis
         contents = [files.read_bytes(bags.text_uri(text.folder)) for text in texts]
         digests = [bags.digest_of(content) if len(content) >= _DISTINCTIVE_BYTES else "" for content in contents]
         return [
-            bags.publish_whole(text.folder, text.source, bag, text.details, digest)
+            bags.publish_single_part(text.folder, text.source, bag, text.details, digest)
             for text, bag, digest in zip(texts, encoder([own.decode() for own in contents]), digests, strict=True)
         ]
     except StorageError:

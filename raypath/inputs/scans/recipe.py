@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 
 from raypath.cytology.cutting import CUTTING_VERSION, cut_cells, plan_files
-from raypath.cytology.filters import EDGE, KEPT, LOW_CONTRAST, TORN, VERDICTS, judge
+from raypath.cytology.filters import EDGE, KEPT, LOW_CONTRAST, TORN, VERDICTS, cell_verdicts
 from raypath.cytology.nuclei.regions import detector_key
 from raypath.cytology.nuclei.saved import detector_files
 from raypath.cytology.picture import draw_quality
@@ -208,7 +208,7 @@ class ScansRecipe(FileRecipe, frozen=True):
     def _publish(self, pair: _Pair) -> StoredBag:
         request, headers = pair.survey.request, pair.survey.details
         found = bags.join(pair.parts)
-        verdicts = judge(found.records, self.settings)
+        verdicts = cell_verdicts(found.records, self.settings)
         layout = cells.Layout(self.settings.patch, {own: headers[own]["channels"] for own in self.settings.modalities})
         picture = f"quality/{slide_name(request.source.uri)}.{request.folder[-8:]}.jpg"
         files.write_bytes(f"{request.store}/{picture}", self._picture(pair.survey, layout, found.records, verdicts))

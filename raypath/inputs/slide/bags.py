@@ -223,7 +223,7 @@ def _encode_all(encoders: Sequence["TileEncoder"], blocks: list[_Block | Failure
             if isinstance(block, _Block) and block.tiles and number in block.slide.folders.keys() - block.parts
         ]
         # It runs inside the first block's step, so that an error fails blocks and not the whole run.
-        together = cache(partial(encoder.in_groups, [tiles.pixels for _, tiles in waiting]))
+        together = cache(partial(encoder.encode_groups, [tiles.pixels for _, tiles in waiting]))
         for position, (block, tiles) in enumerate(waiting):
             step = _Encoding(block.slide.folders[number], block.number, block.scene, tiles, together, position)
             block.parts[number] = _store(encoder, step)

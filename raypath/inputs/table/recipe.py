@@ -9,7 +9,7 @@ from raypath.errors import InputError, Problems
 from raypath.inputs.base import Audit, Recipe
 from raypath.inputs.table.copies import row_digests
 from raypath.inputs.table.leaks import Leak, LeakCheck, SortedColumns
-from raypath.storage.bags import Bag, HeldRows, Manifest
+from raypath.storage.bags import Bag, InMemoryRows, Manifest
 from raypath.study.cohort import rows_by_patient
 from raypath.study.input_settings import MOST_FINDINGS, TableInput
 from raypath.tables.cell_text import folded, quoted
@@ -73,7 +73,7 @@ class TableRecipe(Recipe, frozen=True):
         exception = f", except for {series(allowed)}, which the study allows" if allowed else ""
         return Audit(safeguard=f"No column of “{name}” was found to give the label away{exception}.")
 
-    def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, HeldRows]:
+    def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, InMemoryRows]:
         """The distinct rows of each patient who has any value."""
         table = rows_of(table, id_column, patients)
         table.require([*self.numeric, *self.categorical])
@@ -90,10 +90,10 @@ class TableRecipe(Recipe, frozen=True):
             if len(filled) > 1:
                 distinct = {numbers[row].tobytes() + levels[row].tobytes(): row for row in filled}
                 chosen = [row for _, row in sorted(distinct.items())]
-            found[patient] = HeldRows(Bag(numbers[chosen], {"levels": levels[chosen]}))
+            found[patient] = InMemoryRows(Bag(numbers[chosen], {"levels": levels[chosen]}))
         return found
 
-    def refuse_leaks(self, table: Table, bags: Mapping[str, HeldRows], labels: Mapping[str, str]) -> dict[str, str]:
+    def refuse_leaks(self, table: Table, bags: Mapping[str, InMemoryRows], labels: Mapping[str, str]) -> dict[str, str]:
         """Raises an InputError for columns that give away the label or the patient, and for copied patients.
 
         Args:

@@ -47,7 +47,7 @@ class Acmil(Abmil):
     def forward(self, bags: Bags, labels: Tensor | None = None) -> Summary:
         instances = self.embed(bags.features)
         scores = bags.hide_padding(self.scores(instances))
-        attention = (_mask_some_of_the_top(scores, bags.sizes) if self.training else scores).softmax(1)
+        attention = (_mask_top_scores_at_random(scores, bags.sizes) if self.training else scores).softmax(1)
         by_branch = attention.mT @ instances
         vector = by_branch.mean(1)
         summary = Summary(vector, self.classifier(vector), attention.mean(2, keepdim=True))
@@ -62,7 +62,7 @@ class Acmil(Abmil):
         return summary._replace(auxiliary_loss=torch.stack(losses).mean(0) + similarity)
 
 
-def _mask_some_of_the_top(scores: Tensor, sizes: Tensor) -> Tensor:
+def _mask_top_scores_at_random(scores: Tensor, sizes: Tensor) -> Tensor:
     """Masks a random 60% of each branch's ten highest scores, or of all its scores in a smaller bag."""
     top, positions = scores.topk(min(_TOP_INSTANCES, scores.shape[1]), dim=1)
     random_ranks = torch.rand_like(top).masked_fill(top.isinf(), 2).argsort(1).argsort(1)

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from raypath.errors import InputError
-from raypath.evaluation.shares import EVEN, cell_shares, choose_threshold, patient_scores
+from raypath.evaluation.shares import DEFAULT_THRESHOLD, cell_shares, choose_threshold, patient_scores
 from raypath.models.base import Curves, Model, Tested, labels_of
 from raypath.storage import files
 from raypath.storage.cells import Layout
@@ -24,7 +24,7 @@ class CellModel(Model[Settings]):
     """Scores cells. A patient's score is the share of their cells called each class."""
 
     _layout: Layout
-    threshold = EVEN
+    threshold = DEFAULT_THRESHOLD
 
     @property
     def _input(self) -> str:

@@ -45,8 +45,8 @@ class CellNetwork(CellModel[CellSettings]):
             return curves
 
     def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
-        cells = self._cells(train).holding(context.cache_bytes)
-        val_cells = self._cells(val).holding(context.cache_bytes - cells.held_bytes)
+        cells = self._cells(train).in_memory_if_fits(context.cache_bytes)
+        val_cells = self._cells(val).in_memory_if_fits(context.cache_bytes - cells.memory_bytes)
         self._architecture, self._statistics = architecture_of(self._backbone), _statistics(cells, context.seed)
         torch.manual_seed(context.seed)
         self._build(pretrained_backbone(self._backbone, keeps_first_layer=self.settings.first_layer == "pretrained"))

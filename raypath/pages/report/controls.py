@@ -12,7 +12,7 @@ from raypath.experiment.scoring.shortcuts import is_above_chance
 from raypath.pages.report.charts import Span
 from raypath.pages.report.scores import differences, spans
 from raypath.storage import files
-from raypath.storage.sheets import as_written
+from raypath.storage.sheets import unescape_cell
 from raypath.wording import counted, series
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def read_phrases(output: str) -> list[dict[str, str]]:
         return []
     rows = csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline=""))
     return sorted(
-        ({column: as_written(cell) for column, cell in row.items()} for row in rows),
+        ({column: unescape_cell(cell) for column, cell in row.items()} for row in rows),
         key=lambda row: float(row["share_elsewhere"]) - float(row["share_in_class"]),
     )
 
