@@ -25,7 +25,7 @@ class LeftOut:
     unlabelled: tuple[str, ...] = ()
 
     def describe(self) -> str:
-        """A sentence with the counts, which names nobody, or "" if nothing is left out."""
+        """Returns a sentence with the counts, which names nobody, or "" if nothing is left out."""
         parts = []
         if self.unmatched:
             parts.append(f"{_counted(len(self.unmatched), 'patient')} not matching `where`")
@@ -37,8 +37,9 @@ class LeftOut:
 
 
 def select_rows(study: Study, table: Table) -> tuple[Table, LeftOut]:
-    """The rows that take part, and who is left out. Nothing else in the other rows is looked at."""
-    ids, matching = table.cells(study.patient), _matching_rows(study, table)
+    """Returns the rows that take part, and who is left out. Nothing else in the other rows is looked at."""
+    ids = table.cells(study.patient)
+    matching = _matching_rows(study, table)
     matched = {ids[row] for row in matching}
     labelled = matched
     if table.find(study.label):  # if there is none, that is reported with the cohort's other problems
@@ -56,7 +57,9 @@ def select_rows(study: Study, table: Table) -> tuple[Table, LeftOut]:
 
 
 def _matching_rows(study: Study, table: Table) -> list[int]:
-    rows, problems = list(range(len(table.lines))), Problems()
+    """Returns the rows that meet every condition of `where`."""
+    rows = list(range(len(table.lines)))
+    problems = Problems()
     for column, values in study.where.items():
         with problems.gathered():
             matches = _matches(table, column, values)
@@ -69,13 +72,15 @@ def _matching_rows(study: Study, table: Table) -> list[int]:
 
 
 def _matches(table: Table, column: str, values: Sequence[str]) -> list[bool]:
+    """Returns whether each row has one of the values. Raises an InputError for a value that no row has."""
     codes, categories = table.coded_categories(column)
     keys = [category_key(category) for category in categories]
-    present, wanted = set(keys) - {""}, set(map(category_key, values))
+    present = set(keys) - {""}
+    wanted = set(map(category_key, values))
     if absent := [value for value in values if category_key(value) not in present]:
-        known = [shortened(category) for category in categories if category]
+        names = [shortened(category) for category in categories if category]
         raise InputError(
-            *(f"no row of {table.uri} has '{value}' in column '{column}'. {suggest(value, known)}" for value in absent)
+            *(f"no row of {table.uri} has '{value}' in column '{column}'. {suggest(value, names)}" for value in absent)
         )
     return [keys[code] in wanted for code in codes.tolist()]
 

@@ -1,4 +1,4 @@
-"""A table's cells in Arrow arrays, since a Python object for each would not fit a table of 20,000 genes."""
+"""Keeps a table's cells in Arrow arrays. With 20,000 genes, a Python object for each cell would not fit in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from raypath.storage.sheets import unescape_cell
 _CELLS_PER_BLOCK = 125_000
 _BYTES_AT_ONCE = 2**18
 _TEXT = pa.large_string()
-# The last three begin the other spaces of Unicode.
+# The last three bytes begin the other spaces of Unicode in UTF-8.
 _SPACES_AND_APOSTROPHE = b" \t\r\n'\xc2\xe2\xe3"
 
 
@@ -61,11 +61,12 @@ class Columns(Mapping[str, list[str]]):
     """Columns by name. Looking one up gives the text of its cells in `rows`, which are positions in the file."""
 
     def __init__(self, stored: Mapping[str, Column], rows: np.ndarray) -> None:
-        self.stored, self.rows = stored, rows
+        self.stored = stored
+        self.rows = rows
 
     @classmethod
     def of_texts(cls, columns: Mapping[str, Sequence[str]], count: int) -> "Columns":
-        """Columns from `count` cells each."""
+        """Makes columns from lists of `count` cells each."""
         stored = {name: Column(pa.array(cells, pa.string())) for name, cells in columns.items()}
         return cls(stored, np.arange(count))
 
@@ -83,16 +84,20 @@ class Columns(Mapping[str, list[str]]):
         return len(self.stored)
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """Each row's position among the column's texts, and those in the order of their first rows."""
+        """Returns a code for each row of a column, and the texts that the codes index, in order of appearance."""
         column = self.stored[name]
         source = column.numbers if column.text is None else column.text
         cells = pc.take(source, self.rows * column.width + column.position)
-        coded = (cells.cast(pa.string()) if column.text is None else cells).dictionary_encode(null_encoding="encode")
+        if column.text is None:
+            cells = cells.cast(pa.string())
+        coded = cells.dictionary_encode(null_encoding="encode")
         texts = [cell or "" for cell in coded.dictionary.to_pylist()]
-        return coded.indices.to_numpy(), list(map(cleaned, texts)) if column.is_raw else texts
+        if column.is_raw:
+            texts = [cleaned(text) for text in texts]
+        return coded.indices.to_numpy(), texts
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        """The named columns in order, a few at a time."""
+        """Yields the named columns in order, a few at a time."""
         step = max(1, _CELLS_PER_BLOCK // max(1, len(self.rows)))
         for first in range(0, len(names), step):
             yield self._block(names[first : first + step])
@@ -102,12 +107,12 @@ class Columns(Mapping[str, list[str]]):
         parts = []
         for _, group in groupby(columns, key=lambda column: id(column.text)):
             together = list(group)
-            text, width = together[0].text, together[0].width
-            places = self.rows[:, None] * width + np.array([column.position for column in together])
+            text = together[0].text
+            places = self.rows[:, None] * together[0].width + np.array([column.position for column in together])
             if text is None:
                 parts.append(pa.nulls(places.size, _TEXT))
                 continue
-            # Fetching neighbours together and sorting them in the cache is quicker than fetching column by column.
+            # Fetching neighbouring cells together and then transposing them is quicker than fetching column by column.
             by_row = text.take(places.ravel()).cast(_TEXT)
             parts.append(by_row.take(np.arange(places.size).reshape(places.shape).T.ravel()))
         cells = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
@@ -126,7 +131,8 @@ class TextBuilder:
     """Collects cells, row after row, into one Arrow array."""
 
     def __init__(self) -> None:
-        self._characters, self._offsets = bytearray(), bytearray(8)
+        self._characters = bytearray()
+        self._offsets = bytearray(8)  # int64s, of which the first is 0
 
     def add(self, cells: Sequence[str]) -> None:
         """Appends cells."""
@@ -141,23 +147,24 @@ class TextBuilder:
         self._characters += characters
 
     def columns(self, width: int, *, is_raw: bool) -> list[Column]:
-        """The columns, if rows have that many cells."""
+        """Returns the collected cells as columns, given that each row has `width` cells."""
         buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._characters)]
         text = pa.Array.from_buffers(_TEXT, len(self._offsets) // 8 - 1, buffers)
         return [Column(text, None, position, width, is_raw) for position in range(width)]
 
 
 def marks_in(cells: pa.Array) -> str:
-    """Which of the point and the comma occur in some cells."""
+    """Returns which of the point and the comma occur in the cells."""
     return "".join(mark for mark in ".," if _has_any(cells, mark.encode()))
 
 
 def cleaned(cell: str) -> str:
-    """A text file's cell without the spaces around it, or the apostrophe that `write_csv` may have added."""
+    """Returns a text file's cell without the spaces around it, or the apostrophe that `write_csv` may have added."""
     return unescape_cell(cell.strip())
 
 
 def _all_cleaned(cells: pa.Array) -> pa.Array:
+    """Does what `cleaned` does to all cells at once."""
     if not _has_any(cells, _SPACES_AND_APOSTROPHE):
         return cells
     cells = pc.utf8_trim_whitespace(cells)
@@ -176,5 +183,5 @@ def _has_any(cells: pa.Array, wanted: bytes) -> bool:
 
 
 def replaced(cells: pa.Array, where: pa.Array, texts: Iterable[str]) -> pa.Array:
-    """The cells with other texts in the marked places."""
+    """Returns the cells with `texts` in the places that `where` marks."""
     return pc.replace_with_mask(cells, where, pa.array(texts, cells.type)) if where.true_count else cells

@@ -1,4 +1,4 @@
-"""Cells to numbers, whichever marks their file uses for decimals and thousands.
+"""Reads cells as numbers, whichever marks their file uses for decimals and thousands.
 
 A cell such as `12,5` or `1.250.000` shows which mark is the decimal one. `1.250` does not, so it is read as the other
 cells of its column show, or else those of the whole file.
@@ -21,7 +21,7 @@ from raypath.tables.columns import Block, Columns, marks_in, replaced
 # A column with more distinct numbers than this holds measurements, whatever else is in it.
 MANY_NUMBERS = 12
 _FEW_NUMBERS = 3
-# Among numbers these mean "no value", though among categories they are one. `n.d.` and `none` may mean zero.
+# Among numbers these mean "no value", and elsewhere each is a category. Not `n.d.` or `none`, which may mean 0.
 _PLACEHOLDER = re.compile(
     r"[-‐–—−_?/.]+|unk(nown)?|missing|pending|n\. ?a|not (available|applicable|known|done|tested|measured|assessed"
     r"|performed|recorded|evaluated|determined|collected)|no (data|result|value)"
@@ -29,18 +29,21 @@ _PLACEHOLDER = re.compile(
 _MEASURE = re.compile(
     r"[$€£~≈]? ?[-+]?\d+([.,' ]\d+)*( ?([%$€£]|[mcµ]m|[mk]?g|ml|[a-zµ]+/[a-zµ]+\d?)| [a-zµ/]+)?", re.IGNORECASE
 )
-_LONGEST_NUMBER, _CELLS_TRIED = 400, 100
+_LONGEST_NUMBER = 400
+_CELLS_TRIED_FIRST = 100
 _ASCII_FORMS = str.maketrans("−–’ʼ．，＋－\xa0\u2007\u2009\u202f", "--''.,+-    ")
 _USUAL_MISSING = sorted({*MISSING, *map(str.upper, MISSING), "NaN"})
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
+    """Returns a regular expression for a number with these marks. Spaces and apostrophes may group thousands too."""
     plain = rf"(\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][+-]?\d{{1,3}})?"
     grouped = rf"[1-9]\d{{0,2}}(([{thousands}]\d{{3}})+|( \d{{3}})+|('\d{{3}})+)([{decimal}]\d*)?"
     return rf"^[+-]?({plain}|{grouped})$"
 
 
-_WITH_DECIMAL_POINT, _WITH_DECIMAL_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
+_WITH_DECIMAL_POINT = _number_pattern(decimal=".", thousands=",")
+_WITH_DECIMAL_COMMA = _number_pattern(decimal=",", thousands=".")
 
 
 class Kind(IntEnum):
@@ -73,7 +76,7 @@ class Scan:
     values: np.ndarray
 
     def distinct_numbers(self) -> np.ndarray:
-        """How many each column has."""
+        """Returns how many distinct numbers each column has."""
         in_order = np.sort(self.values, axis=1)
         return (in_order[:, 1:] > in_order[:, :-1]).sum(1) + np.isfinite(in_order).any(1)
 
@@ -83,9 +86,10 @@ class Scan:
         is_word = self.kinds == Kind.WORD
         distinct = self.distinct_numbers()
         is_numeric = (numbers >= is_word.sum(1)) | (distinct > MANY_NUMBERS)
-        # `1` and `-` are yes and no.
+        # A column of only `1` and `-` holds the categories yes and no.
         has_measures = (self.kinds == Kind.MEASURE).any(1)
         is_numeric &= (distinct > 1) | has_measures | ~(self.kinds == Kind.PLACEHOLDER).any(1)
+        # A column of mostly words, such as `<0.1`, is numeric if its numbers are more varied than its words.
         rows = self.kinds.shape[1]
         for column in np.flatnonzero(~is_numeric & ((distinct >= _FEW_NUMBERS) | has_measures)):
             cells = self.block.text.slice(column * rows, rows)
@@ -101,7 +105,7 @@ class NumberFormat:
 
     Attributes:
         columns: All of the file's columns and rows.
-        has_semicolons: Whether those separate its cells, as they do where the comma marks decimals.
+        has_semicolons: Whether semicolons separate its cells, as they do where the comma marks decimals.
     """
 
     columns: Columns
@@ -120,7 +124,10 @@ class NumberFormat:
             if not shown.issuperset(block.marks):
                 scan = _scan_any(block)
                 kinds = scan.kinds[scan.are_numeric()]
-                shown |= {mark for mark, kind in ((".", Kind.POINT), (",", Kind.COMMA)) if (kinds == kind).any()}
+                if (kinds == Kind.POINT).any():
+                    shown.add(".")
+                if (kinds == Kind.COMMA).any():
+                    shown.add(",")
         return shown.pop() if len(shown) == 1 else ""
 
     def scan(self, block: Block) -> Scan:
@@ -128,7 +135,7 @@ class NumberFormat:
         if block.marks and block.marks != self.decimal_mark:
             return _scan_any(block)
         try:
-            _plain_numbers(block.text[:_CELLS_TRIED], block.marks)  # a cast is slow to fail on many cells
+            _plain_numbers(block.text[:_CELLS_TRIED_FIRST], block.marks)  # a cast is slow to fail on many cells
             values = _plain_numbers(block.text, block.marks)
         except pa.ArrowInvalid:
             return _scan_any(block)
@@ -137,56 +144,66 @@ class NumberFormat:
             return _scan_any(block)
         return Scan(block, np.where(np.isnan(values), np.uint8(Kind.EMPTY), np.uint8(Kind.CERTAIN)), values)
 
-    def read(self, block: Block, *, thousands_points: bool) -> tuple[np.ndarray, dict[str, Doubt]]:
-        """The numbers (columns, rows), with NaN where one is missing or in doubt, and the doubts by column.
+    def read(
+        self, block: Block, *, thousands_points: bool, expects_decimal_commas: bool
+    ) -> tuple[np.ndarray, dict[str, Doubt]]:
+        """Returns the numbers (columns, rows), with NaN where one is missing or in doubt, and the doubts by column.
 
-        Without `thousands_points`, `1.250` is 1.25 in any file.
+        `Table.matrix` describes the options. Without `thousands_points`, `1.250` is 1.25 in any file.
         """
-        scan, doubts = self.scan(block), {}
+        scan = self.scan(block)
+        doubts = {}
         if not thousands_points:
             scan.kinds[scan.kinds == Kind.POINT_OR_THOUSANDS] = Kind.POINT
-        is_odd = (scan.kinds == Kind.WORD) | (scan.kinds == Kind.MEASURE)
+        is_not_number = (scan.kinds == Kind.WORD) | (scan.kinds == Kind.MEASURE)
         for column in np.flatnonzero((scan.kinds > Kind.CERTAIN).any(1)).tolist():
-            if doubt := self._judge_marks(scan.kinds[column], scan.values[column]):
+            kinds, values = scan.kinds[column], scan.values[column]
+            if doubt := self._resolve_marks(kinds, values, expects_decimal_commas=expects_decimal_commas):
                 doubts[block.names[column]] = doubt
-                scan.values[column, scan.kinds[column] >= Kind.POINT_OR_THOUSANDS] = np.nan
-        for column in np.flatnonzero(is_odd.any(1)).tolist():
-            doubts[block.names[column]] = Doubt("not_a_number", np.flatnonzero(is_odd[column]))
+                values[kinds >= Kind.POINT_OR_THOUSANDS] = np.nan
+        for column in np.flatnonzero(is_not_number.any(1)).tolist():
+            doubts[block.names[column]] = Doubt("not_a_number", np.flatnonzero(is_not_number[column]))
         return scan.values, doubts
 
-    def _judge_marks(self, kinds: np.ndarray, values: np.ndarray) -> Doubt | None:
-        """Multiplies in place those of a column's values whose mark separates thousands."""
-        points, commas = np.flatnonzero(kinds == Kind.POINT), np.flatnonzero(kinds == Kind.COMMA)
+    def _resolve_marks(self, kinds: np.ndarray, values: np.ndarray, *, expects_decimal_commas: bool) -> Doubt | None:
+        """Multiplies in place a column's values whose mark separates thousands, or returns why that is in doubt."""
+        points = np.flatnonzero(kinds == Kind.POINT)
+        commas = np.flatnonzero(kinds == Kind.COMMA)
         if len(points) and len(commas):
             return Doubt("both_marks", np.array([commas[0], points[0]]))
         undecided = np.flatnonzero(kinds >= Kind.POINT_OR_THOUSANDS)
         if not len(undecided):
             return None
-        largest = np.abs(values[(kinds >= Kind.CERTAIN) & (kinds <= Kind.COMMA)]).max(initial=0)
-        mark = "." if len(points) else "," if len(commas) else self.decimal_mark
+        largest_certain = np.abs(values[(kinds >= Kind.CERTAIN) & (kinds <= Kind.COMMA)]).max(initial=0)
+        if len(points):
+            mark = "."
+        elif len(commas):
+            mark = ","
+        else:
+            mark = self.decimal_mark
         if not mark:
             # A point is taken for a decimal one unless something speaks against it, as 980 beside 1.250 does.
-            is_doubtful = self.has_semicolons or largest >= 10 or (kinds == Kind.COMMA_OR_THOUSANDS).any()
+            has_commas = (kinds == Kind.COMMA_OR_THOUSANDS).any()
+            is_doubtful = self.has_semicolons or expects_decimal_commas or largest_certain >= 10 or has_commas
             return Doubt("either_mark", undecided) if is_doubtful else None
         grouped = np.flatnonzero(kinds == (Kind.COMMA_OR_THOUSANDS if mark == "." else Kind.POINT_OR_THOUSANDS))
         decimals = points if mark == "." else commas
-        if len(grouped) and len(decimals) and largest < 100:  # 1.234 beside 1,5 is as likely a slip of the typist's
+        if len(grouped) and len(decimals) and largest_certain < 100:  # 1.234 beside 1,5 is as likely a typing error
             return Doubt("both_marks", np.array([decimals[0], grouped[0]]))
         values[grouped] = np.round(1000 * values[grouped])
         return None
 
 
 def _plain_numbers(text: pa.Array, marks: str) -> np.ndarray:
-    """Raises ArrowInvalid unless all cells are missing, or numbers with no mark but the decimal one."""
+    """Casts cells to floats. Raises ArrowInvalid unless each is missing, or a number with at most a decimal mark."""
     if text.null_count == len(text):
         return np.full(len(text), np.nan)
     is_missing_cell = pc.is_in(text, pa.array(_USUAL_MISSING))
     if text.null_count or text.offset:
         text = pc.if_else(is_missing_cell, None, text)
     else:  # the same, without copying the characters
-        text = pa.Array.from_buffers(
-            text.type, len(text), [pc.invert(is_missing_cell).buffers()[1], *text.buffers()[1:]]
-        )
+        validity = pc.invert(is_missing_cell).buffers()[1]
+        text = pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
     return _floats(pc.replace_substring(text, ",", ".") if marks == "," else text)
 
 
@@ -194,22 +211,25 @@ def _scan_any(block: Block) -> Scan:
     """Scans cells of any kind, each distinct text once."""
     coded = block.text.fill_null("").dictionary_encode()
     codes = coded.indices.to_numpy().reshape(block.stored.shape)
-    kinds, values = (of_texts[codes] for of_texts in _kinds_and_values(coded.dictionary))
-    values = np.fmax(values, block.stored)
+    distinct_kinds, distinct_values = _kinds_and_values(coded.dictionary)
+    kinds = distinct_kinds[codes]
+    values = np.fmax(distinct_values[codes], block.stored)
     kinds[~np.isnan(block.stored)] = Kind.CERTAIN
     is_infinite = np.isinf(values)
-    kinds[is_infinite], values[is_infinite] = Kind.MEASURE, np.nan
+    kinds[is_infinite] = Kind.MEASURE
+    values[is_infinite] = np.nan
     return Scan(block, kinds, values)
 
 
 def _kinds_and_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    is_unusual = pc.and_not(pc.less(pc.binary_length(text), _LONGEST_NUMBER), pc.string_is_ascii(text))
-    text = replaced(text, is_unusual, map(_in_ascii, text.filter(is_unusual).to_pylist()))
-    fits_point, fits_comma = (
-        _flags(pc.match_substring_regex(text, pattern)) for pattern in (_WITH_DECIMAL_POINT, _WITH_DECIMAL_COMMA)
-    )
+    """Returns the kind of each cell, and its value or NaN."""
+    needs_ascii = pc.and_not(pc.less(pc.binary_length(text), _LONGEST_NUMBER), pc.string_is_ascii(text))
+    text = replaced(text, needs_ascii, map(_in_ascii, text.filter(needs_ascii).to_pylist()))
+    fits_point = _flags(pc.match_substring_regex(text, _WITH_DECIMAL_POINT))
+    fits_comma = _flags(pc.match_substring_regex(text, _WITH_DECIMAL_COMMA))
     kinds = np.full(len(text), Kind.WORD, np.uint8)
-    kinds[fits_point], kinds[fits_comma] = Kind.POINT, Kind.COMMA
+    kinds[fits_point] = Kind.POINT
+    kinds[fits_comma] = Kind.COMMA
     either = np.flatnonzero(fits_point & fits_comma)
     kinds[either] = Kind.CERTAIN
     for mark, kind in ((".", Kind.POINT_OR_THOUSANDS), (",", Kind.COMMA_OR_THOUSANDS)):
@@ -227,18 +247,19 @@ def _kinds_and_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _in_ascii(cell: str) -> str:
-    """Other forms of digits, signs and spaces as the plain ones. NFKC would also turn 10³ into 103."""
+    """Replaces other forms of digits, signs and spaces with the plain ones. NFKC would also turn 10³ into 103."""
     plain = INVISIBLE.sub("", cell).translate(_ASCII_FORMS).strip()
     return re.sub(r"[^\D0-9]", lambda digit: str(unicodedata.decimal(digit[0])), plain)
 
 
 def _kind_of(cell: str) -> Kind:
-    """The kind of a cell that is no number."""
+    """Returns the kind of a cell that is not a number."""
     if is_missing(cell):
         return Kind.EMPTY
     if len(cell) > _LONGEST_NUMBER:
         return Kind.WORD
-    if _PLACEHOLDER.fullmatch(folded(cell).strip("[]().").replace("not_", "not ") or "."):
+    words = folded(cell).strip("[]().").replace("not_", "not ")
+    if not words or _PLACEHOLDER.fullmatch(words):
         return Kind.PLACEHOLDER
     return Kind.MEASURE if _MEASURE.fullmatch(cell) else Kind.WORD
 

@@ -67,6 +67,14 @@ def test_three_decimals_alone_are_doubted_only_among_semicolons(tmp_path):
         table_of(tmp_path, ";", x=["1.025", "1.010"]).numbers("x")
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", "xlsx"])
+def test_a_point_is_doubted_where_the_training_file_had_decimal_commas(tmp_path, separator):
+    with pytest.raises(InputError, match="decimals or thousands"):
+        table_of(tmp_path, separator, x=["1.250"], y=["2"]).matrix(["x"], expects_decimal_commas=True)
+    assert table_of(tmp_path, separator, x=["1.250"], y=["2.5"]).matrix(["x"], expects_decimal_commas=True) == 1.25
+    assert table_of(tmp_path, separator, x=["1.250"], y=["2,5"]).matrix(["x"], expects_decimal_commas=True) == 1250
+
+
 def test_rows_that_are_left_out_still_tell_the_separator(tmp_path):
     assert table_of(tmp_path, x=["1.250", "980"], y=["1", "2,5"]).among([0]).numbers("x") == [1250]
 
