@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,33 +41,44 @@ class Leak(NamedTuple):
 class SortedColumns:
     """Columns of values, each put in order, with its runs of equal values numbered through all columns.
 
+    What is not needed of every column is computed on first use.
+
     Attributes:
-        values: (columns, patients), ascending, with the missing ones last as one run of infinity.
-        patients: Whose each of those is.
-        runs: The run that each belongs to.
-        sizes: Each run's length.
-        first_runs: Each column's first run.
+        unsorted: The values as given (columns, patients), with NaN where one is missing.
+        values: The same, ascending, with the missing ones last as one run of infinity.
         present: How many values each column has.
         distinct: How many different ones.
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        filled = np.fmin(values, np.inf)
-        self.patients = np.argsort(filled, axis=1)
-        self.values = np.sort(filled, axis=1)
-        starts = np.ones(values.shape, bool)
-        starts[:, 1:] = self.values[:, 1:] != self.values[:, :-1]
-        self.runs = starts.cumsum().reshape(values.shape) - 1
-        self._starts = np.flatnonzero(starts)
-        self.sizes = np.diff(self._starts, append=values.size)
-        self.first_runs = self.runs[:, 0]
+        self.unsorted = values
+        self.values = np.fmin(values, np.inf)
+        self.values.sort(axis=1)
+        self._is_start = np.ones(values.shape, bool)
+        self._is_start[:, 1:] = self.values[:, 1:] != self.values[:, :-1]
         self.is_present = np.isfinite(self.values)
         self.present = self.is_present.sum(1)
-        self.distinct = starts.sum(1) - ~self.is_present[:, -1]
+        self.distinct = self._is_start.sum(1) - ~self.is_present[:, -1]
+
+    def among(self, is_chosen: np.ndarray) -> "SortedColumns":
+        """Returns only the chosen columns."""
+        return self if is_chosen.all() else SortedColumns(self.unsorted[is_chosen])
+
+    @cached_property
+    def patients(self) -> np.ndarray:
+        """The patient that each of `values` belongs to."""
+        return np.argsort(np.fmin(self.unsorted, np.inf), axis=1)
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        """The run that each of `values` belongs to."""
+        return self._is_start.cumsum().reshape(self.values.shape) - 1
 
     def ranks(self) -> np.ndarray:
         """Each value's rank in its column, from 1. Equal values share their mean rank."""
-        ranks = (self._starts + (self.sizes + 1) / 2)[self.runs]
+        starts = np.flatnonzero(self._is_start)
+        sizes = np.diff(starts, append=self.values.size)
+        ranks = (starts + (sizes + 1) / 2)[self.runs]
         ranks -= self.values.shape[1] * np.arange(len(ranks))[:, None]
         return ranks
 
@@ -91,8 +102,12 @@ class LeakCheck:
         has_levels = columns.distinct <= np.maximum(_FEW_CATEGORIES, columns.present / _LEAST_FOR_LOOKUP)
         is_key = np.zeros((len(names), len(self._classes)), bool)
         if has_levels.any():
-            is_key = has_levels[:, None] & self._looks_up(columns)
-        separates = self._separates(columns) if categories is None else np.zeros_like(is_key)
+            is_key[has_levels] = self._looks_up(columns.among(has_levels))
+        separates = np.zeros_like(is_key)
+        if categories is None:
+            may_separate = self._may_separate(columns)
+            if may_separate.any():
+                separates[may_separate] = self._separates(columns.among(may_separate))
         tells = is_key | separates
         found = {}
         for position, (column, is_telling) in enumerate(zip(names, tells.any(1), strict=True)):
@@ -141,13 +156,14 @@ class LeakCheck:
 
     def _looks_up(self, columns: SortedColumns) -> np.ndarray:
         """By column and class, whether the others with a patient's value nearly always tell if one is of that class."""
-        classes, runs = len(self._classes), len(columns.sizes)
+        classes, runs = len(self._classes), columns.runs[-1, -1] + 1
         cells = columns.runs * classes + self._labels[columns.patients]
         counts = np.bincount(cells.ravel(), minlength=runs * classes).reshape(runs, classes)
         # Being missing may be what gives the label away, or may only blur a column that does.
         present = counts.copy()
         present[columns.runs[~columns.is_present[:, -1], -1]] = 0
-        return self._predicts(counts, columns.first_runs) | self._predicts(present, columns.first_runs)
+        first_runs = columns.runs[:, 0]
+        return self._predicts(counts, first_runs) | self._predicts(present, first_runs)
 
     def _predicts(self, members: np.ndarray, first_runs: np.ndarray) -> np.ndarray:
         """`members` has the patients of each run and class. Each is judged by the majority of the rest of the run."""
@@ -166,6 +182,27 @@ class LeakCheck:
             & (right_outside >= _LOOKUP_ACCURACY * outside)
             & (log_chance < self._log_chance_by_class)
         )
+
+    def _may_separate(self, columns: SortedColumns) -> np.ndarray:
+        """Whether each column could pass `_separates`. This rules out most columns without ranking them.
+
+        A patient at or below the median and one at or above it are in that order, or tied, which counts as half. A
+        class with many such pairs in both directions lies neither above nor below the others.
+        """
+        medians = np.take_along_axis(columns.values, columns.present[:, None] // 2, axis=1)
+        members = np.eye(len(self._classes), dtype=np.float32)[self._labels]
+
+        def counts_inside_and_outside(is_counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            inside = (is_counted.astype(np.float32) @ members).astype(float)
+            return inside, inside.sum(1, keepdims=True) - inside
+
+        inside, outside = counts_inside_and_outside(np.isfinite(columns.unsorted))
+        low_inside, low_outside = counts_inside_and_outside(columns.unsorted <= medians)
+        high_inside, high_outside = counts_inside_and_outside(columns.unsorted >= medians)
+        fewest_swapped = np.minimum(low_inside * high_outside, high_inside * low_outside) / 2
+        pairs = inside * outside
+        is_large_enough = np.minimum(inside, outside) >= _LEAST_FOR_LOOKUP
+        return (is_large_enough & (pairs - fewest_swapped >= _SEPARATING_AUC * pairs)).any(1)
 
     def _separates(self, columns: SortedColumns) -> np.ndarray:
         """By column and class, whether the class lies almost wholly above or below the others."""
