@@ -43,7 +43,7 @@ class Block:
 
     Attributes:
         names: The columns.
-        text: Their cells, one column after another, with null for those that are stored as numbers.
+        text: Their cells, row after row, with null for those that are stored as numbers.
         stored: Those numbers (columns, rows), with NaN elsewhere.
     """
 
@@ -55,6 +55,14 @@ class Block:
     def marks(self) -> str:
         """Which of the point and the comma occur in the cells."""
         return marks_in(self.text)
+
+    def by_column(self, values: np.ndarray) -> np.ndarray:
+        """Arranges one value for each cell of `text` as (columns, rows)."""
+        return values.reshape(self.stored.shape, order="F")
+
+    def text_of(self, column: int) -> pa.Array:
+        """Returns the cells of the column at a position."""
+        return self.text.take(np.arange(column, len(self.text), len(self.names)))
 
 
 class Columns(Mapping[str, list[str]]):
@@ -104,27 +112,32 @@ class Columns(Mapping[str, list[str]]):
 
     def _block(self, names: Sequence[str]) -> Block:
         columns = [self.stored[name] for name in names]
-        parts = []
-        for _, group in groupby(columns, key=lambda column: id(column.text)):
-            together = list(group)
-            text = together[0].text
-            places = self.rows[:, None] * together[0].width + np.array([column.position for column in together])
-            if text is None:
-                parts.append(pa.nulls(places.size, _TEXT))
-                continue
-            # Fetching neighbouring cells together and then transposing them is quicker than fetching column by column.
-            by_row = text.take(places.ravel()).cast(_TEXT)
-            parts.append(by_row.take(np.arange(places.size).reshape(places.shape).T.ravel()))
-        cells = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+        cells = self._cells_by_row(columns)
         if any(column.is_raw for column in columns):
             cells = _all_cleaned(cells)
-        stored = np.full((len(names), len(self.rows)), np.nan)
+        stored = np.full((len(names), len(self.rows)), np.nan, order="F")
         for position, column in enumerate(columns):
             if column.numbers is not None:
                 stored[position] = column.numbers.to_numpy(zero_copy_only=False)[self.rows]
         if any(column.numbers is not None and column.text is not None for column in columns):
-            cells = pc.if_else(np.isnan(stored).ravel(), cells, None)
+            cells = pc.if_else(np.isnan(stored).T.ravel(), cells, None)
         return Block(names, cells, stored)
+
+    def _cells_by_row(self, columns: Sequence[Column]) -> pa.Array:
+        """Returns the columns' cells row after row, which is the fastest order to fetch from a text file."""
+        parts, places_in_parts = [], []
+        fetched = 0
+        for _, group in groupby(columns, key=lambda column: id(column.text)):
+            together = list(group)
+            text = together[0].text
+            places = self.rows[:, None] * together[0].width + np.array([column.position for column in together])
+            part = pa.nulls(places.size, _TEXT) if text is None else text.take(places.ravel()).cast(_TEXT)
+            if len(together) == len(columns):
+                return part
+            parts.append(part)
+            places_in_parts.append(fetched + np.arange(places.size).reshape(places.shape))
+            fetched += places.size
+        return pa.concat_arrays(parts).take(np.hstack(places_in_parts).ravel())
 
 
 class TextBuilder:

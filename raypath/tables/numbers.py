@@ -90,9 +90,8 @@ class Scan:
         has_measures = (self.kinds == Kind.MEASURE).any(1)
         is_numeric &= (distinct > 1) | has_measures | ~(self.kinds == Kind.PLACEHOLDER).any(1)
         # A column of mostly words, such as `<0.1`, is numeric if its numbers are more varied than its words.
-        rows = self.kinds.shape[1]
         for column in np.flatnonzero(~is_numeric & ((distinct >= _FEW_NUMBERS) | has_measures)):
-            cells = self.block.text.slice(column * rows, rows)
+            cells = self.block.text_of(int(column))
             measures = len(cells.filter(self.kinds[column] == Kind.MEASURE).unique())
             words = len(cells.filter(is_word[column]).unique())
             is_numeric[column] = distinct[column] + measures >= max(_FEW_NUMBERS, words + 1)
@@ -139,7 +138,7 @@ class NumberFormat:
             values = _plain_numbers(block.text, block.marks)
         except pa.ArrowInvalid:
             return _scan_any(block)
-        values = np.fmax(values.reshape(block.stored.shape), block.stored)
+        values = np.fmax(block.by_column(values), block.stored)
         if np.isinf(values).any():
             return _scan_any(block)
         return Scan(block, np.where(np.isnan(values), np.uint8(Kind.EMPTY), np.uint8(Kind.CERTAIN)), values)
@@ -210,7 +209,7 @@ def _plain_numbers(text: pa.Array, marks: str) -> np.ndarray:
 def _scan_any(block: Block) -> Scan:
     """Scans cells of any kind, each distinct text once."""
     coded = block.text.fill_null("").dictionary_encode()
-    codes = coded.indices.to_numpy().reshape(block.stored.shape)
+    codes = block.by_column(coded.indices.to_numpy())
     distinct_kinds, distinct_values = _kinds_and_values(coded.dictionary)
     kinds = distinct_kinds[codes]
     values = np.fmax(distinct_values[codes], block.stored)

@@ -87,6 +87,7 @@ def test_stored_numbers_have_no_separator_to_judge(tmp_path):
     )
     table = read_table(str(tmp_path / "t.parquet"), "id")
     assert table.numbers("x") == [1.125, 980]
+    np.testing.assert_array_equal(table.matrix(["y", "x", "z"], strict=False), [[2.5, 1.125, 1], [NAN, 980, NAN]])
     with pytest.raises(InputError, match="'inf' in column 'z'"):
         table.numbers("z")
 

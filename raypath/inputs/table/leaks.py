@@ -109,8 +109,9 @@ class LeakCheck:
             if may_separate.any():
                 separates[may_separate] = self._separates(columns.among(may_separate))
         tells = is_key | separates
+        tells_any_class = np.asarray(tells.any(1))
         found = {}
-        for position, (column, is_telling) in enumerate(zip(names, tells.any(1), strict=True)):
+        for position, (column, is_telling) in enumerate(zip(names, tells_any_class, strict=True)):
             name, values = _plain_name(column), columns.values[position, : columns.present[position]]
             distinct = columns.distinct[position]
             if _DIAGNOSIS.fullmatch(name):
