@@ -34,7 +34,10 @@ class ModelSetup:
 
 
 class Tested(NamedTuple):
-    """Probabilities (patients, classes). A model of cells adds theirs, each patient's `counts` and its `threshold`."""
+    """Uncalibrated probabilities (patients, classes), and the results for single cells.
+
+    A model of cells fills `cells` with their `probabilities`, each patient's `counts` and its `threshold`.
+    """
 
     probabilities: np.ndarray
     cells: Arrays
@@ -49,10 +52,10 @@ class Model(ABC, Generic[Settings]):
     Attributes:
         task: What it predicts.
         balances_classes: Whether its probabilities assume that all classes are equally common.
-        prior: What it says without evidence: the training class shares, or even shares if it balances classes.
+        prior: Its prediction without evidence: the training class shares, or even shares if it balances classes.
         out_of_fold: Once calibrated, its inner cross-validation's probabilities for the patients that it was fitted
             to and reads. None for a model that has no inner cross-validation.
-        hidden_inputs: How many of the training patients' inputs `fit` hid, because having them told the label.
+        hidden_inputs: How many of the training patients' inputs `fit` hid, because their presence revealed the label.
     """
 
     balances_classes: ClassVar[bool] = False
@@ -66,11 +69,11 @@ class Model(ABC, Generic[Settings]):
         self.out_of_fold: np.ndarray | None = None
         self.hidden_inputs = 0
         self._telling_inputs: list[str] = []
-        # Held-out patients' strata and calibrated answers, if lacking its inputs tells the label.
+        # Held-out patients' strata and calibrated answers, if lacking its inputs reveals the label.
         self._answers_to_draw: tuple[np.ndarray, np.ndarray] | None = None
-        # A model that goes on to train on validation patients leaves here what it said of them before that.
+        # A model that goes on to train on validation patients stores here its earlier predictions for them.
         self._held_out: np.ndarray | None = None
-        # One with inner cross-validation leaves here its patients and their probabilities, NaN if never held out.
+        # A model with inner cross-validation stores here its patients and their probabilities, NaN if never held out.
         self._cross_validated: tuple[Sequence[Patient], np.ndarray] | None = None
 
     @classmethod
@@ -92,7 +95,7 @@ class Model(ABC, Generic[Settings]):
 
     @property
     def blind_answer(self) -> np.ndarray:
-        """What it says of a patient who has none of its inputs. Usually that is `prior`."""
+        """The prediction for a patient who has none of the model's inputs. Usually that is `prior`."""
         return self.calibrator.blind_answer(self.prior)
 
     @property
@@ -102,7 +105,7 @@ class Model(ABC, Generic[Settings]):
 
     @property
     def equalises_presence(self) -> bool:
-        """Whether it must be trained with some inputs hidden, if having them tells the label.
+        """Whether it must be trained with some inputs hidden, if their presence reveals the label.
 
         Balancing the classes does as much for a model of one input, and hides nothing.
         """
@@ -116,11 +119,14 @@ class Model(ABC, Generic[Settings]):
                 raise FitError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
         self._telling_inputs = telling_inputs([*train, *val], self.inputs, self.task)
         if self.equalises_presence:
-            whole, train = train, equalised(train, self._telling_inputs, self.inputs, self.task, context.seed)
-            self.hidden_inputs = sum(len(one.bags) - len(other.bags) for one, other in zip(whole, train, strict=True))
+            unchanged = train
+            train = equalised(train, self._telling_inputs, self.inputs, self.task, context.seed)
+            pairs = zip(unchanged, train, strict=True)
+            self.hidden_inputs = sum(len(before.bags) - len(after.bags) for before, after in pairs)
             if len(self.inputs) > 1:  # or else validation would choose the epoch that happens to exploit it
                 val = equalised(val, self._telling_inputs, self.inputs, self.task, context.seed)
-        train, val = ([patient for patient in group if self.reads(patient)] for group in (train, val))
+        train = [patient for patient in train if self.reads(patient)]
+        val = [patient for patient in val if self.reads(patient)]
         return self._fit(train, val, context)
 
     def predict(self, patients: Sequence[Patient], context: Context | None = None) -> np.ndarray:
@@ -128,7 +134,7 @@ class Model(ABC, Generic[Settings]):
         return self.calibrated(patients, self.test(patients, context or Context()).probabilities)
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
-        """Predicts without calibration. Every member of the team calls it, so that they can share the work."""
+        """Predicts without calibration. Every worker of the process group calls it, so that they share the work."""
         return Tested(self._or_prior(patients, self._predict), {})
 
     def held_out(self, val: Sequence[Patient], context: Context) -> np.ndarray:
@@ -158,16 +164,16 @@ class Model(ABC, Generic[Settings]):
             self._answers_to_draw = self.task.strata(targets), answers
 
     def calibrated(self, patients: Sequence[Patient], probabilities: np.ndarray) -> np.ndarray:
-        """What `test` gave, after the calibrator."""
+        """Returns the probabilities from `test`, calibrated."""
         readable = np.array([self.reads(patient) for patient in patients], bool)
         adjusted = self.calibrator(probabilities, patterns_of(patients, self.inputs))
         # Answers that are equal but for floating-point error must tie in a ranking.
         return np.where(readable[:, None], adjusted, self.blind_answer).round(12)
 
     def with_guesses(self, patients: Sequence[Patient], probabilities: np.ndarray, seed: int) -> np.ndarray:
-        """Test patients' calibrated probabilities, in which lacking the model's inputs cannot help a score.
+        """Returns test patients' calibrated probabilities, changed so that lacking all inputs cannot help a score.
 
-        If lacking them tells the label, any one answer for all such patients would favour a class. So each gets the
+        If lacking them reveals the label, any one answer for all such patients would favour a class. So each gets the
         answer of a held-out patient, drawn with all strata equally likely.
         """
         rows = [row for row, patient in enumerate(patients) if not self.reads(patient)]
@@ -188,20 +194,21 @@ class Model(ABC, Generic[Settings]):
         return {name: patient.read(name).shares for name in self.inputs if name in patient.bags}
 
     def state(self) -> Arrays:
-        """All that was fitted."""
+        """Returns all that was fitted, as arrays."""
         return {"prior": self.prior, **self.calibrator.state(), **self._state()}
 
     def restore(self, state: Arrays) -> None:
-        """Takes back what `state` gave."""
+        """Loads the arrays that `state` returned."""
         self.prior, self.calibrator = state["prior"], Calibrator.restore(self.task, state)
         self._restore(state)
 
     def take_over(self, fitted: Arrays) -> None:
-        """Becomes a model that was fitted on the same fold, given as in `Context.fitted_members`."""
+        """Loads a model that was already fitted on the same fold, given as in `Context.fitted_members`."""
         self.restore(fitted)
         self._held_out, self.out_of_fold = fitted["held_out"], fitted.get("out_of_fold")
 
     def _or_prior(self, patients: Sequence[Patient], score: Callable[[Sequence[Patient]], np.ndarray]) -> np.ndarray:
+        """Returns `score`'s probabilities for the patients that the model reads, and `prior` for the rest."""
         probabilities = np.tile(self.prior, (len(patients), 1))
         if rows := [row for row, patient in enumerate(patients) if self.reads(patient)]:
             probabilities[rows] = score([patients[row] for row in rows])

@@ -1,4 +1,4 @@
-"""Turns a model's raw predictions into calibrated ones, from what it said of patients that it was not trained on."""
+"""Turns a model's raw predictions into calibrated ones, using its predictions for held-out patients."""
 
 from dataclasses import dataclass, field
 
@@ -13,13 +13,13 @@ _USUAL, _NO_INPUT = -1, 0
 
 @dataclass
 class Calibrator:
-    """A fitted temperature, and offsets for each pattern of inputs. A new one changes nothing.
+    """A fitted temperature, and offsets for each pattern of inputs. An unfitted calibrator changes nothing.
 
     Attributes:
-        task: Knows how to fit and apply them.
+        task: Provides the functions that fit and apply them.
         usual_offsets: For a patient whose pattern of inputs has no entry in `offsets_by_pattern`.
         blind_offsets: What moves the model's prior to its answer for a patient who has none of its inputs. There
-            are none unless lacking the inputs tells the label.
+            are none unless lacking the inputs reveals the label.
     """
 
     task: Task
@@ -35,7 +35,8 @@ class Calibrator:
         """Fits a temperature and offsets to out-of-fold predictions.
 
         Offsets are needed because a model with many features leans to the largest class on patients it has not seen.
-        How far it leans depends on which inputs it is given. With `patterns`, each that has every stratum gets its own.
+        How far it leans depends on which inputs it is given. With `patterns`, each pattern whose patients cover every
+        stratum gets separate offsets.
         """
         unbiased = task.shifted(predictions, task.fit_offsets(targets, predictions, prior))
         temperature = task.fit_temperature(targets, unbiased, balanced=True)

@@ -12,7 +12,7 @@ from raypath.training.patients import Patient, labels_of
 
 
 class Control(Model[ControlSettings]):
-    """Gives the class shares of the training patients who are like the patient in the one thing that it knows."""
+    """Predicts the class shares of the training patients for whom `known_to` gives the same value."""
 
     def reads(self, patient: Patient) -> bool:
         return self.settings.model != "majority"
@@ -41,7 +41,7 @@ class Control(Model[ControlSettings]):
 
 
 def known_to(control: str, patient: Patient) -> str:
-    """All that a control knows of a patient: their hospital, which inputs they have, or nothing."""
+    """Returns all that a control may use of a patient: their hospital, which inputs they have, or nothing."""
     if control == "site_only":
         return patient.site
     if control == "presence_only":

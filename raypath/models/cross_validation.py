@@ -37,7 +37,7 @@ class Choice(NamedTuple):
 
 
 def groups_of(patients: Sequence[Patient], *, by_site: bool) -> list[str]:
-    """What must not be on both sides of an inner split: a hospital, or else patients who share content."""
+    """Returns each patient's group, which an inner split keeps whole: a hospital, or patients who share content."""
     if not by_site:
         return [patient.group for patient in patients]
     site_of_group = {patient.group: patient.site for patient in patients}
@@ -55,16 +55,25 @@ def inner_folds_of(patients: Sequence[Patient], task: Task, context: Context) ->
 
 
 def inner_folds(strata: np.ndarray, seed: int, groups: Sequence[str]) -> InnerFolds:
-    """Kept and held-out rows, or none if there are too few. A stratum too small to divide is always kept."""
-    usable, names = np.flatnonzero(np.bincount(strata)[strata] >= _INNER_FOLDS), np.array(groups)
+    """Returns each fold's kept and held-out rows, or no folds if there are too few rows.
+
+    A stratum too small to divide is always kept.
+    """
+    usable = np.flatnonzero(np.bincount(strata)[strata] >= _INNER_FOLDS)
+    names = np.array(groups)
     count = min(_INNER_FOLDS, len(set(names[usable])))
     if len(set(strata[usable])) < 2 or count < 2:
         return []
     are_shared = len(set(groups)) < len(groups)
-    splitter = (StratifiedGroupKFold if are_shared else StratifiedKFold)(count, shuffle=True, random_state=seed)
-    splits = splitter.split(usable, strata[usable], names[usable] if are_shared else None)
-    folds = [(np.flatnonzero(~np.isin(names, names[usable[held]])), usable[held]) for _, held in splits]
-    return [(kept, held) for kept, held in folds if len(held) and set(strata[kept]) == set(strata)]
+    splitter_class = StratifiedGroupKFold if are_shared else StratifiedKFold
+    splitter = splitter_class(count, shuffle=True, random_state=seed)
+    folds = []
+    for _, positions in splitter.split(usable, strata[usable], names[usable] if are_shared else None):
+        held = usable[positions]
+        kept = np.flatnonzero(~np.isin(names, names[held]))
+        if len(held) and set(strata[kept]) == set(strata):
+            folds.append((kept, held))
+    return folds
 
 
 def choose(
@@ -75,7 +84,7 @@ def choose(
     *,
     is_calibrated: bool,
 ) -> Choice:
-    """The combination of a classifier's settings that has the least out-of-fold loss.
+    """Returns the combination of a classifier's settings that has the least out-of-fold loss.
 
     Classes count alike in that loss, as they do in training. Otherwise a candidate could win by leaning to the
     largest class, which is what overfitting to noise does.
@@ -92,7 +101,7 @@ def choose(
     rows = np.concatenate([held for _, held in folds])
     weights = balancing_weights(labels[rows])
 
-    def tried(candidate: Candidate) -> tuple[float, Choice]:
+    def evaluate(candidate: Candidate) -> tuple[float, Choice]:
         scores = np.vstack([score(candidate, kept, held) for kept, held in folds])
 
         def loss(log_scale: float) -> float:
@@ -104,4 +113,5 @@ def choose(
         return loss(log_scale), Choice(candidate, float(np.exp(log_scale)), probabilities)
 
     candidates = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
-    return min(map(tried, candidates), key=lambda trial: trial[0])[1]
+    _, best = min(map(evaluate, candidates), key=lambda loss_and_choice: loss_and_choice[0])
+    return best

@@ -1,4 +1,4 @@
-"""From a model's settings to its class, imported only when it is used."""
+"""Creates a model from its settings, importing its class only when it is used."""
 
 from pkgutil import resolve_name
 
@@ -11,7 +11,7 @@ FITTING_VERSION = 5
 
 
 def create_model(settings: ModelChoice, setup: ModelSetup) -> Model:
-    """An unfitted model: of the class that is registered under its name, or else of the one that its settings name."""
+    """Returns an unfitted model of the class registered under its name, or else of the class its settings name."""
     if settings.model in MODELS and issubclass(MODELS[settings.model], Model):
         return MODELS[settings.model](settings, setup)
     return resolve_name(settings.model_class)(settings, setup)

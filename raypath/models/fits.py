@@ -20,7 +20,7 @@ from raypath.training.patients import Patient
 
 @dataclass(frozen=True)
 class Fitted:
-    """What a fit found: each epoch's scores, probabilities (test patients, classes), and `Model.hidden_inputs`."""
+    """A fit's results: each epoch's scores, probabilities (test patients, classes), and `Model.hidden_inputs`."""
 
     curves: Curves
     probabilities: np.ndarray
@@ -29,9 +29,9 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fit:
-    """A model to fit on a fold by a team of `group_size` workers, and the folder for what comes of it.
+    """A model to fit on a fold by a process group of `group_size` workers, and the folder for its results.
 
-    The `members` of a stack or an ensemble are fits of their own, which it takes over if they have finished; so is the
+    The `members` of a stack or an ensemble are separate fits, whose weights are reused if they have finished. So is the
     aligned form of a model that is misaligned only in testing. A sweep's trial is tested on its validation patients,
     and keeps no weights.
     """
@@ -54,12 +54,14 @@ class Fit:
         output: str,
         members: Sequence["Fit"],
     ) -> "Fit":
-        def seen_of(patient: Patient) -> list:
+        """Returns the fit whose folder is named by a hash of the model, the patients, the seed and the group size."""
+
+        def key_parts_of(patient: Patient) -> list:
             keys = [[bag.key for bag in patient.bags.get(name, ())] for name in card.settings.inputs]
             group = [patient.duplicate_group, patient.site if fold.by_site else ""]
             return [patient.id, patient.label, keys or known_to(card.settings.model, patient), *group]
 
-        groups = [[seen_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
+        groups = [[key_parts_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
         model = [
             fingerprint_of(card.settings),
             card.classes,
@@ -76,22 +78,25 @@ class Fit:
         return self.folder.rpartition("/")[2]
 
     def without_importance(self) -> "Fit":
-        """The same fit, less the time that shuffling table columns takes. Its folder must not pass for a whole one."""
+        """Returns the same fit without permutation importance, which is slow.
+
+        It has a separate folder, so that it is not mistaken for a complete fit.
+        """
         return replace(self, folder=f"{self.folder}-scores", measures_importance=False)
 
     def with_members(self) -> Iterator["Fit"]:
-        """This fit, after all that it builds on."""
+        """Yields the fits that this fit builds on, at any depth, and then the fit itself."""
         for member in self.members:
             yield from member.with_members()
         yield self
 
     def result(self) -> Fitted | None:
-        """What the fit found, if it has finished."""
-        found = files.read_json(f"{self.folder}/fit.json")
-        if found is None:
+        """Returns the fit's results, or None if it has not finished."""
+        stored = files.read_json(f"{self.folder}/fit.json")
+        if stored is None:
             return None
-        probabilities = np.array(found["probabilities"]).reshape(-1, self.card.task.prediction_width)
-        return Fitted(found["curves"], probabilities, found["hidden_inputs"])
+        probabilities = np.array(stored["probabilities"]).reshape(-1, self.card.task.prediction_width)
+        return Fitted(stored["curves"], probabilities, stored["hidden_inputs"])
 
     def cells(self) -> files.Arrays | None:
         """`Tested.cells` of a finished fit, if it scores cells."""
@@ -102,10 +107,12 @@ class Fit:
         return (files.read_arrays(f"{self.folder}/importance.safetensors") or {}).get("rises")
 
     def run(self, patients: Mapping[str, Patient], context: Context) -> None:
-        """Fits, resuming from a checkpoint if there is one, and tests. The team's first member then saves."""
-        train, val, test = ([patients[p] for p in group] for group in (self.fold.train, self.fold.val, self.fold.test))
+        """Fits, resuming from a checkpoint if there is one, and tests. The worker of rank 0 then saves."""
+        train = [patients[patient] for patient in self.fold.train]
+        val = [patients[patient] for patient in self.fold.val]
+        test = [patients[patient] for patient in self.fold.test]
         checkpoints = f"{self.folder}/checkpoints"
-        fitted = {n: member._state() for n, member in enumerate(self.members) if member.result()}
+        fitted = {position: member._state() for position, member in enumerate(self.members) if member.result()}
         model = self.card.unfitted()
         context = replace(context, seed=self.fold.seed, train_on_val=not self.is_trial, by_site=self.fold.by_site)
         curves, held_out = fit_calibrated(
@@ -115,17 +122,20 @@ class Fit:
         if context.process_group.rank == 0:
             if not self.is_trial:
                 save_weights(self.folder, model, train + val, DriftReference.of(self.card.recipes, train + val))
-                out_of_fold = {} if model.out_of_fold is None else {"out_of_fold": model.out_of_fold}
-                files.write_arrays(f"{self.folder}/val.safetensors", {"held_out": held_out} | out_of_fold)
+                predictions = {"held_out": held_out}
+                if model.out_of_fold is not None:
+                    predictions["out_of_fold"] = model.out_of_fold
+                files.write_arrays(f"{self.folder}/val.safetensors", predictions)
                 if self.measures_importance and columns_of(self.card) and test:
                     rises = permutation_importance(model, self.card, test, self.fold.seed)
                     files.write_arrays(f"{self.folder}/importance.safetensors", {"rises": rises})
             if cells:
                 files.write_arrays(f"{self.folder}/cells.safetensors", cells)
             answers = model.with_guesses(test, model.calibrated(test, probabilities), self.fold.seed)
-            found = {"curves": curves, "probabilities": answers.tolist()}
-            files.write_json(f"{self.folder}/fit.json", found | {"hidden_inputs": model.hidden_inputs})
+            result = {"curves": curves, "probabilities": answers.tolist(), "hidden_inputs": model.hidden_inputs}
+            files.write_json(f"{self.folder}/fit.json", result)
             files.remove_folder(checkpoints)
 
     def _state(self) -> files.Arrays:
+        """Returns a finished fit's arrays, as `Model.take_over` takes them."""
         return read_weights(self.folder).state | (files.read_arrays(f"{self.folder}/val.safetensors") or {})

@@ -35,8 +35,8 @@ class _Classifier(BagNetwork):
         self._settings = settings
         self.backbone, preprocessing = load_network(backbone)
         input_size = preprocessing.get("test_input_size") or preprocessing["input_size"]
-        if not preprocessing.get("fixed_input_size"):
-            input_size = (3, settings.side, settings.side) if settings.side else input_size
+        if settings.side and not preprocessing.get("fixed_input_size"):
+            input_size = (3, settings.side, settings.side)
         self.normalise = Normalise(preprocessing | {"fixed_input_size": True, "input_size": input_size})
         with torch.no_grad():
             self.head = nn.Linear(self.backbone(torch.zeros(1, *input_size)).shape[1], outputs)
@@ -48,13 +48,13 @@ class _Classifier(BagNetwork):
         return ForwardPass(logits, logits.new_zeros(len(patients)), [])
 
     def _mean_logits(self, images: Sequence[np.ndarray]) -> Tensor:
-        """For each patient, the mean over all their images."""
+        """Returns each patient's mean logits over all their images."""
         batches = torch.from_numpy(np.concatenate(images)).split(_SCORED_AT_ONCE)
         by_patient = torch.cat([self._logits(batch) for batch in batches]).split(list(map(len, images)))
         return torch.stack([logits.mean(0) for logits in by_patient])
 
     def _augmented_logits(self, images: Sequence[np.ndarray]) -> Tensor:
-        """For each patient, those of a random variant of one of their images."""
+        """Returns each patient's logits for a random variant of one of their images."""
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.backbone.train(len(images) > 1)  # batch normalisation learns nothing sound from one image
         variants = [augmented_copy(rng.choice(of_patient), rng) for of_patient in images]
@@ -68,7 +68,7 @@ class _Classifier(BagNetwork):
 
 
 class ImageNetwork(Model[FinetunedSettings]):
-    """Reads the pixels that an `image` input keeps beside its features."""
+    """A fine-tuned image classifier. It reads the pixels that an `image` input keeps beside its features."""
 
     def __init__(self, settings: FinetunedSettings, setup: ModelSetup) -> None:
         super().__init__(settings, setup)
@@ -78,8 +78,8 @@ class ImageNetwork(Model[FinetunedSettings]):
         with loop.cpu_settings(context):
             torch.manual_seed(context.seed)
             self._network = self._build().to(context.device)
-            feed = BagLoader(self._read, context.cache_bytes)
-            trainer = BagTrainer(self._network, self.task, train, val, feed, self.settings, context)
+            loader = BagLoader(self._read, context.cache_bytes)
+            trainer = BagTrainer(self._network, self.task, train, val, loader, self.settings, context)
             return loop.train(self._network, trainer, self.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

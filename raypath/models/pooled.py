@@ -1,4 +1,4 @@
-"""A patient's bags as one row, in which each input has unit total variance, so a wide one cannot outvote others."""
+"""Pools a patient's bags into one row. Each input has unit total variance, so a wide input cannot dominate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Pooler:
 
     @classmethod
     def fit(cls, inputs: dict[str, InputSettings], patients: Sequence[Patient]) -> tuple["Pooler", np.ndarray]:
-        """Also returns the training rows (1 + copies, patients, width). The first are not augmented."""
+        """Returns a fitted pooler and the training rows (1 + copies, patients, width). Index 0 is not augmented."""
         scalers = Scalers.fit(inputs, patients)
         copies = max((settings.augmented_copies for settings in inputs.values()), default=0)
         blocks = _means(scalers, patients, copies)
@@ -47,10 +47,12 @@ class Pooler:
         return cls(Scalers.restore(inputs, state), state["centre"], state["spread"])
 
     def _rows(self, blocks: list[np.ndarray]) -> np.ndarray:
+        """Joins the inputs' means side by side, centred and scaled, with zeros for a missing input."""
         return np.nan_to_num((np.concatenate(blocks, axis=2) - self.centre) / self.spread)
 
 
 def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[np.ndarray]:
+    """Returns, for each input, the patients' scaled means (1 + copies, patients, width). NaN where it is missing."""
     means = {name: np.full((1 + copies, len(patients), scaler.width), np.nan) for name, scaler in scalers.items()}
     tables = {name: scaler for name, scaler in scalers.items() if scaler.is_of_table}
     for name, scaler in tables.items():
@@ -60,14 +62,17 @@ def _means(scalers: Scalers, patients: Sequence[Patient], copies: int) -> list[n
     for row, bags in enumerate(BagLoader(of_files.read)(patients) if of_files else ()):
         for name, bag in bags.items():
             means[name][:, row] = bag.shares @ bag.features
-            for copy, features in enumerate(
-                bag.records["copies"].swapaxes(0, 1)[:copies] if "copies" in bag.records else (), 1
-            ):
-                means[name][copy, row] = bag.shares @ scalers[name](Bag(features)).features
+            if "copies" in bag.records:
+                augmented = bag.records["copies"].swapaxes(0, 1)[:copies]
+                for copy, features in enumerate(augmented, 1):
+                    means[name][copy, row] = bag.shares @ scalers[name](Bag(features)).features
     return list(means.values())
 
 
 def _table_means(scaler: Scaler, bags: Sequence[Bag]) -> np.ndarray:
-    """All patients' rows are scaled together, since a call costs far more than a row."""
+    """Returns the mean of each bag's scaled rows.
+
+    All patients' rows are scaled together, since a call costs far more than a row.
+    """
     sizes = np.array([len(bag.features) for bag in bags])
     return np.add.reduceat(scaler(join(bags)).features, sizes.cumsum() - sizes) / sizes[:, None]

@@ -13,13 +13,13 @@ from scipy.stats import chi2_contingency
 from raypath.tasks import Task
 from raypath.training.patients import Patient, labels_of
 
-_LEVEL = 0.05
-# Between the classes' shares of patients who have an input. A smaller gap is worth at most 0.025 of AUC.
+_SIGNIFICANCE_LEVEL = 0.05
+# The least gap between the classes' shares of patients who have an input. Less is worth at most 0.025 of AUC.
 _LEAST_GAP = 0.05
 
 
 def patterns_of(patients: Sequence[Patient], inputs: Iterable[str]) -> np.ndarray:
-    """A number for each patient that says which of the inputs they have."""
+    """Returns a bit mask for each patient of the inputs that they have."""
     names = list(inputs)
     patterns = [sum(2**bit for bit, name in enumerate(names) if name in patient.bags) for patient in patients]
     return np.array([pattern % 2**63 for pattern in patterns], np.int64)
@@ -32,7 +32,8 @@ def telling_inputs(patients: Sequence[Patient], inputs: Iterable[str], task: Tas
     telling = []
     for name in inputs:
         having = np.bincount(strata, [name in patient.bags for patient in patients])
-        if np.ptp(having / sizes) >= _LEAST_GAP and chi2_contingency([having, sizes - having]).pvalue < _LEVEL:
+        gap = np.ptp(having / sizes)
+        if gap >= _LEAST_GAP and chi2_contingency([having, sizes - having]).pvalue < _SIGNIFICANCE_LEVEL:
             telling.append(name)
     return telling
 
@@ -58,6 +59,6 @@ def equalised(
             others = set(inputs) - {name}
             can_lose_it = [row for row in with_input if not others or result[row].has_any(others)]
             for row in rng.permutation(can_lose_it)[: max(0, surplus)]:
-                bags = {other: bag for other, bag in result[row].bags.items() if other != name}
+                bags = {kept: bag for kept, bag in result[row].bags.items() if kept != name}
                 result[row] = replace(result[row], bags=bags)
     return result

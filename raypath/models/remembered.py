@@ -34,13 +34,13 @@ def _remembered_bags(bags: Sequence[LazyBag], most_instances: int | None) -> lis
 class _RememberedPatient(Patient):
     @property
     def is_stored(self) -> bool:
-        """Reading ahead in threads would only slow its variants down."""
+        """False, since reading ahead in threads would only slow down the scoring of its variants."""
         return False
 
 
 @dataclass(frozen=True)
 class _RememberedBag(StoredBag):
-    """It holds as many instances as its manifest says."""
+    """A stored bag that is read once, and sampled down to the number of instances in its manifest."""
 
     def read(self) -> Bag:
         return self._bag

@@ -46,7 +46,8 @@ class Scaler:
         elif standardize:
             sums, count = np.zeros((2, 1)), 0
             for bag in bags:
-                sums, count = sums + _moments(bag.features, bag.shares), count + 1
+                sums = sums + _moments(bag.features, bag.shares)
+                count += 1
             centre, mean_square = sums / count
         else:
             ones = np.ones(next(iter(bags)).features.shape[1], np.float32)
@@ -79,10 +80,12 @@ class Scaler:
 
     def require_width(self, bag: Bag) -> None:
         """Raises a RunError for a bag unlike those that it was fitted to."""
-        if (found := bag.features.shape[1]) != (expected := len(self.fitted["centre"])):
-            raise RunError(f"A bag has {found} features and the model expects {expected}. Use the same encoder.")
+        width, expected = bag.features.shape[1], len(self.fitted["centre"])
+        if width != expected:
+            raise RunError(f"A bag has {width} features and the model expects {expected}. Use the same encoder.")
 
     def _numbers(self, bag: Bag) -> np.ndarray:
+        """Returns a bag's numbers before centring. A table's are filled with medians, and ranked if it has knots."""
         if "median" not in self.fitted:
             return bag.features
         # There is no column for "was missing": that often gives away the hospital, and with it the label.
@@ -106,10 +109,12 @@ def _moments(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _fit_table(bags: list[Bag], scaling: str) -> Arrays:
+    """Returns a table's `median`, `levels` and, for quantile scaling, `knots`."""
     numbers = np.concatenate([bag.features for bag in bags])
     numbers[:, np.isnan(numbers).all(0)] = 0
     levels, patients = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
-    in_order, present = np.sort(numbers, axis=0), (~np.isnan(numbers)).sum(0)  # missing numbers come last
+    in_order = np.sort(numbers, axis=0)  # missing numbers come last
+    present = (~np.isnan(numbers)).sum(0)
     median = np.take_along_axis(in_order, np.array([(present - 1) // 2, present // 2]), 0).mean(0)
     fitted = {"median": median, "levels": levels[patients >= _MIN_PATIENTS_PER_LEVEL]}
     if scaling == "quantile":
@@ -151,8 +156,8 @@ class Scalers(dict[str, Scaler]):
     def fit(cls, inputs: dict[str, InputSettings], train: Sequence[Patient], *, standardize: bool = True) -> "Scalers":
         scalers = cls()
         for name, settings in inputs.items():
-            feed = BagLoader(lambda patient, name=name: {name: patient.read(name)})  # type: ignore[misc]
-            bags = (own[name] for own in feed(patient for patient in train if name in patient.bags))
+            loader = BagLoader(lambda patient, name=name: {name: patient.read(name)})  # type: ignore[misc]
+            bags = (loaded[name] for loaded in loader(patient for patient in train if name in patient.bags))
             scalers[name] = Scaler.fit(bags, settings, standardize=standardize)
         return scalers
 

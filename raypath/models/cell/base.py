@@ -1,4 +1,4 @@
-"""What models of single cells share: from cells to patients, by a threshold that no test patient sets."""
+"""The base of models that score single cells, and then patients by a threshold that no test patient affects."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -33,15 +33,13 @@ class CellModel(Model[Settings]):
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
         readable = np.array([self.reads(patient) for patient in patients], bool)
         probabilities = np.tile(self.prior, (len(patients), 1))
-        cells, counts = (
-            self._checked_cells([patient for patient in patients if self.reads(patient)], context),
-            self._counts(patients),
-        )
+        cells = self._checked_cells([patient for patient in patients if self.reads(patient)], context)
+        counts = self._counts(patients)
         probabilities[readable] = patient_scores(cell_shares(cells, counts), self.threshold)[readable]
         return Tested(probabilities, {"probabilities": cells, "counts": counts, "threshold": np.array(self.threshold)})
 
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:
-        """Each cell's share of the probability that all give to the patient's predicted class."""
+        """Returns each cell's share of all cells' summed probability for the patient's predicted class."""
         if not self.reads(patient):
             return {}
         probabilities, cells = self.test([patient], Context())
@@ -53,7 +51,8 @@ class CellModel(Model[Settings]):
         return super().state() | {"threshold": np.array(self.threshold), "layout": files.json_array(layout)}
 
     def restore(self, state: Arrays) -> None:
-        self.threshold, self._layout = float(state["threshold"]), Layout(**files.from_json_array(state["layout"]))
+        self.threshold = float(state["threshold"])
+        self._layout = Layout(**files.from_json_array(state["layout"]))
         super().restore(state)
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
@@ -68,16 +67,20 @@ class CellModel(Model[Settings]):
         return self.test(patients, Context()).probabilities
 
     def _counts(self, patients: Sequence[Patient]) -> np.ndarray:
-        bags = [stored_cells(patient, self._input) if self.reads(patient) else [] for patient in patients]
-        return np.array([sum(bag.manifest.instances for bag in own) for own in bags], np.int64)
+        """Returns how many cells each patient has."""
+        bags_by_patient = [stored_cells(patient, self._input) if self.reads(patient) else [] for patient in patients]
+        return np.array([sum(bag.manifest.instances for bag in bags) for bags in bags_by_patient], np.int64)
 
     def _checked_cells(self, patients: Sequence[Patient], context: Context) -> np.ndarray:
-        for bag in (bag for patient in patients for bag in stored_cells(patient, self._input)):
-            if str(found := Layout.of(bag.manifest)) != str(self._layout):
-                raise InputError(
-                    f"{bag.manifest.source} has {found}, and the model was trained on {self._layout}. "
-                    "Give it cells like those."
-                )
+        """Scores the patients' cells, after checking that they have the layout of the training cells."""
+        for patient in patients:
+            for bag in stored_cells(patient, self._input):
+                layout = Layout.of(bag.manifest)
+                if str(layout) != str(self._layout):
+                    raise InputError(
+                        f"{bag.manifest.source} has {layout}, and the model was trained on {self._layout}. "
+                        "Give it cells like those."
+                    )
         return self._score_cells(patients, context) if patients else np.zeros((0, len(self.classes)), np.float32)
 
     @abstractmethod

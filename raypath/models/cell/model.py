@@ -1,5 +1,6 @@
 """Networks over cell images, behind the model interface."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -39,7 +40,8 @@ class CellNetwork(CellModel[CellSettings]):
             curves = super()._fit(train, val, context)
             if self.settings.retrain and val and context.train_on_val:
                 # The threshold stays: it came from patients that the first network had not seen.
-                final_context = replace(context, checkpoints=context.checkpoints and f"{context.checkpoints}/all")
+                checkpoints = f"{context.checkpoints}/all" if context.checkpoints else context.checkpoints
+                final_context = replace(context, checkpoints=checkpoints)
                 final_curves = self._fit_cells([*train, *val], [], final_context)
                 return _with_final_curves(curves, final_curves)
             return curves
@@ -47,7 +49,8 @@ class CellNetwork(CellModel[CellSettings]):
     def _fit_cells(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         cells = self._cells(train).in_memory_if_fits(context.cache_bytes)
         val_cells = self._cells(val).in_memory_if_fits(context.cache_bytes - cells.memory_bytes)
-        self._architecture, self._statistics = architecture_of(self._backbone), _statistics(cells, context.seed)
+        self._architecture = architecture_of(self._backbone)
+        self._statistics = _statistics(cells, context.seed)
         torch.manual_seed(context.seed)
         self._build(pretrained_backbone(self._backbone, keeps_first_layer=self.settings.first_layer == "pretrained"))
         network = self._scorer.network.to(context.device)
@@ -62,6 +65,7 @@ class CellNetwork(CellModel[CellSettings]):
         return CellSet.of(patients, self._input, self._layout, self.settings.modalities)
 
     def _build(self, backbone: Backbone) -> None:
+        """Builds the network around a backbone, with its augmenter and scorer."""
         settings, classes = self.settings, len(self.classes)
         channels = {str(modality): len(self._layout.channels[modality]) for modality in settings.modalities}
         network = build_network(
@@ -86,8 +90,8 @@ class CellNetwork(CellModel[CellSettings]):
         self._scorer = CellScorer(network.to(memory_format=torch.channels_last), augmenter, settings, classes)
 
     def _state(self) -> Arrays:
-        own = {"architecture": files.json_array(self._architecture), "statistics": self._statistics}
-        return own | files.prefixed("network", weights_of(self._scorer.network))
+        arrays = {"architecture": files.json_array(self._architecture), "statistics": self._statistics}
+        return arrays | files.prefixed("network", weights_of(self._scorer.network))
 
     def _restore(self, state: Arrays) -> None:
         self._architecture, self._statistics = files.from_json_array(state["architecture"]), state["statistics"]
@@ -107,7 +111,7 @@ def _statistics(cells: CellSet, seed: int) -> np.ndarray:
     """Each channel's mean and deviation (2, channels), from a sample."""
     sample = np.random.default_rng(seed).permutation(len(cells))[:_SAMPLED_CELLS]
     moments = []
-    for batch in np.array_split(sample, -(-len(sample) // _SAMPLED_AT_ONCE)):
+    for batch in np.array_split(sample, math.ceil(len(sample) / _SAMPLED_AT_ONCE)):
         pixels = torch.from_numpy(cells.read(batch)).flatten(0, 2).float()
         moments.append(len(batch) / len(sample) * torch.stack([pixels.mean(0), pixels.square().mean(0)]).double())
     mean, square = torch.stack(moments).sum(0).numpy()

@@ -24,7 +24,8 @@ class Linear:
     def fit(cls, rows: Any, labels: np.ndarray, classes: int, c: float) -> "Linear":
         """Fits dense or sparse rows with balanced classes."""
         counts = np.bincount(labels, minlength=classes)
-        weights, bias = np.zeros((classes, rows.shape[1])), np.where(counts > 0, 0, -np.inf)
+        weights = np.zeros((classes, rows.shape[1]))
+        bias = np.where(counts > 0, 0, -np.inf)
         if np.count_nonzero(counts) > 1 and rows.shape[1]:
             solved = LogisticRegression(C=c, class_weight="balanced", max_iter=2000).fit(rows, labels)
             scored = solved.classes_[-len(solved.coef_) :]  # with two classes, only the second has weights

@@ -31,7 +31,8 @@ class Classical(Model[ClassicalChoice]):
         self._pooler, rows = Pooler.fit(self.inputs, patients)
         present, labels = np.unique(labels_of(patients), return_inverse=True)
         examples = Examples(rows, labels, len(present), self._pooler.widths, context.seed, context.threads or 1)
-        self._own = {"present": present, "scale": np.array(1.0)}
+        # The classes that the learner's scores stand for, and the factor that makes them log probabilities.
+        self._score_mapping = {"present": present, "scale": np.array(1.0)}
         chosen = self._choose(examples, patients, context)
         if len(patients) > len(train):
             can_learn = len(set(labels[: len(train)])) == len(present) > 1
@@ -50,9 +51,10 @@ class Classical(Model[ClassicalChoice]):
 
         folds = inner_folds_of(patients, self.task, context)
         best = choose(choices, score, examples.labels, folds, is_calibrated=learner.is_calibrated)
-        self._own["scale"] = np.array(best.scale)
+        self._score_mapping["scale"] = np.array(best.scale)
         if best.probabilities is not None:
-            self._cross_validated = patients, best.probabilities @ np.eye(len(self.classes))[self._own["present"]]
+            to_all_classes = np.eye(len(self.classes))[self._score_mapping["present"]]
+            self._cross_validated = patients, best.probabilities @ to_all_classes
         return best.candidate
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:
@@ -60,12 +62,17 @@ class Classical(Model[ClassicalChoice]):
 
     def _probabilities(self, rows: np.ndarray) -> np.ndarray:
         scores = np.full((len(rows), len(self.classes)), -np.inf)
-        scores[:, self._own["present"]] = self._learner.scores(self._fitted, rows) if self._fitted else 0
-        return softmax(self._own["scale"] * scores, axis=1)
+        scores[:, self._score_mapping["present"]] = self._learner.scores(self._fitted, rows) if self._fitted else 0
+        return softmax(self._score_mapping["scale"] * scores, axis=1)
 
     def _state(self) -> Arrays:
-        return self._pooler.state() | files.prefixed("own", self._own) | files.prefixed("learner", self._fitted)
+        return {
+            **self._pooler.state(),
+            **files.prefixed("own", self._score_mapping),
+            **files.prefixed("learner", self._fitted),
+        }
 
     def _restore(self, state: Arrays) -> None:
         self._pooler = Pooler.restore(self.inputs, state)
-        self._own, self._fitted = files.unprefixed("own", state), files.unprefixed("learner", state)
+        self._score_mapping = files.unprefixed("own", state)
+        self._fitted = files.unprefixed("learner", state)

@@ -17,26 +17,30 @@ from raypath.training.patients import Patient, labels_of
 
 _HASH_BUCKETS = 2**24
 _MIN_PATIENTS_PER_TERM = 2
-# Beyond this, a square of all patients costs more than their terms do.
+# Beyond this, a patients-by-patients matrix costs more than the matrix of their terms.
 _MOST_NARROWED_PATIENTS = 4000
 
 
 class Tfidf(Model[TfidfSettings]):
-    """The vocabulary is held as hashes, so a saved model contains no word of any report."""
+    """Logistic regression on TF-IDF weights.
+
+    The vocabulary is held as hashes, so a saved model contains no word of any report.
+    """
 
     balances_classes = True
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         patients = [*train, *val] if context.train_on_val else train
         counts = self._counts(patients)
-        terms, users = np.unique(counts.indices, return_counts=True)
-        common = users >= _MIN_PATIENTS_PER_TERM
-        self._terms, self._idf = terms[common], np.log((1 + len(patients)) / (1 + users[common])) + 1
+        terms, patients_per_term = np.unique(counts.indices, return_counts=True)
+        common = patients_per_term >= _MIN_PATIENTS_PER_TERM
+        self._terms = terms[common]
+        self._idf = np.log((1 + len(patients)) / (1 + patients_per_term[common])) + 1
         rows = self._rows(counts)
-        labels, classes, kept = labels_of(patients), len(self.classes), len(train)
+        labels, classes, train_count = labels_of(patients), len(self.classes), len(train)
         c = self._choose_c(rows, patients, context)
-        if kept < len(patients):
-            self._held_out = Linear.fit(rows[:kept], labels[:kept], classes, c)(rows[kept:])
+        if train_count < len(patients):
+            self._held_out = Linear.fit(rows[:train_count], labels[:train_count], classes, c)(rows[train_count:])
         self._linear = Linear.fit(rows, labels, classes, c)
         return []
 
@@ -58,6 +62,7 @@ class Tfidf(Model[TfidfSettings]):
         return self._linear(self._rows(self._counts(patients)))
 
     def _counts(self, patients: Sequence[Patient]) -> sparse.csr_matrix:
+        """Returns how often each hashed term occurs in each patient's reports."""
         # Explaining a prediction scores many variants of one patient, most of them with the same text.
         row_of_text: dict[str, int] = {}
         rows = [row_of_text.setdefault(self._text(patient), len(row_of_text)) for patient in patients]
@@ -68,6 +73,7 @@ class Tfidf(Model[TfidfSettings]):
         return "\n".join(patient.read_text(name) for name in self.inputs if name in patient.bags)
 
     def _rows(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
+        """Turns term counts into TF-IDF rows of unit length, over the fitted vocabulary."""
         rows = counts[:, self._terms]
         rows.data = (1 + np.log(rows.data)) * self._idf[rows.indices]
         return normalize(rows) if len(self._terms) else rows

@@ -20,7 +20,7 @@ Settings = TypeVar("Settings", bound=CombinationSettings)
 # No single member's certainty may veto all the others.
 LEAST_PROBABILITY = 1e-6
 
-# Gives a member's calibrated probabilities for some rows of the patients. Members go by their position.
+# Gives a member's calibrated probabilities for some rows of the patients. A member is given by its position.
 Ask = Callable[[int, list[int]], np.ndarray]
 
 
@@ -33,12 +33,12 @@ class Combination(Model[Settings]):
 
     @property
     def voters(self) -> list[Model]:
-        """The members that have a say on a patient who has every input."""
+        """The members that affect the prediction for a patient who has every input."""
         return self.members
 
     @property
     def equalises_presence(self) -> bool:
-        return False  # each member sees to that itself
+        return False  # each member equalises its inputs itself
 
     def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         for position, member in enumerate(self.members):
@@ -53,7 +53,7 @@ class Combination(Model[Settings]):
         return curves
 
     def test(self, patients: Sequence[Patient], context: Context) -> Tested:
-        """Members score with the context's device."""
+        """Combines the members' calibrated probabilities, which they compute on the context's device."""
 
         def score(readable: Sequence[Patient]) -> np.ndarray:
             def ask(position: int, rows: list[int]) -> np.ndarray:
@@ -67,8 +67,8 @@ class Combination(Model[Settings]):
         by_member = [member.attention(patient) for member in self.voters]
         attention = super().attention(patient)
         for name in attention:
-            if given := [found[name] for found in by_member if name in found]:
-                attention[name] = np.mean(given, axis=0)
+            if weights := [member_attention[name] for member_attention in by_member if name in member_attention]:
+                attention[name] = np.mean(weights, axis=0)
         return attention
 
     @abstractmethod
@@ -91,5 +91,5 @@ class Combination(Model[Settings]):
 
 def within(context: Context, name: str) -> Context:
     """The context for a model that is fitted as part of another, with a folder of checkpoints of its own."""
-    checkpoints = context.checkpoints and f"{context.checkpoints}/{name}"
+    checkpoints = f"{context.checkpoints}/{name}" if context.checkpoints else context.checkpoints
     return replace(context, checkpoints=checkpoints, fitted_members={})

@@ -13,7 +13,7 @@ from raypath.training.patients import Patient
 
 
 class Ensemble(Combination[EnsembleSettings]):
-    """Every member has the same weight."""
+    """Averages its members' probabilities, with the same weight for each."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         self.prior = np.mean([member.prior for member in self.members], axis=0)
@@ -22,7 +22,7 @@ class Ensemble(Combination[EnsembleSettings]):
     def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
         votes = np.array([[member.reads(patient) for patient in patients] for member in self.members], float)
         weights = (votes / votes.sum(0))[..., None]
-        # Members differ in what they say without evidence. Left so, the answer would depend on which of them abstain.
+        # Members' predictions without evidence differ. Uncorrected, the answer would depend on which members abstain.
         ratios = np.array([self.prior / np.maximum(member.blind_answer, LEAST_PROBABILITY) for member in self.members])
         everybody = list(range(len(patients)))
         probabilities = np.array([ask(position, everybody) for position in range(len(self.members))]) * ratios[:, None]

@@ -21,7 +21,8 @@ class Stack(Combination[StackSettings]):
     """Starts from its best member, and adds another only if that clearly helps.
 
     Attributes:
-        weights: One for each member. A patient whom no member of weight above zero reads gets the best one that does.
+        weights: One for each member. If no member of weight above zero reads a patient, the best member that
+            does read them is used.
     """
 
     balances_classes = True
@@ -39,7 +40,7 @@ class Stack(Combination[StackSettings]):
         return [member for member, weight in zip(self.members, self.weights, strict=True) if weight > 0]
 
     def calibrate(self, val: Sequence[Patient], held_out: np.ndarray) -> None:
-        """The weights have calibrated it on all training patients, and these few would only add noise."""
+        """Does nothing: the weights calibrate it on all training patients, and these few would only add noise."""
 
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         patients = [*train, *val] if context.train_on_val else list(train)
@@ -61,14 +62,16 @@ class Stack(Combination[StackSettings]):
             groups = groups_of(patients, by_site=context.by_site)
             if len(set(groups)) < 2:
                 groups = groups_of(patients, by_site=False)
-            self.weights, self._best_first = choose_weights(evidence, labels, groups), best_first(evidence, labels)
+            self.weights = choose_weights(evidence, labels, groups)
+            self._best_first = best_first(evidence, labels)
         return [{f"weight_{position}": weight for position, weight in enumerate(self.weights.tolist())}]
 
     def _cross_validate(
         self, position: int, patients: Sequence[Patient], val: Sequence[Patient], context: Context
     ) -> np.ndarray:
         """Out-of-fold probabilities for a member that has none of its own, by training it again in each inner fold."""
-        probabilities, val_ids = np.full((len(patients), len(self.classes)), np.nan), {patient.id for patient in val}
+        probabilities = np.full((len(patients), len(self.classes)), np.nan)
+        val_ids = {patient.id for patient in val}
         for number, (kept, held) in enumerate(inner_folds_of(patients, self.task, context)):
             inner_train = [patients[row] for row in kept if patients[row].id not in val_ids]
             inner_val = [patients[row] for row in kept if patients[row].id in val_ids]
@@ -78,6 +81,7 @@ class Stack(Combination[StackSettings]):
         return probabilities
 
     def _evidence(self, position: int, probabilities: np.ndarray) -> np.ndarray:
+        """Turns a member's probabilities into logits that favour no class."""
         return np.log(np.maximum(probabilities, LEAST_PROBABILITY)) + self._biases[position]
 
     def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Chooses which members a stack listens to, and how much, from their out-of-fold scores."""
+"""Chooses which members a stack uses, and their weights, from their out-of-fold scores."""
 
 from collections.abc import Sequence
 
@@ -25,10 +25,10 @@ def choose_weights(evidence: np.ndarray, labels: np.ndarray, groups: Sequence[st
     weights = alone[best_first(evidence, labels)[0]]
     waiting = np.flatnonzero(weights == 0).tolist()
     while waiting:
-        # Fitting a lone member's weight also lowers the loss, and a newcomer must not get the credit for that.
+        # Fitting a lone member's weight also lowers the loss, and an added member must not get the credit for that.
         before = _losses(_fit(evidence, labels, weights > 0), evidence, labels)
         tried = {member: _fit(evidence, labels, (weights > 0) | (alone[member] > 0)) for member in waiting}
-        gains = {member: before - _losses(found, evidence, labels) for member, found in tried.items()}
+        gains = {member: before - _losses(new_weights, evidence, labels) for member, new_weights in tried.items()}
         clear = [member for member in waiting if _is_clear(gains[member], labels, groups)]
         if not clear:
             break

@@ -27,7 +27,7 @@ _SCORING_FACTOR = 8
 
 @dataclass(frozen=True, kw_only=True)
 class TileBag(Bag):
-    """A patient's tiles, with the way back to their pixels."""
+    """A patient's tiles, with the slides and tiling needed to read their pixels again."""
 
     slides: Sequence[Manifest]
     tiling: Tiling
@@ -63,7 +63,10 @@ class _TrainableEncoder(nn.Module):
             self.register_buffer(name, torch.tensor(scaler.fitted[name]), persistent=False)
 
     def train(self, mode: bool = True) -> "_TrainableEncoder":  # noqa: FBT001, FBT002
-        """A step's tiles all come from one patient, so batch statistics would say who that is."""
+        """Stays in evaluation mode.
+
+        A step's tiles all come from one patient, so batch statistics would say who that is.
+        """
         super().train(mode=False)
         return self
 
@@ -73,6 +76,8 @@ class _TrainableEncoder(nn.Module):
 
 
 class _FromPixels(FusionNetwork):
+    """A fusion network that encodes a sample of each slide input's tiles itself."""
+
     def __init__(
         self, settings: NetworkSettings, scalers: Mapping[str, Scaler], encoders: Mapping[str, Encoder], outputs: int
     ) -> None:
@@ -84,10 +89,12 @@ class _FromPixels(FusionNetwork):
         if not isinstance(bag, TileBag):
             return super().instances(name, bag)
         count = len(bag.features)
-        rows = (
-            np.sort(torch.randperm(count)[: self._tiles].numpy()) if self.training else _scored_rows(count, self._tiles)
-        )
-        encoder, pixels = self.encoders[self._slides.index(name)], torch.from_numpy(bag.pixels(rows)).to(self.device)
+        if self.training:
+            rows = np.sort(torch.randperm(count)[: self._tiles].numpy())
+        else:
+            rows = _scored_rows(count, self._tiles)
+        encoder = self.encoders[self._slides.index(name)]
+        pixels = torch.from_numpy(bag.pixels(rows)).to(self.device)
         features = torch.cat([encoder(batch) for batch in pixels.split(self._tiles)])
         return features, features.new_full((len(rows),), 1 / len(rows))
 
@@ -101,7 +108,7 @@ class FinetunedNetwork(Network):
         self._encoders = {name: setup.encoders[name] for name in self._tilings}
 
     def attention(self, patient: Patient) -> dict[str, np.ndarray]:
-        """Tiles outside the sample have none."""
+        """Returns each instance's attention, which is zero for tiles outside the scored sample."""
         attention = super().attention(patient)
         for name in set(attention) & set(self._tilings):
             everywhere = np.zeros(len(patient.read(name).features), np.float32)
@@ -122,5 +129,5 @@ class FinetunedNetwork(Network):
 
 
 def _scored_rows(count: int, training_tiles: int) -> np.ndarray:
-    """The same for every run and machine."""
+    """Returns the sorted sample of tiles that is scored, which is the same for every run and machine."""
     return np.sort(np.random.default_rng(0).permutation(count)[: _SCORING_FACTOR * training_tiles])

@@ -35,7 +35,7 @@ class Branch(NamedTuple):
 
 
 class Fusion(nn.Module):
-    """Built from each input's Shape. Takes their Branches and gives (patients, `width`)."""
+    """Joins the inputs' vectors. It is built from their Shapes, and maps their Branches to (patients, `width`)."""
 
     width: int
 
@@ -113,9 +113,9 @@ class CrossAttention(Fusion):
         for position, ((has_it, _, bags), attend) in enumerate(zip(branches, self.attend, strict=True)):
             if bags is not None:
                 instances = bags.features.float()
-                found, _ = attend(queries[has_it], instances, instances, bags.shares == 0, need_weights=False)
-                asking = present[has_it] & (positions != position)
-                fused = fused.index_add(0, has_it.nonzero()[:, 0], found * asking[..., None])
+                attended, _ = attend(queries[has_it], instances, instances, bags.shares == 0, need_weights=False)
+                may_attend = present[has_it] & (positions != position)
+                fused = fused.index_add(0, has_it.nonzero()[:, 0], attended * may_attend[..., None])
         return fused.flatten(1)
 
 

@@ -1,4 +1,4 @@
-"""Whole slides' bags stay as stored until a network uses them.
+"""Keeps whole slides' bags as they are stored, unscaled, until a network uses them.
 
 In half precision, twice as many fit the cache and half as many bytes go to a GPU, which then does the scaling.
 """
@@ -21,15 +21,17 @@ class LargeBag(Bag):
     scaler: Scaler
 
     def scaled(self, device: torch.device, dtype: torch.dtype) -> Tensor:
-        """What the scaler would give, rounded to `dtype`."""
+        """Returns the scaled features on `device`, rounded to `dtype`."""
         stored = torch.from_numpy(self.features).to(device)
         centre, spread = (torch.tensor(self.scaler.fitted[name], device=device) for name in ("centre", "spread"))
         limit = float(self.scaler.fitted["limit"])
         if device.type == "cpu":
             # NumPy asks for huge pages. In torch's small ones, faults cost more than the arithmetic.
-            step, scaled = ROWS_AT_ONCE, torch.from_numpy(np.empty(stored.shape, f"i{dtype.itemsize}")).view(dtype)
+            step = ROWS_AT_ONCE
+            scaled = torch.from_numpy(np.empty(stored.shape, f"i{dtype.itemsize}")).view(dtype)
         else:
-            step, scaled = len(stored), torch.empty_like(stored, dtype=dtype)
+            step = len(stored)
+            scaled = torch.empty_like(stored, dtype=dtype)
         for rows, target in zip(stored.split(step), scaled.split(step), strict=True):
             target.copy_(rows.to(torch.float32, copy=True).sub_(centre).div_(spread).clamp_(-limit, limit))
         return scaled
@@ -43,7 +45,7 @@ class RoundedBag(Bag):
 
 
 def for_network(bag: Bag, scaler: Scaler) -> Bag:
-    """The bag scaled, or as a `LargeBag`."""
+    """Returns a table's or a small bag scaled, and any other as a `LargeBag` to be scaled later."""
     if "levels" in scaler.fitted or 2 * len(bag.features) <= MAX_PADDED_INSTANCES:
         return scaler(bag)
     scaler.require_width(bag)

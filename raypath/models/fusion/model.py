@@ -30,14 +30,14 @@ class Network(Model[NetworkSettings]):
             torch.manual_seed(context.seed)
             self._network = self._build().to(context.device)
             self._network.trains_in_bf16 = self.settings.precision == "auto" and has_bf16(self._network.device)
-            scored = {patient.id for patient in val}
+            val_ids = {patient.id for patient in val}
 
             def read(patient: Patient) -> dict[str, Bag]:
                 bags = self._read(patient)
-                return bags if patient.id in scored else self._network.for_training(bags)
+                return bags if patient.id in val_ids else self._network.for_training(bags)
 
-            feed = BagLoader(read, context.cache_bytes)
-            trainer = BagTrainer(self._network, self.task, train, val, feed, self.settings, context)
+            loader = BagLoader(read, context.cache_bytes)
+            trainer = BagTrainer(self._network, self.task, train, val, loader, self.settings, context)
             return loop.train(self._network, trainer, trainer.settings, context)
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

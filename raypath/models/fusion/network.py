@@ -21,7 +21,9 @@ _HEAD_WIDTHS = (512, 128, 64)
 
 
 class FusionNetwork(BagNetwork):
-    """A model named after an aggregator and given one input is that aggregator alone, with its own classifier.
+    """A network with an aggregator for each input, a fusion and a head.
+
+    A model named after an aggregator and given one input is that aggregator alone, with its own classifier.
 
     Args:
         settings: Which aggregators and fusion.
@@ -29,7 +31,7 @@ class FusionNetwork(BagNetwork):
         outputs: The width of its last layer.
     """
 
-    # Only aggregators of large bags do. Weights, losses and all scoring stay in float32.
+    # This applies only to aggregators of large bags. Weights, losses and all scoring stay in float32.
     trains_in_bf16 = False
 
     def __init__(self, settings: NetworkSettings, features: Mapping[str, int], outputs: int) -> None:
@@ -62,7 +64,8 @@ class FusionNetwork(BagNetwork):
         for name, aggregator in zip(self._names, self.aggregators, strict=True):
             rows = [row for row, inputs in enumerate(patients) if name in inputs]
             present = torch.tensor([name in inputs for inputs in patients], device=device)
-            vector, bags = torch.zeros(len(patients), aggregator.width, device=device), None
+            vector = torch.zeros(len(patients), aggregator.width, device=device)
+            bags = None
             if rows:
                 features, shares = zip(*(self.instances(name, patients[row][name]) for row in rows), strict=True)
                 bags = Bags.padded(features, shares)
@@ -94,10 +97,15 @@ class FusionNetwork(BagNetwork):
             dtype = torch.bfloat16 if self.training and self._takes_bf16(name) else torch.float32
             return bag.scaled(self.device, dtype), shares
         features = torch.from_numpy(bag.features).to(self.device)
-        return features.view(torch.bfloat16) if isinstance(bag, RoundedBag) else features, shares
+        if isinstance(bag, RoundedBag):
+            features = features.view(torch.bfloat16)
+        return features, shares
 
     def for_training(self, bags: dict[str, Bag]) -> dict[str, Bag]:
-        """A training patient's bags as they are best cached. Scaling at each step is a tenth of a CPU's work."""
+        """Returns a training patient's bags in the form that is best cached.
+
+        On a CPU, large bags that train in bfloat16 are scaled once here: doing so at each step is a tenth of the work.
+        """
         on_cpu = self.device.type == "cpu"
         return {
             name: bag.rounded() if on_cpu and isinstance(bag, LargeBag) and self._takes_bf16(name) else bag

@@ -1,4 +1,4 @@
-"""Encoders and detectors that exist only as local files travel in a saved model's `files/` folder."""
+"""Copies encoders and detectors that exist only as local files into a saved model's `files/` folder."""
 
 import tempfile
 from collections.abc import Callable
@@ -13,38 +13,47 @@ from raypath.storage import files
 
 FOLDER = "files"
 
-Described = dict[str, Any]
-Contents = Callable[[Path], list[Path]]
+CardJson = dict[str, Any]
+ListFiles = Callable[[Path], list[Path]]
 
 
-def pack(card: Described, folder: str) -> None:
+def pack(card: CardJson, folder: str) -> None:
     """Copies the local files that a card names into a model's folder."""
 
-    def copy(source: Path, key: str, contents: Contents) -> str:
+    def copy(source: Path, key: str, contents: ListFiles) -> str:
         for file in contents(source):
             files.upload(file, f"{folder}/{FOLDER}/{key}/{file.relative_to(source.parent)}")
         return str(source)
 
-    _each_local(card, copy)
+    _replace_local_paths(card, copy)
 
 
-def unpacked(card: Described, folder: str) -> Described:
-    """The card of a model or one of its folds, naming the copies in place of the files that it was trained with."""
+def unpacked(card: CardJson, folder: str) -> CardJson:
+    """Returns the card of a model or of a fold, with the bundled copies' paths in place of the original paths."""
 
-    def find(source: Path, key: str, contents: Contents) -> str:
+    def find(source: Path, key: str, contents: ListFiles) -> str:
         for home in (folder, folder.rpartition("/")[0]):
-            if files.exists(copy := f"{home}/{FOLDER}/{key}") and not (files.is_remote(copy) and source.exists()):
-                return f"{_downloaded(copy).name if files.is_remote(copy) else copy}/{source.name}"
+            copy = f"{home}/{FOLDER}/{key}"
+            if not files.exists(copy):
+                continue
+            if not files.is_remote(copy):
+                return f"{copy}/{source.name}"
+            if not source.exists():
+                return f"{_downloaded(copy).name}/{source.name}"
         return str(source)
 
-    return _each_local(card, find)
+    return _replace_local_paths(card, find)
 
 
-def _each_local(card: Described, visit: Callable[[Path, str, Contents], str]) -> Described:
-    """A copy of the card with each local path replaced by what `visit` makes of it, its content's key and its files."""
+def _replace_local_paths(card: CardJson, visit: Callable[[Path, str, ListFiles], str]) -> CardJson:
+    """Returns a copy of the card with each local path replaced by what `visit` returns.
+
+    `visit` gets the path, the key of its content, and a function that lists its files.
+    """
     card = deepcopy(card)
     recipes = card["recipes"].values()
-    for encoder in (*(own["encoder"] for own in recipes if "encoder" in own), *card["backbones"].values()):
+    encoders = [recipe["encoder"] for recipe in recipes if "encoder" in recipe]
+    for encoder in (*encoders, *card["backbones"].values()):
         if (source := Path(encoder["source"])).is_absolute():
             key = files.key_of(encoder["revision"], source.name)
             encoder["source"] = visit(source, key, hub.model_files)

@@ -1,4 +1,4 @@
-"""What a model's training patients were like, to tell when a new one is not. It holds no patient's own values."""
+"""Summarises a model's training patients, to flag a new patient who is unlike them. No patient's values are kept."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,69 +44,86 @@ class DriftReference:
         arrays: Arrays = {}
         for name, recipe in recipes.items():
             having = [patient for patient in patients if name in patient.bags]
-            own = _of_table(having, name) if "numeric" in recipe else _of_features(having, name)
-            arrays |= files.prefixed(name, own | _of_headers(having, name))
+            summary = _of_table(having, name) if "numeric" in recipe else _of_features(having, name)
+            arrays |= files.prefixed(name, summary | _of_headers(having, name))
         return cls(arrays)
 
     def flags(self, recipes: Recipes, patient: Patient, bags: Mapping[str, Bag]) -> Flags:
-        """A sentence for each way in which the patient is unlike them, by input and way. `bags` are the patient's."""
-        found: Flags = {}
+        """Returns a sentence for each way in which the patient is unlike the training patients, by input and way.
+
+        `bags` are the patient's.
+        """
+        flags: Flags = {}
         for name in recipes.keys() & bags.keys():
-            own = files.unprefixed(name, self.arrays)
-            ways = _odd_cells(own, recipes[name], bags[name]) if "levels" in own else _odd_features(own, bags[name])
-            found |= {(name, way): text for way, text in (*_odd_headers(own, _details([patient], name)), *ways)}
-        return found
+            reference = files.unprefixed(name, self.arrays)
+            if "levels" in reference:
+                odd_values = _odd_cells(reference, recipes[name], bags[name])
+            else:
+                odd_values = _odd_features(reference, bags[name])
+            for way, text in (*_odd_headers(reference, _details([patient], name)), *odd_values):
+                flags[name, way] = text
+        return flags
 
 
 def _details(patients: Sequence[Patient], name: str) -> list[dict[str, Any]]:
+    """Returns the manifest details of each of the patients' stored bags of an input."""
     return [bag.manifest.details for patient in patients for bag in patient.bags[name] if isinstance(bag, StoredBag)]
 
 
 def _of_headers(patients: Sequence[Patient], name: str) -> Arrays:
+    """Summarises the files' scanners and the ranges of their pixel sizes."""
     details = _details(patients, name)
-    scanners = sorted({own["scanner"] for own in details if own.get("scanner")})
+    scanners = sorted({header["scanner"] for header in details if header.get("scanner")})
     arrays = {"scanners": files.json_array(scanners)} if scanners else {}
     for key in _PIXEL_SIZES:
-        if mpps := [mpp for own in details if (mpp := _mpp(own, key))]:
+        mpps = [mpp for header in details if (mpp := _mpp(header, key))]
+        if mpps:
             arrays[key] = np.array([min(mpps), max(mpps)])
     return arrays
 
 
 def _mpp(details: Mapping[str, Any], key: str) -> float | None:
-    """A pair of scans has a header for each modality."""
-    return (details if key == "mpp" else details.get(key.removesuffix("_mpp"), {})).get("mpp")
+    """Returns the µm/px that a key of `_PIXEL_SIZES` names. A pair of scans has a header for each modality."""
+    header = details if key == "mpp" else details.get(key.removesuffix("_mpp"), {})
+    return header.get("mpp")
 
 
-def _odd_headers(known: Arrays, details: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    for own in details:
-        if "scanners" in known and own.get("scanner") not in (None, "", *files.from_json_array(known["scanners"])):
-            yield "scanner", f"no training file came from the scanner {own['scanner']}"
+def _odd_headers(reference: Arrays, details: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yields a way and a sentence for each scanner or pixel size that training did not have."""
+    for header in details:
+        scanner = header.get("scanner")
+        if scanner and "scanners" in reference and scanner not in files.from_json_array(reference["scanners"]):
+            yield "scanner", f"no training file came from the scanner {scanner}"
         for key, subject in _PIXEL_SIZES.items():
-            if key in known and (mpp := _mpp(own, key)):
-                least, most = known[key]
+            if key in reference and (mpp := _mpp(header, key)):
+                least, most = reference[key]
                 if not least / (1 + _MPP_TOLERANCE) <= mpp <= most * (1 + _MPP_TOLERANCE):
                     usual = " to ".join(dict.fromkeys((f"{least:.2g}", f"{most:.2g}")))
                     yield key, f"{subject} was scanned at {mpp:.2g} µm/px, and the training files at {usual}"
 
 
 def _of_features(patients: Sequence[Patient], name: str) -> Arrays:
+    """Summarises patients' mean features by their centre, variance and greatest usual distance."""
     if len(patients) < _FEWEST_PATIENTS:
         return {}
     sample = patients[:: math.ceil(len(patients) / _MOST_PATIENTS)]
     means, count = np.array([_mean(patient.read(name)) for patient in sample]), len(sample)
     centre, variance = means.mean(0), means.var(0)
-    # Each is measured against the others alone, as a new patient will be.
+    # Each patient is measured against the others alone, as a new patient will be.
     gaps = (means - centre) * count / (count - 1)
     others_variance = (count * variance - gaps * (means - centre)) / (count - 1)
     median, usual = np.percentile(_distance(gaps, others_variance), (50, _USUAL_PERCENTILE))
     # Over many independent features, everybody is nearly equally far, and a fixed margin would let anything pass.
-    reach = min(usual * _DISTANCE_MARGIN, usual + (usual - median) / 2 if count >= _ENOUGH_FOR_SPREAD else math.inf)
+    reach = usual * _DISTANCE_MARGIN
+    if count >= _ENOUGH_FOR_SPREAD:
+        reach = min(reach, usual + (usual - median) / 2)
     return {"centre": centre, "variance": variance, "reach": np.array(reach)}
 
 
-def _odd_features(known: Arrays, bag: Bag) -> Iterator[tuple[str, str]]:
-    if known.get("reach", 0) > 0:
-        times = _distance(_mean(bag) - known["centre"], known["variance"]) / known["reach"]
+def _odd_features(reference: Arrays, bag: Bag) -> Iterator[tuple[str, str]]:
+    """Yields a way and a sentence if the bag's mean is unusually far from the training patients'."""
+    if reference.get("reach", 0) > 0:
+        times = _distance(_mean(bag) - reference["centre"], reference["variance"]) / reference["reach"]
         if times > 1:
             yield "distance", f"its features are unlike the training patients' ({times:.1f} times the usual limit)"
 
@@ -122,32 +139,41 @@ def _distance(gaps: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 
 def _of_table(patients: Sequence[Patient], name: str) -> Arrays:
+    """Summarises a table by its common categories, and each number's centre and greatest usual distance."""
     bags = [patient.read(name) for patient in patients]
-    levels, users = np.unique(np.concatenate([np.unique(bag.records["levels"]) for bag in bags]), return_counts=True)
+    levels_by_patient = [np.unique(bag.records["levels"]) for bag in bags]
+    levels, patients_per_level = np.unique(np.concatenate(levels_by_patient), return_counts=True)
     numbers = np.ma.masked_invalid(np.concatenate([bag.features for bag in bags]))
     centre, deviation = numbers.mean(0), numbers.std(0)
     # A long tail is usual if training had it. Rounding up hides the value of the patient at its end.
     furthest = np.ceil(np.abs(numbers - centre).max(0) / deviation * _DISTANCE_MARGIN)
     reach = deviation * np.maximum(furthest, _USUAL_DEVIATIONS)
     reach[numbers.count(0) < _FEWEST_PATIENTS] = np.ma.masked
-    return {"levels": levels[users > 1], "centre": centre.filled(0) * ~reach.mask, "reach": reach.filled(np.inf)}
+    return {
+        "levels": levels[patients_per_level > 1],
+        "centre": centre.filled(0) * ~reach.mask,
+        "reach": reach.filled(np.inf),
+    }
 
 
-def _odd_cells(known: Arrays, recipe: Mapping[str, Any], bag: Bag) -> Iterator[tuple[str, str]]:
-    is_far = (abs(bag.features - known["centre"]) > known["reach"]).any(0)
-    levels, unknown = bag.records["levels"], []
-    is_unknown = ~np.isin(levels, known["levels"])
+def _odd_cells(reference: Arrays, recipe: Mapping[str, Any], bag: Bag) -> Iterator[tuple[str, str]]:
+    """Yields ways and sentences for numbers far outside the training range, and for unknown categories."""
+    is_far = (abs(bag.features - reference["centre"]) > reference["reach"]).any(0)
+    levels = bag.records["levels"]
+    unknown = []
+    is_unknown = ~np.isin(levels, reference["levels"])
     for position in np.flatnonzero(is_unknown.any(0)):
         column = recipe["categorical"][position]
         if (levels[is_unknown[:, position], position] != level_of(column, "")).any():
             unknown.append(column)
     far = [recipe["numeric"][position] for position in np.flatnonzero(is_far)]
     columns = len(recipe["numeric"]) + len(recipe["categorical"])
+    odd = far + unknown
     if columns <= MOST_FINDINGS:
         for column in far:
             yield column, f"'{column}' is far outside the training patients' range, perhaps in another unit"
         for column in unknown:
             yield column, f"the model does not know this value of '{column}', and ignores it"
-    elif len(odd := far + unknown) > _USUAL_SHARE_OF_ODD_COLUMNS * columns:
+    elif len(odd) > _USUAL_SHARE_OF_ODD_COLUMNS * columns:
         text = f"{len(odd):,} of {columns:,} columns are unlike the training patients', perhaps in another unit"
         yield "columns", f"{text}: {quoted(odd, 3)}"

@@ -43,7 +43,7 @@ class NeededPlugin(BaseModel, frozen=True):
 
     @property
     def remedy(self) -> str:
-        """How to get it into a process that lacks it."""
+        """A sentence that says how to make the plugin available in a process that lacks it."""
         if self.distribution:
             return f"Install the package that has it: {self.requirement}."
         if self.module != "__main__":
@@ -57,10 +57,14 @@ class NeededPlugin(BaseModel, frozen=True):
 def needed_plugins(
     settings: ModelChoice, recipes: Mapping[str, dict[str, Any]], backbones: Mapping[str, dict[str, Any]]
 ) -> tuple[NeededPlugin, ...]:
-    """All that a model uses and is not built in. An encoder that is only a description is saved whole instead."""
+    """Returns the plugins that a model uses, without the built-in ones.
+
+    An encoder that is only a description is saved whole instead.
+    """
     named = [*settings.plugins, *(INPUTS.find(recipe["settings"]["kind"]) for recipe in recipes.values())]
     code = {plugin: fingerprint(plugin) for plugin in dict.fromkeys(named) if plugin and not plugin.is_built_in}
-    for encoder in (*(recipe["encoder"] for recipe in recipes.values() if "encoder" in recipe), *backbones.values()):
+    encoders = [recipe["encoder"] for recipe in recipes.values() if "encoder" in recipe]
+    for encoder in (*encoders, *backbones.values()):
         if encoder["layout"] == "module" and (plugin := ENCODERS.find(encoder["source"])):
             code[plugin] = dict(encoder["arguments"])["code"]  # taking it again could mean reading all its weights
     return tuple(NeededPlugin.of(plugin, code[plugin]) for plugin in code)

@@ -71,7 +71,7 @@ class Card(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _has_its_plugins(cls, saved: Any, info: ValidationInfo) -> Any:
-        """Runs first, or a missing plugin would pass for a misspelled name."""
+        """Checks that the plugins are present. It runs first, or a missing one would look like a misspelled name."""
         require_plugins(saved.get("plugins", ()), (info.context or {}).get("model", "The model"))
         return saved
 
@@ -83,7 +83,8 @@ class Card(BaseModel, frozen=True):
     def given_name(self, name: str) -> str:
         """An input's name in the study. A sweep numbers the forms of one whose settings it varies, as `report.1`."""
         stem = _VARIANT.sub("", name)
-        return name if sum(_VARIANT.sub("", own) == stem for own in self.settings.inputs) > 1 else stem
+        variants = sum(_VARIANT.sub("", input_name) == stem for input_name in self.settings.inputs)
+        return name if variants > 1 else stem
 
     def instance_of(self, name: str) -> Instance:
         """What an input's bags hold."""
@@ -105,9 +106,10 @@ class Card(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class SavedModel:
-    """One fold's model, or the average of several, with what each one's training patients were like.
+    """One fold's model, or the average of several, with each fold's drift reference.
 
-    With `prepares_patients`, they come from its own recipes, so one form of an input may fail where another did not.
+    `prepares_patients` means that the patients to predict were prepared by the model's own recipes. One form of an
+    input may then be missing because it failed where another did not.
     """
 
     card: Card
@@ -126,11 +128,13 @@ class SavedModel:
                     "from raw files with the registered model, or use `raypath.tune(study).trained.prepared.patients`."
                 )
         context = Context(device=device)
-        each = [own.calibrated(patients, own.test(patients, context).probabilities) for own in self.members]
+        by_member = [
+            member.calibrated(patients, member.test(patients, context).probabilities) for member in self.members
+        ]
         # A fold that reads nothing of a patient has only its class shares to offer, and must not blur the others.
-        votes = np.array([[own.reads(patient) for patient in patients] for own in self.members], bool)
+        votes = np.array([[member.reads(patient) for patient in patients] for member in self.members], bool)
         votes |= ~votes.any(0)
-        return (votes[..., None] * np.array(each)).sum(0) / votes.sum(0)[:, None]
+        return (votes[..., None] * np.array(by_member)).sum(0) / votes.sum(0)[:, None]
 
     def flags(self, patient: Patient) -> list[str]:
         """The ways in which a patient is unlike the training patients of every fold that reads that input."""
@@ -138,27 +142,26 @@ class SavedModel:
         by_input: dict[str, list[dict[str, str]]] = {}
         for member, drift_reference in zip(self.members, self.drift_reference, strict=True):
             for name in bags.keys() & member.inputs.keys():
-                found = drift_reference.flags({name: self.card.recipes[name]}, patient, bags)
-                by_input.setdefault(self.card.given_name(name), []).append(
-                    {way: text for (_, way), text in found.items()}
-                )
-        return [
-            f"{name}: {text}"
-            for name, (first, *others) in sorted(by_input.items())
-            for way, text in sorted(first.items())
-            if all(way in own for own in others)
-        ]
+                flags = drift_reference.flags({name: self.card.recipes[name]}, patient, bags)
+                text_by_way = {way: text for (_, way), text in flags.items()}
+                by_input.setdefault(self.card.given_name(name), []).append(text_by_way)
+        sentences = []
+        for name, by_fold in sorted(by_input.items()):
+            for way, text in sorted(by_fold[0].items()):
+                if all(way in fold_flags for fold_flags in by_fold):
+                    sentences.append(f"{name}: {text}")
+        return sentences
 
     def has_seen(self, patient_id: str) -> bool:
         """Whether a patient of this id is known to have trained or validated it. See `Card.knows_ids`."""
         return _hashed_id(patient_id) in self.seen
 
     def has_seen_content(self, patient: Patient) -> bool:
-        """Whether one of the patient's files was, under whichever name."""
+        """Whether one of the patient's files trained or validated it, under whichever name."""
         return not self.seen.isdisjoint(_hashed_content(patient))
 
     def can_recognise(self, patient: Patient) -> bool:
-        """Whether it has anything to know a training patient by: the id, or a file's content."""
+        """Whether it could tell if this were a training patient, by the id or by a file's content."""
         return self.card.knows_ids or bool(_hashed_content(patient))
 
 
@@ -175,19 +178,21 @@ def _hashed_id(patient_id: str) -> int:
 
 
 def _hashed_content(patient: Patient) -> list[int]:
-    digests = (bag.manifest.digest for own in patient.bags.values() for bag in own if isinstance(bag, StoredBag))
+    digests = (bag.manifest.digest for bags in patient.bags.values() for bag in bags if isinstance(bag, StoredBag))
     return [files.hashed(digest) for digest in digests if digest]
 
 
 def save_weights(folder: str, model: Model, seen: Sequence[Patient], drift_reference: DriftReference) -> None:
     """Saves what a model fitted, with hashes of the ids and files of the patients that shaped it."""
-    hashes = np.array(sorted(h for own in seen for h in (_hashed_id(own.id), *_hashed_content(own))), np.int64)
+    hashes = []
+    for patient in seen:
+        hashes += [_hashed_id(patient.id), *_hashed_content(patient)]
     groups = files.prefixed("model", model.state()) | files.prefixed("familiar", drift_reference.arrays)
-    files.write_arrays(f"{folder}/{_WEIGHTS}", {"seen": hashes, **groups})
+    files.write_arrays(f"{folder}/{_WEIGHTS}", {"seen": np.array(sorted(hashes), np.int64), **groups})
 
 
 def read_weights(folder: str) -> Weights:
-    """What `save_weights` saved."""
+    """Reads what `save_weights` saved."""
     arrays = _read_arrays(f"{folder}/{_WEIGHTS}")
     drift_reference = DriftReference(files.unprefixed("familiar", arrays))
     return Weights(files.unprefixed("model", arrays), arrays["seen"].tolist(), drift_reference)
@@ -207,9 +212,8 @@ def save_model(folder: str, folds: Mapping[str, tuple[Card, str]]) -> None:
         files.write_json(f"{folder}/fold-{name}/model.json", card.model_dump(mode="json"))
     cards = [card.model_dump(mode="json") for card, _ in folds.values()]
     whole = cards[0] | {"folds": [f"fold-{name}" for name in folds]}
-    whole |= {
-        key: {n: own for card in cards for n, own in card[key].items()} for key in ("recipes", "layouts", "backbones")
-    }
+    for key in ("recipes", "layouts", "backbones"):
+        whole[key] = {name: value for fold_card in cards for name, value in fold_card[key].items()}
     if plugins := dict.fromkeys(plugin for card, _ in folds.values() for plugin in card.plugins):
         whole["plugins"] = [plugin.model_dump() for plugin in plugins]
     bundled_artifacts.pack(whole, folder)
