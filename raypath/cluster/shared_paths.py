@@ -18,7 +18,10 @@ _FOLDERS_PER_INPUT = 20
 
 
 def require_shared(written: Iterable[str], read: Sequence[str], compute: Compute) -> None:
-    """Has every other node look for a fresh token in each local folder of `written`, and for each path of `read`."""
+    """Raises an InputError unless every other node sees the local folders of `written` and the paths of `read`.
+
+    A folder is tested by writing a fresh token file into it.
+    """
     folders = sorted({folder for folder in written if not files.is_remote(folder)})
     if is_embedded() or not (folders or read):
         return
@@ -46,7 +49,10 @@ def require_shared(written: Iterable[str], read: Sequence[str], compute: Compute
 
 
 def local_sources(listings: Mapping[str, Listing]) -> list[str]:
-    """One local file from each of an input's first folders. A file that the driver lacks too just fails."""
+    """Returns one local file from each of an input's first folders.
+
+    A file that the driver lacks too is left out, and fails later like any missing file.
+    """
     samples = []
     for listing in listings.values():
         uris = (uri for source in listing.sources for uri in (*source.uris, source.mask) if uri)
@@ -56,7 +62,7 @@ def local_sources(listings: Mapping[str, Listing]) -> list[str]:
 
 
 def local_networks(listings: Mapping[str, Listing], backbones: Iterable[Encoder]) -> Iterator[tuple[str, list[Path]]]:
-    """The encoders and detectors that are not on a hub, each with its files."""
+    """Yields the encoders and detectors that are not on a hub, each with its files."""
     for backbone in backbones:
         yield from local_weights_of(backbone).items()
     for listing in listings.values():
@@ -64,6 +70,7 @@ def local_networks(listings: Mapping[str, Listing], backbones: Iterable[Encoder]
 
 
 def _refuse_home(folders: Iterable[str]) -> None:
+    """Raises an InputError if a folder lies in the default storage, which only one node can see."""
     home = files.resolve(HOME_STORAGE, "/")
     if not named_storage() and any(Path(folder).is_relative_to(home) for folder in folders):
         raise InputError(
@@ -76,12 +83,13 @@ def _other_workers() -> dict[str, str]:
     """The addresses, by id, of the other nodes that can be given work."""
     import ray
 
-    own = ray.get_runtime_context().get_node_id()
+    this_node = ray.get_runtime_context().get_node_id()
     working = (node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & node["Resources"].keys())
-    return {node["NodeID"]: node["NodeManagerAddress"] for node in working if node["NodeID"] != own}
+    return {node["NodeID"]: node["NodeManagerAddress"] for node in working if node["NodeID"] != this_node}
 
 
 def _missing_on_other_nodes(paths: Sequence[str]) -> dict[str, str]:
+    """Returns the paths that some other node lacks, each with the address of such a node."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -89,14 +97,14 @@ def _missing_on_other_nodes(paths: Sequence[str]) -> dict[str, str]:
     def missing() -> list[str]:
         return [path for path in paths if not Path(path).exists()]
 
-    asked = {
+    address_by_task = {
         missing.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(): address
         for node, address in _other_workers().items()
     }
-    found: dict[str, str] = {}
-    for answer, address in asked.items():
+    address_by_path: dict[str, str] = {}
+    for task, address in address_by_task.items():
         try:
-            found |= dict.fromkeys(ray.get(answer), address)
+            address_by_path |= dict.fromkeys(ray.get(task), address)
         except ray.exceptions.RayError:
             continue  # a node that has just left needs nothing
-    return found
+    return address_by_path

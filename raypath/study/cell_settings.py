@@ -23,6 +23,7 @@ class CellChoice(ModelChoice):
     instances = ("cell",)
 
     def _cells(self, inputs: Inputs) -> InputSettings:
+        """Returns the settings of the model's one input, or raises a ValueError if it has none or several."""
         return inputs[self.with_one_input(inputs).inputs[0]]
 
 
@@ -41,7 +42,7 @@ class MeanColourSettings(CellChoice):
 class CellSettings(CellChoice, Training):
     """A network over cell images, and how it is trained. The defaults are the published ones.
 
-    `displaced_px` is this model's own place among the experiment's `misalign_px`.
+    `displaced_px` is the one displacement, among the experiment's `misalign_px`, that this model is given.
     """
 
     model_class = "raypath.models.cell.model:CellNetwork"
@@ -82,37 +83,41 @@ class CellSettings(CellChoice, Training):
         return tuple(f"{name}: {modality}" for name in self.inputs for modality in self.modalities)
 
     def completed(self, inputs: Inputs) -> Self:
-        has, is_fused = self._cells(inputs).modalities, self.model not in _ONE_MODALITY
+        available = self._cells(inputs).modalities
+        is_fused = self.model not in _ONE_MODALITY
         if is_fused and self.modality:
             raise ValueError(f"models: {self.model} reads both modalities. Remove its `modality`.")
-        modality = None if is_fused else self.modality or has[0]
-        if lacking := set([modality] if modality else BOTH_MODALITIES) - set(has):
+        modality = None if is_fused else self.modality or available[0]
+        if lacking := set([modality] if modality else BOTH_MODALITIES) - set(available):
             raise ValueError(
                 f"models: {self.model} needs {lacking.pop()} cells. Add that column, or use single_stream."
             )
         if self.displaced_px or (self.misalign_px and not is_fused):
             raise ValueError("models: misalignment is set by `misalign_px`, on a model that fuses two modalities.")
-        own = self.model_copy(update={} if self.model == "cafnet" else _UNFUSED)
-        done = ModelChoice.completed(own, inputs)
-        name = done.name if self.name or is_fused or len(has) == 1 else f"{done.name}-{modality}"
+        entry = self.model_copy(update={} if self.model == "cafnet" else _UNFUSED)
+        done = ModelChoice.completed(entry, inputs)
+        name = done.name if self.name or is_fused or len(available) == 1 else f"{done.name}-{modality}"
         return done.model_copy(update={"name": name, "modality": modality})
 
     def expand(self, inputs: Inputs) -> list[Self]:
-        """A model of one modality that names none stands for one of each."""
-        has = self._cells(inputs).modalities
-        if self.modality or self.model not in _ONE_MODALITY or len(has) == 1:
+        """Returns the completed models. A single-modality entry that names no modality gives a model for each."""
+        available = self._cells(inputs).modalities
+        if self.modality or self.model not in _ONE_MODALITY or len(available) == 1:
             return super().expand(inputs)
-        return [
-            self.model_copy(update={"modality": own, "name": self.name and f"{self.name}-{own}"}).completed(inputs)
-            for own in has
-        ]
+        models = []
+        for modality in available:
+            name = f"{self.name}-{modality}" if self.name else ""
+            models.append(self.model_copy(update={"modality": modality, "name": name}).completed(inputs))
+        return models
 
     def single_forms(self) -> dict[str, Any]:
-        # They keep the misalignment experiment's narrower field of view, and nothing else that needs two modalities.
+        if self.modality:
+            return {}
+        # The misalignment experiment's narrower field of view is kept, and nothing else that needs two modalities.
         plain = _UNFUSED | {"model": "single_stream", "misalign_training": True}
         return {
-            own: self.model_copy(update=plain | {"modality": own, "name": f"single_stream-{own}"})
-            for own in (() if self.modality else self.modalities)
+            modality: self.model_copy(update=plain | {"modality": modality, "name": f"single_stream-{modality}"})
+            for modality in self.modalities
         }
 
     def misaligned_forms(self) -> list[Self]:
@@ -123,5 +128,13 @@ class CellSettings(CellChoice, Training):
         ]
 
     def _variant(self, inputs: tuple[str, ...]) -> list[str]:
-        attention = {"conventional": ["conventional"], "off": ["no_ca"]}.get(self.co_attention, [])
-        return attention + ["no_af"] * (not self.attention_fusion) + ["no_jitter"] * (not self.colour_jitter)
+        words = []
+        if self.co_attention == "conventional":
+            words.append("conventional")
+        elif self.co_attention == "off":
+            words.append("no_ca")
+        if not self.attention_fusion:
+            words.append("no_af")
+        if not self.colour_jitter:
+            words.append("no_jitter")
+        return words

@@ -1,4 +1,4 @@
-"""The cohort table to patients and their labels."""
+"""Reads patients and their labels from the cohort table."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -92,19 +92,19 @@ def one_per_patient(table: Table, rows: dict[str, list[int]], column: str, *, re
     """Each patient's value in a column of categories, on which their rows must agree."""
     cells = table.categories(column)
     values, problems = {}, []
-    for patient, own_rows in rows.items():
-        found = sorted({cells[row] for row in own_rows} - {""})
-        if len(found) == 1:
-            values[patient] = found[0]
-        elif found:
-            both = " and ".join(quoted([value]) for value in found)
+    for patient, patient_rows in rows.items():
+        distinct = sorted({cells[row] for row in patient_rows} - {""})
+        if len(distinct) == 1:
+            values[patient] = distinct[0]
+        elif distinct:
+            both = " and ".join(quoted([value]) for value in distinct)
             problems.append(
-                f"{table.at(own_rows[0])}: patient '{patient}' has both {both} in column "
+                f"{table.at(patient_rows[0])}: patient '{patient}' has both {both} in column "
                 f"'{column}'. All of a patient's rows must agree."
             )
         elif required:
             problems.append(
-                f"{table.at(own_rows[0])}: patient '{patient}' has nothing in column '{column}'. "
+                f"{table.at(patient_rows[0])}: patient '{patient}' has nothing in column '{column}'. "
                 "Fill it or remove the patient."
             )
     if problems:
@@ -113,6 +113,7 @@ def one_per_patient(table: Table, rows: dict[str, list[int]], column: str, *, re
 
 
 def _subgroups(table: Table, rows: dict[str, list[int]], column: str) -> dict[str, str]:
+    """Returns each patient's value in a column of `subgroups`, and refuses a column with too many values."""
     values = one_per_patient(table, rows, column, required=False)
     if (count := len(set(values.values()))) > MAX_SUBGROUPS:
         raise InputError(
@@ -123,13 +124,14 @@ def _subgroups(table: Table, rows: dict[str, list[int]], column: str) -> dict[st
 
 
 def _positive(study: Study, classes: tuple[str, ...]) -> int | None:
+    """Returns the position of the study's `positive` class, if it names one."""
     if study.positive is None:
         return None
     if len(classes) != 2:
         raise InputError(f"`positive` needs two classes, and {study.cohort} has {len(classes)}. Remove it.")
-    known = [folded(name) for name in classes]
-    if folded(study.positive) not in known:
+    folded_classes = [folded(name) for name in classes]
+    if folded(study.positive) not in folded_classes:
         raise InputError(
             f"positive: '{study.positive}' is no label in {study.cohort}. {suggest(study.positive, list(classes))}"
         )
-    return known.index(folded(study.positive))
+    return folded_classes.index(folded(study.positive))

@@ -28,16 +28,16 @@ def is_temporary(folder: str) -> bool:
 
 
 def lasting_folder(folder: str) -> str:
-    """The folder itself, unless it is temporary."""
+    """Returns the folder, or if it is temporary, `RAYPATH_STORAGE` or else the default storage."""
     return (named_storage() or files.resolve(HOME_STORAGE, "/")) if is_temporary(folder) else folder
 
 
 def named_storage() -> str:
-    """Where `RAYPATH_STORAGE` says that results go, if it is set."""
+    """Returns the folder that `RAYPATH_STORAGE` names, or "" if it is not set."""
     storage = os.environ.get("RAYPATH_STORAGE", "")
     if storage and not storage.startswith(("s3://", "/", "~")):
         raise InputError(f"RAYPATH_STORAGE is '{storage}'. Set it to an s3:// prefix or an absolute folder.")
-    return storage and files.resolve(storage, "/")
+    return files.resolve(storage, "/") if storage else ""
 
 
 def output_folder(path: str) -> str:
@@ -56,6 +56,7 @@ def _from_lasting_folder(path: str, info: ValidationInfo) -> str:
 
 
 def _folder_or_id(encoder: str, info: ValidationInfo) -> str:
+    """Resolves an encoder that is a local path, and leaves a name or a hub id as it is."""
     local = _from_study_folder(encoder, info)
     is_path = encoder.startswith((".", "/", "~")) or encoder.endswith(".pt")
     return local if is_path or Path(local, "config.json").exists() else encoder
@@ -72,7 +73,7 @@ def _listed(value: Any) -> Any:
 
 
 def _as_texts(given: Any) -> Any:
-    """From Python, a cell's value may come as a number or a truth value."""
+    """Returns one or more cell values as a list of text. From Python they may be numbers or truth values."""
     values = given if isinstance(given, list | tuple) else [given]
     if not values or None in values:
         raise ValueError("give a value of this column, or a list of them")

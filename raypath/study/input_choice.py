@@ -24,7 +24,7 @@ WITH_FEATURES: tuple[Instance, ...] = ("tile", "image", "passage", "row", "vecto
 
 
 class InputChoice(Strict):
-    """What every entry of `inputs` has, and what it tells the rest of raypath.
+    """What every entry of `inputs` has, and the properties that the rest of raypath reads from it.
 
     Attributes:
         recipe_class: The `Recipe`, as `module:name`. Only settings that are registered in place of their recipe have
@@ -100,8 +100,8 @@ class FileInput(InputChoice):
 def input_class(kind: str) -> type[InputChoice]:
     """The class of a kind's settings. Raises a PluginError if the kind is unknown, or its plugin is unusable."""
     if kind not in INPUTS:
-        known = list(dict.fromkeys([*INPUTS.built_in_names(), *INPUTS]))
-        raise PluginError(f"unknown kind '{kind}'. {suggest(kind, known)}")
+        kinds = list(dict.fromkeys([*INPUTS.built_in_names(), *INPUTS]))
+        raise PluginError(f"unknown kind '{kind}'. {suggest(kind, kinds)}")
     registered = INPUTS[kind]
     if isinstance(registered, type):
         if issubclass(registered, InputChoice) and registered.recipe_class:

@@ -74,7 +74,7 @@ class ReportInput(FileInput):
 
     recipe_class = "raypath.inputs.report.recipe:ReportRecipe"
     instance = "passage"
-    # No model may decide that its user's reports leave the machine.
+    # A saved model's settings must never send a new user's reports off the machine.
     for_new_cohorts: ClassVar[dict[str, Any]] = {"ocr": "local", "staging": None}
 
     kind: Literal["report"]
@@ -164,14 +164,14 @@ class CellsInput(_CellImages):
 
     @property
     def modalities(self) -> tuple[Modality, ...]:
-        has: dict[Modality, str | None] = {
+        columns: dict[Modality, str | None] = {
             "brightfield": self.column or self.brightfield,
             "fluorescence": self.fluorescence,
         }
-        return tuple(modality for modality, column in has.items() if column)
+        return tuple(modality for modality, column in columns.items() if column)
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _columns_are_given_one_way(self) -> Self:
         if bool(self.column) == bool(self.brightfield or self.fluorescence):
             raise ValueError("give `column` for one modality, or else `brightfield` and `fluorescence`")
         return self

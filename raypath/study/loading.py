@@ -1,4 +1,4 @@
-"""A study file and `key=value` overrides to checked settings."""
+"""Loads a study file and `key=value` overrides into checked settings."""
 
 import os
 import re
@@ -51,15 +51,18 @@ def load_study(study: StudyLike, overrides: Sequence[str] = ()) -> Study:
         InputError: With every problem in the settings.
     """
     if isinstance(study, Study):
-        origin, folder, given = "the study", str(Path.cwd()), study.as_given()
+        origin = "the study"
+        folder = str(Path.cwd())
+        given = study.as_given()
     else:
         origin = files.resolve(os.fspath(study), str(Path.cwd()))
-        folder, given = origin.rpartition("/")[0] or "/", _read(origin)
-    others = [override for override in overrides if not override.startswith("models.")]
-    if "models" not in given and len(others) < len(overrides):  # which the usual models are depends on the inputs
-        given["models"] = [
-            entry.model_dump(mode="json", exclude_unset=True) for entry in load_study(study, others).entries
-        ]
+        folder = origin.rpartition("/")[0] or "/"
+        given = _read(origin)
+    non_model_overrides = [override for override in overrides if not override.startswith("models.")]
+    # An override of a default model needs the default models spelled out, and those depend on the inputs.
+    if "models" not in given and len(non_model_overrides) < len(overrides):
+        default_models = load_study(study, non_model_overrides).entries
+        given["models"] = [entry.model_dump(mode="json", exclude_unset=True) for entry in default_models]
     return _checked(Study, given, overrides, origin, folder)
 
 
@@ -71,10 +74,13 @@ def load_prediction_settings(overrides: Sequence[str]) -> PredictionSettings:
 def _checked(
     kind: type[Settings], given: dict[str, Any], overrides: Sequence[str], origin: str, folder: str
 ) -> Settings:
+    """Applies the overrides and the cluster's defaults to `given`, and validates it as settings of class `kind`."""
     for override in overrides:
         _apply(override, given)
-    if (usual := _cluster_compute()) and isinstance(own := given.get("compute") or {}, dict):
-        given["compute"] = usual | own
+    cluster_compute = _cluster_compute()
+    given_compute = given.get("compute") or {}
+    if cluster_compute and isinstance(given_compute, dict):
+        given["compute"] = cluster_compute | given_compute
     try:
         return kind.model_validate(given, context={"folder": folder})
     except ValidationError as error:
@@ -98,6 +104,7 @@ def _cluster_compute() -> dict[str, Any]:
 
 
 def _read(uri: str) -> dict[str, Any]:
+    """Reads a study file into plain values."""
     try:
         if files.size_bytes(uri) > MAX_STUDY_BYTES:
             raise InputError(f"{uri}: a study file may hold up to 1 MiB. Give the study's YAML file.")
@@ -126,6 +133,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
 
 
 def _apply(override: str, given: dict[str, Any]) -> None:
+    """Sets one `key.path=value` override in `given`, in place."""
     path, equals, text = override.partition("=")
     if not equals or not path:
         raise InputError(f"'{override}' is not a setting. Write key=value, as in seed=1 or inputs.slide.mpp=1.0.")
@@ -141,6 +149,7 @@ def _apply(override: str, given: dict[str, Any]) -> None:
 
 
 def _step(place: dict[str, Any] | list[Any], key: str, override: str) -> Any:
+    """Returns the dict key or list index that one part of an override's path stands for."""
     if isinstance(place, dict):
         return key
     if not key.isdecimal() or int(key) >= len(place):
@@ -149,6 +158,7 @@ def _step(place: dict[str, Any] | list[Any], key: str, override: str) -> Any:
 
 
 def _explain(problem: ErrorDetails) -> str:
+    """Turns one of pydantic's errors into a sentence that names the setting."""
     path = [str(step) for step in problem["loc"]]
     if len(path) > 2 and path[0] in ("inputs", "models") and path[2] not in Whereabouts.model_fields:
         del path[2]  # pydantic puts the kind or model there
@@ -165,5 +175,5 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{where}: '{problem['input']}' names a folder, so use only letters, digits, '_', '-' and '.'."
         case "value_error":
             return f"{where}: {context['error']}".removeprefix(": ")
-    found = f", not '{problem['input']}'" if isinstance(problem["input"], str) else ""
-    return f"{where}: {problem['msg'].replace('Input should', 'this should')}{found}."
+    instead = f", not '{problem['input']}'" if isinstance(problem["input"], str) else ""
+    return f"{where}: {problem['msg'].replace('Input should', 'this should')}{instead}."

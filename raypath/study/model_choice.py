@@ -45,7 +45,7 @@ class ModelChoice(Strict):
 
     @property
     def leaves(self) -> tuple["ModelChoice", ...]:
-        """Itself, or for a stack or an ensemble all its members."""
+        """The model itself, or for a stack or an ensemble its members at any depth."""
         return (self,)
 
     @property
@@ -82,7 +82,10 @@ class ModelChoice(Strict):
             kinds = self.kinds or _built_in_kinds_with(self.instances)
             raise ValueError(f"models: {self.model} takes inputs of kind {' or '.join(kinds)}. Give it one.")
         taken = tuple(name for name in usable if name in self.inputs or not self.inputs)
-        name = self.name or "-".join([self.model, *self._variant(taken), *(taken if len(taken) < len(usable) else ())])
+        words = [self.model, *self._variant(taken)]
+        if len(taken) < len(usable):
+            words += taken
+        name = self.name or "-".join(words)
         return self.model_copy(update={"name": name, "inputs": taken})
 
     def with_one_input(self, inputs: Inputs) -> Self:
@@ -99,11 +102,11 @@ class ModelChoice(Strict):
         return [self.completed(inputs)]
 
     def on(self, inputs: Mapping[str, str]) -> Any:
-        """A completed entry on only these of its inputs, each under the name that it maps to."""
+        """Returns a completed entry restricted to the keys of `inputs`, each renamed to its value there."""
         return self.model_copy(update={"inputs": tuple(inputs[name] for name in self.inputs if name in inputs)})
 
     def single_forms(self) -> dict[str, Any]:
-        """A completed entry on each one of the things that it fuses, by that thing's name."""
+        """Returns a completed entry's form on each single input or modality that it fuses, by the name of that part."""
         fused = self.inputs if len(self.inputs) > 1 else ()
         return {name: self.on({name: name}).renamed(f"{self.name}-{name}") for name in fused}
 
@@ -111,6 +114,7 @@ class ModelChoice(Strict):
         return self.model_copy(update={"name": name})
 
     def _variant(self, inputs: tuple[str, ...]) -> list[str]:
+        """Returns the words that the default name gets for settings that set the model apart."""
         return []
 
 

@@ -96,8 +96,8 @@ class NetworkSettings(BagTraining):
         instances = {name: inputs[name].instance for name in done.inputs}
         if isinstance(self.aggregator, dict):
             require_inputs(tuple(self.aggregator), inputs)
-        usual = _TRAINING.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
-        update = {key: value for key, value in usual.items() if key not in self.model_fields_set}
+        defaults = _TRAINING_DEFAULTS.get(self.model, {"optimizer": "adamw", "weight_decay": 1e-5})
+        update = {key: value for key, value in defaults.items() if key not in self.model_fields_set}
         update["aggregator"] = self._aggregators(instances)
         done = done.model_copy(update=update)
         done._slides = tuple(name for name in done.inputs if instances[name] == "tile")
@@ -110,10 +110,13 @@ class NetworkSettings(BagTraining):
         update: dict[str, Any] = {"inputs": tuple(aggregators), "aggregator": aggregators}
         slides = tuple(inputs[name] for name in self._slides if name in inputs)
         # Settings that no longer matter are reset, so that equal models are known to be equal.
-        update |= {"fusion": "concat", "input_dropout": 0.0} if len(aggregators) == 1 else {}
+        if len(aggregators) == 1:
+            update |= {"fusion": "concat", "input_dropout": 0.0}
         if not AGGREGATORS_WITH_A_MAXIMUM & set(aggregators.values()):
             update["max_pooling"] = "smooth"
-        narrowed = self.model_copy(update=update | ({} if slides else {"finetune_tiles": 0}))
+        if not slides:
+            update["finetune_tiles"] = 0
+        narrowed = self.model_copy(update=update)
         narrowed._slides = slides
         return narrowed
 
@@ -123,6 +126,7 @@ class NetworkSettings(BagTraining):
         return self.aggregator[name]
 
     def _aggregators(self, instances: Mapping[str, Instance]) -> dict[str, str]:
+        """Returns each input's aggregator: the one that the entry names, or else the model's default."""
         large = [name for name, instance in instances.items() if instance in ("tile", "vector")]
         chosen: dict[str, str] = dict.fromkeys(instances, self.model)
         is_aggregator = self.model in AGGREGATORS
@@ -133,11 +137,15 @@ class NetworkSettings(BagTraining):
         return chosen | {name: aggregator for name, aggregator in (self.aggregator or {}).items() if name in instances}
 
     def _variant(self, inputs: tuple[str, ...]) -> list[str]:
-        aggregator = [self.aggregator] if isinstance(self.aggregator, str) else []
-        return aggregator + [self.fusion] * (self.fusion != "concat" and len(inputs) > 1)
+        words = []
+        if isinstance(self.aggregator, str):
+            words.append(self.aggregator)
+        if self.fusion != "concat" and len(inputs) > 1:
+            words.append(self.fusion)
+        return words
 
 
-_TRAINING: dict[str, dict[str, Any]] = {
+_TRAINING_DEFAULTS: dict[str, dict[str, Any]] = {
     "mpath_net": {},
     # A mean dilutes a rare instance's gradient, and at the others' rate 50 epochs are too few.
     "mean_mil": {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 1e-5},
@@ -215,12 +223,12 @@ class CombinationSettings(ModelChoice):
 
     def completed(self, inputs: Inputs) -> Self:
         done = super().completed(inputs)
-        own = {name: inputs[name] for name in done.inputs}
-        plain = [plain_model(name, settings) for name, settings in own.items()]
-        members = tuple(member.completed(own) for member in self.members or plain)
+        usable = {name: inputs[name] for name in done.inputs}
+        plain = [plain_model(name, settings) for name, settings in usable.items()]
+        members = tuple(member.completed(usable) for member in self.members or plain)
         if not all(member.inputs for member in members):
             raise ValueError(f"models: a control cannot be a member of {done.name}. Remove it from `members`.")
-        taken = tuple(name for name in own if any(name in member.inputs for member in members))
+        taken = tuple(name for name in usable if any(name in member.inputs for member in members))
         return done.model_copy(update={"members": members, "inputs": taken})
 
     def on(self, inputs: Mapping[str, str]) -> ModelSettings:

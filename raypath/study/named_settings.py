@@ -27,4 +27,5 @@ def validate_by_name(entry: Any, key: str, class_for: Callable[[str], type[Stric
 
 @cache
 def _by_name(settings_class: Any) -> TypeAdapter:
+    """Returns a validator of `{name: settings}`, which puts the name into the location of errors."""
     return TypeAdapter(dict[str, settings_class])

@@ -1,4 +1,4 @@
-"""The settings of `raypath predict`. They say where things are; how files are prepared is the model's to say."""
+"""The settings of `raypath predict`. They say where things are; the saved model fixes how files are prepared."""
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from raypath.study.settings import Compute
 class Whereabouts(Strict):
     """Where a new cohort keeps an input, if not where the study did. The keys are those of the study's input.
 
-    Where reports are read is among them, because no model may decide that they leave the machine.
+    `ocr` and `staging` are among them, because a saved model's settings must never send reports off the machine.
     """
 
     column: Text | None = None

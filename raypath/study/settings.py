@@ -42,7 +42,7 @@ class Split(Strict):
         return self.test
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _is_divided_one_way(self) -> Self:
         if sum(way is not None for way in (self.folds, self.test_share, self.column)) > 1:
             raise ValueError("give one of folds, shares (train, val, test) or column")
         if self.val_fold is not None and self.column is None:
@@ -133,7 +133,7 @@ class Study(Strict):
     @field_validator("models", mode="before")
     @classmethod
     def _with_named_members(cls, entries: Any) -> Any:
-        """A stack or an ensemble may name another entry instead of repeating it."""
+        """Replaces each member of a stack or an ensemble that names another entry with that entry."""
         if not isinstance(entries, list | tuple):
             return [entries]
         named = {str(entry["name"]): entry for entry in entries if isinstance(entry, dict) and "name" in entry}

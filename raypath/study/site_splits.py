@@ -12,7 +12,7 @@ _ATTEMPTS = 40
 
 
 def divide_sites(cohort: Cohort, strata: Strata, shares: Sequence[float], rng: np.random.Generator) -> list[list[str]]:
-    """Groups of patients that share no hospital, each as near its share of every stratum as the hospitals allow."""
+    """Returns groups of patients that share no hospital, each as near its share of every stratum as possible."""
     names, site_of = np.unique(list(cohort.sites.values()), return_inverse=True)
     counts = np.zeros((len(names), len(strata.names)))
     np.add.at(counts, (site_of, np.array([strata.of_patient[patient] for patient in cohort.sites])), 1)
@@ -29,24 +29,25 @@ def divide_sites(cohort: Cohort, strata: Strata, shares: Sequence[float], rng: n
     if problems:
         raise InputError(*problems)
 
-    portions, targets = counts / counts.sum(0), np.array(shares)[:, None]
+    site_shares = counts / counts.sum(0)
+    targets = np.array(shares)[:, None]
 
-    def badness(group_of: np.ndarray) -> tuple[int, float]:
-        held = np.array([portions[group_of == group].sum(0) for group in range(len(shares))])
+    def imbalance(group_of: np.ndarray) -> tuple[int, float]:
+        held = np.array([site_shares[group_of == group].sum(0) for group in range(len(shares))])
         unusable = (held.sum(1) == 0).sum() + np.isclose(held, 1).sum()  # an empty group, or one with a whole stratum
         return unusable, float((held**2 / targets).sum())
 
-    best = min((_fill_greedily(portions, targets, rng) for _ in range(_ATTEMPTS)), key=badness)
+    best = min((_fill_greedily(site_shares, targets, rng) for _ in range(_ATTEMPTS)), key=imbalance)
     patients = np.array(list(cohort.sites))
     return [patients[best[site_of] == group].tolist() for group in range(len(shares))]
 
 
-def _fill_greedily(portions: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _fill_greedily(site_shares: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Gives each hospital, roughly the largest first, to the group that has most room for its strata."""
-    held = np.zeros((len(targets), portions.shape[1]))
-    group_of = np.empty(len(portions), int)
-    for site in np.argsort(-portions.max(1) * rng.lognormal(0, 0.7, len(portions))):
-        added = (((held + portions[site]) ** 2 - held**2) / targets).sum(1)
+    held = np.zeros((len(targets), site_shares.shape[1]))
+    group_of = np.empty(len(site_shares), int)
+    for site in np.argsort(-site_shares.max(1) * rng.lognormal(0, 0.7, len(site_shares))):
+        added = (((held + site_shares[site]) ** 2 - held**2) / targets).sum(1)
         group_of[site] = np.lexsort((held.sum(1), added.round(12)))[0]
-        held[group_of[site]] += portions[site]
+        held[group_of[site]] += site_shares[site]
     return group_of

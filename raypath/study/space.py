@@ -1,4 +1,4 @@
-"""A sweep's space: from a trial's values to a model's settings and the inputs that it reads."""
+"""A sweep's search space, which turns a trial's values into a model's settings and the inputs that it reads."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ Values = Mapping[str, Any]
 
 
 class Space:
-    """Checks every listed value at once, before any trial runs.
+    """The settings that a sweep varies. Every listed value is checked at once, before any trial runs.
 
     Attributes:
         study: As the user wrote it.
@@ -35,9 +35,11 @@ class Space:
         if self.study.tune is None:
             raise InputError("The study has no `tune:` section. Add one, such as tune: {space: {lr: [1e-4, 1e-3]}}.")
         self.tune = self.study.tune
-        entries = {
-            done.name: entry for entry in self.study.entries if (done := entry.completed(self.study.inputs)).inputs
-        }
+        entries = {}
+        for entry in self.study.entries:
+            completed = entry.completed(self.study.inputs)
+            if completed.inputs:
+                entries[completed.name] = entry
         # A stack has no settings of its own to vary.
         name = self.tune.model or min(entries, key=lambda name: entries[name].model == "stack")
         if name not in entries:
@@ -55,17 +57,14 @@ class Space:
                 problems.append(f"'{key}' cannot vary. List models with different {key} under `models`.")
             elif not key.startswith("inputs."):
                 listed = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
-                for value, model in itertools.product(
-                    listed, self._combinations(["model"] * ("model" in self.tune.space))
-                ):
+                for value, model in itertools.product(listed, self._model_choices()):
                     with problems.gathered():
                         plugins.update(self._model({**model, key: value}).plugins)
         for input_name in self.base.inputs:
             for values in self._combinations(self._keys_of(input_name)):
                 with problems.gathered():
-                    self._add_variant(
-                        input_name, values, load_study(study, [*overrides, *_as_overrides(values)]).inputs[input_name]
-                    )
+                    varied_study = load_study(study, [*overrides, *_as_overrides(values)])
+                    self._add_variant(input_name, values, varied_study.inputs[input_name])
         if problems:
             raise InputError(
                 *(f"tune.space: {problem.rpartition('models.0')[2].lstrip('.: ')}" for problem in problems)
@@ -88,33 +87,42 @@ class Space:
         if not isinstance(dimension, Range) or not (dimension.low.is_integer() and dimension.high.is_integer()):
             return False
         try:
-            self._model({**self._combinations(["model"] * ("model" in self.tune.space))[0], key: dimension.low + 0.5})
+            self._model({**self._model_choices()[0], key: dimension.low + 0.5})
         except InputError:
             return True
         return False
 
+    def _model_choices(self) -> list[Values]:
+        """Returns the values `{"model": name}` for each model in the space, or one empty set if `model` is fixed."""
+        return self._combinations(["model"] if "model" in self.tune.space else [])
+
     def _model(self, values: Values) -> ModelSettings:
+        """Returns the completed model with a trial's values, leaving out those that set inputs."""
         entry = self._entry.model_dump(mode="json", exclude_unset=True)
         if isinstance(entry.get("aggregator"), str) and any(key.startswith("aggregator.") for key in values):
             entry["aggregator"] = self.base.model_dump()["aggregator"]  # the other inputs keep theirs
-        own = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
-        study = load_study(self.study, _as_overrides({"models": [entry]} | own))
+        changes = {f"models.0.{key}": value for key, value in values.items() if not key.startswith("inputs.")}
+        study = load_study(self.study, _as_overrides({"models": [entry]} | changes))
         model = study.models[0].completed(study.inputs)
         return model.model_copy(update={"select_by": self.tune.metric}) if isinstance(model, BagTraining) else model
 
     def _keys_of(self, name: str) -> list[str]:
+        """Returns the space's keys that are settings of this input."""
         return [key for key in self.tune.space if key.rpartition(".")[0] == f"inputs.{name}"]
 
     def _combinations(self, keys: list[str]) -> list[Values]:
-        choices = [dimension for key in keys if not isinstance(dimension := self.tune.space[key], Range)]
-        found = list(itertools.islice(itertools.product(*choices), MAX_GRID_TRIALS + 1))
-        if len(found) > MAX_GRID_TRIALS:
+        """Returns every combination of the values that are listed for these keys."""
+        dimensions = [self.tune.space[key] for key in keys]
+        choices = [dimension for dimension in dimensions if not isinstance(dimension, Range)]
+        combinations = list(itertools.islice(itertools.product(*choices), MAX_GRID_TRIALS + 1))
+        if len(combinations) > MAX_GRID_TRIALS:
             raise InputError(
                 f"tune.space has over {MAX_GRID_TRIALS:,} combinations. Use search: optuna, or list fewer values."
             )
-        return [dict(zip(keys, values, strict=True)) for values in found]
+        return [dict(zip(keys, values, strict=True)) for values in combinations]
 
     def _add_variant(self, name: str, values: Values, settings: Any) -> None:
+        """Records an input's settings for these values, under a new name such as `report.1` unless they exist."""
         variant = name
         numbers = itertools.count(1)
         while self.inputs.setdefault(variant, settings).model_dump() != settings.model_dump():

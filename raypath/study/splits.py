@@ -47,23 +47,23 @@ class Fold:
 
     @property
     def key(self) -> str:
-        """Tells it from the folds of other repeats too."""
+        """A name that is unique across repeats too."""
         return f"{self.name} of repeat {self.repeat}" if self.repeat else self.name
 
     def among(self, patients: Collection[str]) -> "Fold":
-        """The fold without anybody else."""
+        """Returns the fold with only these patients."""
         train, val, test = (tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
         return replace(self, train=train, val=val, test=test)
 
     def joining(self, group_ids: Mapping[str, str]) -> "Fold":
-        """The fold with some patients moved to wherever another is."""
+        """Returns the fold with each patient moved to the side of the patient whose id is their group id."""
         groups = [set(group) for group in (self.train, self.val, self.test)]
         everyone = sorted(set().union(*groups))
         train, val, test = (tuple(p for p in everyone if group_ids.get(p, p) in group) for group in groups)
         return replace(self, train=train, val=val, test=test)
 
     def keeping_its_test(self, group_ids: Mapping[str, str]) -> "Fold":
-        """The fold with the same test patients, and without anybody else who has the leader of one of them."""
+        """Returns the fold with the same test patients, and without anybody else who shares a group id with one."""
         tested = {group_ids.get(patient, patient) for patient in self.test}
         kept = [patient for patient in self.train + self.val if group_ids.get(patient, patient) not in tested]
         fold = self.among({*kept, *self.test})
@@ -87,7 +87,7 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
     if split.column is not None:
         tests, given_val = _from_column(cohort, split.column)
         if split.val_fold is not None:
-            tests, given_val = _set_aside(cohort, tests, split)
+            tests, given_val = _split_off_val_fold(cohort, tests, split)
         if split.by == "site":
             _refuse_shared_sites(cohort, tests, split.column)
     elif (share := split.test_share) is not None and split.by == "site":
@@ -124,7 +124,7 @@ def make_folds(cohort: Cohort, split: Split, seed: int, repeat: int = 0) -> list
 
 
 def untrainable(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
-    """A problem for each stratum that some fold could not learn."""
+    """Returns an error message for each stratum that some fold has no training patient of."""
     return [
         f"{cohort.table.uri}: no training patient of fold {', '.join(lacking)} has the label '{name}'. "
         "Add patients of that class, merge it with another, or remove it."
@@ -133,7 +133,7 @@ def untrainable(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
 
 
 def thin_classes(folds: Sequence[Fold], cohort: Cohort) -> list[str]:
-    """A note for each stratum that some fold cannot test."""
+    """Returns a note for each stratum that some fold cannot test."""
     strata = Strata.of(cohort.task, cohort.labels)
     sizes = Counter(strata.names[stratum] for stratum in strata.of_patient.values())
     return [
@@ -184,11 +184,13 @@ def _from_column(cohort: Cohort, column: str) -> tuple[dict[str, list[str]], lis
         in_order = sorted(groups, key=lambda name: (len(name), name))
         if _may_be_ids(groups):  # the names of folds reach MLflow
             return {str(position): groups[name] for position, name in enumerate(in_order)}, []
-        # Folds name folders, so odd characters go; their position keeps such names apart.
-        return {
-            name if re.fullmatch(r"[\w.-]+", name) else f"{position}_" + re.sub(r"\W", "_", name): groups[name]
-            for position, name in enumerate(in_order)
-        }, []
+        tests = {}
+        for position, name in enumerate(in_order):
+            # Folds name folders, so odd characters are replaced; the position keeps such names apart.
+            is_safe = re.fullmatch(r"[\w.-]+", name)
+            fold_name = name if is_safe else f"{position}_" + re.sub(r"\W", "_", name)
+            tests[fold_name] = groups[name]
+        return tests, []
     if roles == set(groups) and roles >= {"train", "test"}:
         return {"0": groups["test"]}, groups.get("val", [])
     raise InputError(
@@ -205,7 +207,9 @@ def _may_be_ids(groups: Mapping[str, Sequence[str]]) -> bool:
     return are_small and max(map(len, groups)) > _LONGEST_FOLD_NUMBER
 
 
-def _set_aside(cohort: Cohort, tests: dict[str, list[str]], split: Split) -> tuple[dict[str, list[str]], list[str]]:
+def _split_off_val_fold(
+    cohort: Cohort, tests: dict[str, list[str]], split: Split
+) -> tuple[dict[str, list[str]], list[str]]:
     """The folds that are left to test, and the patients of the one that validates."""
     val = [patient for patient, cell in cohort.assigned.items() if folded(cell) == folded(split.val_fold or "")]
     left = {name: test for name, test in tests.items() if test != val}
@@ -218,6 +222,7 @@ def _set_aside(cohort: Cohort, tests: dict[str, list[str]], split: Split) -> tup
 
 
 def _refuse_shared_sites(cohort: Cohort, tests: dict[str, list[str]], column: str) -> None:
+    """Raises an InputError if the split column puts a hospital both in a fold's test group and outside it."""
     for test in map(set, tests.values()):
         tested = {cohort.sites[patient] for patient in test}
         if shared := tested & {site for patient, site in cohort.sites.items() if patient not in test}:
