@@ -1,11 +1,12 @@
-"""`register` on made-up serial sections of real tissue: what it finds, what it refuses, and how far off it is.
+"""Measures `register` on made-up serial sections of real tissue: what it finds, what it refuses, and its error.
 
     RAYPATH_TEST_DATA=/path/to/data OMP_NUM_THREADS=1 python -m benchmarks.cytology.serial_sections
 
 The fixed image is real. The next section keeps only its shapes: its stains are separated, blurred by 0.5 to 2% of the
-side, mixed anew in other colours and given a grain of their own, and brown patches are added. It is then bent by 0.5
+side, mixed anew in other colours and given new grain, and brown patches are added. It is then bent by 0.5
 to 2% of the side, loses a piece, and is put at any angle on another canvas with another pixel size. Pen stays on the
-fixed image alone. Unrelated pairs are an image and another of its kind, or that one's next section, at its size.
+fixed image alone. An unrelated pair is an image with a second image of its kind, or with that second image's next
+section, scaled to the same size.
 
 Errors are in hundredths of the image's side. Thresholds were chosen on `--half 0` of the images. Nearly all
 the time goes on looking for shared detail first; `--shapes-only` leaves that out, to try many more pairs.
@@ -21,6 +22,7 @@ import cv2
 import numpy as np
 import tifffile
 
+from raypath.cytology.registration.coarse_to_fine import image_side_px
 from raypath.cytology.registration.edges import pixel_grid
 from raypath.cytology.registration.geometry import MIRROR, fit_similarity, shift, turn
 from raypath.cytology.registration.rigid import Aligner, Alignment, align_images
@@ -33,7 +35,7 @@ OTHER_STAINS = np.array([HAEMATOXYLIN, DAB, (0.80, 0.59, 0.11), (0.18, 0.92, 0.3
 
 @dataclass(frozen=True)
 class Section:
-    """A made-up next section, with where the fixed image's tissue went."""
+    """A made-up next section, with points of the fixed image's tissue and their positions in this section."""
 
     pixels: np.ndarray
     scale: float
@@ -42,48 +44,48 @@ class Section:
     moving_points: np.ndarray
 
     def distances_px(self, matrix: np.ndarray) -> np.ndarray:
-        """How far each point of tissue is from where the matrix puts it, in fixed pixels."""
+        """Returns how far each point of tissue is from where the matrix puts it, in fixed pixels."""
         return np.hypot(*(self.fixed_points @ matrix[:2].T - self.moving_points).T) / self.scale
 
     def error_px(self, matrix: np.ndarray) -> float:
-        """The tissue's mean distance between the matrix and the best rigid map, in fixed pixels."""
+        """Returns the mean distance, in fixed pixels, between where the matrix and the best rigid map put tissue."""
         planted = self.fixed_points @ self.rigid[:2].T
         best = fit_similarity(planted, self.moving_points, np.ones(len(planted)), zoom=1) @ self.rigid
         return float(np.hypot(*(self.fixed_points @ (matrix[:2] - best[:2]).T).T).mean() / self.scale)
 
 
 def smooth_noise(shape: tuple[int, ...], sigma_px: float, rng: np.random.Generator) -> np.ndarray:
+    """Returns noise that is blurred by `sigma_px`, with a mean of 0 and a standard deviation of 1."""
     step = max(1, sigma_px / 2)
     noise = rng.standard_normal((int(shape[0] / step) + 16, int(shape[1] / step) + 16), np.float32)
     smooth = cv2.resize(cv2.GaussianBlur(noise, (0, 0), sigma_px / step)[8:-8, 8:-8], shape[1::-1])
     return (smooth - smooth.mean()) / smooth.std()
 
 
-def side_of(image: np.ndarray) -> float:
-    return float(np.sqrt(image.shape[0] * image.shape[1]))
-
-
 def restained(image: np.ndarray, blur_px: float, rng: np.random.Generator) -> np.ndarray:
-    """Optical densities (height, width, 3) that share the image's shapes and none of its fine detail."""
+    """Returns optical densities (height, width, 3) that share the image's shapes and none of its fine detail."""
     density = -np.log((image + 1.0) / (np.quantile(image, 0.9, axis=(0, 1)) + 1)).clip(max=0)
     amounts = (density @ np.linalg.pinv([HAEMATOXYLIN, EOSIN])).clip(0).astype(np.float32)
     amounts = cv2.GaussianBlur(amounts, (0, 0), blur_px)
     amounts /= np.quantile(amounts.sum(2), 0.95)
     layers = [(amounts @ rng.dirichlet([1, 1])) ** rng.uniform(0.7, 1.3) * rng.uniform(0.3, 1) for _ in range(2)]
-    layers.append(amounts.sum(2).clip(max=0.5) * (smooth_noise(image.shape, side_of(image) / 25, rng) - 0.7).clip(0, 1))
+    brown_patches = (smooth_noise(image.shape, image_side_px(image) / 25, rng) - 0.7).clip(0, 1)
+    layers.append(amounts.sum(2).clip(max=0.5) * brown_patches)
     grainy = [layer * (1 + 0.5 * smooth_noise(image.shape, 1.5, rng)).clip(0) for layer in layers]
     return (np.dstack(grainy) @ np.vstack([rng.permutation(OTHER_STAINS)[:2], DAB])).astype(np.float32)
 
 
 def next_section(image: np.ndarray, rng: np.random.Generator, blur: float, bend: float) -> Section:
-    """The section after an RGB image. `blur` and `bend` (its root mean square) are shares of the side."""
-    side_px, size_px = side_of(image), np.array(image.shape[1::-1])
+    """Makes up the section after an RGB image. `blur` and `bend` (its root mean square) are shares of the side."""
+    side_px = image_side_px(image)
+    size_px = np.array(image.shape[1::-1])
     density = restained(image, blur * side_px, rng)
     lost_at = rng.uniform(0.1, 0.9, 2) * size_px
     density[np.linalg.norm(pixel_grid(*image.shape[:2]) - lost_at, axis=2) < rng.uniform(0.1, 0.2) * side_px] = 0
 
     scale = rng.choice([0.5, 0.8, 1, 1.3])
-    width, height = canvas_px = (scale * size_px.max() * rng.uniform(1, 1.5, 2)).astype(int)
+    canvas_px = (scale * size_px.max() * rng.uniform(1, 1.5, 2)).astype(int)
+    width, height = canvas_px
     rigid = shift(canvas_px * rng.uniform(0.4, 0.6, 2)) @ turn(rng.uniform(0, 2 * np.pi), scale)
     rigid = rigid @ (MIRROR if rng.random() < 0.25 else np.eye(3)) @ shift(-size_px / 2)
     bending = np.dstack([smooth_noise((height, width), scale * side_px / 6, rng) for _ in range(2)])
@@ -97,6 +99,7 @@ def next_section(image: np.ndarray, rng: np.random.Generator, blur: float, bend:
 
 
 def without_pen(image: np.ndarray) -> np.ndarray:
+    """Returns the image with pen marks replaced by the mean colour around them."""
     red, green, blue = np.moveaxis(image.astype(int), 2, 0)
     pen = (image.max(2) < 110) | (blue - red > 45) | (green - red > 20) | (red - blue > 90)
     pen = cv2.dilate(pen.astype(np.uint8), np.ones((9, 9), np.uint8)) > 0
@@ -107,7 +110,7 @@ def without_pen(image: np.ndarray) -> np.ndarray:
 
 
 def real_images(folder: Path) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
-    """For each kind, its images, each with the one from which its next section is made."""
+    """Reads the real images by kind. Each is a pair: the fixed image, and the source of its next section."""
 
     def read(*patterns: str) -> list[np.ndarray]:
         paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
@@ -125,40 +128,45 @@ def real_images(folder: Path) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
 
 
 def draw_section(image: np.ndarray, rng: np.random.Generator) -> Section:
+    """Makes up a next section with a random amount of blur and bending."""
     return next_section(image, rng, blur=rng.uniform(0.005, 0.02), bend=rng.uniform(0.005, 0.02))
 
 
 def by_shapes(fixed: np.ndarray, moving: np.ndarray, scale: float) -> Alignment:
-    found = match_shapes(fixed, moving, scale)
-    if found is None:
+    """Aligns by shapes alone, without the search for shared detail."""
+    match = match_shapes(fixed, moving, scale)
+    if match is None:
         return Alignment(np.eye(2, 3), 0, 0)
-    return Alignment(found.pose[:2], 0, found.confidence, "shapes", found.error_px)
+    return Alignment(match.pose[:2], 0, match.confidence, "shapes", match.error_px)
 
 
 def report(
     kind: str, images: list[tuple[np.ndarray, np.ndarray]], pairs: int, align: Aligner, rng: np.random.Generator
 ) -> None:
+    """Aligns `pairs` true pairs and as many unrelated pairs of one kind of image, and prints the results."""
     errors, covered, unrelated, seconds = [], [], [], []
     for index in range(pairs):
         fixed, source = images[index % len(images)]
         section = draw_section(source, rng)
         started = time.process_time()
-        found = align(fixed, section.pixels, section.scale)
+        alignment = align(fixed, section.pixels, section.scale)
         seconds.append(time.process_time() - started)
-        if found.ok:
-            errors.append(100 * section.error_px(found.matrix) / side_of(fixed))
-            covered.append(np.mean(section.distances_px(found.matrix) <= found.error_px))
-        other = images[(index + rng.integers(1, len(images))) % len(images)][0]
+        if alignment.ok:
+            errors.append(100 * section.error_px(alignment.matrix) / image_side_px(fixed))
+            covered.append(np.mean(section.distances_px(alignment.matrix) <= alignment.error_px))
+        other_image = images[(index + rng.integers(1, len(images))) % len(images)][0]
         if index % 2:
-            unrelated.append(align(other, section.pixels, section.scale * side_of(fixed) / side_of(other)))
+            moving, scale = section.pixels, section.scale
         else:
-            unrelated.append(align(other, fixed, rng.uniform(0.95, 1.05) * side_of(fixed) / side_of(other)))
+            moving, scale = fixed, rng.uniform(0.95, 1.05)
+        unrelated.append(align(other_image, moving, scale * image_side_px(fixed) / image_side_px(other_image)))
     print(f"{kind}: {len(errors)} of {pairs} found, in {np.mean(seconds):.1f} s each")
     if errors:
         print(f"  error: median {np.median(errors):.2f}, worst {max(errors):.2f}")
         print(f"  tissue within error_px: median {np.median(covered):.0%}, least {min(covered):.0%}")
-    highest = max(found.confidence for found in unrelated)
-    print(f"  unrelated: {sum(not found.ok for found in unrelated)} of {pairs} refused, confidence up to {highest:.1f}")
+    highest = max(alignment.confidence for alignment in unrelated)
+    refused = sum(not alignment.ok for alignment in unrelated)
+    print(f"  unrelated: {refused} of {pairs} refused, confidence up to {highest:.1f}")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The edges of an image's shapes, in a form that does not depend on the stain."""
+"""Finds a specimen in an image, and describes its edges in a form that does not depend on the stain."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +10,10 @@ from raypath.cytology.registration.geometry import shift
 from raypath.cytology.registration.levels import Level
 
 _BLUR_PX = 1.0
-_SURVEY_SIDE_PX = 256
-_FAINTEST_EDGE = 0.08  # as a share of the strong ones
-_GAP_PX = 7
-_STRAY_SHARE = 0.005
+_THUMBNAIL_SIDE_PX = 256
+_FAINTEST_EDGE = 0.08  # as a share of the 99th percentile of edge strength
+_GAP_PX = 7  # narrower gaps between edges count as tissue
+_STRAY_SHARE = 0.005  # the share of tissue ignored on each side of the crop, so that specks do not widen it
 _MARGIN = 0.1  # of the specimen's side
 _TINY = 1e-12
 
@@ -34,9 +34,9 @@ class Specimen:
 
     @classmethod
     def of(cls, image: np.ndarray) -> "Specimen | None":
-        """Finds the specimen by its edges, whatever the colour of the glass. A blank image has none."""
-        shrink = max(1.0, np.sqrt(image.shape[0] * image.shape[1]) / _SURVEY_SIDE_PX)
-        covered = _covered(_gradients(Level.of(image, shrink)))
+        """Finds the specimen by its edges, whatever the colour of the glass. Returns None for a blank image."""
+        shrink = max(1.0, np.sqrt(image.shape[0] * image.shape[1]) / _THUMBNAIL_SIDE_PX)
+        covered = _tissue_mask(_gradients(Level.of(image, shrink)))
         if not covered.any():
             return None
         side_px = shrink * np.sqrt(covered.sum())
@@ -46,14 +46,14 @@ class Specimen:
         return cls(image[top:bottom, left:right], np.array([left, top]), float(side_px))
 
     def edges(self, shrink: float) -> "Edges":
-        """Its edges, `shrink` times smaller than the image."""
+        """Returns the specimen's edges at a resolution `shrink` times lower than the image's."""
         level = Level.of(self.pixels, shrink)
         gradients = _gradients(level)
         power = np.square(abs(gradients)).mean(0)
-        covered = _covered(gradients)
-        # Edges stronger than the tissue's usual one count alike, so that pen or an outline cannot outweigh the rest.
-        usual_power = np.median(power[covered]) if covered.any() else 0
-        gradients /= np.sqrt(power + usual_power + _TINY)
+        covered = _tissue_mask(gradients)
+        # Edges much stronger than the median count alike, so that pen or an outline cannot outweigh the rest.
+        median_power = np.median(power[covered]) if covered.any() else 0
+        gradients /= np.sqrt(power + median_power + _TINY)
         directions = np.dstack([gradients.mean(0), np.square(gradients).mean(0)])
         return Edges(directions, covered, level.from_original @ shift(-self.corner))
 
@@ -65,8 +65,8 @@ class Edges:
     Attributes:
         directions: Complex (height, width, 2), each at most 1 long. The first points to the brighter side. The second
             has twice that angle, so it is the same whichever side a stain makes brighter.
-        covered: Where there is tissue.
-        from_original: The map from the image's pixels to these.
+        covered: A mask (height, width) of the tissue.
+        from_original: The 3×3 map from the original image's pixels to this resolution's.
     """
 
     directions: np.ndarray
@@ -79,8 +79,11 @@ class Edges:
         rows, columns = np.nonzero(self.covered)
         return np.column_stack([columns, rows, np.ones(len(rows))])
 
-    def seen_through(self, matrix: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The directions at `matrix` times `places` (height, width, 2), turned back into the frame of the places."""
+    def directions_at(self, matrix: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Samples the directions at `matrix` times `places` (height, width, 2), in the frame of `places`.
+
+        The matrix's rotation and mirroring are undone, so the result can be compared with directions in that frame.
+        """
         planes = cv2.remap(self.directions.view(np.float32), cv2.transform(places, matrix[:2]), None, cv2.INTER_LINEAR)
         directions = planes.view(np.complex64)
         angle = np.arctan2(matrix[1, 0], matrix[0, 0])
@@ -89,19 +92,19 @@ class Edges:
 
 
 def pixel_grid(height: int, width: int) -> np.ndarray:
-    """Each pixel's (x, y), as float32 (height, width, 2)."""
+    """Returns each pixel's (x, y), as float32 (height, width, 2)."""
     return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
 
 
 def _gradients(level: Level) -> np.ndarray:
-    """Complex (channels, height, width): the slope along x, plus i times that along y."""
+    """Returns complex gradients (channels, height, width): the slope along x, plus i times the slope along y."""
     blurred = [cv2.GaussianBlur(channel, (0, 0), _BLUR_PX) for channel in level.channels]
-    slopes = [cv2.Scharr(each, -1, 1, 0) + 1j * cv2.Scharr(each, -1, 0, 1) for each in blurred]
+    slopes = [cv2.Scharr(channel, -1, 1, 0) + 1j * cv2.Scharr(channel, -1, 0, 1) for channel in blurred]
     return np.array(slopes, np.complex64)
 
 
-def _covered(gradients: np.ndarray) -> np.ndarray:
-    """Where edges are near each other."""
+def _tissue_mask(gradients: np.ndarray) -> np.ndarray:
+    """Returns a mask of the edges and the narrow gaps between them, which is taken to be the tissue."""
     strength = np.linalg.norm(gradients, axis=0)
     edges = strength > max(_FAINTEST_EDGE * np.quantile(strength, 0.99), 1e-3)
     return cv2.morphologyEx(edges.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((_GAP_PX, _GAP_PX), np.uint8)) > 0

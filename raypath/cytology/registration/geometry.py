@@ -7,38 +7,43 @@ MIRROR = np.diag([-1.0, 1, 1])
 
 
 def shift(by: ArrayLike) -> np.ndarray:
-    """Moves points by (x, y)."""
+    """Returns the matrix that moves points by (x, y)."""
     matrix = np.eye(3)
     matrix[:2, 2] = by
     return matrix
 
 
 def turn(radians: float, zoom: float = 1) -> np.ndarray:
-    """Turns about the origin, clockwise as an image is shown."""
+    """Returns the matrix that rotates about the origin, clockwise as an image is shown, and scales by `zoom`."""
     cos, sin = zoom * np.cos(radians), zoom * np.sin(radians)
     return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
 def shrinking(factor: float) -> np.ndarray:
-    """From an image's pixels to those of its copy that is `factor` times smaller."""
+    """Returns the matrix from an image's pixels to those of a copy that is `factor` times smaller."""
     return shift(-0.5) @ turn(0, 1 / factor) @ shift(0.5)
 
 
-def square(matrix: ArrayLike) -> np.ndarray:
-    """A 2×3 matrix as 3×3."""
+def as_3x3(matrix: ArrayLike) -> np.ndarray:
+    """Returns a 2×3 affine matrix with the row (0, 0, 1) added."""
     return np.vstack([np.asarray(matrix, float), [0, 0, 1]])
 
 
 def fit_similarity(
     sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, zoom: float | None = None
 ) -> np.ndarray:
-    """The shift, turn and, unless it is given, zoom that take points (n, 2) nearest to others, by least squares."""
+    """Returns the shift, rotation and zoom that map `sources` (n, 2) to `targets`, by weighted least squares.
+
+    A given `zoom` is used instead of being fitted.
+    """
     source_centre, target_centre = (np.average(points, axis=0, weights=weights) for points in (sources, targets))
-    before, after = (sources - source_centre) @ [1, 1j], (targets - target_centre) @ [1, 1j]
+    # With points as complex numbers, a rotation and a zoom are one multiplication.
+    before = (sources - source_centre) @ [1, 1j]
+    after = (targets - target_centre) @ [1, 1j]
     factor = (weights * before.conj() * after).sum() / (weights * abs(before) ** 2).sum()
     return shift(target_centre) @ turn(np.angle(factor), zoom or abs(factor)) @ shift(-source_centre)
 
 
 def distances(matrix: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """How far from its target a map puts each of the points (n, 2)."""
+    """Returns how far from its target the matrix puts each of the `sources` (n, 2)."""
     return np.linalg.norm(sources @ matrix[:2, :2].T + matrix[:2, 2] - targets, axis=1)

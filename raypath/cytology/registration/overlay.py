@@ -1,4 +1,4 @@
-"""A picture by which to judge an alignment."""
+"""Draws two aligned images on top of each other, so that the alignment can be checked by eye."""
 
 import cv2
 import numpy as np
@@ -6,17 +6,19 @@ from numpy.typing import ArrayLike
 
 
 def overlay(fixed: np.ndarray, moving: np.ndarray, matrix: ArrayLike) -> np.ndarray:
-    """The fixed image in magenta and the moving one on it in green, as RGB uint8. What they share is white."""
-    magenta = _glowing(fixed)
+    """Returns the fixed image in magenta and the aligned moving image in green, as RGB uint8. Overlap is white."""
+    magenta = _bright_on_black(fixed)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    green = cv2.warpAffine(_glowing(moving), np.asarray(matrix, float), magenta.shape[::-1], flags=flags)
+    green = cv2.warpAffine(_bright_on_black(moving), np.asarray(matrix, float), magenta.shape[::-1], flags=flags)
     return np.dstack([magenta, green, magenta])
 
 
-def _glowing(image: np.ndarray) -> np.ndarray:
-    """The specimen bright on black, also if it was dark on white."""
+def _bright_on_black(image: np.ndarray) -> np.ndarray:
+    """Returns a grey uint8 image of the specimen, bright on black. An image with a bright border is inverted."""
     grey = np.nan_to_num(np.atleast_3d(image).mean(2, dtype=np.float32), posinf=0, neginf=0)
     low, high = np.quantile(grey, [0.005, 0.995])
     grey = np.clip((grey - low) / (high - low or 1), 0, 1)
     rim = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
-    return np.rint(255 * (1 - grey if np.median(rim) > 0.5 else grey)).astype(np.uint8)
+    if np.median(rim) > 0.5:
+        grey = 1 - grey
+    return np.rint(255 * grey).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Two scans, small enough to hold and detailed enough to align."""
+"""Reads reduced copies of two scans, small enough to hold in memory and detailed enough to align."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raypath.cytology.registration.geometry import shrinking, square
+from raypath.cytology.registration.geometry import as_3x3, shrinking
 
 if TYPE_CHECKING:
     from raypath.slides.scans import Scan
@@ -28,17 +28,23 @@ class Overview:
         cls, scan: "Scan", shrink: int, correct: Callable[[np.ndarray, int], np.ndarray] | None = None
     ) -> "Overview":
         """Reads the middle plane, and passes it through `correct(pixels, shrink)`."""
-        pixels = scan.overview(scan.planes // 2, shrink)
-        return cls(correct(pixels, shrink) if correct else pixels, scan.planes // 2, shrink)
+        plane = scan.planes // 2
+        pixels = scan.overview(plane, shrink)
+        if correct:
+            pixels = correct(pixels, shrink)
+        return cls(pixels, plane, shrink)
 
 
 def shrinks_for(fixed: "Scan", moving: "Scan", scale: float) -> tuple[int, int]:
-    """Powers of two, as stored levels are, that bring both scans to about one pixel size."""
+    """Returns the factors by which to shrink the fixed and the moving scan to about the same pixel size.
+
+    Both are powers of two, as a scan's stored levels are.
+    """
     sides = np.sqrt(np.prod(fixed.size_px)), np.sqrt(np.prod(moving.size_px)) / scale
     shrink = max(min(sides) / SMALLER_SIDE_PX, max(sides) / MAX_LARGER_SIDE_PX)
     return 2 ** max(0, round(np.log2(shrink))), 2 ** max(0, round(np.log2(shrink * scale)))
 
 
 def rescaled(matrix: np.ndarray, fixed_shrink: float, moving_shrink: float) -> np.ndarray:
-    """The same 2×3 map, between copies of the two images that are so many times smaller."""
-    return (shrinking(moving_shrink) @ square(matrix) @ shrinking(1 / fixed_shrink))[:2]
+    """Converts a 2×3 map between two images to the map between copies that are smaller by the given factors."""
+    return (shrinking(moving_shrink) @ as_3x3(matrix) @ shrinking(1 / fixed_shrink))[:2]
