@@ -22,13 +22,13 @@ ARRAYS_VERSION = 1
 
 
 class ArrayRecipe(FileRecipe, frozen=True):
-    """Files to bags of vectors. A subclass writes `read`, and declares its own `settings` if it has more keys."""
+    """Turns files into bags of vectors. A subclass writes `read`, and declares `settings` if it has more keys."""
 
     settings: FileInput
 
     @abstractmethod
     def read(self, file: IO[bytes]) -> ArrayLike:
-        """A file's instances as numbers (instances, width), or (width,) for one. An error fails only this file."""
+        """Returns a file's instances as (instances, width) numbers, or (width,) for one. Errors fail only this file."""
 
     def cache_key(self) -> list:
         plugin = INPUTS.find(self.settings.kind)
@@ -37,7 +37,7 @@ class ArrayRecipe(FileRecipe, frozen=True):
         return [ARRAYS_VERSION, code, self.settings.model_dump(mode="json", exclude=set(self.settings.file_keys))]
 
     def inspect(self, source: Source) -> Workload:
-        """Nothing is known of the file's format, and so of the work."""
+        """Returns an empty workload, since the file's format is unknown."""
         return Workload()
 
     def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:

@@ -1,4 +1,4 @@
-"""What the input kinds share."""
+"""The recipe classes that every input kind extends, and the values and helpers that the kinds share."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -40,11 +40,11 @@ class Source:
 
     @property
     def uris(self) -> tuple[str, ...]:
-        """The file, and the fluorescence one that it is paired with."""
+        """The file's URI, followed by that of its paired fluorescence file if it has one."""
         return (self.uri, self.fluorescence) if self.fluorescence else (self.uri,)
 
     def identity(self, of_files: Sequence[tuple[str, int, str]]) -> str:
-        """Changes whenever one of its files' identities does, or what the cohort says about it."""
+        """Returns a key that changes whenever one of its files changes, or the cohort's pixel sizes for it do."""
         return files.key_of(of_files, self.mpp, self.fluorescence_mpp)
 
 
@@ -53,7 +53,7 @@ class BagRequest:
     """A bag to make.
 
     Attributes:
-        source: Its file.
+        source: The file to make the bag from.
         identity: Changes whenever that file, or what the cohort says about it, does.
         folder: Where the bag goes.
         store: The study's bag store, under which earlier stages are cached.
@@ -75,7 +75,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Audit:
-    """What was found in checking that an input does not give the label away.
+    """The result of checking that an input does not give the label away.
 
     Attributes:
         problems: Why the study is refused. They may quote patients' data.
@@ -104,10 +104,10 @@ Maker = Callable[[Executor], Iterator[StoredBag | Failure]]
 
 
 class Recipe(BaseModel, frozen=True):
-    """All that decides how one input becomes bags, and what is said about them. Saved models carry it.
+    """All that decides how one input becomes bags, and how those are described. It is saved with each model.
 
     Attributes:
-        quality_table: The output's table that has a `quality_row` for each of its files, if there is one.
+        quality_table: The name of the output table that has a `quality_row` for each file, or "" if there is none.
     """
 
     quality_table: ClassVar[str] = ""
@@ -116,26 +116,29 @@ class Recipe(BaseModel, frozen=True):
 
     @abstractmethod
     def cache_key(self) -> Any:
-        """The settings and algorithm versions that shape a bag, as plain values."""
+        """Returns the settings and algorithm versions that shape a bag, as plain values."""
 
     def layout(self, manifest: Manifest) -> str:
-        """In words, what all the input's bags must have in common."""
+        """Describes in words what all the input's bags must have in common, such as their width."""
         return f"{manifest.width} features"
 
     def local_weights(self) -> dict[str, list[Path]]:
-        """The files of each network that it needs and that is not on a hub, by that network's path."""
+        """Returns the files of each network that the recipe needs and that is not on a hub, by the network's path."""
         return {}
 
     def describe(self, manifests: Sequence[Manifest]) -> str:
-        """For the report's methods, what follows "The input … was". It names no folder and quotes no patient's data."""
+        """Returns the words that follow "The input … was" in the report's methods.
+
+        They name no folder and quote no patient's data.
+        """
         return f"files of the kind “{self.settings.kind}”."
 
     def remarks(self, manifests: Sequence[Manifest]) -> list[str]:
-        """Lines for the terminal about its prepared files."""
+        """Returns lines for the terminal about the input's prepared files."""
         return []
 
     def quality_row(self, manifest: Manifest, store: str) -> dict[str, Any] | None:
-        """A file's columns in `quality_table`, unless it has no row."""
+        """Returns a file's row of `quality_table`, or None if it has no row."""
         return None
 
     def audit(self, name: str, patients: Sequence[Patient], classes: Sequence[str]) -> Audit:
@@ -148,51 +151,52 @@ class FileRecipe(Recipe, frozen=True):
 
     @classmethod
     def for_study(cls, settings: Any, classes: tuple[str, ...], label: str) -> Self:
-        """The recipe that pins what the settings leave open, such as an encoder's revision."""
+        """Builds a study's recipe, and pins what the settings leave open, such as an encoder's revision."""
         return cls(settings=settings)
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
-        """What each row of a table lists for this input. `patients` has each row's id."""
+        """Returns the source that each row of a table lists for this input, or None. `patients` has each row's id."""
         paths = table.paths(self.settings.column)
         return [Source(patient, path) if path else None for patient, path in zip(patients, paths, strict=True)]
 
     def completed(self, sources: Sequence[Source]) -> Self:
-        """This recipe with what all the sources must share, where the settings leave that to the files."""
+        """Returns this recipe with any value that all sources must share and that is found from the files."""
         return self
 
     def as_trained(self, trained: Self) -> Self:
-        """This recipe with a saved model's choices, wherever the study leaves a choice to raypath."""
+        """Returns this recipe with a saved model's choices, wherever the study leaves a choice to raypath."""
         return self
 
     def _with_defaults_of(self, trained: Self, *names: str) -> Self:
-        """This recipe with a saved model's values for those of the named settings that are at their default."""
+        """Returns this recipe with a saved model's value for each named setting that is at its default."""
         fields = type(self.settings).model_fields
         at_default = [name for name in names if getattr(self.settings, name) == fields[name].default]
         settings = self.settings.model_copy(update={name: getattr(trained.settings, name) for name in at_default})
         return self.model_copy(update={"settings": settings})
 
     def files_of(self, source: Source) -> list[str]:
-        """Every file whose change must remake the source's bag."""
+        """Returns every file whose change must remake the source's bag."""
         return [source.uri]
 
     def identities(self, source: Source) -> list[tuple[str, int, str]]:
+        """Returns `files.identity` of each file whose change must remake the source's bag."""
         return list(map(files.identity, self.files_of(source)))
 
     def accepts(self, manifest: Manifest) -> bool:
-        """Whether a stored bag meets the limits that are not part of its key."""
+        """Returns whether a stored bag meets the limits that are not part of its key."""
         return True
 
     @abstractmethod
     def inspect(self, source: Source) -> Workload:
-        """Reads headers only, and raises SourceError if the source could not be used."""
+        """Estimates a source's workload from its headers only. Raises SourceError if it could not be used."""
 
     @abstractmethod
     def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
-        """Publishes each requested bag as soon as it is whole, or says why it could not."""
+        """Makes the requested bags. Publishes and yields each as soon as it is complete, or yields its Failure."""
 
     @classmethod
     def joint_makers(cls, lacking: Mapping[str, tuple[Any, Sequence[BagRequest]]]) -> dict[str, Maker]:
-        """For each input that is better made together with others of this kind, what makes the bags of them all.
+        """Returns, for each input that is better made together with others, a function that makes all their bags.
 
         Args:
             lacking: The recipe and the requests of each input of this kind, by name.
@@ -200,31 +204,31 @@ class FileRecipe(Recipe, frozen=True):
         return {}
 
     def unpaid_pages(self, request: BagRequest) -> dict[str, int]:
-        """How many pages a paid service would charge for, by the digest of the document that has them."""
+        """Returns how many pages a paid service would charge for, by the digest of their document."""
         return {}
 
     def complete_summary(self, summary: InputSummary, unpaid_pages: int) -> InputSummary:
-        """The summary for `check`, with anything that only this kind has to say."""
+        """Returns the summary for `check`, with any details that only this kind has."""
         return summary
 
-    def audit_early(self, name: str, found: Sequence[tuple[Source, LookedUp]], cohort: Cohort) -> Audit:
-        """As much of `audit` as `check` can do, before any bag is made."""
+    def audit_early(self, name: str, lookups: Sequence[tuple[Source, LookedUp]], cohort: Cohort) -> Audit:
+        """Does as much of `audit` as `check` can, before any bag is made."""
         return Audit()
 
     def export_name(self, uri: str) -> str:
-        """What a file's exports are named after."""
+        """Returns the name that a file's exports are given."""
         return slide_name(uri)
 
     def slide_header(self, details: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Those of a bag's details that describe the slide on which its instances are placed."""
+        """Returns the part of a bag's details that describes the slide on which its instances lie."""
         return details
 
     def point_side_px(self, details: Mapping[str, Any]) -> float | None:
-        """How large an instance is drawn on its slide, if it has a position and no box."""
+        """Returns the side at which an instance is drawn on its slide, if it has a position and no box."""
         return None
 
     def tile_extraction(self) -> TileExtraction | None:
-        """How its tiles are cut and encoded, unless that was done elsewhere or it has none."""
+        """Returns how the tiles are cut and encoded, or None if that was done elsewhere or there are no tiles."""
         return None
 
 
@@ -243,13 +247,13 @@ class EncodingRecipe(FileRecipe, frozen=True):
 
 
 def local_weights_of(encoder: Encoder) -> dict[str, list[Path]]:
-    """An encoder's files by its path, unless it is on a hub."""
+    """Returns an encoder's files by its path, or nothing if it is on a hub."""
     source = Path(encoder.source)
     return {encoder.source: hub.model_files(source)} if source.is_absolute() else {}
 
 
 def removed_in(manifests: Iterable[Manifest]) -> Counter[str]:
-    """How much was left out of some slides or reports, by reason."""
+    """Counts how much was left out of some slides or reports, by reason."""
     removed: Counter[str] = Counter()
     for manifest in manifests:
         removed.update(manifest.details["removed"])
@@ -273,7 +277,10 @@ _Result = TypeVar("_Result")
 
 
 def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _Job | Failure], _Result | Failure]:
-    """Turns any error in a method's work on one file into a Failure, and passes an earlier step's Failure on."""
+    """Decorates a step on one file so that an error is returned as a Failure, and the other files go on.
+
+    An earlier step's Failure is passed on unchanged. Storage and encoder errors are still raised.
+    """
 
     @wraps(step)
     def guarded(owner: _Owner, job: _Job | Failure) -> _Result | Failure:
@@ -292,7 +299,10 @@ def fails_alone(step: Callable[[_Owner, _Job], _Result]) -> Callable[[_Owner, _J
 
 
 def whole_groups(parts: Iterable[_Part | Failure], expected: Mapping[str, int]) -> Iterator[list[_Part] | Failure]:
-    """Yields each folder's parts in order as soon as all have come, or else its first failure. One may come twice."""
+    """Yields each folder's parts in order as soon as all have arrived, or else the folder's first failure.
+
+    `expected` has each folder's number of parts. A part may arrive twice.
+    """
     waiting: dict[str, dict[int, _Part]] = {folder: {} for folder in expected}
     for part in parts:
         if part.folder not in waiting:
@@ -303,4 +313,5 @@ def whole_groups(parts: Iterable[_Part | Failure], expected: Mapping[str, int]) 
             continue
         waiting[part.folder][part.number] = part
         if len(waiting[part.folder]) == expected[part.folder]:
-            yield [own for _, own in sorted(waiting.pop(part.folder).items())]
+            by_number = waiting.pop(part.folder)
+            yield [by_number[number] for number in sorted(by_number)]

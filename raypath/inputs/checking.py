@@ -1,4 +1,4 @@
-"""One input's part of `check`: its files' headers are read, and nothing is written."""
+"""Checks one input for `check`. It reads the files' headers and writes nothing."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -18,22 +18,24 @@ def check_listing(
     """Sums up an input, and adds to `problems` and `notes`. `cohort` is None if the labels could not be read."""
     if isinstance(listing, TableListing):
         return InputSummary(len(listing.rows), columns=(len(listing.recipe.numeric), len(listing.recipe.categorical)))
-    found = list(zip(listing.sources, look_up(listing, store), strict=True))
-    summary = _read_headers(name, listing.recipe, found, problems)
+    lookups = list(zip(listing.sources, look_up(listing, store), strict=True))
+    summary = _read_headers(name, listing.recipe, lookups, problems)
     if cohort:
-        audit = listing.recipe.audit_early(name, found, cohort)
+        audit = listing.recipe.audit_early(name, lookups, cohort)
         problems.extend(audit.problems)
         notes.extend(audit.notes)
     return summary
 
 
 def _read_headers(
-    name: str, recipe: FileRecipe, found: Sequence[tuple[Source, LookedUp]], problems: Problems
+    name: str, recipe: FileRecipe, lookups: Sequence[tuple[Source, LookedUp]], problems: Problems
 ) -> InputSummary:
-    workloads, prepared = [Workload()], 0
+    """Inspects each file that has no bag yet, and returns the input's summary. Bad files add to `problems`."""
+    workloads = [Workload()]
+    prepared = 0
     unpaid_pages: dict[str, int] = {}
-    with progress_bar(f"{name}: reading headers", len(found)) as show:
-        for done, (source, looked_up) in enumerate(found, 1):
+    with progress_bar(f"{name}: reading headers", len(lookups)) as show:
+        for done, (source, looked_up) in enumerate(lookups, 1):
             if isinstance(looked_up, Failure):
                 problems.append(f"{source.uri}: {looked_up.reason}")
             elif not isinstance(looked_up, BagRequest):
@@ -47,10 +49,11 @@ def _read_headers(
                 except Exception as error:  # noqa: BLE001  One file must not hide the others' problems.
                     problems.append(f"{source.uri}: {reason_for(error)}")
             show(done)
+    totals = [sum(amounts) for amounts in zip(*map(astuple, workloads), strict=True)]
     summary = InputSummary(
-        patients=len({source.patient for source, _ in found}),
-        files=len(found),
+        patients=len({source.patient for source, _ in lookups}),
+        files=len(lookups),
         prepared=prepared,
-        workload=Workload(*map(sum, zip(*map(astuple, workloads), strict=True))),
+        workload=Workload(*totals),
     )
     return recipe.complete_summary(summary, sum(unpaid_pages.values()))

@@ -1,4 +1,4 @@
-"""How an input kind hands out work without knowing who does it."""
+"""The interface through which input kinds run their jobs, in this process or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -8,7 +8,8 @@ Job = TypeVar("Job")
 Material = TypeVar("Material")
 Result = TypeVar("Result")
 
-# A spread whose workers can die sets this. It hears which bag is worked on next, and may raise to fail that bag.
+# Set by an executor whose workers can die. It is called with a bag's folder before each step on that bag, and may
+# raise to fail the bag.
 before_file: ContextVar[Callable[[str], None]] = ContextVar("before_file")
 
 
@@ -26,17 +27,17 @@ class Executor(Protocol):
         start_encoder: Callable[[str], Callable[[Material], Result]],
         gpu_threads: int = 1,
     ) -> Iterator[Result]:
-        """Reads each job on a CPU and gives it to a long-lived encoder, which is started with its device's name.
+        """Reads each job on a CPU and passes the result to a long-lived encoder, started with its device's name.
 
         On a GPU, up to `gpu_threads` may call one encoder at once.
         """
 
     def has_gpus(self) -> bool:
-        """Whether encoders get a GPU. Ask only just before `encode`, since a cluster may launch one to answer."""
+        """Returns whether encoders get a GPU. Call it only just before `encode`: a cluster may launch one to answer."""
 
 
 class InProcess:
-    """Does all the work here and now."""
+    """An executor that runs the jobs one after another in this process."""
 
     def __init__(self, device: str = "cpu") -> None:
         self._device = device

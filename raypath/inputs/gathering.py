@@ -1,4 +1,4 @@
-"""From listings to patients with bags: reuse what is stored, make the rest, and account for every file."""
+"""Turns listings into patients' bags: reuses what is stored, makes the rest, and accounts for every file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ _LOOKUPS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the ledger, with its bag unless it failed."""
+    """A row of the ledger, which records what became of each source. It has the bag unless that failed."""
 
     patient: str
     input: str
@@ -35,26 +35,27 @@ def gather(
     listings: Mapping[str, Listing], patients: Collection[str], store: str, executor: Executor
 ) -> tuple[list[Entry], dict[str, dict[str, list[LazyBag]]]]:
     """Returns the ledger, and the bags that each patient has by input. Bags and caches lie under `store`."""
-    of_files = {name: listing for name, listing in listings.items() if isinstance(listing, FileListing)}
-    before = {name: look_up(listing, store, writes=True) for name, listing in of_files.items()}
-    made = _make({name: (own.recipe, _requests(before[name])) for name, own in of_files.items()}, executor)
+    file_listings = {name: listing for name, listing in listings.items() if isinstance(listing, FileListing)}
+    lookups = {name: look_up(listing, store, writes=True) for name, listing in file_listings.items()}
+    lacking = {name: (listing.recipe, _requests(lookups[name])) for name, listing in file_listings.items()}
+    made = _make(lacking, executor)
     ledger: list[Entry] = []
     for name, listing in listings.items():
         if isinstance(listing, TableListing):
             ledger += _table_entries(name, listing, patients)
         else:
-            ledger += _file_entries(name, listing, before[name], made)
-    found: dict[str, dict[str, list[LazyBag]]] = {patient: {} for patient in patients}
+            ledger += _file_entries(name, listing, lookups[name], made)
+    bags_by_patient: dict[str, dict[str, list[LazyBag]]] = {patient: {} for patient in patients}
     for entry in ledger:
         if entry.status == "done" and entry.bag is not None:
-            found[entry.patient].setdefault(entry.input, []).append(entry.bag)
-    return ledger, found
+            bags_by_patient[entry.patient].setdefault(entry.input, []).append(entry.bag)
+    return ledger, bags_by_patient
 
 
 def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[LookedUp]:
-    """For each source, its stored bag, or the order that would make it, or why there can be neither.
+    """Returns for each source its stored bag, or the request that would make the bag, or why there can be neither.
 
-    With `writes`, the store remembers what was read of local files to identify them.
+    With `writes`, the fingerprints of local files are cached in the store.
     """
     identities = SourceIdentities(store, writes=writes)
     recipe, cache_key = listing.recipe, listing.recipe.cache_key()
@@ -70,11 +71,12 @@ def look_up(listing: FileListing, store: str, *, writes: bool = False) -> list[L
         except (SourceError, OSError) as error:
             return Failure("", reason_for(error))
 
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as lookups:
-        return list(lookups.map(find, listing.sources))
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as threads:
+        return list(threads.map(find, listing.sources))
 
 
 def _table_entries(name: str, listing: TableListing, patients: Collection[str]) -> Iterator[Entry]:
+    """Yields each patient's ledger row for a table input."""
     for patient in patients:
         if rows := listing.rows.get(patient):
             yield Entry(patient, name, listing.uri, "done", instances=len(rows.bag.features), bag=rows)
@@ -83,14 +85,14 @@ def _table_entries(name: str, listing: TableListing, patients: Collection[str]) 
 
 
 def _requests(looked_up: Sequence[LookedUp]) -> list[BagRequest]:
-    """One order for each bag. Patients whose cells hold the same text share theirs."""
-    return list({found.folder: found for found in looked_up if isinstance(found, BagRequest)}.values())
+    """Returns one request for each bag to make. Patients whose table cells hold the same text share a bag."""
+    return list({lookup.folder: lookup for lookup in looked_up if isinstance(lookup, BagRequest)}.values())
 
 
 def _make(
     lacking: Mapping[str, tuple[FileRecipe, list[BagRequest]]], executor: Executor
 ) -> dict[str, StoredBag | Failure]:
-    """What became of each request, by its folder."""
+    """Makes the requested bags of all inputs, and returns each bag or failure by its folder."""
     by_class: dict[type[FileRecipe], dict[str, tuple[FileRecipe, list[BagRequest]]]] = defaultdict(dict)
     for name, (recipe, requests) in lacking.items():
         if requests:
@@ -100,7 +102,8 @@ def _make(
         joint_makers |= recipe_class.joint_makers(inputs)
     made: dict[str, StoredBag | Failure] = {}
     for name, (recipe, all_requests) in lacking.items():
-        if not (requests := [request for request in all_requests if request.folder not in made]):
+        requests = [request for request in all_requests if request.folder not in made]
+        if not requests:
             continue
         try:
             outcomes = joint_makers[name](executor) if name in joint_makers else recipe.make(name, requests, executor)
@@ -117,20 +120,24 @@ def _make(
 def _file_entries(
     name: str,
     listing: FileListing,
-    before: Sequence[LookedUp],
+    lookups: Sequence[LookedUp],
     made: Mapping[str, StoredBag | Failure],
 ) -> Iterator[Entry]:
-    outcomes = [made[found.folder] if isinstance(found, BagRequest) else found for found in before]
+    """Yields each source's ledger row. A bag fails if its layout differs from the saved model's, or most files'."""
+    outcomes = [made[lookup.folder] if isinstance(lookup, BagRequest) else lookup for lookup in lookups]
     layout = listing.recipe.layout
     layouts = Counter(layout(bag.manifest) for bag in outcomes if isinstance(bag, StoredBag) and bag.manifest.instances)
-    usual = listing.layout or max(layouts, key=layouts.__getitem__, default="")
-    others = "the model's training files had" if listing.layout else "most files have"
-    for source, found, outcome in zip(listing.sources, before, outcomes, strict=True):
+    expected_layout = listing.layout or max(layouts, key=layouts.__getitem__, default="")
+    compared_with = "the model's training files had" if listing.layout else "most files have"
+    for source, lookup, outcome in zip(listing.sources, lookups, outcomes, strict=True):
         where = source.patient, name, source.uri
         if isinstance(outcome, Failure):
             yield Entry(*where, "failed", outcome.reason)
-        elif (manifest := outcome.manifest).instances and layout(manifest) != usual:
-            reason = f"it has {layout(manifest)} and {others} {usual}. Make all of them in one way."
+            continue
+        manifest = outcome.manifest
+        if manifest.instances and layout(manifest) != expected_layout:
+            reason = f"it has {layout(manifest)} and {compared_with} {expected_layout}. Make all of them in one way."
             yield Entry(*where, "failed", reason)
         else:
-            yield Entry(*where, manifest.status, manifest.reason, manifest.instances, found is outcome, outcome)
+            is_reused = lookup is outcome
+            yield Entry(*where, manifest.status, manifest.reason, manifest.instances, is_reused, outcome)

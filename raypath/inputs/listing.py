@@ -1,4 +1,4 @@
-"""What a cohort lists for each input, found from tables alone."""
+"""Listings: the files or rows that a cohort has for each input, found from tables alone."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from raypath.tables.table import Table, read_table
 
 @dataclass(frozen=True)
 class FileListing:
-    """One input's files, each once. `layout` is what a saved model needs their bags to have."""
+    """One input's files, each listed once. `layout` is the layout that a saved model needs their bags to have."""
 
     recipe: FileRecipe
     sources: list[Source]
@@ -24,19 +24,19 @@ class FileListing:
 
     @property
     def digests(self) -> dict[str, str]:
-        """None is known yet: a file's digest is in its bag's manifest."""
+        """Always empty, since a file's digest is in its bag's manifest."""
         return {}
 
     def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
-        """Files have no categories."""
+        """Returns no table, since files have no categories."""
         return []
 
     def among(self, patients: Collection[str]) -> Self:
-        """The listing without other patients' files."""
+        """Returns the listing with only these patients' files."""
         return replace(self, sources=[source for source in self.sources if source.patient in patients])
 
     def as_trained(self, trained: Recipe) -> Self:
-        """The listing with a saved model's choices, if that read the same kind of input."""
+        """Returns the listing with a saved model's choices, if the model read the same kind of input."""
         if isinstance(trained, type(self.recipe)):
             return replace(self, recipe=self.recipe.as_trained(trained))
         return self
@@ -44,7 +44,7 @@ class FileListing:
 
 @dataclass(frozen=True)
 class TableListing:
-    """One input's rows by patient, the table that they came from, and digests of those that identify a patient."""
+    """One input's rows by patient, the URI of their table, and digests of the rows that identify a patient."""
 
     recipe: TableRecipe
     uri: str
@@ -53,11 +53,11 @@ class TableListing:
 
     @property
     def sources(self) -> list[Source]:
-        """It lists no file."""
+        """Always empty, since a table input lists no files."""
         return []
 
     def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
-        """Its table, read again, if it has categories. Bags keep only hashes of their names."""
+        """Reads the table again if it has categorical columns, because bags keep only hashes of category names."""
         settings = self.recipe.settings
         if not self.recipe.categorical:
             return []
@@ -66,11 +66,11 @@ class TableListing:
         return [read_table(self.uri, id_column)]
 
     def among(self, patients: Collection[str]) -> Self:
-        """Other patients' rows are already read, and cost nothing to keep."""
+        """Returns the listing unchanged: other patients' rows are already read, and cost nothing to keep."""
         return self
 
     def as_trained(self, trained: Recipe) -> Self:
-        """A table's choices are made before its rows are read, by `list_inputs`."""
+        """Returns the listing unchanged: `list_inputs` applies a saved model's choices before it reads the rows."""
         return self
 
 
@@ -78,16 +78,17 @@ Listing = FileListing | TableListing
 
 
 def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str], layout: str = "") -> FileListing:
-    """Lists the files that a table's rows name. A patient's report may stand on each of their slides' rows."""
+    """Lists the files that a table's rows name. A patient's report may be repeated on each of their slides' rows."""
     sources: dict[str, Source] = {}
     problems = []
     for row, source in enumerate(recipe.sources(table, patients)):
         if source is None:
             continue
-        if not source.uris:  # it stands in the table itself
+        if not source.uris:  # the content is in the table's cell, not in a file
             sources[source.uri] = source
         for uri in source.uris:
-            if (first := sources.setdefault(_behind_links(uri), source)).patient != source.patient:
+            first = sources.setdefault(_resolve_links(uri), source)
+            if first.patient != source.patient:
                 problems.append(
                     f"{table.at(row)}: {uri} is listed for both '{first.patient}' and '{source.patient}', so it "
                     "could be trained on and then tested. Keep it under one patient."
@@ -100,5 +101,5 @@ def list_files(recipe: FileRecipe, table: Table, patients: Sequence[str], layout
     return FileListing(recipe.completed(listed), listed, layout)
 
 
-def _behind_links(uri: str) -> str:
+def _resolve_links(uri: str) -> str:
     return uri if files.is_remote(uri) else str(Path(uri).resolve())

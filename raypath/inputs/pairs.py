@@ -1,4 +1,4 @@
-"""What the inputs that list a brightfield and a fluorescence column share."""
+"""Reads the paths of an input that has a brightfield and a fluorescence column."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from raypath.tables.table import Table
 
 
 def paired_paths(table: Table, brightfield: str, fluorescence: str) -> Sequence[tuple[str, str]]:
-    """Each row's two paths, of which it must have both or neither."""
+    """Returns each row's two paths. Raises InputError for rows that have only one."""
     pairs = list(zip(table.paths(brightfield), table.paths(fluorescence), strict=True))
     problems = [
         f"{table.at(row)}: only one of '{brightfield}' and '{fluorescence}' is filled. Fill both, or neither."

@@ -1,4 +1,4 @@
-"""The recipe of any input kind, from a study or from a saved model."""
+"""Builds the recipe of any input kind, from a study or from a saved model."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -9,16 +9,17 @@ from raypath.study.input_choice import InputSettings, input_class
 
 
 def file_recipe(settings: InputSettings, classes: tuple[str, ...], label: str = "") -> FileRecipe:
-    """Pins what the settings leave open: the encoder's revision, the mask list and the detector's weights."""
+    """Builds an input's recipe, which pins the encoder's revision, the mask list and the detector's weights."""
     return _recipe_class(settings.kind).for_study(settings, classes, label)
 
 
 def saved_recipe(saved: dict[str, Any]) -> Recipe:
-    """The recipe that a model was saved with."""
+    """Rebuilds the recipe that a model was saved with."""
     return _recipe_class(saved["settings"]["kind"]).model_validate(saved)
 
 
 def _recipe_class(kind: str) -> Any:
-    """A kind registers either its recipe, or settings that name the recipe."""
-    settings_class, registered = input_class(kind), INPUTS[kind]
+    """Returns a kind's recipe class. A kind registers either that class, or a settings class that names it."""
+    settings_class = input_class(kind)
+    registered = INPUTS[kind]
     return resolve_name(settings_class.recipe_class) if registered is settings_class else registered

@@ -1,4 +1,4 @@
-"""What a new cohort lists for one input of a saved model."""
+"""Lists the files or rows that a new cohort has for one input of a saved model."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,17 +30,23 @@ class SavedInput:
     def listing(
         self, where: Whereabouts, table: Table, id_column: str, ids: list[str], notes: list[str]
     ) -> Listing | None:
-        """What the table lists, or None if it has no column of this input. Adds to `notes` for what it lacks."""
-        moved = where.model_dump(exclude_none=True)
-        recipe = self._recipe_for(table, moved, notes)
+        """Lists this input from a table, or returns None if the table has none of the input's columns.
+
+        Columns that the table lacks are reported in `notes`.
+        """
+        overrides = where.model_dump(exclude_none=True)
+        recipe = self._recipe_for(table, overrides, notes)
         if isinstance(recipe, TableRecipe):
             columns = [*recipe.numeric, *recipe.categorical]
             remedy = f"If another table has them, give {self._key}.file=FILE."
         else:
             columns = list(recipe.settings.file_columns.values())
-            remedy = f"If it has another name, give {self._key}.{next(iter(recipe.settings.file_columns))}=NAME."
-        if moved.keys() <= {"ocr", "staging"} and not any(map(table.find, columns)):
-            notes.append(f"{table.uri} has no column {_some(columns)}, so nobody has '{self.name}'. {remedy}")
+            first_setting = next(iter(recipe.settings.file_columns))
+            remedy = f"If it has another name, give {self._key}.{first_setting}=NAME."
+        if overrides.keys() <= {"ocr", "staging"} and not any(map(table.find, columns)):
+            notes.append(
+                f"{table.uri} has no column {_quoted_alternatives(columns)}, so nobody has '{self.name}'. {remedy}"
+            )
             return None
         if isinstance(recipe, TableRecipe):
             return TableListing(recipe, table.uri, recipe.bags(table, id_column, set(ids)))
@@ -49,23 +55,24 @@ class SavedInput:
         self._check_ocr(listing, where, notes)
         return listing
 
-    def _recipe_for(self, table: Table, moved: dict[str, Any], notes: list[str]) -> Recipe:
-        """The saved recipe, pointed at the new cohort's columns and folders."""
+    def _recipe_for(self, table: Table, overrides: dict[str, Any], notes: list[str]) -> Recipe:
+        """Returns the saved recipe, pointed at the new cohort's columns and folders."""
         trained = self.recipe["settings"]
         settings_class = input_class(trained["kind"])
-        if unknown := [key for key in moved if key not in trained]:
+        if unknown := [key for key in overrides if key not in trained]:
             raise InputError(f"{self._key}.{unknown[0]}: a {trained['kind']} input has no such key. Remove it.")
         # The study's own tables and folders are never read: their ids and names may be other people's.
-        settings = trained | settings_class.for_new_cohorts | moved
+        settings = trained | settings_class.for_new_cohorts | overrides
         for key in settings_class.detail_keys:
-            if settings.get(key) and key not in moved and not table.find(settings[key]):
+            if settings.get(key) and key not in overrides and not table.find(settings[key]):
                 notes.append(f"{table.uri} has no column '{settings[key]}', which the study had as {self._key}.{key}.")
                 settings[key] = None
         return saved_recipe(self.recipe | {"settings": settings})
 
     def _check_ocr(self, listing: FileListing, where: Whereabouts, notes: list[str]) -> None:
-        """Reports are read by another engine than in training only if the user says so."""
-        key, trained = self._key, self.recipe["settings"].get("ocr")
+        """Refuses to read reports with another OCR engine than in training, unless the user chose that engine."""
+        key = self._key
+        trained = self.recipe["settings"].get("ocr")
         if trained is None or trained == listing.recipe.settings.ocr:
             return
         if not any(may_need_ocr(source.uri) for source in listing.sources):
@@ -82,6 +89,7 @@ class SavedInput:
         )
 
 
-def _some(names: Collection[str]) -> str:
+def _quoted_alternatives(names: Collection[str]) -> str:
+    """Joins the first five names as `'a' or 'b'`."""
     first = " or ".join(f"'{name}'" for name in list(names)[:5])
     return f"{first} or …" if len(names) > 5 else first

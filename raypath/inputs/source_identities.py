@@ -1,4 +1,4 @@
-"""What keys a source's bag and its earlier stages.
+"""Works out a source's identity, on which its bag and its cached earlier stages are keyed.
 
 A path, size and time cannot tell two files from one archive apart, so local files add a fingerprint of their content.
 It is worked out again only when a file's inode or change time differs. An S3 object's ETag already follows its content.
@@ -21,7 +21,7 @@ _BLOCK_BYTES = 16 << 10
 
 
 class SourceIdentities:
-    """The identities of sources in one bag store. Unless it `writes`, it leaves the store as it is."""
+    """The identities of sources in one bag store. It changes the store only if `writes` is set."""
 
     def __init__(self, store: str, *, writes: bool) -> None:
         self._store, self._writes = store, writes
@@ -33,7 +33,7 @@ class SourceIdentities:
             self._write(marker, "Every local source in this store is keyed with a fingerprint of its content.")
 
     def of(self, source: Source, parts: Sequence[Identity]) -> str:
-        """The identity of a source, given `files.identity` of each of its files."""
+        """Returns the identity of a source, given `files.identity` of each of its files."""
         plain = source.identity(parts)
         paths = [Path(uri) for uri, _, _ in parts if not files.is_remote(uri)]
         if not paths or not (self._has_bags or self._writes):  # with no bag to find or make, nothing need be read
@@ -44,18 +44,22 @@ class SourceIdentities:
         return f"{plain}-{fingerprint}"
 
     def _fingerprint(self, plain: str, paths: Sequence[Path]) -> str:
+        """Returns a hash of the files' content, which is cached until an inode or a change time differs."""
         uri = f"{self._store}/cache/fingerprints/{plain}.json"
         stamp = files.key_of([(status.st_ino, status.st_ctime_ns) for status in map(Path.stat, paths)])
-        known = files.read_json(uri)
-        if known and known["stamp"] == stamp:
-            return known["fingerprint"]
+        cached = files.read_json(uri)
+        if cached and cached["stamp"] == stamp:
+            return cached["fingerprint"]
         blocks = max(2, _SAMPLE_BYTES // _BLOCK_BYTES // len(paths))
         fingerprint = files.key_of([_sampled_digest(path, blocks) for path in paths if path.is_file()])
         self._write(uri, {"stamp": stamp, "fingerprint": fingerprint})
         return fingerprint
 
     def _first_fingerprint(self, plain: str, fingerprint: str) -> str:
-        """What was stored without a fingerprint is taken to be of the content that is first seen afterwards."""
+        """Returns the first fingerprint that was recorded for a source, and records this one if there is none.
+
+        A bag that was stored without a fingerprint is assumed to be of the content that is first seen afterwards.
+        """
         uri = f"{self._store}/bags/first-fingerprints/{plain}.json"
         first = files.read_json(uri)
         if first is None:
@@ -69,12 +73,14 @@ class SourceIdentities:
 
 
 def without_fingerprint(identity: str) -> str:
-    """The part of an identity that `Source.identity` gave."""
+    """Returns the part of an identity that `Source.identity` gave."""
     return identity.partition("-")[0]
 
 
 def _sampled_digest(path: Path, blocks: int) -> str:
-    digest, size = hashlib.sha256(), path.stat().st_size
+    """Hashes this many evenly spaced blocks of a file, or the whole file if it is no larger than they are."""
+    digest = hashlib.sha256()
+    size = path.stat().st_size
     with path.open("rb") as file:
         if size <= blocks * _BLOCK_BYTES:
             digest.update(file.read())

@@ -1,4 +1,4 @@
-"""What a study's cohort lists for each of its inputs."""
+"""Lists the files or table rows that a study's cohort has for each input."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ from raypath.tables.table import Table
 def list_inputs(
     study: Study, table: Table, cohort: Cohort | None, problems: Problems, trained: Mapping[str, Recipe] | None = None
 ) -> dict[str, Listing]:
-    """Lists every input that can be listed for the rows that take part, and adds to `problems` for the rest."""
+    """Lists each input for the rows that take part. An input that cannot be listed adds to `problems` instead."""
     listings = {}
     with problems.gathered():
         table, left_out = (cohort.table, cohort.left_out) if cohort else select_rows(study, table)
@@ -34,9 +34,12 @@ def list_inputs(
 
 
 def _list_files(study: Study, cohort_table: Table, cohort: Cohort | None, settings: InputSettings) -> Listing:
+    """Lists the files of one input, and refuses an empty column or an ambiguous `mpp` column."""
     patients = cohort_table.cells(study.patient)
     sharing_mpp = [
-        name for name, other in study.inputs.items() if isinstance(other, SlideInput) and not other.mpp_column
+        name
+        for name, input_settings in study.inputs.items()
+        if isinstance(input_settings, SlideInput) and not input_settings.mpp_column
     ]
     if len(sharing_mpp) > 1 and cohort_table.find("mpp"):
         raise InputError(
@@ -54,13 +57,14 @@ def _list_files(study: Study, cohort_table: Table, cohort: Cohort | None, settin
 def _list_table(
     study: Study, table: Table, cohort: Cohort | None, left_out: LeftOut, settings: TableInput, saved: Recipe | None
 ) -> Listing:
+    """Reads the rows of one table input, and refuses columns that give the label away."""
     patients = set(table.cells(study.patient))
     if settings.file:
         joined = read_joined(settings.file, study.patient, patients, settings.patient)
         table = rows_of(joined, study.patient, patients, [*left_out.unmatched, *left_out.unlabelled])
     file_columns = ["mpp", "brightfield_mpp", "fluorescence_mpp"]
-    for other in study.inputs.values():
-        file_columns += [*other.file_columns.values(), *other.detail_columns.values()]
+    for input_settings in study.inputs.values():
+        file_columns += [*input_settings.file_columns.values(), *input_settings.detail_columns.values()]
     reserved = [name for name in (study.patient, study.label, study.site, study.split.column, *file_columns) if name]
     recipe = TableRecipe.for_table(settings, table, reserved)
     if isinstance(saved, TableRecipe):

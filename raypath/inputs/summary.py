@@ -1,4 +1,4 @@
-"""What `check` says of one input."""
+"""The summary of one input that `check` prints."""
 
 import math
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from raypath.wording import counted
 
 @dataclass(frozen=True)
 class Workload:
-    """A rough upper estimate, from headers alone."""
+    """A rough upper estimate of the work of making bags, from file headers alone."""
 
     tiles: int = 0
     pages: int = 0
@@ -32,7 +32,7 @@ class InputSummary:
     textract_pages: int | None = None  # that would be sent and paid for
 
     def lines(self) -> list[str]:
-        """For the terminal. The first follows the input's name."""
+        """Returns the summary as lines for the terminal. The first is printed after the input's name."""
         lines = [self._amounts()]
         if self.textract_pages is not None:
             lines.append(f"Pages to send to Amazon Textract, which charges for each: {self.textract_pages:,}")
@@ -50,8 +50,14 @@ class InputSummary:
 
 
 def _in_words(work: Workload) -> str:
-    amounts = {"at most {:,} tiles, ": work.tiles, "{:,} pages, ": work.pages, "up to {:,} cells, ": work.cells}
-    amount = "".join(words.format(count) for words, count in amounts.items() if count)
+    """Describes a workload: its amounts, time and disk space."""
+    amount = ""
+    if work.tiles:
+        amount += f"at most {work.tiles:,} tiles, "
+    if work.pages:
+        amount += f"{work.pages:,} pages, "
+    if work.cells:
+        amount += f"up to {work.cells:,} cells, "
     if work.core_seconds > 3600:
         time = f"{work.core_seconds / 3600:.1f} core-hours"
     else:

@@ -20,19 +20,19 @@ class Contents:
     """What a file holds, by path, such as `slide/coords`. The file's top level has the path "".
 
     Attributes:
-        arrays: Not yet read, where the format allows.
-        attributes: Those of each group and array.
+        arrays: The arrays. Where the format allows, their values are not yet read.
+        attributes: The attributes of each group and array.
     """
 
     arrays: Mapping[str, Any]
     attributes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def named(self, names: Sequence[str]) -> list[str]:
-        """The paths of the arrays that have one of these names, in any group and case, in the order of `names`."""
+        """Returns the paths of arrays with one of these names, in any group and case, in the order of `names`."""
         return [path for name in names for path in self.arrays if posixpath.basename(path).lower() == name]
 
     def features_path(self) -> str:
-        """Where the features are: at the top level, or else in the one group that has any."""
+        """Returns the path of the features: at the top level, or else in the only group that has any."""
         paths = self.named(FEATURE_NAMES)
         if not paths:
             raise SourceError(
@@ -47,13 +47,14 @@ class Contents:
 
 @contextmanager
 def open_hdf5(uri: str) -> Iterator[Contents]:
-    """An HDF5 file, of which only what is asked for is read."""
+    """Opens an HDF5 file. An array is read only when it is used."""
     import h5py
 
     with files.reading(uri) as file, h5py.File(file) as content:
         paths = list(content)  # `visit` leaves out links
         content.visit(paths.append)
-        nodes = {path: node for path in paths if (node := content.get(path)) is not None}
+        nodes = {path: content.get(path) for path in paths}
+        nodes = {path: node for path, node in nodes.items() if node is not None}
         arrays = {
             path: node for path, node in nodes.items() if isinstance(node, h5py.Dataset) and node.shape is not None
         }
@@ -62,7 +63,7 @@ def open_hdf5(uri: str) -> Iterator[Contents]:
 
 @contextmanager
 def open_npy(uri: str) -> Iterator[Contents]:
-    """A NumPy file of one array."""
+    """Opens a NumPy file of one array."""
     if not files.is_remote(uri):
         yield Contents({"features": np.lib.format.open_memmap(uri, "r")})
         return
@@ -72,18 +73,18 @@ def open_npy(uri: str) -> Iterator[Contents]:
 
 @contextmanager
 def open_npz(uri: str) -> Iterator[Contents]:
-    """A NumPy archive."""
+    """Opens a NumPy archive."""
     with files.reading(uri) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         yield Contents(dict(archive))
 
 
 @contextmanager
 def open_torch(uri: str) -> Iterator[Contents]:
-    """A tensor, or a dictionary whose tensors are arrays and whose other entries are attributes."""
+    """Opens a saved tensor, or a dictionary whose tensors become arrays and whose other entries become attributes."""
     import torch
 
     try:
-        with files.reading(uri) as file, torch.serialization.safe_globals(_number_array_parts()):
+        with files.reading(uri) as file, torch.serialization.safe_globals(_numpy_pickle_globals()):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise SourceError(
@@ -106,6 +107,7 @@ def open_torch(uri: str) -> Iterator[Contents]:
 
 
 def _leaves(content: dict[Any, Any], group: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the path and value of each entry of nested dictionaries."""
     for name, value in content.items():
         path = posixpath.join(group, str(name))
         if isinstance(value, dict):
@@ -114,8 +116,8 @@ def _leaves(content: dict[Any, Any], group: str = "") -> Iterator[tuple[str, Any
             yield path, value
 
 
-def _number_array_parts() -> list[Any]:
-    """What unpickles a NumPy array of numbers, which is what TRIDENT's `.pt` holds, and nothing else."""
+def _numpy_pickle_globals() -> list[Any]:
+    """Returns the globals that unpickle a NumPy array of numbers, as in TRIDENT's `.pt`, and nothing else."""
     rebuild = np.zeros(0).__reduce__()[0]
     dtypes = [type(np.dtype(name)) for name in ("float16", "float32", "float64", "int32", "int64")]
     return [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype, *dtypes]

@@ -1,4 +1,4 @@
-"""What a TRIDENT, CLAM or STAMP file says of its features: their encoder, and where on the slide each tile lies.
+"""Reads from a TRIDENT, CLAM or STAMP file which encoder made its features, and where on the slide each tile lies.
 
 Features are of use without either, so whatever is missing or makes no sense is left out, and the reason is kept.
 """
@@ -24,29 +24,33 @@ STAMP_1_EXTRACTOR = "STAMP-extract"
 
 
 class _UnplacedError(Exception):
-    """Why the tiles' places are not known."""
+    """The tiles' positions cannot be determined. The message says why."""
 
 
 def patches_file(uri: str, settings: FeaturesInput) -> str | None:
-    """The file in which CLAM, TRIDENT or hs2p listed this slide's tiles, if it is there."""
+    """Returns the file in which CLAM, TRIDENT or hs2p listed this slide's tiles, or None if there is none."""
     folder, name = posixpath.split(uri)
     slide, suffix = posixpath.splitext(name)
     if suffix.lower() == ".npy":
         return None
-    patches, tiles = (settings.patches or f"{posixpath.dirname(folder)}/{usual}" for usual in ("patches", "tiles"))
+    patches = settings.patches or f"{posixpath.dirname(folder)}/patches"
+    tiles = settings.patches or f"{posixpath.dirname(folder)}/tiles"
     candidates = (f"{patches}/{slide}.h5", f"{patches}/{slide}_patches.h5", f"{tiles}/{slide}.coordinates.npz")
-    return next((candidate for candidate in candidates if candidate != uri and files.exists(candidate)), None)
+    for candidate in candidates:
+        if candidate != uri and files.exists(candidate):
+            return candidate
+    return None
 
 
 def plain_encoder_name(name: str) -> str:
-    """One spelling for names that differ only in case and punctuation. It can be part of a file's name."""
+    """Returns one spelling for names that differ only in case and punctuation. It is safe in a file's name."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")[:100]
 
 
 def find_origin(
     header: Header, patches: str | None, rows: int, mpp: float | None, settings: FeaturesInput
 ) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """Each row's level-0 box, if that is determined, and the manifest's details.
+    """Returns each row's level-0 box, or None if the boxes cannot be determined, and the manifest's details.
 
     The details always have `encoder`, and `unplaced`, a reason, if there are no boxes. Where known they have `mpp`,
     `size_px`, `bounds_px`, `scanner`, `tile_um`, `tile_px` (the side that a tile was cut to) and `overlap_px`.
@@ -61,20 +65,23 @@ def find_origin(
     mpp = mpp if mpp is not None and is_plausible(mpp) else None
     measured_um = float(np.sqrt(boxes[0, 2:].prod())) * mpp if boxes is not None and mpp else None
     tile_px = header.number("patch_size") or header.number("tile_size_px")
-    known = {
+    details = {
         "mpp": mpp,
         "size_px": _size_px(header),
         "bounds_px": _bounds_px(header),
         "scanner": header.text("raypath_scanner") or None,
         "tile_um": _stated_tile_um(header) or measured_um,
-        "tile_px": tile_px and round(tile_px),
+        "tile_px": round(tile_px) if tile_px else None,
         "overlap_px": header.number("overlap"),
         "unplaced": unplaced,
     }
-    return boxes, {"encoder": _encoder(header)} | {name: value for name, value in known.items() if value is not None}
+    return boxes, {"encoder": _encoder_name(header)} | {
+        name: value for name, value in details.items() if value is not None
+    }
 
 
-def _encoder(header: Header) -> str:
+def _encoder_name(header: Header) -> str:
+    """Returns the encoder's name as the file states it, or ""."""
     if exported := header.text("raypath_encoder"):
         return exported
     # Before it had `code_hash`, STAMP ended the name with the hash of its own code, which changes with each release.
@@ -86,7 +93,8 @@ def _with_patches(header: Header, patches: str | None, rows: int) -> Header:
     if patches is None or header.is_stamp or (header.coords is not None and _stated_tile_px(header) is not None):
         return header
     try:
-        with (open_npz if patches.endswith(".npz") else open_hdf5)(patches) as contents:
+        open_patches = open_npz if patches.endswith(".npz") else open_hdf5
+        with open_patches(patches) as contents:
             listed = read_header(contents, "", rows)
     except RunError:  # the storage's fault, so the positions must not be given up
         raise
@@ -98,11 +106,13 @@ def _with_patches(header: Header, patches: str | None, rows: int) -> Header:
     return Header(coords, {**listed.attributes, **header.attributes}, header.datasets)
 
 
-def _are_among(points: np.ndarray, others: np.ndarray) -> bool:
-    return bool(np.isin(points @ (1, 1j), others @ (1, 1j)).all())
+def _are_among(points: np.ndarray, listed: np.ndarray) -> bool:
+    """Returns whether every point is in `listed`. Each (x, y) is compared as one complex number."""
+    return bool(np.isin(points @ (1, 1j), listed @ (1, 1j)).all())
 
 
 def _boxes(header: Header, rows: int, mpp: float | None, settings: FeaturesInput) -> np.ndarray:
+    """Returns the tiles' level-0 boxes as x, y, width, height. Raises _UnplacedError if they cannot be determined."""
     if header.coords is None:
         raise _UnplacedError(
             f"it has no `coords` of (tiles, 2), nor {', '.join(COORDS_NAMES[1:])}, or x and y. "
@@ -110,15 +120,15 @@ def _boxes(header: Header, rows: int, mpp: float | None, settings: FeaturesInput
         )
     if len(header.coords) != rows:
         raise _UnplacedError(f"it has {rows:,} rows of features and {len(header.coords):,} of `coords`. Extract again.")
-    corners, side, unit_um = _tiles(header, header.coords.astype(float), settings)
+    corners, side, unit_um = _corners_side_and_unit(header, header.coords.astype(float), settings)
     if unit_um:
         if mpp is None or not is_plausible(mpp):
             raise _UnplacedError(
                 "its `coords` are not in pixels of the slide. Give the slide's µm per pixel in the cohort's mpp column."
             )
         # The pixels of a slide need not be square, which only raypath's own files record.
-        own_px = header.numbers("raypath_box_px", 2)
-        px_per_unit = unit_um / mpp * (1 if own_px is None else own_px / np.sqrt(own_px.prod()))
+        box_px = header.numbers("raypath_box_px", 2)
+        px_per_unit = unit_um / mpp * (1 if box_px is None else box_px / np.sqrt(box_px.prod()))
         corners, side = corners * px_per_unit, side * px_per_unit
     boxes = np.rint(np.hstack([corners, np.broadcast_to(side, corners.shape)]))
     limit_px = _size_px(header) or MAX_SIDE_PX
@@ -127,8 +137,10 @@ def _boxes(header: Header, rows: int, mpp: float | None, settings: FeaturesInput
     return boxes.astype(np.int64)
 
 
-def _tiles(header: Header, corners: np.ndarray, settings: FeaturesInput) -> tuple[np.ndarray, Any, float | None]:
-    """The tiles' corners and side in one unit, and that unit in µm, or None for level-0 pixels."""
+def _corners_side_and_unit(
+    header: Header, corners: np.ndarray, settings: FeaturesInput
+) -> tuple[np.ndarray, Any, float | None]:
+    """Returns the tiles' corners and side in one unit, and that unit in µm, or None for level-0 pixels."""
     if tile_um := _stated_tile_um(header):
         return corners, tile_um, 1
     if (tile_px := _stated_tile_px(header)) is not None:
@@ -149,6 +161,7 @@ def _tiles(header: Header, corners: np.ndarray, settings: FeaturesInput) -> tupl
 
 
 def _has_old_stamp_stride(corners: np.ndarray) -> bool:
+    """Returns whether the corners lie on the oldest STAMP's grid of 224 px."""
     steps = np.concatenate([np.diff(np.unique(axis)) for axis in corners.T])
     return bool(np.isfinite(corners).all() and not (corners % _OLD_STAMP_TILE_PX).any() and _OLD_STAMP_TILE_PX in steps)
 
@@ -158,7 +171,7 @@ def _stated_tile_um(header: Header) -> float | None:
 
 
 def _stated_tile_px(header: Header) -> np.ndarray | None:
-    """A tile's width and height on level 0."""
+    """Returns a tile's width and height on level 0, or None if the header does not give them."""
     for name in ("raypath_box_px", "patch_size_level0"):
         if (stated := header.numbers(name, 2)) is not None:
             return stated
@@ -171,6 +184,7 @@ def _stated_tile_px(header: Header) -> np.ndarray | None:
 
 
 def _size_px(header: Header) -> list[int] | None:
+    """Returns the slide's level-0 width and height, or None if the header gives no plausible size."""
     width_px, height_px = header.number("level0_width"), header.number("level0_height")
     size_px = np.array([width_px, height_px]) if width_px and height_px else header.numbers("raypath_size_px", 2)
     level_px, downsample = header.numbers("downsampled_level_dim", 2), header.numbers("downsample", 2)

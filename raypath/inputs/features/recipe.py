@@ -23,13 +23,14 @@ from raypath.tables.table import Table
 
 IMPORT_VERSION = 2
 MAX_VALUES = 2**31
-# Of how tiles are placed. It is in the manifest and not the key, so that only bags that it may change are made again.
+# The version of how tiles are placed on their slide. It is in the manifest and not in the key, so that only the bags
+# that a new version may change are made again.
 _PLACING_VERSION = 1
 _OPENERS = {"h5": open_hdf5, "hdf5": open_hdf5, "npy": open_npy, "pt": open_torch}
 
 
 class FeaturesRecipe(FileRecipe, frozen=True):
-    """`.h5`, `.npy` and `.pt` files to bags.
+    """Turns `.h5`, `.npy` and `.pt` files into bags.
 
     Attributes:
         top_coords_only: Read coordinates only from `coords` of (tiles, 2) at the top of an HDF5 file. Placed tiles
@@ -43,8 +44,9 @@ class FeaturesRecipe(FileRecipe, frozen=True):
         return self.model_copy(update={"top_coords_only": trained.top_coords_only})
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
-        paths, mpp_column = table.paths(self.settings.column), self.settings.mpp_column or table.find("mpp")
-        # A patient's one file may stand on the rows of several slides, and then has no one pixel size.
+        paths = table.paths(self.settings.column)
+        mpp_column = self.settings.mpp_column or table.find("mpp")
+        # A patient's one file may be listed on the rows of several slides, and then has no single pixel size.
         mpps: dict[str, set[float]] = defaultdict(set)
         for path, mpp in zip(paths, table.numbers(mpp_column) if mpp_column else [], strict=False):
             if not math.isnan(mpp):
@@ -55,7 +57,8 @@ class FeaturesRecipe(FileRecipe, frozen=True):
         ]
 
     def files_of(self, source: Source) -> list[str]:
-        return [source.uri, *filter(None, [self._patches_file(source.uri)])]
+        patches = self._patches_file(source.uri)
+        return [source.uri, patches] if patches else [source.uri]
 
     def cache_key(self) -> list:
         cache_key: list = [IMPORT_VERSION, self.settings.tile_level0_px, self.settings.tile_um]
@@ -89,6 +92,7 @@ class FeaturesRecipe(FileRecipe, frozen=True):
 
     @fails_alone
     def _import(self, request: BagRequest) -> StoredBag:
+        """Reads and checks a feature file, and publishes it as a bag, with its tiles' boxes if they are known."""
         uri = request.source.uri
         with _opened(uri) as (contents, path):
             array = contents.arrays[path]
@@ -99,8 +103,9 @@ class FeaturesRecipe(FileRecipe, frozen=True):
             return bags.publish(
                 request.folder, Manifest(source=uri, status="excluded", reason=reason, version=_PLACING_VERSION)
             )
-        if bad := int((~np.isfinite(features)).sum()):
-            raise SourceError(f"{bad} of its values are NaN or infinite. Extract it again, in higher precision.")
+        not_finite = int((~np.isfinite(features)).sum())
+        if not_finite:
+            raise SourceError(f"{not_finite} of its values are NaN or infinite. Extract it again, in higher precision.")
         features = features.reshape(-1, features.shape[-1])
         boxes, details = find_origin(header, self._patches_file(uri), len(features), request.source.mpp, self.settings)
         bag = Bag(features, {} if boxes is None else {"box": boxes})
@@ -122,7 +127,7 @@ def _suffix(uri: str) -> str:
 
 @contextmanager
 def _opened(uri: str) -> Iterator[tuple[Contents, str]]:
-    """The file's contents, and the path of the features among them."""
+    """Opens a feature file, and yields its contents and the path of the features among them."""
     if (suffix := _suffix(uri)) not in _OPENERS:
         raise SourceError("features must be in a .h5, .npy or .pt file.")
     try:

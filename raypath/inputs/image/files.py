@@ -11,29 +11,30 @@ from raypath.storage import files
 
 _HEADERS_AT_ONCE = 16
 _DECODED_AT_ONCE = 4
-# Every command repeats the search, so it does not grow with the cohort. A brighter image elsewhere is refused.
+# Every command searches for the white level again, so only a sample is decoded. A brighter image outside it is refused.
 _MAX_DECODED = 200
 _ALWAYS_8_BITS = (".jpg", ".jpeg", ".bmp", ".webp")
 
 
 def read_image_file(uri: str) -> bytes:
-    """An image file's content."""
+    """Returns an image file's bytes, and refuses a file that is too large."""
     if files.identity(uri)[1] > photographs.MAX_FILE_BYTES:
         raise SourceError("it is over 1 GiB. Shrink it, or if it is a whole slide use kind: slide.")
     return files.read_bytes(uri)
 
 
 def common_white_level(uris: Sequence[str]) -> int | None:
-    """The white level of the brightest 16-bit image, or None if there is no such image.
+    """Returns the white level of the brightest 16-bit image, or None if there is no such image.
 
     Files that cannot be read are passed over here, and fail when their bags are made.
     """
     candidates = sorted(uri for uri in uris if not uri.lower().endswith(_ALWAYS_8_BITS))
     with ThreadPoolExecutor(_HEADERS_AT_ONCE) as threads:
-        deep = [uri for uri, is_deep in zip(candidates, threads.map(_has_16_bits, candidates), strict=True) if is_deep]
-    if not deep:
+        has_16_bits = list(threads.map(_has_16_bits, candidates))
+    uris_16_bit = [uri for uri, is_16_bit in zip(candidates, has_16_bits, strict=True) if is_16_bit]
+    if not uris_16_bit:
         return None
-    sample = deep[:: math.ceil(len(deep) / _MAX_DECODED)]
+    sample = uris_16_bit[:: math.ceil(len(uris_16_bit) / _MAX_DECODED)]
     with ThreadPoolExecutor(_DECODED_AT_ONCE) as threads:
         return max(threads.map(_white_level, sample)) or None
 
@@ -59,6 +60,7 @@ def _has_16_bits(uri: str) -> bool:
 
 
 def _white_level(uri: str) -> int:
+    """Returns an image's white level, or 0 if the image cannot be read."""
     try:
         return photographs.white_level(read_image_file(uri))
     except (OSError, SourceError):

@@ -1,4 +1,4 @@
-"""`kind: image`. Each file is one instance. Its augmented copies are a record, which only training looks at."""
+"""`kind: image`. Each file is one instance. Its augmented copies are kept in the bag's records, only for training."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _PIXELS_PER_CORE_SECOND = 5e5
 
 @dataclass(frozen=True)
 class _Decoded:
-    """An image at the study's size, followed by its copies."""
+    """A decoded image. `pixels` has the image at the study's size, followed by its augmented copies."""
 
     folder: str
     source: str
@@ -38,7 +38,7 @@ class _Decoded:
 
 
 class ImageRecipe(EncodingRecipe, frozen=True):
-    """Images to bags of one feature vector.
+    """Turns each image into a bag of one feature vector.
 
     Attributes:
         white_level: The 16-bit value that becomes white in every image, found from the files if `max_value` is unset.
@@ -89,6 +89,7 @@ class ImageRecipe(EncodingRecipe, frozen=True):
 
     @fails_alone
     def _read(self, request: BagRequest) -> _Decoded:
+        """Decodes and resizes an image, stores the resized pixels, and makes the augmented copies."""
         content = read_image_file(request.source.uri)
         if self.white_level:
             require_within(content, self.white_level)
@@ -112,6 +113,7 @@ def _encode_all(encoder: "TileEncoder", images: list[_Decoded | Failure]) -> lis
 
 @fails_alone
 def _encode(encoder: "TileEncoder", image: _Decoded) -> StoredBag:
+    """Encodes an image and its copies, and publishes the bag."""
     features = encoder(image.pixels)
     bag = Bag(features[:1], {"copies": features[None, 1:]})
     return bags.publish_single_part(image.folder, image.source, bag, {}, image.digest)

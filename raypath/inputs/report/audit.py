@@ -1,4 +1,4 @@
-"""The audit of masked reports, from their bags or, for `check`, from what can be read without OCR."""
+"""Audits masked reports, from their bags or, for `check`, from what can be read without OCR."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,13 +24,13 @@ def audit_bags(name: str, settings: ReportInput, patients: Sequence[Patient], cl
 
 
 def audit_sources(
-    name: str, settings: ReportInput, found: Sequence[tuple[Source, LookedUp]], cohort: Cohort, read: _TextWithoutOcr
+    name: str, settings: ReportInput, lookups: Sequence[tuple[Source, LookedUp]], cohort: Cohort, read: _TextWithoutOcr
 ) -> Audit:
     """Checks the reports whose text can be had without OCR, and notes how many others there are."""
     texts: dict[str, list[str]] = {}
     unread = 0
-    with progress_bar(f"{name}: checking masking", len(found)) as show:
-        for done, (source, looked_up) in enumerate(found, 1):
+    with progress_bar(f"{name}: checking masking", len(lookups)) as show:
+        for done, (source, looked_up) in enumerate(lookups, 1):
             text = _masked_text(looked_up, read)
             if text is None:
                 unread += 1
@@ -41,20 +41,20 @@ def audit_sources(
     notes = []
     if unread:
         notes.append(
-            f"{name}: {unread:,} of {len(found):,} reports have not been read yet. Whether they still state "
+            f"{name}: {unread:,} of {len(lookups):,} reports have not been read yet. Whether they still state "
             "the label after masking is checked after reading, by `prepare`, `train` or `tune`."
         )
     return Audit(masking_problems({name: check}, cohort.classes), notes)
 
 
-def _masked_text(found: LookedUp, read: _TextWithoutOcr) -> str | None:
-    """A report's masked text, "" if no model would get it, or None if it needs OCR."""
-    if isinstance(found, Failure):
+def _masked_text(looked_up: LookedUp, read: _TextWithoutOcr) -> str | None:
+    """Returns a report's masked text, "" if no model would get it, or None if it needs OCR."""
+    if isinstance(looked_up, Failure):
         return ""
     try:
-        if isinstance(found, BagRequest):
-            return read(found)
-        return found.read_text() if found.manifest.status == "done" else ""
+        if isinstance(looked_up, BagRequest):
+            return read(looked_up)
+        return looked_up.read_text() if looked_up.manifest.status == "done" else ""
     except StorageError:
         raise
     except Exception:  # noqa: BLE001  Reading its header has already put a bad file among the problems.

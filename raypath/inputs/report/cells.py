@@ -1,4 +1,4 @@
-"""A cohort's column of reports, whose cells name files or hold the text itself."""
+"""Reads a cohort's column of reports, whose cells name files or hold the text itself."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _MIN_WORDS_WITHOUT_STOP = 8
 
 @dataclass(frozen=True)
 class CellSource(Source):
-    """A report that stands in the table. `uri` says where, and is all that messages and ledgers get.
+    """A report whose text is in a table's cell. `uri` names the cell, and is all that messages and ledgers show.
 
     `text` is empty if the cell is neither a report nor the name of one.
     """
@@ -37,7 +37,7 @@ class CellSource(Source):
         return ()
 
     def identity(self, of_files: Sequence[tuple[str, int, str]]) -> str:
-        """Follows the text alone, wherever it stands."""
+        """Returns a key of the text alone, whichever cell it is in."""
         if not self.text:
             raise SourceError(
                 "there is no such report file, and the cell does not read as a report's text. Correct the path, with "
@@ -49,12 +49,12 @@ class CellSource(Source):
 
 
 def report_sources(table: Table, column: str, patients: Sequence[str]) -> list[Source | None]:
-    """What each row gives: a file, a text or nothing. A text on several of a patient's rows counts once."""
+    """Returns each row's source: a file, a text or None. A text on several of a patient's rows counts once."""
     cells = table.cells(column)
     kinds = [_kind_of(cell) for cell in cells]
     file_names = [cell if kind == "file" else "" for cell, kind in zip(cells, kinds, strict=True)]
     paths = Table(table.uri, {column: file_names}, table.lines).paths(column)
-    # Among texts, "Benign" is one more. Among files, it is a slip or a note.
+    # An unclear cell such as "Benign" is a report in a column of texts, but a slip or a note in a column of files.
     mostly_text = kinds.count("text") > kinds.count("file")
     has_files = "file" in kinds
     in_cells: dict[tuple[str, str], CellSource] = {}
@@ -72,7 +72,10 @@ def report_sources(table: Table, column: str, patients: Sequence[str]) -> list[S
 
 
 def _kind_of(cell: str) -> _Kind:
-    """Judge a cell by its form, and never by whether such a file exists: a mistyped path must stay a path."""
+    """Returns whether a cell is empty, names a file, holds a report's text, or is unclear.
+
+    It is judged by its form and never by whether such a file exists, so that a mistyped path stays a path.
+    """
     if is_missing(cell):
         return "empty"
     words = len(cell.split(maxsplit=_MAX_WORDS_IN_PATH))

@@ -1,4 +1,4 @@
-"""Checking that masked reports no longer state the label."""
+"""Checks that masked reports no longer state the label."""
 
 import json
 import re
@@ -27,22 +27,25 @@ class MaskingCheck:
 
 
 def check_masking(settings: ReportInput, texts: Iterable[str], labels: Sequence[int]) -> MaskingCheck:
-    """Measures what is left in each patient's masked text."""
-    found = [(diagnoses_in(text), stages_in(text)) for text in texts]
+    """Measures how closely the diagnoses and stages that are left in each patient's masked text follow the label."""
+    mentions = [(diagnoses_in(text), stages_in(text)) for text in texts]
     all_labels = np.array(labels, int)
-    # Whether a report gives a stage at all is its hospital's habit, so only those that do are compared.
-    staged = [row for row, (_, stages) in enumerate(found) if stages]
-    if 2 * len(staged) < len(found):
+    # Whether a report gives a stage at all is its hospital's habit, so only reports that do are compared.
+    staged = [row for row, (_, stages) in enumerate(mentions) if stages]
+    if 2 * len(staged) < len(mentions):
         staged = []
     return MaskingCheck(
         settings,
-        find_leaks([named for named, _ in found], all_labels, _VARIANTS),
-        find_leaks([found[row][1] for row in staged], all_labels[staged]),
+        find_leaks([named for named, _ in mentions], all_labels, _VARIANTS),
+        find_leaks([mentions[row][1] for row in staged], all_labels[staged]),
     )
 
 
 def masking_problems(checks: Mapping[str, MaskingCheck], classes: Sequence[str]) -> list[str]:
-    """Why a study is refused, with the `mask_terms` that would mend it. It quotes reports, so it is not for MLflow."""
+    """Returns why a study is refused, with the `mask_terms` that would mend it.
+
+    The messages quote reports, so they must not go to MLflow.
+    """
     problems = []
     for name, check in checks.items():
         evidence: list[str] = []
@@ -53,7 +56,8 @@ def masking_problems(checks: Mapping[str, MaskingCheck], classes: Sequence[str])
                 suggested += terms
         if evidence:
             key = "inputs." + re.sub(r"\.\d+$", "", name)  # a sweep numbers the forms of an input
-            mask_terms = json.dumps(list(dict.fromkeys([*check.settings.mask_terms, *suggested])), ensure_ascii=False)
+            distinct_terms = list(dict.fromkeys([*check.settings.mask_terms, *suggested]))
+            mask_terms = json.dumps(distinct_terms, ensure_ascii=False)
             problems.append(
                 f"{key}: the reports in column '{check.settings.column}' still state the label after masking, so a "
                 f"model would only read it: {'; '.join(evidence)}. Give that input `mask_terms: {mask_terms}`. If the "
@@ -63,6 +67,7 @@ def masking_problems(checks: Mapping[str, MaskingCheck], classes: Sequence[str])
 
 
 def _evidence(leak: Leak, classes: Sequence[str]) -> str:
+    """Says which terms give a class away, and how often they are stated in that class and in the others."""
     quoted = " or ".join(f"'{term}'" for term in leak.terms[:_MAX_QUOTED_TERMS])
     if len(leak.terms) > _MAX_QUOTED_TERMS:
         quoted += " or the like"

@@ -1,23 +1,25 @@
-"""What masking did to a study's reports, in words that name no term and quote no report."""
+"""Describes what masking did to a study's reports, in words that name no term and quote no report."""
 
 from collections.abc import Sequence
 
 from raypath.evaluation.stated_labels import MAX_CORRELATION, Leaks
 from raypath.storage.bags import Manifest
+from raypath.wording import counted
 
 
 def masking_summary(manifests: Sequence[Manifest], diagnoses_left: Leaks) -> str:
-    """How much was deleted from an input's reports, as counted in their bags, and what the check then found."""
+    """Says how much was deleted from an input's reports, as counted in their bags, and what the check then found."""
     deletions = [manifest.details["removed"].get("masked", 0) for manifest in manifests]
     return f"{_what_was_deleted(deletions)} {_what_is_left(diagnoses_left)}"
 
 
 def _what_was_deleted(deletions: list[int]) -> str:
-    reports = f"{len(deletions):,} {'report' if len(deletions) == 1 else 'reports'}"
-    total, changed = sum(deletions), sum(count > 0 for count in deletions)
+    reports = counted(len(deletions), "report")
+    total = sum(deletions)
+    changed = sum(count > 0 for count in deletions)
     if not total:
         return f"Masking deleted nothing from the {reports}."
-    return f"Masking made {total:,} {'deletion' if total == 1 else 'deletions'} in {changed:,} of {reports}."
+    return f"Masking made {counted(total, 'deletion')} in {changed:,} of {reports}."
 
 
 def _what_is_left(leaks: Leaks) -> str:

@@ -50,7 +50,7 @@ _PARTS_IN_WORDS = {"table": "tables", "form": "forms", "handwriting": "handwriti
 
 @dataclass(frozen=True)
 class _Text:
-    """A report whose masked text lies in its bag's folder. Text goes from worker to worker, never to the driver."""
+    """A report whose masked text is stored in its bag's folder. Workers read it there; the driver never holds text."""
 
     folder: str
     source: str
@@ -58,7 +58,7 @@ class _Text:
 
 
 class ReportRecipe(EncodingRecipe, frozen=True):
-    """Reports to bags of passage embeddings.
+    """Turns reports into bags of passage embeddings.
 
     Attributes:
         terms: The mask terms that anyone may read.
@@ -83,7 +83,10 @@ class ReportRecipe(EncodingRecipe, frozen=True):
 
     @field_serializer("settings")
     def _without_private_settings(self, settings: ReportInput) -> ReportInput:
-        """A saved model must not lead its users to its trainer's bucket, nor show them a name that was masked."""
+        """Leaves `staging` and `mask_terms` out of a saved recipe.
+
+        A saved model must not lead its users to its trainer's bucket, nor show them a name that was masked.
+        """
         return settings.model_copy(update={"staging": None, "mask_terms": ()})
 
     def as_trained(self, trained: Self) -> Self:
@@ -93,24 +96,24 @@ class ReportRecipe(EncodingRecipe, frozen=True):
         return self._with_defaults_of(trained, "keep_tables").model_copy(update=update)
 
     def _has_mask_terms_of(self, saved: "ReportRecipe") -> bool:
-        """Whether the study gives the same `mask_terms` as when a recipe was saved."""
+        """Returns whether the study gives the same `mask_terms` as when a recipe was saved."""
         if saved.masking.version == 1:
             return given_terms(self.settings.mask_terms) == given_terms(saved.settings.mask_terms)
         return self.masking.salt == saved.masking.salt
 
     def sends(self, source: Source) -> bool:
-        """Whether the file goes to Textract."""
+        """Returns whether the file is sent to Textract."""
         return self.settings.ocr == "textract" and may_need_ocr(source.uri)
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
-        found = report_sources(table, self.settings.column, patients)
-        local = [own.uri for own in found if own and self.sends(own) and not files.is_remote(own.uri)]
+        sources = report_sources(table, self.settings.column, patients)
+        local = [source.uri for source in sources if source and self.sends(source) and not files.is_remote(source.uri)]
         if local and not self.settings.staging:
             raise InputError(
                 f"{table.uri}: Textract reads only from S3, and column '{self.settings.column}' names local files such "
                 f"as {local[0]}. Give the input `staging: s3://BUCKET/PREFIX`, to hold each while it is read."
             )
-        return found
+        return sources
 
     def files_of(self, source: Source) -> list[str]:
         return list(source.uris)
@@ -123,27 +126,31 @@ class ReportRecipe(EncodingRecipe, frozen=True):
         if isinstance(source, CellSource):
             return Workload(pages=1, core_seconds=_CORE_SECONDS_PER_READ_PAGE, disk_bytes=_BYTES_PER_PAGE)
         is_sent = self.sends(source)
-        pages = (pages_to_send if is_sent else count_pages)(source.uri, read_file(source.uri))
+        content = read_file(source.uri)
+        pages = pages_to_send(source.uri, content) if is_sent else count_pages(source.uri, content)
         seconds = _CORE_SECONDS_PER_PAGE if may_need_ocr(source.uri) and not is_sent else _CORE_SECONDS_PER_READ_PAGE
         size_bytes = _BYTES_PER_TEXTRACT_PAGE if is_sent else _BYTES_PER_PAGE
         return Workload(pages=pages, core_seconds=pages * seconds, disk_bytes=pages * size_bytes)
 
     def text_without_ocr(self, request: BagRequest) -> str | None:
-        """A report's masked text, "" if it would be excluded, or None if only OCR could give it. Nothing is written."""
+        """Returns a report's masked text, "" if it would be excluded, or None if it needs OCR. Writes nothing."""
         if self.sends(request.source):
             return None
         needs_ocr = may_need_ocr(request.source.uri)
         document = _cached_document(request, self.text_options) if needs_ocr else self._read(request)
         if document is None:
             return None
-        found = self._masked(document)
-        return "" if found["excluded"] else found["text"]
+        masked = self._clean_and_mask(document)
+        return "" if masked["excluded"] else masked["text"]
 
     def make(self, name: str, requests: Sequence[BagRequest], executor: Executor) -> Iterator[StoredBag | Failure]:
         sent = [request for request in requests if self.sends(request.source)]
-        failures = {own.folder: own for own in TextractClient(self.settings.staging).fetch(name, sent, executor)}
+        failures = {
+            failure.folder: failure for failure in TextractClient(self.settings.staging).fetch(name, sent, executor)
+        }
         yield from failures.values()
-        texts, readable = [], [request for request in requests if request.folder not in failures]
+        texts = []
+        readable = [request for request in requests if request.folder not in failures]
         for outcome in executor.map(f"{name}: reading", readable, self._write_text):
             if isinstance(outcome, _Text):
                 texts.append(outcome)
@@ -169,12 +176,12 @@ class ReportRecipe(EncodingRecipe, frozen=True):
             summary = replace(summary, mask_terms=(*scales, *terms))
         return summary
 
-    def audit_early(self, name: str, found: Sequence[tuple[Source, LookedUp]], cohort: Cohort) -> Audit:
+    def audit_early(self, name: str, lookups: Sequence[tuple[Source, LookedUp]], cohort: Cohort) -> Audit:
         if not self.settings.mask:
             return Audit()
         from raypath.inputs.report.audit import audit_sources  # SciPy's statistics are slow to import
 
-        return audit_sources(name, self.settings, found, cohort, self.text_without_ocr)
+        return audit_sources(name, self.settings, lookups, cohort, self.text_without_ocr)
 
     def audit(self, name: str, patients: Sequence[Patient], classes: Sequence[str]) -> Audit:
         from raypath.inputs.report.audit import audit_bags
@@ -198,6 +205,7 @@ class ReportRecipe(EncodingRecipe, frozen=True):
         return [f"Removed: {', '.join(counts)}"] if counts else []
 
     def _text_key(self) -> str:
+        """Returns a key of the settings and versions that shape a report's masked text."""
         masking: list[Any] = [self.masking.version, self.terms]
         if self.masking.version > 1:
             hashed = [asdict(term) for term in self.masking.hashed]
@@ -206,6 +214,7 @@ class ReportRecipe(EncodingRecipe, frozen=True):
         return files.key_of(self.settings.ocr, OCR_VERSION, cleaning, self.settings.mask and masking)
 
     def _read(self, request: BagRequest) -> Document:
+        """Reads a report from its table cell, Textract's stored replies or its file. Local OCR results are cached."""
         source, options = request.source, self.text_options
         if isinstance(source, CellSource):
             return read_text(source.text, options)
@@ -221,28 +230,30 @@ class ReportRecipe(EncodingRecipe, frozen=True):
 
     @fails_alone
     def _write_text(self, request: BagRequest) -> _Text | StoredBag:
+        """Writes a report's masked text to its bag's folder, or publishes the bag as excluded."""
         uri = f"{request.store}/cache/text/{files.key_of(request.identity, self._text_key())}.json"
-        found = files.read_json(uri)
-        if found is None:
-            found = self._masked(self._read(request))
-            files.write_json(uri, found)
-        if found["excluded"]:
+        masked = files.read_json(uri)
+        if masked is None:
+            masked = self._clean_and_mask(self._read(request))
+            files.write_json(uri, masked)
+        if masked["excluded"]:
             manifest = Manifest(
-                source=request.source.uri, status="excluded", reason=found["excluded"], details=found["details"]
+                source=request.source.uri, status="excluded", reason=masked["excluded"], details=masked["details"]
             )
             return bags.publish(request.folder, manifest)
-        files.write_bytes(bags.text_uri(request.folder), found["text"].encode())
-        return _Text(request.folder, request.source.uri, found["details"])
+        files.write_bytes(bags.text_uri(request.folder), masked["text"].encode())
+        return _Text(request.folder, request.source.uri, masked["details"])
 
-    def _masked(self, document: Document) -> dict[str, Any]:
+    def _clean_and_mask(self, document: Document) -> dict[str, Any]:
+        """Cleans and masks a document. Returns its `text`, why it is `excluded` if it is, and the bag's `details`."""
         cleaned = clean(document, self.text_options)
         text, removed = cleaned.text, cleaned.removed
         if self.settings.mask:
             masked = mask(text, self.terms, self.masking)
             text, removed = masked.text, removed | {"masked": masked.deleted}
-        excluded = cleaned.excluded or (
-            None if any(map(str.isalnum, text)) else "no_text: nothing is left after masking"
-        )
+        excluded = cleaned.excluded or None
+        if not excluded and not any(map(str.isalnum, text)):
+            excluded = "no_text: nothing is left after masking"
         return {"text": text, "excluded": excluded, "details": {"pages": len(document.pages), "removed": removed}}
 
     def _start_encoder(self, device: str) -> "partial[list[StoredBag | Failure]]":
@@ -257,17 +268,20 @@ def _ocr_uri(request: BagRequest, options: TextOptions) -> str:
 
 
 def _cached_document(request: BagRequest, options: TextOptions) -> Document | None:
+    """Returns a report's cached OCR result, or None if there is none."""
     cached = files.read_json(_ocr_uri(request, options))
     return None if cached is None else Document.from_json(cached)
 
 
 def _embed(encoder: Callable[[list[str]], list[Bag]], texts: list[_Text]) -> list[StoredBag | Failure]:
+    """Embeds a batch of reports and publishes their bags. If the batch fails, each report is tried alone."""
     try:
         contents = [files.read_bytes(bags.text_uri(text.folder)) for text in texts]
         digests = [bags.digest_of(content) if len(content) >= _DISTINCTIVE_BYTES else "" for content in contents]
+        embedded = encoder([content.decode() for content in contents])
         return [
             bags.publish_single_part(text.folder, text.source, bag, text.details, digest)
-            for text, bag, digest in zip(texts, encoder([own.decode() for own in contents]), digests, strict=True)
+            for text, bag, digest in zip(texts, embedded, digests, strict=True)
         ]
     except StorageError:
         raise

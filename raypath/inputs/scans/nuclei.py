@@ -1,4 +1,4 @@
-"""The nuclei of brightfield scans, found a region at a time and cached apart from the cells."""
+"""Finds the nuclei of brightfield scans, a region at a time, and caches them apart from the cells."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,6 +31,8 @@ class Nuclei:
 
 @dataclass(frozen=True)
 class _Region:
+    """One box of a scan to search for nuclei. `field` holds its pixels once they are read."""
+
     folder: str
     source: Source
     identity: str
@@ -42,24 +44,28 @@ class _Region:
 def nuclei_of(
     name: str, surveys: Sequence[StoredSurvey], settings: ScansInput, key: str, executor: Executor
 ) -> Iterator[Nuclei | Failure]:
-    """Yields once for each survey. `key` stands for the detector and its settings."""
-    uris, regions = {}, []
-    for own in surveys:
-        folder = own.request.folder
-        uris[folder] = f"{own.request.store}/cache/nuclei/{files.key_of(own.request.identity, key)}.safetensors"
+    """Yields each surveyed scan's nuclei, or its Failure. `key` is the cache key of the detector and its settings."""
+    uris: dict[str, str] = {}
+    regions: list[_Region] = []
+    for survey in surveys:
+        request = survey.request
+        folder = request.folder
+        uris[folder] = f"{request.store}/cache/nuclei/{files.key_of(request.identity, key)}.safetensors"
         if cached := files.read_arrays(uris[folder]):
             yield Nuclei(folder, cached["points"])
             continue
-        size_px = np.array(own.details["brightfield"]["size_px"])
-        corners = cells_between((0, 0), -(-size_px // _REGION_PX)) * _REGION_PX
+        size_px = np.array(survey.details["brightfield"]["size_px"])
+        grid_size = -(-size_px // _REGION_PX)  # rounded up
+        corners = cells_between((0, 0), grid_size) * _REGION_PX
         boxes = np.hstack([corners, np.minimum(_REGION_PX, size_px - corners)]).tolist()
-        regions += [
-            _Region(folder, own.request.source, own.request.identity, n, tuple(box)) for n, box in enumerate(boxes)
-        ]
+        for number, box in enumerate(boxes):
+            regions.append(_Region(folder, request.source, request.identity, number, tuple(box)))
 
     if settings.detector:
-        parts = executor.encode(f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start, settings))
-    else:  # it has no weights to keep loaded, and no use for a GPU
+        parts = executor.encode(
+            f"{name}: finding nuclei", regions, partial(_read, settings), partial(_start_detector, settings)
+        )
+    else:  # the default detector has no weights to keep loaded, and no use for a GPU
         parts = executor.map(f"{name}: finding nuclei", regions, partial(_read_and_detect, settings))
     for group in whole_groups(parts, Counter(region.folder for region in regions)):
         if isinstance(group, Failure):
@@ -78,10 +84,11 @@ def _read(settings: ScansInput, region: _Region) -> _Region:
 
 
 def _read_and_detect(settings: ScansInput, region: _Region) -> Nuclei | Failure:
-    return _start(settings, "cpu")(_read(settings, region))
+    detect = _start_detector(settings, "cpu")
+    return detect(_read(settings, region))
 
 
-def _start(settings: ScansInput, device: str) -> "partial[Nuclei | Failure]":
+def _start_detector(settings: ScansInput, device: str) -> "partial[Nuclei | Failure]":
     return partial(_detect, load_detector(settings.detector, device, settings.nucleus_um))
 
 

@@ -1,4 +1,4 @@
-"""`kind: scans`. A pair is surveyed once, then its regions are searched and cut wherever there is room."""
+"""`kind: scans`. Each pair of scans is aligned once. Its regions are then searched and cut on any free worker."""
 
 import math
 from collections import Counter
@@ -34,7 +34,8 @@ from raypath.study.input_settings import ScansInput
 from raypath.tables.table import Table
 
 # The published scans hold up to 150,000 cells on 530 mm².
-_CELLS_PER_MM2, _SAMPLES_PER_CORE_SECOND = 280, 2e8
+_CELLS_PER_MM2 = 280
+_SAMPLES_PER_CORE_SECOND = 2e8
 _SAMPLES_PER_FILE_BYTE = 10  # in JPEG
 _MIN_ALIGNED_SHARE = 0.5
 
@@ -54,7 +55,7 @@ class _File:
 
 @dataclass(frozen=True)
 class _Part:
-    """The index of a file that is stored."""
+    """The index of the cells in one stored file."""
 
     folder: str
     number: int
@@ -63,7 +64,7 @@ class _Part:
 
 @dataclass(frozen=True)
 class _Pair:
-    """A pair whose files are all stored."""
+    """A pair of scans whose files of cells are all stored."""
 
     folder: str
     survey: StoredSurvey
@@ -71,7 +72,7 @@ class _Pair:
 
 
 class ScansRecipe(FileRecipe, frozen=True):
-    """Pairs of scans to bags of aligned cells. `detector_key` stands for the detector's weights."""
+    """Turns pairs of scans into bags of aligned cells. `detector_key` identifies the detector's weights."""
 
     quality_table = "scans"
 
@@ -84,23 +85,18 @@ class ScansRecipe(FileRecipe, frozen=True):
 
     def sources(self, table: Table, patients: Sequence[str]) -> list[Source | None]:
         pairs = paired_paths(table, self.settings.brightfield, self.settings.fluorescence)
-        mpps = [
-            [None if math.isnan(mpp) else mpp for mpp in table.numbers(column)]
-            if table.find(column)
-            else [None] * len(pairs)
-            for column in ("brightfield_mpp", "fluorescence_mpp")
-        ]
+        mpps = [_pixel_sizes(table, column, len(pairs)) for column in ("brightfield_mpp", "fluorescence_mpp")]
         return [
-            Source(patient, uri, mpp, fluorescence=other, fluorescence_mpp=other_mpp) if uri else None
-            for patient, (uri, other), mpp, other_mpp in zip(patients, pairs, *mpps, strict=True)
+            Source(patient, uri, mpp, fluorescence=fluorescence, fluorescence_mpp=fluorescence_mpp) if uri else None
+            for patient, (uri, fluorescence), mpp, fluorescence_mpp in zip(patients, pairs, *mpps, strict=True)
         ]
 
     def identities(self, source: Source) -> list[Identity]:
         return identities_of(source)
 
     def cache_key(self) -> list:
-        own = self.settings
-        return [self._cutting_key(), own.drop_low_contrast, own.max_disagreement_px, own.neighbours]
+        settings = self.settings
+        return [self._cutting_key(), settings.drop_low_contrast, settings.max_disagreement_px, settings.neighbours]
 
     def layout(self, manifest: Manifest) -> str:
         return str(cells.Layout.of(manifest))
@@ -151,7 +147,7 @@ class ScansRecipe(FileRecipe, frozen=True):
         return f"brightfield and fluorescence scans cut into aligned {size}."
 
     def quality_row(self, manifest: Manifest, store: str) -> dict[str, Any] | None:
-        """How many cells were kept and why the others were not, for a pair that gave any."""
+        """Returns how many cells were kept and why the others were not, or None for a pair that gave no cells."""
         if not manifest.instances:
             return None
         details = manifest.details
@@ -188,14 +184,18 @@ class ScansRecipe(FileRecipe, frozen=True):
         return survey_once(request, self.settings, uri)
 
     def _plan(self, stored: StoredSurvey, nuclei: np.ndarray) -> list[_File]:
+        """Divides a pair's nuclei among the files that their cells are cut into."""
         request = stored.request
         pixels = cells.pixels_folder(request.folder, self._pixels_key(request))
         planned = plan_files(nuclei, self.settings.patch * self.settings.mpp / stored.details["brightfield"]["mpp"])
-        shared = request.folder, request.source, request.identity, stored.survey, pixels
-        return [_File(*shared, *file) for file in enumerate(planned)]
+        return [
+            _File(request.folder, request.source, request.identity, stored.survey, pixels, number, regions)
+            for number, regions in enumerate(planned)
+        ]
 
     @fails_alone
     def _cut(self, file: _File) -> _Part:
+        """Cuts and stores one file of cells, unless an earlier run already did."""
         if stored := bags.read_part(file.pixels_folder, file.number):
             return _Part(file.folder, file.number, stored[0])
         with open_pair(file.source, self.settings) as pair:
@@ -206,14 +206,18 @@ class ScansRecipe(FileRecipe, frozen=True):
 
     @fails_alone
     def _publish(self, pair: _Pair) -> StoredBag:
+        """Filters a pair's cells, stores its quality picture, and publishes the bag of the cells that are kept."""
         request, headers = pair.survey.request, pair.survey.details
-        found = bags.join(pair.parts)
-        verdicts = cell_verdicts(found.records, self.settings)
-        layout = cells.Layout(self.settings.patch, {own: headers[own]["channels"] for own in self.settings.modalities})
+        all_cells = bags.join(pair.parts)
+        verdicts = cell_verdicts(all_cells.records, self.settings)
+        layout = cells.Layout(
+            self.settings.patch, {modality: headers[modality]["channels"] for modality in self.settings.modalities}
+        )
         picture = f"quality/{slide_name(request.source.uri)}.{request.folder[-8:]}.jpg"
-        files.write_bytes(f"{request.store}/{picture}", self._picture(pair.survey, layout, found.records, verdicts))
+        files.write_bytes(f"{request.store}/{picture}", self._picture(pair.survey, layout, all_cells.records, verdicts))
         counts = dict(zip(VERDICTS, np.bincount(verdicts, minlength=len(VERDICTS)).tolist(), strict=True))
-        aligned, tried = np.isin(verdicts, (KEPT, TORN, LOW_CONTRAST)).sum(), (verdicts != EDGE).sum()
+        aligned = np.isin(verdicts, (KEPT, TORN, LOW_CONTRAST)).sum()
+        tried = (verdicts != EDGE).sum()
         if aligned < _MIN_ALIGNED_SHARE * tried:
             raise SourceError(
                 f"only {aligned:,} of its {tried:,} cells could be aligned with {request.source.fluorescence}. "
@@ -222,33 +226,49 @@ class ScansRecipe(FileRecipe, frozen=True):
         if not counts["kept"]:
             return _exclude(request, "every cell crosses the edge of a scan")
         alignment = pair.survey.survey.alignment
+        details = headers | {
+            "matrix": alignment.matrix.tolist(),
+            "angle_deg": alignment.angle_deg,
+            "mirrored": alignment.mirrored,
+            "counts": counts,
+            "picture": picture,
+        }
         return cells.publish_cells(
             request.folder,
             request.source.uri,
-            found.among(verdicts == KEPT),
+            all_cells.among(verdicts == KEPT),
             layout,
             self._pixels_key(request),
             len(pair.parts),
-            headers
-            | {"matrix": alignment.matrix.tolist(), "angle_deg": alignment.angle_deg, "mirrored": alignment.mirrored}
-            | {"counts": counts, "picture": picture},
+            details,
         )
 
-    def _picture(self, survey: StoredSurvey, layout: cells.Layout, found: files.Arrays, verdicts: np.ndarray) -> bytes:
+    def _picture(
+        self, survey: StoredSurvey, layout: cells.Layout, records: files.Arrays, verdicts: np.ndarray
+    ) -> bytes:
+        """Draws a pair's quality picture, as a JPEG."""
         folder = cells.pixels_folder(survey.request.folder, self._pixels_key(survey.request))
 
         def pixels_of(cell: int) -> list[np.ndarray]:
             (pixels,) = cells.read_cells(
-                [cells.pixels_uri(folder, found["file"][cell])], [found["row"][cell]], layout.shape
+                [cells.pixels_uri(folder, records["file"][cell])], [records["row"][cell]], layout.shape
             )
             return [pixels[..., layout.slice_of([modality])] for modality in layout.channels]
 
         overlay = imagecodecs.jpeg8_decode(files.read_bytes(survey.overlay_uri))
-        picture = draw_quality(overlay, survey.details["brightfield"]["size_px"], found, verdicts, pixels_of)
+        picture = draw_quality(overlay, survey.details["brightfield"]["size_px"], records, verdicts, pixels_of)
         return bytes(imagecodecs.jpeg8_encode(picture, level=90))
 
 
+def _pixel_sizes(table: Table, column: str, rows: int) -> list[float | None]:
+    """Returns each row's µm per pixel, with None where the cell is empty or the table has no such column."""
+    if not table.find(column):
+        return [None] * rows
+    return [None if math.isnan(mpp) else mpp for mpp in table.numbers(column)]
+
+
 def _exclude(request: BagRequest, cause: str) -> StoredBag:
+    """Publishes a pair's bag as excluded for having no cells."""
     return bags.publish(
         request.folder, Manifest(source=request.source.uri, status="excluded", reason=f"no_cells: {cause}")
     )

@@ -1,4 +1,4 @@
-"""Opens a listed pair of scans, and caches its survey, so that other cell settings do not align it again."""
+"""Opens a pair of scans and caches its survey (alignment and illumination), so that new cell settings reuse it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -23,7 +23,7 @@ from raypath.study.input_settings import ScansInput
 
 @dataclass(frozen=True)
 class StoredSurvey:
-    """A survey, and what the headers said. The overlay picture stays in storage."""
+    """A cached survey, with the details from both scans' headers. The overlay picture stays in storage."""
 
     request: BagRequest
     uri: str
@@ -37,7 +37,7 @@ class StoredSurvey:
 
 @contextmanager
 def open_pair(source: Source, settings: ScansInput, *, headers_only: bool = False) -> Iterator[tuple[Scan, Scan]]:
-    """The brightfield and the fluorescence scan, each with a pixel size."""
+    """Opens the brightfield and the fluorescence scan, each of which must have a pixel size."""
     copies = [] if headers_only else copies_for(source, settings)
     with (
         staging.room_for(copies) if copies else nullcontext(),
@@ -54,7 +54,7 @@ def open_pair(source: Source, settings: ScansInput, *, headers_only: bool = Fals
 
 
 def copies_for(source: Source, settings: ScansInput) -> list[Sequence[Identity]]:
-    """The objects of each scan that is on S3 and cannot be read by ranges."""
+    """Returns the S3 objects of each scan that cannot be read by ranges, and so needs a local copy."""
     copies = []
     for modality, uri in ("brightfield", source.uri), ("fluorescence", source.fluorescence):
         if files.is_remote(uri):
@@ -67,7 +67,10 @@ def copies_for(source: Source, settings: ScansInput) -> list[Sequence[Identity]]
 
 
 def survey_once(request: BagRequest, settings: ScansInput, uri: str) -> StoredSurvey:
-    """The survey cached under `uri`, made first if it is not there whole. Raises SourceError for unrelated scans."""
+    """Returns the survey that is cached under `uri`, and makes it first if it is missing or incomplete.
+
+    Raises SourceError if the scans cannot be aligned.
+    """
     details, arrays = files.read_json(f"{uri}/survey.json"), files.read_arrays(f"{uri}/survey.safetensors")
     if details is None or arrays is None:
         with open_pair(request.source, settings) as (brightfield, fluorescence):
@@ -100,15 +103,19 @@ def _header(scan: Scan) -> dict[str, Any]:
 
 
 def _open(source: Source, settings: ScansInput, modality: str, *, headers_only: bool) -> Scan:
-    uri, mpp, scene, which = source.uri, source.mpp, settings.brightfield_scene, ""
+    """Opens the scan of one modality. Errors about the fluorescence scan name its file."""
+    uri, mpp, scene = source.uri, source.mpp, settings.brightfield_scene
+    error_prefix = ""
     if modality == "fluorescence":
         uri, mpp, scene = source.fluorescence, source.fluorescence_mpp, settings.fluorescence_scene
-        which = f"its fluorescence scan, {uri}: "
+        error_prefix = f"its fluorescence scan, {uri}: "
     try:
         scan = open_scan(uri, mpp, scene, scene_setting=f"{modality}_scene", headers_only=headers_only)
     except SourceError as error:
-        raise SourceError(f"{which}{error}") from error
+        raise SourceError(f"{error_prefix}{error}") from error
     if scan.mpp is None:
         scan.close()
-        raise SourceError(f"{which}its header has no plausible pixel size. Add a {modality}_mpp column to the cohort.")
+        raise SourceError(
+            f"{error_prefix}its header has no plausible pixel size. Add a {modality}_mpp column to the cohort."
+        )
     return scan

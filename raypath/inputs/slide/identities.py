@@ -1,4 +1,4 @@
-"""What changes when a slide or pair of scans does, and a guard against one that changes between two steps."""
+"""The identities of a slide's or a scan pair's files, and a guard against files that change between two steps."""
 
 from raypath.errors import S3Error
 from raypath.inputs.base import Source
@@ -9,16 +9,23 @@ from raypath.storage.ranges import Identity
 
 
 def identities_of(source: Source) -> list[Identity]:
-    """Those of its files, each followed by its companions, and of its mask. On S3 one listing gives the companions."""
-    parts = [part for uri in source.uris for part in (files.identity(uri), *companion_identities(uri))]
-    return parts + ([files.identity(source.mask)] if source.mask else [])
+    """Returns the identities of a source's files, each followed by its companion files, and then of its mask.
+
+    On S3, one listing gives all the companions of a file.
+    """
+    identities = []
+    for uri in source.uris:
+        identities += [files.identity(uri), *companion_identities(uri)]
+    if source.mask:
+        identities.append(files.identity(source.mask))
+    return identities
 
 
 def require_unchanged(source: Source, identity: str) -> None:
-    """Raises S3Error unless the objects are still those for which the order with this `identity` was made.
+    """Raises S3Error unless a source's S3 objects are still those from which `identity` was worked out.
 
-    Every step opens them anew, and would store another version's pixels under this one's key. An open file keeps to
-    its version, so this comes after opening.
+    Every step opens the objects anew, and would otherwise store a new version's pixels under the old version's key. An
+    open file goes on reading the version that it opened, so call this after opening.
     """
     is_remote = any(map(files.is_remote, (*source.uris, source.mask or "")))
     if is_remote and source.identity(identities_of(source)) != without_fingerprint(identity):

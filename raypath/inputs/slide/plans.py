@@ -22,13 +22,13 @@ from raypath.study.input_settings import SlideInput
 
 @dataclass(frozen=True)
 class StoredPlan:
-    """What the plan of a slide found out. The overview pictures stay in storage.
+    """A slide's cached tile plan. Its overview pictures stay in storage.
 
     Attributes:
-        blocks: Each block's grid cells. The blocks of one scene follow those of the last.
+        blocks: Each block's grid cells. The blocks of one scene follow those of the scene before.
         block_scenes: The scene that each block lies in.
         scenes: Each scene's size, pixel size and so on.
-        details: Those of the slide: the first scene's, with counts and shares over all.
+        details: The slide's details: the first scene's geometry, with counts and shares over all scenes.
     """
 
     request: BagRequest
@@ -39,7 +39,7 @@ class StoredPlan:
     details: dict[str, Any]
 
     def thumbnail(self, scene: int, boxes: np.ndarray) -> bytes:
-        """A JPEG of a scene with these tiles marked."""
+        """Returns a JPEG of a scene with these tiles marked."""
         jpeg = np.frombuffer(files.read_bytes(_overview_uri(self.uri, scene)), np.uint8)
         overview = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB))
         return draw_thumbnail(overview, tuple(self.scenes[scene]["size_px"]), boxes)
@@ -47,6 +47,8 @@ class StoredPlan:
 
 @dataclass(frozen=True)
 class _ScenePlan:
+    """The tile plan of one scene, before it is stored."""
+
     blocks: list[np.ndarray]
     geometry: dict[str, Any]
     removed: dict[str, int]
@@ -58,7 +60,7 @@ class _ScenePlan:
 
 
 def plan_once(request: BagRequest, settings: SlideInput, uri: str) -> StoredPlan:
-    """The plan cached under `uri`, made first if it is not there whole."""
+    """Returns the plan that is cached under `uri`, and makes it first if it is missing or incomplete."""
     stored, arrays = files.read_json(f"{uri}/scenes.json"), files.read_arrays(f"{uri}/cells.safetensors")
     if stored is None or arrays is None:
         plans = map_scenes(partial(_plan_scene, settings, request.source.mask), request.source, settings)
@@ -85,6 +87,7 @@ def _overview_uri(plan_uri: str, scene: int) -> str:
 
 
 def _plan_scene(settings: SlideInput, mask: str | None, slide: Slide) -> _ScenePlan:
+    """Finds the tissue in one scene, and groups its tiles' grid cells by block."""
     plan = plan_tiles(slide, settings, mask_path=mask, mask_origin=settings.mask_origin)
     tile_px = slide.grid(settings).boxes(np.zeros((1, 2), int))[0, 2]
     by_block = np.argsort(plan.block, kind="stable")
@@ -108,6 +111,7 @@ def _plan_scene(settings: SlideInput, mask: str | None, slide: Slide) -> _SceneP
 
 
 def _slide_details(plans: list[_ScenePlan]) -> dict[str, Any]:
+    """Combines the scenes' plans into the details for the slide's manifest."""
     first = plans[0]
     removed: Counter[str] = Counter()
     for plan in plans:

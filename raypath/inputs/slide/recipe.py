@@ -1,4 +1,4 @@
-"""`kind: slide`. What a cohort lists as slides, and what shapes their bags."""
+"""`kind: slide`. Lists a cohort's slides, and holds the settings that shape their bags."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from raypath.inputs.base import (
     removed_in,
 )
 from raypath.inputs.executor import Executor
-from raypath.inputs.slide.bags import EncoderRequest, make_slide_bags, sharing_a_decode, tiling_key
+from raypath.inputs.slide.bags import EncoderRequest, groups_sharing_tiles, make_slide_bags, tiling_key
 from raypath.inputs.slide.identities import identities_of
 from raypath.inputs.slide.scenes import map_scenes
 from raypath.inputs.summary import Workload
@@ -39,7 +39,7 @@ _FILE_BYTES_PER_MM2 = 600_000
 
 
 class SlideRecipe(EncodingRecipe, frozen=True):
-    """Slides to bags of tile features."""
+    """Turns slides into bags of tile features."""
 
     quality_table = "slides"
 
@@ -54,7 +54,7 @@ class SlideRecipe(EncodingRecipe, frozen=True):
         paths = table.paths(self.settings.column)
         mpps = table.numbers(mpp_column) if mpp_column else [math.nan] * len(paths)
         masks = table.paths(mask_column) if mask_column else [""] * len(paths)
-        _refuse_namesakes(table, paths)
+        _refuse_same_names(table, paths)
         return [
             Source(patient, path, None if math.isnan(mpp) else mpp, mask or None) if path else None
             for patient, path, mpp, mask in zip(patients, paths, mpps, masks, strict=True)
@@ -91,21 +91,22 @@ class SlideRecipe(EncodingRecipe, frozen=True):
 
     @classmethod
     def joint_makers(cls, lacking: Mapping[str, tuple["SlideRecipe", Sequence[BagRequest]]]) -> dict[str, Maker]:
-        """Inputs that cut the same tiles decode each slide once."""
-        wanted = {
+        """Returns one maker for each group of inputs that cut the same tiles, so that a slide is decoded once."""
+        encoder_requests = {
             name: EncoderRequest(recipe.settings, recipe.encoder, requests)
             for name, (recipe, requests) in lacking.items()
         }
         makers: dict[str, Maker] = {}
-        for group in sharing_a_decode(wanted):
+        for group in groups_sharing_tiles(encoder_requests):
             if len(group) > 1:
-                maker = partial(make_slide_bags, ", ".join(group), [wanted[name] for name in group])
+                maker = partial(make_slide_bags, ", ".join(group), [encoder_requests[name] for name in group])
                 makers |= dict.fromkeys(group, maker)
         return makers
 
     def describe(self, manifests: Sequence[Manifest]) -> str:
         tiles = f"{self.settings.tile} px tiles at {self.settings.mpp:g} µm/px"
-        return f"slides cut into {tiles} and embedded with {self.encoder_in_words}. {self._tile_counts(manifests)}"
+        counts = self._describe_tile_counts(manifests)
+        return f"slides cut into {tiles} and embedded with {self.encoder_in_words}. {counts}"
 
     def quality_row(self, manifest: Manifest, store: str) -> dict[str, Any]:
         details = manifest.details
@@ -121,8 +122,8 @@ class SlideRecipe(EncodingRecipe, frozen=True):
     def tile_extraction(self) -> TileExtraction:
         return TileExtraction(self.settings, self.settings.encoder, self.encoder)
 
-    def _tile_counts(self, manifests: Sequence[Manifest]) -> str:
-        """How many tiles were kept, and how many each filter removed. A filter that removed none is not named."""
+    def _describe_tile_counts(self, manifests: Sequence[Manifest]) -> str:
+        """Says how many tiles were kept, and how many each filter removed. A filter that removed none is not named."""
         causes = {
             "unscanned": "as unscanned",
             "mask": "as outside the masks given",
@@ -132,7 +133,8 @@ class SlideRecipe(EncodingRecipe, frozen=True):
             "edge_filter": f"by the edge filter (score of at most {self.settings.edge_threshold:g})",
             "corrupt": "as damaged",
         }
-        kept, removed = sum(manifest.instances for manifest in manifests), removed_in(manifests)
+        kept = sum(manifest.instances for manifest in manifests)
+        removed = removed_in(manifests)
         text = f"Of {counted(kept + removed.total(), 'tile')}, {kept:,} {'was' if kept == 1 else 'were'} kept"
         removals = [f"{count:,} {causes.get(cause, f'as {cause}')}" for cause, count in removed.most_common() if count]
         if removals:
@@ -140,13 +142,18 @@ class SlideRecipe(EncodingRecipe, frozen=True):
         return f"{text}."
 
 
-def _refuse_namesakes(table: Table, paths: list[str]) -> None:
-    """Two files of one name in one folder are nearly always one slide in two formats."""
-    first: dict[tuple[str, str], str] = {}
-    problems = [
-        f"{table.at(row)}: {path} and {other} are both the slide '{slide_name(path)}'. List one, or rename one."
-        for row, path in enumerate(paths)
-        if path and (other := first.setdefault((path.rpartition("/")[0], slide_name(path)), path)) != path
-    ]
+def _refuse_same_names(table: Table, paths: list[str]) -> None:
+    """Raises InputError for two files of one name in one folder, which are nearly always one slide in two formats."""
+    first_paths: dict[tuple[str, str], str] = {}
+    problems = []
+    for row, path in enumerate(paths):
+        if not path:
+            continue
+        folder, name = path.rpartition("/")[0], slide_name(path)
+        first = first_paths.setdefault((folder, name), path)
+        if first != path:
+            problems.append(
+                f"{table.at(row)}: {path} and {first} are both the slide '{name}'. List one, or rename one."
+            )
     if problems:
         raise InputError(*problems)

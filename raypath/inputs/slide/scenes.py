@@ -1,4 +1,4 @@
-"""Which scenes of a slide are tiled, and whether what the cohort says of the file can hold for all of them."""
+"""Runs a step on each scene of a slide, and checks that the cohort's mask and pixel size can hold for all scenes."""
 
 import math
 from collections.abc import Callable
@@ -16,12 +16,12 @@ _Result = TypeVar("_Result")
 def map_scenes(
     step: Callable[[Slide], _Result], source: Source, settings: SlideInput, *, headers_only: bool = False
 ) -> list[_Result]:
-    """The result of `step` for each scene that the settings ask for, in order.
+    """Returns the result of `step` for each scene that the settings ask for, in order.
 
     Raises:
         SourceError: One scene cannot be used. That fails the slide, since its bag would lack tissue.
     """
-    # The first stays open, so that a local copy of a file on S3 is held until the last is done.
+    # The first scene stays open, so that a local copy of a file on S3 is kept until the last scene is done.
     with open_slide(source.uri, mpp=source.mpp, headers_only=headers_only) as first:
         if first.scene_count == 1 or settings.scenes == "first":
             return [step(first)]
@@ -42,13 +42,13 @@ def map_scenes(
         return results
 
 
-def _require_one_stated_mpp(first: Slide, other: Slide) -> None:
-    """The cohort gives a file one pixel size, which cannot be right for scenes that were scanned at two."""
-    if first.mpp_source != "cohort" or not (first.backend.mpp_xy and other.backend.mpp_xy):
+def _require_one_stated_mpp(first: Slide, later: Slide) -> None:
+    """Raises SourceError if the cohort gives one pixel size to two scenes that were scanned at different sizes."""
+    if first.mpp_source != "cohort" or not (first.backend.mpp_xy and later.backend.mpp_xy):
         return
-    first_mpp, other_mpp = first.backend.mpp_xy[0], other.backend.mpp_xy[0]
-    if not math.isclose(first_mpp, other_mpp, rel_tol=_SAME_MPP_TOLERANCE):
+    first_mpp, later_mpp = first.backend.mpp_xy[0], later.backend.mpp_xy[0]
+    if not math.isclose(first_mpp, later_mpp, rel_tol=_SAME_MPP_TOLERANCE):
         raise SourceError(
-            f"its header gives it {other_mpp:.4g} µm/px and scene 0 {first_mpp:.4g}, but the cohort gives both "
+            f"its header gives it {later_mpp:.4g} µm/px and scene 0 {first_mpp:.4g}, but the cohort gives both "
             f"{first.mpp:g}. Empty that cell of the cohort, or save each scene as a slide with its own mpp."
         )

@@ -21,7 +21,7 @@ _COLUMNS_AT_ONCE = 128
 
 
 class TableRecipe(Recipe, frozen=True):
-    """Which columns are numbers and which are categories.
+    """Turns a table's rows into bags, and records which columns are numbers and which are categories.
 
     Attributes:
         thousands_points: Whether `1.250` is 1250 in a file with decimal commas. Older models learned it as 1.25.
@@ -34,7 +34,7 @@ class TableRecipe(Recipe, frozen=True):
 
     @classmethod
     def for_table(cls, settings: TableInput, table: Table, reserved: Collection[str]) -> "TableRecipe":
-        """Chooses columns. `reserved` ones, such as the label, are refused by name and passed over by wildcards."""
+        """Chooses the columns. A `reserved` column, such as the label, is refused if named and skipped by wildcards."""
         forbidden = {folded(name) for name in reserved}
         problems = Problems()
         chosen: dict[str, None] = {}
@@ -42,19 +42,19 @@ class TableRecipe(Recipe, frozen=True):
             table.require([name for name in settings.columns if "*" not in name and folded(name) not in forbidden])
         for pattern in settings.columns:
             with problems.gathered():
-                chosen |= dict.fromkeys(_columns(table, pattern, forbidden))
+                chosen |= dict.fromkeys(_usable_columns(table, pattern, forbidden))
         for pattern in settings.categorical:
             if not any(column in chosen for column in table.matching(pattern)):
                 problems.append(f"{table.uri}: '{pattern}' is under `categorical` but not among `columns`. Correct it.")
         problems.raise_any()
-        forced, excluded = _covered(table, settings.categorical), _covered(table, settings.exclude)
+        forced, excluded = _matching_any(table, settings.categorical), _matching_any(table, settings.exclude)
         columns = [column for column in chosen if column not in excluded]
         numeric = dict.fromkeys(table.numeric_columns([column for column in columns if column not in forced]))
         categorical = tuple(column for column in columns if column not in numeric)
         return cls(settings=settings, numeric=tuple(numeric), categorical=categorical, thousands_points=True)
 
     def as_trained(self, saved: "TableRecipe") -> "TableRecipe":
-        """The recipe that reads cells as a saved model did, if that was given the same columns."""
+        """Returns a recipe that reads cells as a saved model did, if the model was given the same columns."""
         has_same_columns = {*self.numeric, *self.categorical} == {*saved.numeric, *saved.categorical}
         if has_same_columns and self.settings.categorical == saved.settings.categorical:
             return saved.model_copy(update={"settings": self.settings})
@@ -68,38 +68,38 @@ class TableRecipe(Recipe, frozen=True):
         return f"{columns}, encoded within each training fold."
 
     def audit(self, name: str, patients: Sequence[Patient], classes: Sequence[str]) -> Audit:
-        """`refuse_leaks` has already passed, when the study was planned."""
+        """Only words the safeguard, since `refuse_leaks` already passed when the study was planned."""
         allowed = self.settings.allow
         exception = f", except for {series(allowed)}, which the study allows" if allowed else ""
         return Audit(safeguard=f"No column of “{name}” was found to give the label away{exception}.")
 
     def bags(self, table: Table, id_column: str, patients: Collection[str]) -> dict[str, InMemoryRows]:
-        """The distinct rows of each patient who has any value."""
+        """Returns a bag of distinct rows for each patient who has any value."""
         table = rows_of(table, id_column, patients)
         table.require([*self.numeric, *self.categorical])
         try:
             numbers, levels, is_filled = self._encoded(table)
         except MemoryError:
             raise out_of_memory(table.uri) from None
-        found = {}
+        bags_by_patient = {}
         for patient, rows in rows_by_patient(table, id_column).items():
             filled = [row for row in rows if is_filled[row]]
             if not filled:
                 continue
-            chosen: slice | list[int] = slice(filled[0], filled[0] + 1)  # which copies nothing
+            chosen: slice | list[int] = slice(filled[0], filled[0] + 1)  # a slice copies nothing
             if len(filled) > 1:
                 distinct = {numbers[row].tobytes() + levels[row].tobytes(): row for row in filled}
                 chosen = [row for _, row in sorted(distinct.items())]
-            found[patient] = InMemoryRows(Bag(numbers[chosen], {"levels": levels[chosen]}))
-        return found
+            bags_by_patient[patient] = InMemoryRows(Bag(numbers[chosen], {"levels": levels[chosen]}))
+        return bags_by_patient
 
     def refuse_leaks(self, table: Table, bags: Mapping[str, InMemoryRows], labels: Mapping[str, str]) -> dict[str, str]:
         """Raises an InputError for columns that give away the label or the patient, and for copied patients.
 
         Args:
             table: The rows that `bags` were made of.
-            bags: By patient.
-            labels: Those of the same patients.
+            bags: Each patient's bag.
+            labels: The label of each of those patients.
 
         Returns:
             With `identical_rows: same_patient`, a digest that the copies of one patient share.
@@ -107,17 +107,19 @@ class TableRecipe(Recipe, frozen=True):
         if not labels:
             return {}
         classes = list(labels.values())
-        profiles = _Profiles(self, [bags[patient].bag for patient in labels])
+        patient_values = _PatientValues(self, [bags[patient].bag for patient in labels])
         check = LeakCheck(classes, len(self.numeric) + len(self.categorical))
         leaks: dict[str, Leak] = {}
-        varieties = [np.zeros(0, int)]
-        for names, values, is_numeric in profiles.blocks():
+        distinct_counts = [np.zeros(0, int)]
+        for names, values, is_numeric in patient_values.blocks():
             columns = SortedColumns(values)
-            leaks |= check.leaks(names, columns, None if is_numeric else [_category_names(table, n) for n in names])
-            varieties.append(columns.distinct + ~columns.is_present[:, -1])
-        self._refuse(table, leaks)
+            leaks |= check.leaks(
+                names, columns, None if is_numeric else [_category_names(table, name) for name in names]
+            )
+            distinct_counts.append(columns.distinct + ~columns.is_present[:, -1])
+        self._refuse_unless_allowed(table, leaks)
 
-        digests, are_copies = row_digests(profiles.values, np.concatenate(varieties), classes)
+        digests, are_copies = row_digests(patient_values.values, np.concatenate(distinct_counts), classes)
         if are_copies and not self.settings.identical_rows:
             raise InputError(
                 f"{table.uri}: {len(labels)} patients have only {len(set(digests))} distinct rows, give or take "
@@ -129,7 +131,7 @@ class TableRecipe(Recipe, frozen=True):
         return {patient: f"{digest:016x}" for patient, digest in zip(labels, digests.tolist(), strict=True)}
 
     def _encoded(self, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's numbers and hashed categories, and whether it has any."""
+        """Returns each row's numbers, its hashed categories, and whether it has any value."""
         problems = Problems()
         levels = np.empty((len(table.lines), len(self.categorical)), np.int64)
         is_filled = np.zeros(len(table.lines), bool)
@@ -145,12 +147,12 @@ class TableRecipe(Recipe, frozen=True):
         problems.raise_any()
         return numbers, levels, is_filled | ~np.isnan(numbers).all(1)
 
-    def _refuse(self, table: Table, leaks: Mapping[str, Leak]) -> None:
+    def _refuse_unless_allowed(self, table: Table, leaks: Mapping[str, Leak]) -> None:
         """Raises an InputError for the leaks that are not allowed."""
         named = set(map(folded, self.settings.allow))
         # Hundreds of genes may truly tell one organ from another, which is too many to name.
         is_wide = len(self.numeric) > MOST_FINDINGS
-        covered = _covered(table, self.settings.allow) if is_wide else set()
+        covered = _matching_any(table, self.settings.allow) if is_wide else set()
         refused = [
             column
             for column, leak in leaks.items()
@@ -159,18 +161,20 @@ class TableRecipe(Recipe, frozen=True):
         refused.sort(key=lambda column: is_wide and leaks[column].is_measured)
         problems = Problems()
         for column in refused[:MOST_COLUMNS_REPORTED]:
-            pattern = ", where a pattern such as '*' covers all such measurements"
+            hint = ""
+            if is_wide and leaks[column].is_measured:
+                hint = ", where a pattern such as '*' covers all such measurements"
             problems.append(
                 f"{table.uri}: column '{column}' {leaks[column].reason}. Leave it out of `columns`, or list it under "
                 "`exclude`. If it is a fair predictor, known before the diagnosis, name it under `allow`"
-                f"{pattern if is_wide and leaks[column].is_measured else ''}."
+                f"{hint}."
             )
-        if others := refused[MOST_COLUMNS_REPORTED:]:
-            problems.append(f"{table.uri}: the columns {quoted(others, 30)} are refused too.")
+        if unreported := refused[MOST_COLUMNS_REPORTED:]:
+            problems.append(f"{table.uri}: the columns {quoted(unreported, 30)} are refused too.")
         problems.raise_any()
 
 
-class _Profiles:
+class _PatientValues:
     """One value for each patient and column: the first that any of the patient's rows has."""
 
     def __init__(self, recipe: TableRecipe, bags: Sequence[Bag]) -> None:
@@ -181,7 +185,7 @@ class _Profiles:
         self._levels = [_first_present(levels, levels == self._missing_levels) for levels in all_levels]
 
     def blocks(self) -> Iterator[tuple[Sequence[str], np.ndarray, bool]]:
-        """Names, values (columns, patients) with NaN where one is missing, and whether those are numbers."""
+        """Yields blocks of columns: names, values (columns, patients) with NaN if missing, and whether numeric."""
         for first in range(0, len(self._recipe.numeric), _COLUMNS_AT_ONCE):
             part = slice(first, first + _COLUMNS_AT_ONCE)
             yield self._recipe.numeric[part], np.array([row[part] for row in self._numbers]).T.copy(), True
@@ -192,32 +196,37 @@ class _Profiles:
             yield self._recipe.categorical[part], values.T.copy(), False
 
     def values(self) -> Iterator[np.ndarray]:
-        """The values of each block."""
+        """Yields the values of each block."""
         return (values for _, values, _ in self.blocks())
 
 
 def _first_present(rows: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
+    """Returns each column's first value that is not missing."""
     return rows[0] if len(rows) == 1 else rows[is_missing.argmin(0), np.arange(rows.shape[1])]
 
 
 def _category_names(table: Table, column: str) -> dict[float, str]:
+    """Returns a column's category names by their hashes."""
     return {float(level_of(column, name)): name for name in table.coded_categories(column)[1]}
 
 
 def rows_of(table: Table, id_column: str, patients: Collection[str], left_out: Collection[str] = ()) -> Table:
-    """A table's rows about some patients. Those who are `left_out` are known to be other people."""
-    ids, wanted = table.cells(id_column), set(patients)
-    others = set(left_out)
-    listed = rows_by_patient(table.among([row for row, patient in enumerate(ids) if patient not in others]), id_column)
+    """Returns a table's rows about some patients. Ids in `left_out` are other people, not misspellings of these."""
+    ids = table.cells(id_column)
+    wanted, left_out_ids = set(patients), set(left_out)
+    remaining_rows = [row for row, patient in enumerate(ids) if patient not in left_out_ids]
+    listed = rows_by_patient(table.among(remaining_rows), id_column)
     _refuse_mismatched_ids(table, listed, wanted)
     return table.among([row for row, patient in enumerate(ids) if patient in wanted])
 
 
-def _covered(table: Table, patterns: Sequence[str]) -> set[str]:
+def _matching_any(table: Table, patterns: Sequence[str]) -> set[str]:
+    """Returns the columns that match any of the patterns."""
     return {column for pattern in patterns for column in table.matching(pattern)}
 
 
-def _columns(table: Table, pattern: str, forbidden: set[str]) -> list[str]:
+def _usable_columns(table: Table, pattern: str, forbidden: set[str]) -> list[str]:
+    """Returns the columns that one entry of `columns` selects, without the forbidden ones."""
     if "*" in pattern:
         columns = [column for column in table.matching(pattern) if folded(column) not in forbidden]
         if not columns:
@@ -233,16 +242,23 @@ def _columns(table: Table, pattern: str, forbidden: set[str]) -> list[str]:
 
 
 def _refuse_mismatched_ids(table: Table, listed: Collection[str], patients: Collection[str]) -> None:
-    """A patient may have no row, but not because a spreadsheet turned `007` into `7`."""
+    """Raises InputError if a table's ids differ from the cohort's only in spelling, or if none matches.
 
-    def loosely(patient: str) -> str:
+    A patient may have no row, but not because a spreadsheet turned `007` into `7`.
+    """
+
+    def normalised(patient: str) -> str:
         return re.sub(r"^0+|\.0+$|\W", "", patient.casefold())
 
-    spare = {loosely(other): other for other in set(listed) - set(patients)}
-    near = [f"'{p}' and '{spare[loosely(p)]}'" for p in sorted(patients) if p not in listed and loosely(p) in spare]
-    if near:
+    unmatched = {normalised(table_id): table_id for table_id in set(listed) - set(patients)}
+    misspelt = [
+        f"'{patient}' and '{unmatched[normalised(patient)]}'"
+        for patient in sorted(patients)
+        if patient not in listed and normalised(patient) in unmatched
+    ]
+    if misspelt:
         raise InputError(
-            f"{table.uri}: {len(near)} ids differ from the cohort's only in spelling: {', '.join(near[:10])}. "
+            f"{table.uri}: {len(misspelt)} ids differ from the cohort's only in spelling: {', '.join(misspelt[:10])}. "
             "Ids are text, so write them the same way in both files."
         )
     if not any(patient in listed for patient in patients):
