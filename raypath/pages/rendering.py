@@ -1,4 +1,4 @@
-"""Pages that are one file each and open offline. Whatever a template is given is escaped."""
+"""Renders HTML pages that are one file each and open offline. Every value given to a template is escaped."""
 
 from functools import cache
 from typing import Any
@@ -13,5 +13,5 @@ def _templates() -> Environment:
 
 
 def render(template: str, **values: Any) -> bytes:
-    """A template of `templates/`, filled in."""
+    """Fills in a template of `templates/`, and returns the page."""
     return _templates().get_template(template).render(values).encode()

@@ -10,97 +10,140 @@ from raypath.experiment.saved_study import Finished, StoredPrediction
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.trained import Trained
 from raypath.explain.findings import Finding, examine
+from raypath.inputs.listing import TableListing
+from raypath.inputs.table.recipe import rows_of
 from raypath.models.saving.saved_model import load_model
 from raypath.pages.cases.page import write_page
 from raypath.pages.cases.selection import worth_a_page
 from raypath.study.cell_settings import CellChoice
+from raypath.tables.patient_tables import read_joined
 from raypath.tables.table import Table
 
 MAX_MODELS = 6
 
 
 def write_cases(trained: Trained) -> dict[str, str]:
-    """Replaces the case pages by those most worth reading. Returns each patient's, as a path from the output."""
-    prepared, leading = trained.prepared, trained.leading_result
-    study, classes = prepared.study, prepared.cohort.classes
+    """Replaces the case pages by those most worth reading. Returns each page's path within the output, by patient."""
+    prepared = trained.prepared
+    study = prepared.study
+    leading = trained.leading_result
     remove_pages(f"{study.output}/{CASES}")
     chosen = [leading.patients[row] for row in worth_a_page(leading.predictions, study.case_pages)]
-    answers = {name: dict(_answers(own, classes)) for name, own in trained.results.items() if own.folder}
+    answers = {
+        name: dict(_stored_predictions(result, prepared.cohort.classes))
+        for name, result in trained.results.items()
+        if result.folder
+    }
     if not (chosen and answers):
         return {}
     patients = {patient.id: patient for patient in prepared.patients}
-    listed = {name for name, own in trained.results.items() if own.candidate.role == "asked"}
-    finished = Finished(prepared.plan, prepared.ledger, {own: patients[own] for own in chosen}, answers, listed)
+    listed = {name for name, result in trained.results.items() if result.candidate.role == "asked"}
+    chosen_patients = {patient_id: patients[patient_id] for patient_id in chosen}
+    finished = Finished(prepared.plan, prepared.ledger, chosen_patients, answers, listed)
     return {patient: f"{CASES}/{name}" for patient, name in add_cases(finished, verify=False).items()}
 
 
-def _answers(result: Result, classes: Sequence[str]) -> Iterator[tuple[str, StoredPrediction]]:
-    own = result.predictions
-    for patient, fold, label, row in zip(result.patients, own.folds, own.labels, own.probabilities, strict=True):
+def _stored_predictions(result: Result, classes: Sequence[str]) -> Iterator[tuple[str, StoredPrediction]]:
+    """Yields each test patient's id and prediction, as `predictions.csv` holds it."""
+    predictions = result.predictions
+    rows = zip(result.patients, predictions.folds, predictions.labels, predictions.probabilities, strict=True)
+    for patient, fold, label, row in rows:
         yield patient, StoredPrediction(str(fold), classes[label], dict(zip(classes, row.tolist(), strict=True)))
 
 
 def add_cases(finished: Finished, *, verify: bool) -> dict[str, str]:
-    """Writes a page for each patient of `finished`, and returns its name. `verify` checks the stored predictions."""
+    """Writes a page for each patient of `finished`, and returns the file names by patient.
+
+    With `verify`, the saved models' predictions are checked against the stored ones.
+    """
     findings, notes = defaultdict(list), defaultdict(list)
     for entry in finished.ledger:
         if entry.status != "done" and entry.patient in finished.patients:
             notes[entry.patient].append(f"{entry.input}: nothing was used from {entry.source}: {entry.reason}")
-    for name in _shown(finished):
-        for patient, finding in (*_of_tested(finished, name, verify=verify), *_of_untested(finished, name)):
+    for name in _models_to_show(finished):
+        tested = _findings_of_tested(finished, name, verify=verify)
+        untested = _findings_of_untested(finished, name)
+        for patient, finding in (*tested, *untested):
             findings[patient].append(finding)
-    folder, tables = f"{finished.plan.study.output}/{CASES}", _tables(finished)
+    folder = f"{finished.plan.study.output}/{CASES}"
+    tables = _category_tables(finished)
     return {
-        own: write_page(folder, patient, findings[own], notes[own], tables)
-        for own, patient in finished.patients.items()
+        patient_id: write_page(folder, patient, findings[patient_id], notes[patient_id], tables)
+        for patient_id, patient in finished.patients.items()
     }
 
 
-def _shown(finished: Finished) -> list[str]:
-    """The first models that were asked for. An ensemble's cells are shown by its member, if that was saved alone."""
+def _models_to_show(finished: Finished) -> list[str]:
+    """Returns the names of the first models that the study lists.
+
+    An ensemble keeps no scores of cells, so its member that scores cells is added, if that was saved alone.
+    """
     settings = {name: finished.card(name).settings for name in finished.answers}
     shown = finished.asked[:MAX_MODELS]
-    for name, own in settings.items():
-        readers = [settings[other] for other in shown if own.inputs[0] in settings[other].inputs]
-        if isinstance(own, CellChoice) and readers and not any(isinstance(other, CellChoice) for other in readers):
+    for name, model_settings in settings.items():
+        if not isinstance(model_settings, CellChoice):
+            continue
+        cell_input = model_settings.inputs[0]
+        readers = [settings[shown_name] for shown_name in shown if cell_input in settings[shown_name].inputs]
+        if readers and not any(isinstance(reader, CellChoice) for reader in readers):
             shown.append(name)
     return shown
 
 
-def _of_tested(finished: Finished, name: str, *, verify: bool) -> Iterator[tuple[str, Finding]]:
-    """The answers are those of `predictions.csv`. Cells were scored in training, so their models are not loaded."""
+def _findings_of_tested(finished: Finished, name: str, *, verify: bool) -> Iterator[tuple[str, Finding]]:
+    """Yields a model's finding for each patient whom one of its folds tested.
+
+    The probabilities are those of `predictions.csv`. Cells were scored in training, so their models are not loaded.
+    """
     for fold, patients in finished.by_fold(name).items():
         card = finished.card(name, fold)
-        known = {
-            own.id: Finding(
-                name, card, fold, finished.probabilities(name, own.id) if own.has_any(card.recipes) else None
-            )
-            for own in patients
-        }
+        findings = {}
+        for patient in patients:
+            probabilities = finished.probabilities(name, patient.id) if patient.has_any(card.recipes) else None
+            findings[patient.id] = Finding(name, card, fold, probabilities)
         if isinstance(card.settings, CellChoice):
-            for patient, scores in finished.cell_scores(name, patients).items():
-                known[patient] = replace(known[patient], cells={card.settings.inputs[0]: scores})
-            yield from known.items()
+            for patient_id, scores in finished.cell_scores(name, patients).items():
+                findings[patient_id] = replace(findings[patient_id], cells={card.settings.inputs[0]: scores})
+            yield from findings.items()
             continue
         model = load_model(finished.folder(name, fold))
         if verify:
             finished.verify(name, model, patients)
-        yield from ((own.id, examine(known[own.id], model, own)) for own in patients)
+        for patient in patients:
+            yield patient.id, examine(findings[patient.id], model, patient)
 
 
-def _of_untested(finished: Finished, name: str) -> Iterator[tuple[str, Finding]]:
-    if not (patients := [own for own in finished.patients.values() if own.id not in finished.answers[name]]):
+def _findings_of_untested(finished: Finished, name: str) -> Iterator[tuple[str, Finding]]:
+    """Yields a model's finding for each patient whom none of its folds tested."""
+    patients = [patient for patient in finished.patients.values() if patient.id not in finished.answers[name]]
+    if not patients:
         return
     model = load_model(finished.folder(name))
     for patient in patients:
         finding = examine(Finding(name, model.card), model, patient)
-        seen = f"{name} was trained or validated on this patient, so its answer is no test of it."
-        yield patient.id, replace(finding, remarks=(seen,) * model.has_seen(patient.id) + finding.remarks)
+        if model.has_seen(patient.id):
+            warning = f"{name} was trained or validated on this patient, so its answer is no test of it."
+            finding = replace(finding, remarks=(warning, *finding.remarks))
+        yield patient.id, finding
 
 
-def _tables(finished: Finished) -> list[Table]:
-    """Those that hold categories, whose names no bag keeps."""
-    study, ids = finished.plan.study, finished.plan.cohort.labels
-    return [
-        table for listing in finished.plan.listings.values() for table in listing.category_tables(study.patient, ids)
-    ]
+def _category_tables(finished: Finished) -> list[Table]:
+    """Returns the tables that hold the inputs' categories, since a bag keeps only hashes of their names.
+
+    They have only the rows that take part, so a bad cell in a row that the study left out does no harm.
+    """
+    plan = finished.plan
+    cohort = plan.cohort
+    left_out = [*cohort.left_out.unmatched, *cohort.left_out.unlabelled]
+    tables = []
+    for listing in plan.listings.values():
+        if not (isinstance(listing, TableListing) and listing.recipe.categorical):
+            continue
+        settings = listing.recipe.settings
+        if settings.file:
+            patients = set(cohort.labels)
+            joined = read_joined(settings.file, plan.study.patient, patients, settings.patient)
+            tables.append(rows_of(joined, plan.study.patient, patients, left_out))
+        else:
+            tables.append(cohort.table)
+    return tables

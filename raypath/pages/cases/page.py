@@ -11,14 +11,15 @@ from raypath.models.saving.saved_model import SavedModel
 from raypath.pages.cases import texts
 from raypath.pages.cases.cells import galleries
 from raypath.pages.cases.slides import scenes_of, slide_views
-from raypath.pages.pictures import jpeg_address
+from raypath.pages.pictures import jpeg_data_url
 from raypath.pages.rendering import render
 from raypath.storage import files
 from raypath.storage.bags import StoredBag
 from raypath.tables.table import Table
 from raypath.training.patients import Patient
 
-_MAX_IMAGES, _IMAGE_PX = 12, 768
+_MAX_IMAGES = 12
+_IMAGE_PX = 768
 
 
 def write_pages(
@@ -30,23 +31,24 @@ def write_pages(
     tables: Sequence[Table] = (),
     known: Mapping[tuple[str, str], Finding] | None = None,
 ) -> dict[str, str]:
-    """Replaces the case pages in a folder by those of these patients, and returns each one's file name.
+    """Replaces the case pages in a folder by those of these patients, and returns the file names by patient.
 
     Args:
         folder: Files in it that are not case pages stay.
         patients: With label -1 where it is unknown.
         models: By the name to show.
         notes: By patient, warnings for the top of the page.
-        tables: Those that the patients' rows came from, which give categories their names.
+        tables: The tables that the patients' rows came from, which give categories their names.
         known: By model and patient, answers that need not be worked out again.
     """
     remove_pages(folder)
+    known = known or {}
     names = {}
     for patient in patients:
-        findings = [
-            examine((known or {}).get((name, patient.id)) or Finding(name, model.card), model, patient)
-            for name, model in models.items()
-        ]
+        findings = []
+        for name, model in models.items():
+            finding = known.get((name, patient.id)) or Finding(name, model.card)
+            findings.append(examine(finding, model, patient))
         names[patient.id] = write_page(folder, patient, findings, notes.get(patient.id, ()), tables)
     return names
 
@@ -55,7 +57,8 @@ def write_page(
     folder: str, patient: Patient, findings: Sequence[Finding], notes: Sequence[str], tables: Sequence[Table]
 ) -> str:
     """Writes one page, and returns its file name."""
-    name, card = page_name(patient.id), findings[0].card
+    name = page_name(patient.id)
+    card = findings[0].card
     recipes = {input_name: recipe for finding in findings for input_name, recipe in finding.card.recipes.items()}
     page = render(
         "case.html",
@@ -66,9 +69,11 @@ def write_page(
         synthetic=any(finding.card.synthetic for finding in findings),
         notes=notes,
         findings=findings,
-        lacking=[own for own in recipes if own not in patient.bags],
+        lacking=[input_name for input_name in recipes if input_name not in patient.bags],
         sections=[
-            _section(own, recipe, patient, findings, tables) for own, recipe in recipes.items() if own in patient.bags
+            _section(input_name, recipe, patient, findings, tables)
+            for input_name, recipe in recipes.items()
+            if input_name in patient.bags
         ],
         key_colours=key_colours(),
     )
@@ -79,7 +84,7 @@ def write_page(
 def _section(
     name: str, recipe: Mapping[str, Any], patient: Patient, findings: Sequence[Finding], tables: Sequence[Table]
 ) -> dict[str, Any]:
-    """What the template shows of one input."""
+    """Returns the values that the template shows for one input."""
     stored = [bag for bag in patient.bags[name] if isinstance(bag, StoredBag)]
     readers = [finding for finding in findings if name in finding.card.recipes]
     instance = readers[0].card.instance_of(name)
@@ -96,17 +101,23 @@ def _section(
                 return section | {"images": [_image(name, bag, readers) for bag in stored[:_MAX_IMAGES]]}
             case "row":
                 weighing = [finding for finding in readers if finding.columns.get(name)]
-                found = texts.columns(recipe, patient.read(name), [own.columns[name] for own in weighing], tables)
-                return section | {"weighing": weighing, "columns": found[: texts.MAX_COLUMNS], "total": len(found)}
+                effects = [finding.columns[name] for finding in weighing]
+                columns = texts.columns(recipe, patient.read(name), effects, tables)
+                return section | {"weighing": weighing, "columns": columns[: texts.MAX_COLUMNS], "total": len(columns)}
             case "cell":
                 return section | {"galleries": galleries(name, stored, readers)}
-    except Exception as error:  # noqa: BLE001  One input must not cost the page, nor one page the others.
+    except Exception as error:  # noqa: BLE001  A fault in one input must not stop this page or the others.
         return section | {"problem": reason_for(error)}
 
 
 def _image(name: str, bag: StoredBag, findings: Sequence[Finding]) -> dict[str, Any]:
+    """Returns an image's file name, its picture, and its share of each model's attention."""
     return {
         "name": bag.manifest.source.rpartition("/")[2],
-        "picture": jpeg_address(bag.read_pixels(), _IMAGE_PX),
-        "shares": {own.name: own.attention[name][bag.key].weights.sum() for own in findings if name in own.attention},
+        "picture": jpeg_data_url(bag.read_pixels(), _IMAGE_PX),
+        "shares": {
+            finding.name: finding.attention[name][bag.key].weights.sum()
+            for finding in findings
+            if name in finding.attention
+        },
     }

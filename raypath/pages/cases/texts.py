@@ -10,9 +10,11 @@ from raypath.explain.occlusion import Effect, Passage
 from raypath.storage.bags import Bag, LazyBag
 from raypath.tables.table import Table, level_of
 
-MAX_CHARACTERS, MAX_COLUMNS = 40_000, 30
-# A passage is marked if it moves the odds by a tenth, and by a fair part of what the weightiest does.
-_LEAST_LOG_ODDS, _LEAST_OF_WEIGHTIEST = 0.1, 0.25
+MAX_CHARACTERS = 40_000
+MAX_COLUMNS = 30
+# A passage is marked if it moves the odds by a tenth, and by a fair part of the largest effect.
+_LEAST_LOG_ODDS = 0.1
+_LEAST_SHARE_OF_LARGEST = 0.25
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Reading:
-    """A patient's reports as one model weighed them, or unmarked."""
+    """A patient's reports, marked by one model's effects or unmarked. `left_out` counts the characters cut off."""
 
     finding: Finding | None
     reports: list[list[Piece]]
@@ -43,42 +45,53 @@ class Column:
 
 
 def readings(name: str, bags: Sequence[LazyBag], findings: Sequence[Finding]) -> list[Reading]:
-    """The masked text, once for each model that weighed its parts."""
+    """Returns the masked text once for each model that weighed its parts, or once unmarked if none did."""
     whole = [bag.read_text() for bag in bags]
     texts = [text[: MAX_CHARACTERS // len(whole)] for text in whole]
     left_out = sum(map(len, whole)) - sum(map(len, texts))
-    return [
-        Reading(finding, [_pieces(text, source, effects) for source, text in enumerate(texts)], left_out)
-        for finding in findings
-        if (effects := finding.passages.get(name))
-    ] or [Reading(None, [[Piece(text)] for text in texts], left_out)]
+    marked = []
+    for finding in findings:
+        if effects := finding.passages.get(name):
+            reports = [_pieces(text, source, effects) for source, text in enumerate(texts)]
+            marked.append(Reading(finding, reports, left_out))
+    if marked:
+        return marked
+    return [Reading(None, [[Piece(text)] for text in texts], left_out)]
 
 
 def _pieces(text: str, source: int, effects: Mapping[Passage, Effect]) -> list[Piece]:
-    weightiest = max(abs(effect.log_odds) for effect in effects.values())
-    pieces, shown = [], 0
+    """Cuts report number `source` into plain runs and the passages whose effect is large enough to mark."""
+    largest = max(abs(effect.log_odds) for effect in effects.values())
+    threshold = max(_LEAST_LOG_ODDS, _LEAST_SHARE_OF_LARGEST * largest)
+    pieces = []
+    position = 0
     for passage, effect in effects.items():
-        if passage.source == source and abs(effect.log_odds) >= max(_LEAST_LOG_ODDS, _LEAST_OF_WEIGHTIEST * weightiest):
-            marked = Piece(text[passage.first : passage.end], effect, abs(effect.log_odds) / weightiest)
-            pieces += [Piece(text[shown : passage.first]), marked]
-            shown = passage.end
-    return [piece for piece in (*pieces, Piece(text[shown:])) if piece.text]
+        if passage.source == source and abs(effect.log_odds) >= threshold:
+            marked = Piece(text[passage.first : passage.end], effect, abs(effect.log_odds) / largest)
+            pieces += [Piece(text[position : passage.first]), marked]
+            position = passage.end
+    return [piece for piece in (*pieces, Piece(text[position:])) if piece.text]
 
 
 def columns(
     recipe: Mapping[str, Any], rows: Bag, effects: Sequence[Mapping[str, Effect]], tables: Sequence[Table]
 ) -> list[Column]:
-    """A table's columns, the weightiest first. A bag holds categories as hashes, so their names come from `tables`."""
-    values = {
-        column: [f"{number:g}" for number in own if not math.isnan(number)]
-        for column, own in zip(recipe["numeric"], rows.features.T.tolist(), strict=True)
-    }
-    for column, own in zip(recipe["categorical"], rows.records["levels"].T.tolist(), strict=True):
+    """Returns a table's columns, those with the largest effect on the first model first.
+
+    A bag holds categories as hashes, so their names come from `tables`.
+    """
+    values = {}
+    for column, numbers in zip(recipe["numeric"], rows.features.T.tolist(), strict=True):
+        values[column] = [f"{number:g}" for number in numbers if not math.isnan(number)]
+    for column, levels in zip(recipe["categorical"], rows.records["levels"].T.tolist(), strict=True):
         cells = {cell for table in tables if table.find(column) for cell in table.categories(column)}
-        names = {level_of(column, cell): cell for cell in ("", *sorted(cells))}
-        values[column] = [text for level in own if (text := names.get(level, "a category"))]
-    found = [
-        Column(column, ", ".join(dict.fromkeys(own)) or "missing", [each[column] for each in effects])
-        for column, own in values.items()
+        name_of_level = {level_of(column, cell): cell for cell in ("", *sorted(cells))}
+        names = [name_of_level.get(level, "a category") for level in levels]
+        values[column] = [name for name in names if name]
+    shown = [
+        Column(column, ", ".join(dict.fromkeys(texts)) or "missing", [by_column[column] for by_column in effects])
+        for column, texts in values.items()
     ]
-    return sorted(found, key=lambda column: -abs(column.effects[0].log_odds) if effects else 0)
+    if effects:
+        shown.sort(key=lambda column: -abs(column.effects[0].log_odds))
+    return shown

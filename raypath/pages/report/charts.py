@@ -1,4 +1,4 @@
-"""What the report's charts are drawn from. The templates turn it into SVG, which costs far less than matplotlib."""
+"""The data behind the report's charts. The templates turn it into SVG, which costs far less than matplotlib."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
-        """The tightest axis that holds the defined values."""
+        """Returns the tightest axis that holds the finite values."""
         defined = [value for value in values if math.isfinite(value)] or [0, 1]
         low, high = min(defined), max(defined)
         if high - low < _LEAST_RANGE:
@@ -45,7 +45,7 @@ class Axis:
         return cls(tuple(round(number * step, 12) for number in range(first, last + 1)))
 
     def percent(self, value: float) -> float:
-        """How far along a value lies."""
+        """Returns a value's position, as a percentage of the axis's length."""
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
@@ -54,9 +54,9 @@ class Row:
     """A line of a table or a forest plot.
 
     Attributes:
-        spans: One for each column.
+        spans: A span for each column.
         style: A CSS class, which colours its marks.
-        p: That of a difference.
+        p: The p-value, if the row is a difference.
     """
 
     name: str
@@ -68,7 +68,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Forest:
-    """Rows under the headings of their spans.
+    """A forest plot or table: rows of spans, with a heading for each column.
 
     Attributes:
         of_differences: Whether spans are signed, and read against 0. Otherwise they are scores, and 1 is perfect.
@@ -82,7 +82,7 @@ class Forest:
 
     @cached_property
     def axes(self) -> list[Axis]:
-        """One for each column."""
+        """An axis for each column."""
         anchor = 0 if self.of_differences else 1
         return [
             Axis.around([anchor, *(end for row in self.rows for end in row.spans[column])])
@@ -91,7 +91,10 @@ class Forest:
 
 
 def polyline(x: Sequence[float] | np.ndarray, y: Sequence[float] | np.ndarray) -> str:
-    """Points of the unit square as SVG's, in a square of side 100. Those within a straight stretch are dropped."""
+    """Returns points of the unit square as SVG `points`, in a square of side 100.
+
+    Points within a straight stretch are dropped.
+    """
     points = np.column_stack([100 * np.asarray(x), 100 - 100 * np.asarray(y)])
     turns = np.ones(len(points), bool)
     turns[1:-1] = np.abs(np.diff(points, 2, axis=0)).max(1) > 1e-6

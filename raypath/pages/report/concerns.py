@@ -1,4 +1,4 @@
-"""What was lost or looks wrong, which the report puts before any score."""
+"""Lists what was lost or looks wrong, which the report puts before any score."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ class Concern:
 
     Attributes:
         text: It names no patient, file or phrase, and quotes no error, since MLflow gets it.
-        details: Whatever does. They stay under the output.
+        details: Lines that may name or quote such things. They stay in the output folder.
     """
 
     tone: Literal["bad", "warn"]
@@ -35,13 +35,18 @@ class Concern:
 
 
 def concerns(trained: "Trained", lead: Result, trials: Sequence["Trial"]) -> list[Concern]:
-    """The gravest first."""
-    found = [*_failures(trained, trials), *_gaps(trained.prepared), *_twins(trained), *_scores(trained, lead)]
-    return sorted(found, key=lambda concern: concern.tone != "bad")
+    """Returns the study's concerns, the gravest first."""
+    unsorted = [
+        *_failures(trained, trials),
+        *_gaps(trained.prepared),
+        *_duplicates(trained),
+        *_doubtful_scores(trained, lead),
+    ]
+    return sorted(unsorted, key=lambda concern: concern.tone != "bad")
 
 
 def failing_groups(trained: "Trained", lead: Result) -> list[str]:
-    """A line for each hospital or other group in which the leading model does clearly worse."""
+    """Returns a line for each hospital or other group in which the leading model does clearly worse."""
     lines = []
     for scores in trained.subgroups[lead.name]:
         if failure := scores.failure:
@@ -54,56 +59,66 @@ def failing_groups(trained: "Trained", lead: Result) -> list[str]:
 
 
 def input_counts(prepared: Prepared) -> list[dict[str, Any]]:
-    """For each input, what became of its files."""
+    """Counts each input's patients and instances, and its files by status."""
     statuses = Counter((entry.input, entry.status) for entry in prepared.ledger)
     patients = Counter(name for patient in prepared.patients for name in patient.bags)
     instances = Counter[str]()
     for entry in prepared.ledger:
         instances[entry.input] += entry.instances
     return [
-        {"name": name, "kind": settings.kind, "patients": patients[name]}
-        | {status: statuses[name, status] for status in ("done", "excluded", "failed")}
-        | {"instances": counted(instances[name], settings.instance)}
+        {
+            "name": name,
+            "kind": settings.kind,
+            "patients": patients[name],
+            "done": statuses[name, "done"],
+            "excluded": statuses[name, "excluded"],
+            "failed": statuses[name, "failed"],
+            "instances": counted(instances[name], settings.instance),
+        }
         for name, settings in prepared.study.inputs.items()
     ]
 
 
 def _failures(trained: "Trained", trials: Sequence["Trial"]) -> Iterator[Concern]:
+    """Yields concerns about patients without a score, and about files, models and trials that failed."""
     if unscored := trained.unscored:
         whole = counted(len(trained.prepared.patients), "patient")
         yield Concern("bad", f"{len(unscored):,} of {whole} had no usable input, and no score counts them.", unscored)
-    if failed := _lines(trained.prepared.failures):
+    if failed := _ledger_lines(trained.prepared.failures):
         yield Concern("bad", f"{counted(len(failed), 'file')} could not be used. ledger.csv says why.", failed)
     if models := trained.failed_models:
         reasons = [f"{name}: {reason}" for name, reason in models.items()]
         yield Concern("bad", f"{counted(len(models), 'model')} could not be fitted: {series(models)}.", reasons)
-    if errors := [f"Fold {own.fold}, trial {own.number}: {own.error}" for own in trials if own.status == "failed"]:
+    failed_trials = [trial for trial in trials if trial.status == "failed"]
+    if failed_trials:
+        errors = [f"Fold {trial.fold}, trial {trial.number}: {trial.error}" for trial in failed_trials]
         yield Concern("bad", f"{len(errors):,} of {counted(len(trials), 'trial')} failed. trials.csv says why.", errors)
 
 
 def _gaps(prepared: Prepared) -> Iterator[Concern]:
+    """Yields concerns about missing labels and inputs, empty files, and dropped tiles and cells."""
     inputs = prepared.study.inputs
     if unlabelled := prepared.cohort.left_out.unlabelled:
         yield Concern("warn", f"{counted(len(unlabelled), 'patient')} had no label, and took no part.", unlabelled)
     # An excluded file has an empty bag. A patient with no row in a table has none, and only lacks that input.
-    if excluded := _lines([entry for entry in prepared.ledger if entry.status == "excluded" and entry.bag]):
+    if excluded := _ledger_lines([entry for entry in prepared.ledger if entry.status == "excluded" and entry.bag]):
         yield Concern("warn", f"{counted(len(excluded), 'file')} held nothing usable. ledger.csv says why.", excluded)
-    lacking = [
-        f"{patient.id} lacks {series(names)}"
-        for patient in prepared.patients
-        if patient.bags and (names := [name for name in inputs if name not in patient.bags])
-    ]
+    lacking = []
+    for patient in prepared.patients:
+        missing = [name for name in inputs if name not in patient.bags]
+        if patient.bags and missing:
+            lacking.append(f"{patient.id} lacks {series(missing)}")
     if lacking:
         text = f"{counted(len(lacking), 'patient')} lacked an input. subgroups.csv scores them apart."
         yield Concern("warn", text, lacking)
-    damaged = _once_each(
+    damaged = _line_per_file(
         (slide["source"], slide["patient"], counted(slide["removed_corrupt"], "tile"))
         for slide in prepared.slides
         if slide.get("removed_corrupt")
     )
     if damaged:
         yield Concern("warn", f"Damaged tiles were dropped from {counted(len(damaged), 'slide')}.", damaged)
-    thinned = _once_each(
+    thinned = _line_per_file(
         (scan["source"], scan["patient"], f"{scan['kept']:,} of {scan['nuclei']:,} kept")
         for scan in prepared.scans
         if scan["kept"] < scan["nuclei"] / 2
@@ -113,7 +128,8 @@ def _gaps(prepared: Prepared) -> Iterator[Concern]:
         yield Concern("warn", f"Over half of the cells were dropped from {pairs} of scans. See scans.csv.", thinned)
 
 
-def _twins(trained: "Trained") -> Iterator[Concern]:
+def _duplicates(trained: "Trained") -> Iterator[Concern]:
+    """Yields concerns about patients who have identical content."""
     for conflicts, ending in ((True, "under different labels, so one is wrong"), (False, "and no split parted them")):
         groups = [
             series(f"{patient} ({label})" for patient, label in group.labels.items())
@@ -128,7 +144,8 @@ def _twins(trained: "Trained") -> Iterator[Concern]:
         yield Concern("warn", text, untrained)
 
 
-def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
+def _doubtful_scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
+    """Yields concerns about controls that do too well, groups that do badly, and scores without an error."""
     for control in telling_controls(trained.results.values()):
         yield Concern("warn", f"{control.warning} ({control.name} has an AUC of {decimal(control.auc.value)}).")
     if failing := failing_groups(trained, lead):
@@ -136,23 +153,24 @@ def _scores(trained: "Trained", lead: Result) -> Iterator[Concern]:
         yield Concern("bad", text, failing)
     metric = trained.study.metric
     unbeaten = [
-        found.against
-        for found in trained.comparisons
-        if (found.question, found.metric, found.model) == ("control", metric, lead.name) and tone_of(found) != "good"
+        comparison.against
+        for comparison in trained.comparisons
+        if (comparison.question, comparison.metric, comparison.model) == ("control", metric, lead.name)
+        and tone_of(comparison) != "good"
     ]
     if unbeaten:
         controls = "control" if len(unbeaten) == 1 else "controls"
         text = f"In {metric_in_text(metric)}, {lead.name} does not clearly beat the {controls} {series(unbeaten)}."
         yield Concern("warn", text)
-    flawless = [name for name, own in trained.results.items() if own.score("accuracy") == 1]
+    flawless = [name for name, result in trained.results.items() if result.score("accuracy") == 1]
     if flawless and len(lead.patients) >= _LEAST_FOR_SUSPICION and not trained.study.synthetic:
         yield Concern("warn", f"{series(flawless)} made no error at all. Make sure that no input gives the label away.")
 
 
-def _lines(entries: Sequence[Entry]) -> list[str]:
-    return _once_each((entry.source, entry.patient, entry.reason) for entry in entries)
+def _ledger_lines(entries: Sequence[Entry]) -> list[str]:
+    return _line_per_file((entry.source, entry.patient, entry.reason) for entry in entries)
 
 
-def _once_each(found: Iterable[tuple[str, str, str]]) -> list[str]:
-    """A line for each file, though a sweep may have prepared it in several ways."""
-    return list({source: f"{source} ({patient}): {what}" for source, patient, what in found}.values())
+def _line_per_file(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
+    """Formats (file, patient, remark) as a line for each file, though a sweep may have prepared it in several ways."""
+    return list({source: f"{source} ({patient}): {remark}" for source, patient, remark in remarks}.values())

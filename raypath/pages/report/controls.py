@@ -1,4 +1,4 @@
-"""The report's leakage controls: what can be told without looking at the disease."""
+"""The report's leakage controls, which show how well the label is predicted without looking at the disease."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from raypath.wording import counted, series
 if TYPE_CHECKING:
     from raypath.experiment.trained import Trained
 
-# What each control knows, and what it means if that is enough.
+# For each control: the information that it is given, and the warning if that is enough to predict the label.
 _MEANINGS = {
     "majority": ("How common each class is", ""),
     "site_only": (
@@ -48,29 +48,33 @@ class ControlScores:
 
 
 def controls(results: Iterable[Result]) -> list[ControlScores]:
-    """Those among the results. One that scores cells comes a second time, for them."""
-    found = []
+    """Returns the scores of the controls among the results. A control that scores cells has a second entry for them."""
+    scores = []
     for result in results:
         if result.candidate.role == "control":
             knows, warning = _MEANINGS[result.candidate.settings.model]
-            levels = {result.name: result.estimates}
+            estimates_by_name = {result.name: result.estimates}
             if result.cells:
-                levels[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
-            for name, estimates in levels.items():
+                estimates_by_name[f"{result.name} on cells"] = result.cells.bootstrap.estimates()
+            for name, estimates in estimates_by_name.items():
                 accuracy, auc = spans(estimates, ("accuracy", "auc"))
                 is_telling = any(is_above_chance(estimate) for estimate in estimates if estimate.metric == "auc")
-                found.append(ControlScores(name, knows, accuracy, auc, warning if is_telling else ""))
-    return found
+                scores.append(ControlScores(name, knows, accuracy, auc, warning if is_telling else ""))
+    return scores
 
 
 def telling_controls(results: Iterable[Result]) -> list[ControlScores]:
-    """A control for each warning."""
+    """Returns the controls that are clearly above chance, one for each distinct warning."""
     return list({control.warning: control for control in controls(results) if control.warning}.values())
 
 
 def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:
-    """All of it but the phrases."""
-    gains = [found for found in trained.comparisons if (found.question, found.model) == ("control", lead.name)]
+    """Returns the values of the report's section on leakage, except for the phrases."""
+    gains = [
+        comparison
+        for comparison in trained.comparisons
+        if (comparison.question, comparison.model) == ("control", lead.name)
+    ]
     return {
         "controls": controls(trained.results.values()),
         "gains": differences(gains, trained.study.metric),
@@ -79,7 +83,7 @@ def leakage(trained: "Trained", lead: Result) -> dict[str, Any]:
 
 
 def read_phrases(output: str) -> list[dict[str, str]]:
-    """The rows of `phrases.csv`, the most telling first."""
+    """Reads the rows of `phrases.csv`, with the phrases most specific to one class first."""
     if not files.exists(uri := f"{output}/phrases.csv"):
         return []
     rows = csv.DictReader(io.StringIO(files.read_bytes(uri).decode(), newline=""))
@@ -90,6 +94,7 @@ def read_phrases(output: str) -> list[dict[str, str]]:
 
 
 def _guards(experiment: Experiment) -> list[str]:
+    """Returns sentences on what the study did, or could not do, against leakage."""
     prepared, study = experiment.prepared, experiment.study
     hospitals = counted(len({patient.site for patient in experiment.patients.values()}), "hospital")
     guards = ["No patient is on both sides of a split, nor are two patients who share identical content."]

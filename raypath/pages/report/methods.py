@@ -28,71 +28,77 @@ _MOST_DESCRIBED = 8
 
 
 def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
-    """A paragraph, and the settings of each input and of each model that the study lists."""
+    """Returns the methods paragraph, and the settings of each input and of each model that the study lists."""
     plan = trained.plan
     asked = [result for result in trained.results.values() if result.candidate.role == "asked"]
     sentences = [
-        _cohort(trained),
+        _describe_cohort(trained),
         *(_input(trained.prepared, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
-        _models(list(trained.results.values()), asked),
-        _split(trained.experiment),
-        *([_sweep(sweep)] if sweep else []),
-        _calibration(trained.experiment),
-        _statistics(plan, asked[0] if asked else next(iter(trained.results.values()))),
+        _describe_models(list(trained.results.values()), asked),
+        _describe_split(trained.experiment),
+    ]
+    if sweep:
+        sentences.append(_describe_sweep(sweep))
+    first_result = asked[0] if asked else next(iter(trained.results.values()))
+    sentences += [
+        _describe_calibration(trained.experiment),
+        _describe_statistics(plan, first_result),
         f"The software was {_versions()}.",
     ]
     entries = [
-        (name, settings(_counting_terms(own.model_dump(mode="json")))) for name, own in plan.study.inputs.items()
+        (name, settings(_hide_mask_terms(input_settings.model_dump(mode="json"))))
+        for name, input_settings in plan.study.inputs.items()
     ]
-    entries += [(own.name, _model_settings(own)) for own in asked]
+    entries += [(result.name, _model_settings(result)) for result in asked]
     return {"paragraph": " ".join(sentences), "settings": entries, "reused_fits": trained.reused_fits}
 
 
 def sweep_winners(sweep: "Sweep") -> dict[str, Any]:
-    """What each fold chose, and how that did on its validation patients."""
-    tune, winners = sweep.space.tune, [sweep.winner(fold.key) for fold in sweep.experiment.folds]
+    """Returns the trial that each fold chose, with its settings and its score on that fold's validation patients."""
+    tune = sweep.space.tune
+    winners = []
+    for fold in sweep.experiment.folds:
+        trial = sweep.winner(fold.key)
+        values = _hide_mask_terms(trial.values)
+        chosen = [setting(values[key]) for key in tune.space]
+        winners.append((trial.fold, trial.number, chosen, trial.scores.get(f"val_{tune.metric}", math.nan)))
+    statuses = Counter(trial.status for trial in sweep.trials)
     return {
         "metric": tune.metric,
-        "statuses": series(f"{n:,} {status}" for status, n in Counter(own.status for own in sweep.trials).items()),
+        "statuses": series(f"{count:,} {status}" for status, count in statuses.items()),
         "keys": list(tune.space),
-        "winners": [
-            (
-                own.fold,
-                own.number,
-                [setting(_counting_terms(own.values)[key]) for key in tune.space],
-                own.scores.get(f"val_{tune.metric}", math.nan),
-            )
-            for own in winners
-        ],
+        "winners": winners,
     }
 
 
-def _cohort(trained: "Trained") -> str:
+def _describe_cohort(trained: "Trained") -> str:
     study, cohort = trained.study, trained.cohort
     sizes = Counter(cohort.labels.values())
     classes = series(f"{cohort.classes[label]} ({size:,})" for label, size in sizes.most_common())
     patients = counted(len(cohort.labels), "synthetic patient" if study.synthetic else "patient")
-    hospitals = f" from {counted(len(set(cohort.sites.values())), 'hospital')}" * bool(cohort.sites)
-    unscored = f", of whom {len(trained.unscored):,} had no usable input" * bool(trained.unscored)
+    hospitals = f" from {counted(len(set(cohort.sites.values())), 'hospital')}" if cohort.sites else ""
+    unscored = f", of whom {len(trained.unscored):,} had no usable input" if trained.unscored else ""
     return f"The cohort had {patients}{hospitals}{unscored}. The classes of “{study.label}” were {classes}."
 
 
 def _input(prepared: Prepared, name: str) -> str:
+    """Describes how an input was prepared, and what its audit found."""
     description = prepared.plan.listings[name].recipe.describe(prepared.manifests(name))
     return f"The input “{name}” was {description} {prepared.audits[name].summary}".rstrip()
 
 
-def _models(results: Sequence[Result], asked: Sequence[Result]) -> str:
+def _describe_models(results: Sequence[Result], asked: Sequence[Result]) -> str:
     roles = Counter[str](result.candidate.role for result in results)
     added = {"single": "single-input form", "misaligned": "misaligned form", "control": "control"}
-    names = [own.name for own in asked] + [counted(roles[role], noun) for role, noun in added.items() if roles[role]]
+    names = [result.name for result in asked]
+    names += [counted(roles[role], noun) for role, noun in added.items() if roles[role]]
     text = f"The models were {series(names, _MOST_DESCRIBED + len(added))}."
-    if any(isinstance(own.candidate.settings, CellSettings) for own in asked):
+    if any(isinstance(result.candidate.settings, CellSettings) for result in asked):
         text += " Each cell had its patient's label, and a patient was scored by the share of cells called each class."
     return text
 
 
-def _split(experiment: Experiment) -> str:
+def _describe_split(experiment: Experiment) -> str:
     study, folds, repeats = experiment.study, experiment.folds, experiment.repeats
     how = "by hospital" if experiment.tests_unseen_hospitals else "at random within each class"
     if study.split.column:
@@ -110,7 +116,7 @@ def _split(experiment: Experiment) -> str:
     return text
 
 
-def _sweep(sweep: "Sweep") -> str:
+def _describe_sweep(sweep: "Sweep") -> str:
     tune = sweep.space.tune
     return (
         f"Within each fold, {'a grid' if tune.search == 'grid' else 'an Optuna'} search of "
@@ -119,45 +125,58 @@ def _sweep(sweep: "Sweep") -> str:
     )
 
 
-def _calibration(experiment: Experiment) -> str:
+def _describe_calibration(experiment: Experiment) -> str:
     if not any(fold.val for fold in experiment.folds):
         return "No patient was held out for validation, so only models with inner cross-validation were calibrated."
     return "Probabilities were temperature-calibrated on held-out patients of each fold's training side."
 
 
-def _statistics(plan: Plan, result: Result) -> str:
+def _describe_statistics(plan: Plan, result: Result) -> str:
     positive = plan.cohort.positive
     averages = "are macro averages" if positive is None else f"describe {plan.cohort.classes[positive]}"
-    by_hospital, is_repeated = result.bootstrap.units[-1].are_hospitals, len(result.repeats) > 1
+    by_hospital = result.bootstrap.units[-1].are_hospitals
+    is_repeated = len(result.repeats) > 1
     resampled = "hospitals or patients, whichever gave the wider," if by_hospital else "patients"
-    luck = "include the spread between repeats" if is_repeated else "are conditional on the fitted models"
+    interval_scope = "include the spread between repeats" if is_repeated else "are conditional on the fitted models"
     test = f"{PERMUTATIONS:,} swaps of their answers"
     if not is_repeated:
         test = f"the exact McNemar test for patients' accuracy and otherwise by {test}"
-    if spreads := [name for name, applies in (("hospitals", by_hospital), ("repeats", is_repeated)) if applies]:
-        test += f", or by a t test over {series(spreads)} where that gave a larger p"
+    t_test_units = []
+    if by_hospital:
+        t_test_units.append("hospitals")
+    if is_repeated:
+        t_test_units.append("repeats")
+    if t_test_units:
+        test += f", or by a t test over {series(t_test_units)} where that gave a larger p"
     return (
         f"Precision, recall and F1 {averages}, and AUC is one class against the rest, taken within folds and weighted "
-        f"by their patients. The 95% intervals come from {RESAMPLES:,} resamples of the test {resampled} and {luck}. "
-        f"Models were compared on the same patients, by {test}; p-values, but not intervals, are Holm-corrected within "
-        "each metric and question."
+        f"by their patients. The 95% intervals come from {RESAMPLES:,} resamples of the test {resampled} and "
+        f"{interval_scope}. Models were compared on the same patients, by {test}; p-values, but not intervals, are "
+        "Holm-corrected within each metric and question."
     )
 
 
 @cache
 def _versions() -> str:
+    """Lists the versions of the main libraries and of Python."""
     libraries = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
     return f"{series(libraries, len(libraries))}, on Python {platform.python_version()}"
 
 
-def _counting_terms(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Mask terms are often phrases taken from the reports, so only their number is given."""
-    return {
-        key: counted(len(value) if isinstance(value, list) else 1, "term") if key.endswith("mask_terms") else value
-        for key, value in values.items()
-    }
+def _hide_mask_terms(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns settings with any mask terms replaced by their number, as they are often phrases from the reports."""
+    hidden = dict(values)
+    for key, value in values.items():
+        if key.endswith("mask_terms"):
+            hidden[key] = counted(len(value) if isinstance(value, list) else 1, "term")
+    return hidden
 
 
 def _model_settings(result: Result) -> str:
+    """Formats a model's settings, with "by fold" for a value that differs between folds."""
     by_fold = [card.settings.model_dump(mode="json", exclude={"name"}) for card in result.cards.values()]
-    return settings({k: v if all(own.get(k) == v for own in by_fold) else "by fold" for k, v in by_fold[0].items()})
+    shown = {}
+    for key, value in by_fold[0].items():
+        is_same_in_all_folds = all(fold_settings.get(key) == value for fold_settings in by_fold)
+        shown[key] = value if is_same_in_all_folds else "by fold"
+    return settings(shown)

@@ -1,4 +1,4 @@
-"""`report.html`: a whole study for a reader."""
+"""Writes `report.html`, which presents a whole study to a reader."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -27,8 +27,11 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
 
     Whatever names a patient, hospital, file or phrase is under `private`, which that copy's template is never given.
     """
-    plan, lead, results = trained.plan, trained.leading_result, list(trained.results.values())
-    output, found = Output(plan.study.output), concerns(trained, lead, sweep.trials if sweep else ())
+    plan = trained.plan
+    lead = trained.leading_result
+    results = list(trained.results.values())
+    output = Output(plan.study.output)
+    all_concerns = concerns(trained, lead, sweep.trials if sweep else ())
     phrases = read_phrases(output.folder) if output.read("phrases.csv") else []
     metric = plan.study.metric
     shared = {
@@ -42,7 +45,7 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
         "tested": lead.bootstrap.units[0].count,
         "tested_first": len(lead.patients),
         "lead": lead.name,
-        "concerns": [Concern(own.tone, own.text) for own in found],
+        "concerns": [Concern(concern.tone, concern.text) for concern in all_concerns],
         "notes": trained.notes,
         "inputs": input_counts(trained.prepared),
         "repeats": len(lead.repeats),
@@ -53,16 +56,16 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
         "cells": cell_scores(results, trained.cell_comparisons, metric),
         "stack": stack_weights(plan.study, results),
         "importance": importance(results, lead),
-        "sweep": sweep and sweep_winners(sweep),
+        "sweep": sweep_winners(sweep) if sweep else None,
         "curves": curves_and_matrices(results, lead, plan.cohort.classes),
         "leakage": leakage(trained, lead),
-        "reads_reports": any(given.instance == "passage" for given in plan.study.inputs.values()),
+        "reads_reports": any(settings.instance == "passage" for settings in plan.study.inputs.values()),
         "phrase_count": len(phrases),
         "error_count": int((lead.predictions.predicted != lead.predictions.labels).sum()),
         "methods": methods(trained, sweep),
     }
     private = {
-        "details": [own.details for own in found],
+        "details": [concern.details for concern in all_concerns],
         "where": plan.study.where,
         "phrases": phrases,
         "errors": _errors(trained, lead),
@@ -74,22 +77,29 @@ def write_report(trained: "Trained", pages: Mapping[str, str], sweep: "Sweep | N
 
 
 def _errors(trained: "Trained", lead: Result) -> list[dict[str, Any]]:
-    """All results list the same patients in the same order."""
-    cohort, own = trained.cohort, lead.predictions
-    rows = confident_errors(own, _MOST_ERRORS)
-    others = [
-        other.predictions.among(rows).predicted
-        for other in trained.results.values()
-        if other is not lead and other.candidate.role in ("asked", "single")
+    """Returns the leading model's most confident errors, each with how many of the other models are wrong too.
+
+    This relies on all results listing the same patients in the same order.
+    """
+    cohort = trained.cohort
+    predictions = lead.predictions
+    rows = confident_errors(predictions, _MOST_ERRORS)
+    predicted_by_others = [
+        result.predictions.among(rows).predicted
+        for result in trained.results.values()
+        if result is not lead and result.candidate.role in ("asked", "single")
     ]
     return [
         {
             "patient": lead.patients[row],
             "site": cohort.sites.get(lead.patients[row], ""),
-            "label": cohort.classes[own.labels[row]],
-            "predicted": cohort.classes[own.probabilities[row].argmax()],
-            "probability": own.probabilities[row].max(),
-            "also_wrong": (sum(int(other[place] != own.labels[row]) for other in others), len(others)),
+            "label": cohort.classes[predictions.labels[row]],
+            "predicted": cohort.classes[predictions.probabilities[row].argmax()],
+            "probability": predictions.probabilities[row].max(),
+            "also_wrong": (
+                sum(int(predicted[place] != predictions.labels[row]) for predicted in predicted_by_others),
+                len(predicted_by_others),
+            ),
         }
         for place, row in enumerate(rows)
     ]
