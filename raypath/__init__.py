@@ -10,7 +10,7 @@ from raypath.format_1_imports import add_moved_modules
 
 __version__ = "0.2.0"
 
-_HOMES = {
+_MODULE_OF = {
     "build_cohort": "raypath.commands.cohort",
     "check": "raypath.commands.check",
     "prepare": "raypath.commands.prepare",
@@ -34,12 +34,12 @@ _HOMES = {
     "InputError": "raypath.errors",
     "RunError": "raypath.errors",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 add_moved_modules()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'raypath' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -97,32 +97,32 @@ class Registry:
             return plugin.load()
         try:
             loaded = plugin.load()
-        except Exception as error:  # Importing another's code can raise anything.
+        except Exception as error:  # Importing third-party code can raise anything.
             raise PluginError(f"{plugin} cannot be loaded ({reason_for(error)}). Mend or reinstall it.") from error
         if self.base_class and not (isinstance(loaded, type) and issubclass(loaded, resolve_name(self.base_class))):
             raise PluginError(f"{plugin} is not a subclass of {self.base_class.replace(':', '.')}. Make it one.")
         return loaded
 
     def find(self, name: str) -> Plugin | None:
-        """What has this name, if anything of this kind does. Raises a PluginError if two things have it."""
-        found = _holders(self.kind, name)
-        if len(found) > 1:
-            raise PluginError(f"{found[1]} has the same name as {found[0]}. Rename it, or uninstall its package.")
-        if found and (found[0].kind, found[0].name) == (self.kind, name):
-            return found[0]
+        """Returns the plugin of this kind with this name, or None. Raises a PluginError if two plugins have it."""
+        holders = _holders(self.kind, name)
+        if len(holders) > 1:
+            raise PluginError(f"{holders[1]} has the same name as {holders[0]}. Rename it, or uninstall its package.")
+        if holders and (holders[0].kind, holders[0].name) == (self.kind, name):
+            return holders[0]
         return None
 
     def built_in_names(self) -> list[str]:
-        """The names of raypath's own, in the order of their definitions."""
+        """Returns the names of the built-ins, in the order of their definitions."""
         return [plugin.name for plugin in _plugins(self.kind) if plugin.kind == self.kind and plugin.is_built_in]
 
     def check(self, name: str) -> None:
         """Raises a PluginError unless the name can be used. A built-in is not imported for that."""
         if not self._require(name).is_built_in:
-            self[name]
+            self[name]  # loading it raises if it is broken
 
     def register(self, *names: str) -> Callable[[Registered], Registered]:
-        """A decorator that gives its class or function these names. Running it again replaces the definition."""
+        """Returns a decorator that registers its target under these names. A rerun replaces the definition."""
         if not names or not all(isinstance(name, str) and _VALID_NAME.fullmatch(name) for name in names):
             raise PluginError(f"Write @register_{self.kind}(\"name\"), with letters, digits, '_', '-' and '.' only.")
         caller: Any = inspect.currentframe()
@@ -157,7 +157,7 @@ register_input = INPUTS.register
 
 
 def decorated_plugins() -> list[Plugin]:
-    """The plugins that scripts and notebooks have registered here, which another process cannot find by itself."""
+    """Returns the plugins that scripts and notebooks registered here, which another process cannot find by itself."""
     return list(_decorated.values())
 
 
@@ -168,6 +168,7 @@ def adopt(plugins: Iterable[Plugin]) -> None:
 
 
 def _define(plugin: Plugin) -> None:
+    """Records a plugin whose decorator has just run. Raises a PluginError if another package has its name."""
     if plugin.is_built_in:
         return  # it is found in the source
     for holder in _holders(plugin.kind, plugin.name):
@@ -179,12 +180,12 @@ def _define(plugin: Plugin) -> None:
 
 
 def _namespace(kind: str) -> str:
-    """An aggregator's name is also a model's, so those two kinds share their names."""
+    """Returns a kind's namespace. An aggregator's name is also a model's, so those two kinds share one."""
     return "model" if kind == "aggregator" else kind
 
 
 def _holders(kind: str, name: str) -> list[Plugin]:
-    """All that have a name. A built-in holds its name in any case, since encoder presets are matched so."""
+    """Returns all plugins with this name. A built-in matches in any letter case, as encoder presets do."""
     return [
         plugin
         for plugin in _plugins(kind)
@@ -193,7 +194,7 @@ def _holders(kind: str, name: str) -> list[Plugin]:
 
 
 def _plugins(kind: str) -> list[Plugin]:
-    """All the plugins in a kind's namespace."""
+    """Returns all the plugins in a kind's namespace."""
     built_in = _encoder_presets() + _built_ins() if kind == "encoder" else _built_ins()
     everything = [*built_in, *_installed(tuple(sys.path)), *_decorated.values()]
     return [plugin for plugin in everything if _namespace(plugin.kind) == _namespace(kind)]
@@ -201,6 +202,7 @@ def _plugins(kind: str) -> list[Plugin]:
 
 @cache
 def _built_ins() -> list[Plugin]:
+    """Finds the built-ins by searching raypath's source for decorators, without importing it."""
     plugins = []
     for module, source in _sources(resources.files("raypath"), "raypath"):
         for kind, quoted_names, attribute in _DECORATED.findall(source):
@@ -210,7 +212,7 @@ def _built_ins() -> list[Plugin]:
 
 
 def _sources(folder: Traversable, package: str) -> Iterator[tuple[str, str]]:
-    """The name and text of each module below a folder, which in a registered MLflow model is within a zip file."""
+    """Yields the name and text of each module below a folder, which in a registered MLflow model is in a zip file."""
     for entry in folder.iterdir():
         if entry.name.endswith(".py") and entry.name[:-3].isidentifier():
             yield f"{package}.{entry.name[:-3]}", entry.read_text("utf-8")
@@ -220,18 +222,20 @@ def _sources(folder: Traversable, package: str) -> Iterator[tuple[str, str]]:
 
 @cache
 def _encoder_presets() -> list[Plugin]:
-    """Built-in encoders are rows of tables, not classes."""
+    """Returns the built-in encoders, which are rows of tables and not decorated classes."""
     plugins = []
     for address in _PRESET_TABLES:
-        table, module = resolve_name(address), address.partition(":")[0]
+        table = resolve_name(address)
+        module = address.partition(":")[0]
         plugins += [Plugin("encoder", name, module, partial(table.get, name)) for name in table]
     return plugins
 
 
 @cache
 def _installed(search_path: tuple[str, ...]) -> list[Plugin]:
-    """The entry points of installed packages. They are read again only if `sys.path` changes."""
-    plugins, entry_points = [], metadata.entry_points()
+    """Reads the entry points of installed packages. `search_path` keys the cache, so a new `sys.path` rereads them."""
+    plugins = []
+    entry_points = metadata.entry_points()
     for kind in REGISTRIES:
         for entry in entry_points.select(group=f"raypath.{kind}s"):
             assert entry.dist is not None

@@ -1,4 +1,4 @@
-"""What a saved model made of each instance, file by file."""
+"""Computes a saved model's attention on each instance of a patient's files."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from raypath.storage.bags import Bag, StoredBag
 from raypath.study.model_settings import NetworkSettings
 from raypath.training.patients import Patient
 
-_AVERAGING = ("mean_mil", "projection")
+_AVERAGING_AGGREGATORS = ("mean_mil", "projection")
 
 
 class Attended(NamedTuple):
@@ -24,50 +24,60 @@ class Attended(NamedTuple):
     weights: np.ndarray
 
     def in_scene(self, scene: int) -> tuple[np.ndarray, np.ndarray]:
-        """The level-0 boxes and the weights of one scene's tiles."""
+        """Returns the level-0 boxes and the weights of one scene's tiles."""
         rows = self.bag.scenes == scene
         return self.bag.records["box"][rows], self.weights[rows]
 
 
 def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[Attended]]:
-    """The attention on each of a patient's files, by input, averaged over the networks that have any.
+    """Returns the attention on each of a patient's files, by input, averaged over the networks that have any.
 
     An input that the model only averages has no entry: even shares would look like a finding. Nor have cells, which
     are scored one by one. Where a network looks at a sample of the tiles, the bag holds only those.
     """
-    found: dict[str, list[np.ndarray]] = defaultdict(list)
+    weights_by_input: dict[str, list[np.ndarray]] = defaultdict(list)
     is_sampled: dict[str, bool] = {}
     for leaf in leaves_of(model):
-        if not isinstance(settings := leaf.settings, NetworkSettings):
+        settings = leaf.settings
+        if not isinstance(settings, NetworkSettings):
             continue
         names = [
             name
-            for name, given in leaf.inputs.items()
-            if name in patient.bags and given.instance != "row" and settings.aggregator_of(name) not in _AVERAGING
+            for name, input_settings in leaf.inputs.items()
+            if name in patient.bags
+            and input_settings.instance != "row"
+            and settings.aggregator_of(name) not in _AVERAGING_AGGREGATORS
         ]
         attention = leaf.attention(patient) if names else {}
         for name in names:
-            found[name].append(attention[name])
+            weights_by_input[name].append(attention[name])
             is_sampled[name] = is_sampled.get(name, True) and settings.reads_pixels
     return {
-        name: list(_by_file(patient, name, np.mean(each, axis=0), is_sampled=is_sampled[name]))
-        for name, each in found.items()
+        name: list(_split_by_file(patient, name, np.mean(by_network, axis=0), is_sampled=is_sampled[name]))
+        for name, by_network in weights_by_input.items()
     }
 
 
 def leaves_of(model: SavedModel) -> Iterator[Model]:
-    """The models that have a say in its answer, with every stack and ensemble taken apart."""
+    """Yields the single models that contribute to a prediction, with every stack and ensemble taken apart."""
     waiting = list(model.members)
     while waiting:
-        if isinstance(member := waiting.pop(0), Combination):
+        member = waiting.pop(0)
+        if isinstance(member, Combination):
             waiting += member.voters
         else:
             yield member
 
 
-def _by_file(patient: Patient, name: str, weights: np.ndarray, *, is_sampled: bool) -> Iterator[Attended]:
+def _split_by_file(patient: Patient, name: str, weights: np.ndarray, *, is_sampled: bool) -> Iterator[Attended]:
+    """Divides the weights of an input's instances among its files. With `is_sampled`, zero weights are dropped."""
     for stored in patient.bags[name]:
         bag = stored.read()
-        own, weights = np.split(weights, [len(bag.features)])
-        if isinstance(stored, StoredBag):
-            yield Attended(stored, bag.among(own > 0), own[own > 0]) if is_sampled else Attended(stored, bag, own)
+        file_weights, weights = np.split(weights, [len(bag.features)])
+        if not isinstance(stored, StoredBag):
+            continue
+        if is_sampled:
+            in_sample = file_weights > 0
+            yield Attended(stored, bag.among(in_sample), file_weights[in_sample])
+        else:
+            yield Attended(stored, bag, file_weights)

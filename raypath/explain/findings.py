@@ -1,4 +1,7 @@
-"""All that one model has to say of one patient. It is small, so the model can be let go before a page is drawn."""
+"""One model's prediction for one patient, and its explanation.
+
+A finding is small, so the model can be freed before a page is drawn.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -31,12 +34,12 @@ class Weighed:
 
 @dataclass(frozen=True)
 class Finding:
-    """A model's answer and its grounds.
+    """A model's prediction for a patient, and what it was based on.
 
     Attributes:
         fold: The fold that tested the patient, if one did.
         probabilities: None if the patient has none of its inputs.
-        inputs: Each input's effect. `passages` and `columns` hold those of an input's parts.
+        inputs: Each input's effect. `passages` and `columns` hold the effects of an input's parts.
         attention: By input and bag key.
         cells: By input, probabilities (cells, classes).
         remarks: What is missing or approximate.
@@ -58,39 +61,47 @@ class Finding:
         return "" if self.probabilities is None else self.card.classes[self.probabilities.argmax()]
 
 
-def examine(known: Finding, model: SavedModel, patient: Patient) -> Finding:
-    """Completes a finding. If its probabilities are known already, the patient's cells are not all scored again."""
+def examine(finding: Finding, model: SavedModel, patient: Patient) -> Finding:
+    """Returns the finding with its prediction and explanation filled in.
+
+    If it has probabilities already, the patient's cells are not all scored again.
+    """
     patient = occlusion.patient_for(model.card, patient)
     if not patient.bags:
-        return known
+        return finding
     try:
-        if known.probabilities is None:
-            known = with_answer(known, model, patient, "cpu")
-        return known if isinstance(model.card.settings, CellChoice) else _with_grounds(known, model, patient)
-    except Exception as error:  # noqa: BLE001  One model must not cost the page, nor one page the others.
-        return replace(known, remarks=(f"{known.name} could not be explained: {reason_for(error)}",))
+        if finding.probabilities is None:
+            finding = with_answer(finding, model, patient, "cpu")
+        return finding if isinstance(model.card.settings, CellChoice) else _with_explanations(finding, model, patient)
+    except Exception as error:  # noqa: BLE001  A fault in one model must not stop this page or the others.
+        return replace(finding, remarks=(f"{finding.name} could not be explained: {reason_for(error)}",))
 
 
-def with_answer(known: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
-    """Adds the probabilities, and those of any cells, for a patient who has some of the model's inputs."""
+def with_answer(finding: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
+    """Returns the finding with the probabilities of the patient and of any cells.
+
+    The patient must have some of the model's inputs.
+    """
     scorers = [leaf for leaf in leaves_of(model) if isinstance(leaf, CellModel) and leaf.reads(patient)]
-    tested = [(own, own.test([patient], Context(device=device))) for own in scorers]
-    cells = {
-        name: np.mean([found.cells["probabilities"] for own, found in tested if name in own.inputs], axis=0)
-        for name in {name for own in scorers for name in own.inputs}
-    }
+    tested = [(scorer, scorer.test([patient], Context(device=device))) for scorer in scorers]
+    cells = {}
+    for name in {name for scorer in scorers for name in scorer.inputs}:
+        by_scorer = [output.cells["probabilities"] for scorer, output in tested if name in scorer.inputs]
+        cells[name] = np.mean(by_scorer, axis=0)
     if scorers == model.members:
-        probabilities = np.mean([own.calibrated([patient], found.probabilities) for own, found in tested], axis=0)
+        calibrated = [scorer.calibrated([patient], output.probabilities) for scorer, output in tested]
+        probabilities = np.mean(calibrated, axis=0)
     else:
         probabilities = model.predict([patient], device)
-    return replace(known, probabilities=probabilities[0], cells=cells)
+    return replace(finding, probabilities=probabilities[0], cells=cells)
 
 
-def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Finding:
+def _with_explanations(finding: Finding, model: SavedModel, patient: Patient) -> Finding:
+    """Returns the finding with the attention, and the effects of inputs, passages and columns."""
     instances = {name: model.card.instance_of(name) for name in patient.bags}
     sampled = [name for name, instance in instances.items() if instance == "cell"]
     patient = remembered(patient, dict.fromkeys(sampled, occlusion.SAMPLED_CELLS))
-    label = model.card.classes.index(known.predicted)
+    label = model.card.classes.index(finding.predicted)
     passages, columns = {}, {}
     for name, instance in instances.items():
         if model.card.settings.reads_pixels:  # every part would cost a pass of an image network
@@ -100,16 +111,17 @@ def _with_grounds(known: Finding, model: SavedModel, patient: Patient) -> Findin
             passages[name] = occlusion.passage_effects(model, patient, name, label, by_sentence=by_sentence)
         elif instance == "row":
             columns[name] = occlusion.column_effects(model, patient, name, label)
-    attention = {
-        name: {own.stored.key: Weighed(own.weights, own.bag.records.get("box"), own.bag.scenes) for own in attended}
-        for name, attended in attention_of(model, patient).items()
-    }
-    sample = f"The inputs of {known.name} were weighed on at most about {occlusion.SAMPLED_CELLS} of the cells."
+    attention = {}
+    for name, by_file in attention_of(model, patient).items():
+        attention[name] = {
+            stored.key: Weighed(weights, bag.records.get("box"), bag.scenes) for stored, bag, weights in by_file
+        }
+    remark = f"The inputs of {finding.name} were weighed on at most about {occlusion.SAMPLED_CELLS} of the cells."
     return replace(
-        known,
+        finding,
         inputs=occlusion.input_effects(model, patient, label),
         passages=passages,
         columns=columns,
         attention=attention,
-        remarks=(sample,) * bool(sampled),
+        remarks=(remark,) if sampled else (),
     )

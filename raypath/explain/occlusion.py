@@ -1,6 +1,6 @@
-"""What an input, a passage or a table's column is worth to one prediction: the change when it is withheld.
+"""Measures the effect of an input, a passage or a table's column: how a prediction changes when it is withheld.
 
-This asks only that a model predicts, so it serves those without attention too.
+This needs only predictions, so it also works for models without attention.
 """
 
 import re
@@ -15,7 +15,8 @@ from raypath.storage.bags import Bag, InMemoryRows, StoredBag
 from raypath.training.patients import Patient
 
 SAMPLED_CELLS = 256
-_MAX_PARTS, _MIN_PARTS = 100, 4
+_MAX_PARTS = 100
+_MIN_PARTS = 4
 # Every part that is withheld costs a pass over all the patient's other instances.
 _INSTANCES_PER_INPUT = 200_000
 _SENTENCE = re.compile(r"\S.*?(?:[.;!?](?=\s)|$)", re.MULTILINE)
@@ -23,14 +24,14 @@ _NO_LEVEL = 0
 
 
 class Effect(NamedTuple):
-    """The predicted class's probability without something, and the log-odds that it adds to that class."""
+    """The predicted class's probability when a part is withheld, and the log-odds that the part adds to that class."""
 
     without: float
     log_odds: float
 
 
 class Passage(NamedTuple):
-    """Some characters of one of a patient's reports, counted by `source`."""
+    """The characters from `first` up to `end` of a patient's report number `source`."""
 
     source: int
     first: int
@@ -58,66 +59,75 @@ class _Report:
 
 
 def patient_for(card: Card, patient: Patient) -> Patient:
-    """The patient with only the inputs that a model reads."""
-    return replace(patient, bags={name: own for name, own in patient.bags.items() if name in card.recipes})
+    """Returns the patient with only the inputs that a model reads."""
+    return replace(patient, bags={name: bags for name, bags in patient.bags.items() if name in card.recipes})
 
 
 def input_effects(model: SavedModel, patient: Patient, label: int) -> dict[str, Effect]:
-    """Each input's effect. Without its only input, a model gives the class shares of its training patients."""
-    groups = {name: model.card.given_name(name) for name in patient.bags}
-    variants = [
-        replace(patient, bags={name: own for name, own in patient.bags.items() if groups[name] != group})
-        for group in dict.fromkeys(groups.values())
-    ]
-    return dict(zip(dict.fromkeys(groups.values()), _effects(model, patient, variants, label), strict=True))
+    """Returns each input's effect. Without its only input, a model gives its training patients' class shares."""
+    given_names = {name: model.card.given_name(name) for name in patient.bags}
+    variants = {}
+    for withheld in dict.fromkeys(given_names.values()):
+        kept = {name: bags for name, bags in patient.bags.items() if given_names[name] != withheld}
+        variants[withheld] = replace(patient, bags=kept)
+    return dict(zip(variants, _effects(model, patient, list(variants.values()), label), strict=True))
 
 
 def passage_effects(
     model: SavedModel, patient: Patient, name: str, label: int, *, by_sentence: bool
 ) -> dict[Passage, Effect]:
-    """Each passage's effect, or each sentence's for a model that reads words. Too many are withheld in runs."""
+    """Returns each passage's effect, or each sentence's for a model that reads words.
+
+    Where there are too many to withhold one by one, runs of neighbours are withheld together.
+    """
     reports = [_Report(bag.read(), bag.read_text()) for bag in patient.bags[name]]
     passages = []
     for source, report in enumerate(reports):
-        spans = np.array([own.span() for own in _SENTENCE.finditer(report.text)] if by_sentence else [])
-        spans = spans if len(spans) else report.bag.records["span"]
-        runs = np.array_split(spans, min(len(spans), max(1, _affordable_parts(patient) // len(reports))))
+        sentences = [match.span() for match in _SENTENCE.finditer(report.text)] if by_sentence else []
+        spans = np.array(sentences) if sentences else report.bag.records["span"]
+        most_runs = max(1, _affordable_parts(patient) // len(reports))
+        runs = np.array_split(spans, min(len(spans), most_runs))
         passages += [Passage(source, int(run[0, 0]), int(run[-1, 1])) for run in runs]
     if len(passages) < 2:
         return {}
     variants = []
     for passage in passages:
-        left = [own.without(passage) if source == passage.source else own for source, own in enumerate(reports)]
+        left = list(reports)
+        left[passage.source] = reports[passage.source].without(passage)
         variants.append(replace(patient, bags={**patient.bags, name: left}))
     return dict(zip(passages, _effects(model, patient, variants, label), strict=True))
 
 
 def column_effects(model: SavedModel, patient: Patient, name: str, label: int) -> dict[str, Effect]:
-    """Each column's effect, where a number is replaced by the training median and a category by none."""
-    recipe, rows = model.card.recipes[name], patient.read(name)
+    """Returns each column's effect, where a number is replaced by the training median and a category by none."""
+    recipe = model.card.recipes[name]
+    rows = patient.read(name)
     columns = [*recipe["numeric"], *recipe["categorical"]]
     if len(columns) > _affordable_parts(patient):
         return {}
     variants = []
     for position in range(len(columns)):
         numbers, levels = rows.features.copy(), rows.records["levels"].copy()
-        if (category := position - numbers.shape[1]) < 0:
+        if position < numbers.shape[1]:
             numbers[:, position] = np.nan
         else:
-            levels[:, category] = _NO_LEVEL
+            levels[:, position - numbers.shape[1]] = _NO_LEVEL
         variants.append(replace(patient, bags={**patient.bags, name: [InMemoryRows(Bag(numbers, {"levels": levels}))]}))
     return dict(zip(columns, _effects(model, patient, variants, label), strict=True))
 
 
 def _effects(model: SavedModel, patient: Patient, variants: Sequence[Patient], label: int) -> list[Effect]:
+    """Compares the prediction for a patient with that for each variant, in which something is withheld."""
     probabilities = model.predict([patient, *variants])
     # Near certainty, a probability hardly moves while its odds do.
-    own, others = probabilities[:, label], np.delete(probabilities, label, axis=1).sum(1)
-    log_odds = np.log(own.clip(1e-12) / others.clip(1e-12))
-    return list(map(Effect, own[1:].tolist(), (log_odds[0] - log_odds[1:]).tolist()))
+    of_label = probabilities[:, label]
+    of_other_classes = np.delete(probabilities, label, axis=1).sum(1)
+    log_odds = np.log(of_label.clip(1e-12) / of_other_classes.clip(1e-12))
+    return list(map(Effect, of_label[1:].tolist(), (log_odds[0] - log_odds[1:]).tolist()))
 
 
 def _affordable_parts(patient: Patient) -> int:
-    bags = [bag for own in patient.bags.values() for bag in own]
+    """Returns how many parts of an input may be withheld in turn: fewer for a patient with many instances."""
+    bags = [bag for input_bags in patient.bags.values() for bag in input_bags]
     instances = sum(bag.manifest.instances if isinstance(bag, StoredBag) else 1 for bag in bags)
     return min(_MAX_PARTS, max(_MIN_PARTS, _INSTANCES_PER_INPUT // instances))

@@ -11,7 +11,7 @@ _NAMED_AT_MOST = 3
 
 
 class ExportFolder:
-    """Keeps a record of the size and the time or ETag of each file that it wrote."""
+    """An export's folder, with a record of the size and the time or ETag of each file that raypath wrote there."""
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
@@ -24,7 +24,10 @@ class ExportFolder:
 
     @contextmanager
     def claimed(self, paths: Collection[str], sources: Collection[str]) -> Iterator[None]:
-        """Raises an InputError if one of `paths` is somebody's file or one of the study's `sources`."""
+        """Checks that `paths` may be written, and saves the record when the block ends.
+
+        Raises an InputError if one of them is somebody else's file or one of the study's `sources`.
+        """
         try:
             taken = [path for path in paths if f"{self.uri}/{path}" in sources or self._is_foreign(path)]
             if taken:
@@ -33,24 +36,24 @@ class ExportFolder:
                     f"{self.uri} holds {', '.join(taken[:_NAMED_AT_MOST])}{more}, which raypath did not write, or "
                     "which was changed since, or which the study reads. Nothing was written. Name another folder."
                 )
-            self._save()
+            self._save_record()
         except OSError as error:
             raise InputError(f"{self.uri} cannot be exported to ({error}). Name another folder.") from None
         try:
             try:
                 yield
             finally:
-                self._save()
+                self._save_record()
         except OSError as error:
             raise RunError(f"The export to {self.uri} stopped ({error}). Mend that, and run it again.") from error
 
     @contextmanager
     def writing(self, path: str) -> Iterator[str]:
-        """The URI to write a claimed file to."""
+        """Yields the URI to write a claimed file to, and records the file afterwards."""
         uri = f"{self.uri}/{path}"
         try:
             yield uri
-        finally:  # Half a file is raypath's too.
+        finally:  # A half-written file is recorded too, so that a rerun may replace it.
             if files.exists(uri):
                 self._record[path] = list(files.identity(uri)[1:])
         self.written.append(uri)
@@ -60,8 +63,9 @@ class ExportFolder:
             files.write_bytes(uri, content)
 
     def _is_foreign(self, path: str) -> bool:
+        """Whether a file exists that raypath did not write, or that was changed since."""
         uri = f"{self.uri}/{path}"
         return files.exists(uri) and list(files.identity(uri)[1:]) != self._record.get(path)
 
-    def _save(self) -> None:
+    def _save_record(self) -> None:
         files.write_json(f"{self.uri}/{_RECORD}", self._record)

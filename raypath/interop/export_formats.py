@@ -22,9 +22,9 @@ class Item:
     """A slide to export, or one scene of it, since a file of any format has one frame of coordinates.
 
     Attributes:
-        name: No other of its input has it.
+        name: Unique among the items of its input.
         prefix: Its input's folder, if any.
-        details: The manifest's, as they hold for this scene.
+        details: The manifest's details, as they hold for this scene.
     """
 
     input: str
@@ -39,7 +39,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Scored:
-    """What a model said of a slide: attention on the scale of its patient, or its cells' probabilities."""
+    """A model's output for a slide: attention with its patient's colour scale, or its cells' probabilities."""
 
     attention: tuple[Attended, Scale] | None = None
     cells: np.ndarray | None = None
@@ -58,7 +58,7 @@ class Format(ABC):
     _last_read: dict[str, Bag] = field(default_factory=dict, init=False)
 
     def read(self, item: Item) -> Bag:
-        """The item's instances. The scenes of a slide come in turn, and their bag is read once."""
+        """Returns the item's instances. The scenes of a slide come in turn, so their bag is read only once."""
         if item.stored.folder not in self._last_read:
             self._last_read.clear()
             self._last_read[item.stored.folder] = item.stored.read()
@@ -66,11 +66,11 @@ class Format(ABC):
         return bag.among(bag.scenes == item.scene)
 
     def obstacle(self, item: Item) -> str:
-        """Why a slide cannot be written, if it cannot."""
+        """Returns why a slide cannot be written, or "" if it can."""
         return item.details.get("unplaced", "")
 
     def omission(self, item: Item) -> str:
-        """What the format leaves out of a slide that it takes, if anything."""
+        """Returns what the format leaves out of a slide that it writes, or "" if nothing."""
         return ""
 
     def slide_id(self, item: Item) -> str:
@@ -78,13 +78,15 @@ class Format(ABC):
 
     @abstractmethod
     def paths(self, item: Item) -> list[str]:
-        """The slide's files in the folder, the main one first."""
+        """Returns the paths of the slide's files in the folder, the main file first."""
 
     @abstractmethod
     def write(self, item: Item, scored: Scored) -> None: ...
 
 
 class _Features(Format):
+    """A format that holds tile features for another tool."""
+
     tool: ClassVar[Tool]
 
     def extraction(self, item: Item) -> Extraction:
@@ -97,8 +99,11 @@ class _Features(Format):
         return f"The mean patch token of '{item.input}': {self.tool.upper()}'s {encoder.name} is the class token alone."
 
     def obstacle(self, item: Item) -> str:
-        no_mpp = "its pixel size is not known. Give the slide's µm per pixel in the cohort's mpp column."
-        return super().obstacle(item) or ("" if "mpp" in item.details else no_mpp)
+        if obstacle := super().obstacle(item):
+            return obstacle
+        if "mpp" not in item.details:
+            return "its pixel size is not known. Give the slide's µm per pixel in the cohort's mpp column."
+        return ""
 
 
 class Trident(_Features):
@@ -176,6 +181,6 @@ FORMATS: dict[str, type[Format]] = {"trident": Trident, "stamp": Stamp, "qupath"
 
 
 def _bounds_corner_px(item: Item) -> Size | None:
-    """Where QuPath starts counting. Another tool's features do not say."""
+    """Returns the corner of the slide's bounds, which is QuPath's origin. Another tool's features give None."""
     bounds_px = item.recipe.slide_header(item.details).get("bounds_px")
     return (bounds_px[0], bounds_px[1]) if bounds_px else None

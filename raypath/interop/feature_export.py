@@ -1,4 +1,4 @@
-"""A slide's tile features as TRIDENT and STAMP lay them out."""
+"""Encodes a slide's tile features in the layouts of TRIDENT and STAMP."""
 
 import bisect
 import io
@@ -17,7 +17,8 @@ from raypath.storage import files
 from raypath.storage.bags import Bag
 
 # TRIDENT's magnification for a pixel size below each limit.
-_MPP_LIMITS, _MAGNIFICATIONS = (0.16, 0.2, 0.3, 0.6, 1.2, 2.4), (80, 60, 40, 20, 10, 5)
+_MPP_LIMITS = (0.16, 0.2, 0.3, 0.6, 1.2, 2.4)
+_MAGNIFICATIONS = (80, 60, 40, 20, 10, 5)
 # STAMP refuses files from a later release than its own. This one brought `tile_size_um`.
 _STAMP_VERSION = "2.1.0"
 
@@ -27,13 +28,13 @@ class Extraction:
     """How a slide's features were made.
 
     Attributes:
-        encoder: As the other tool knows it.
-        own_encoder: The name that raypath reads back, which is the same in both formats. It is "" if not known.
-        key: Stands for all the settings.
+        encoder: Its name and width in the other tool.
+        raypath_encoder: The name that raypath reads back, which is the same in both formats. It is "" if not known.
+        key: A short hash of all the settings.
     """
 
     encoder: ToolEncoder
-    own_encoder: str
+    raypath_encoder: str
     key: str
     tile_px: int
     tile_mpp: float
@@ -41,7 +42,7 @@ class Extraction:
 
     @classmethod
     def of(cls, tool: Tool, recipe: FileRecipe, details: Mapping[str, Any], width: int) -> "Extraction":
-        """That of a slide, or of imported features with boxes and a pixel size, in a bag of this `width`."""
+        """Describes a slide, or imported features with boxes and a pixel size, whose bag has this `width`."""
         key = files.key_of(recipe.cache_key())[:8]
         if tiles := recipe.tile_extraction():
             encoder = ToolEncoder.of_slides(tool, tiles, width)
@@ -55,7 +56,7 @@ class Extraction:
         return round(self.details.get("overlap_px", 0))
 
     def trident_paths(self, slide: str) -> tuple[str, str]:
-        """Where the features and the patches lie in a job's folder."""
+        """Returns the paths of the features file and the patches file within a job's folder."""
         folder = f"{_magnification(self.tile_mpp):g}x_{self.tile_px}px_{self.overlap_px}px_overlap"
         return f"{folder}/features_{self.encoder.name or 'unknown'}/{slide}.h5", f"{folder}/patches/{slide}_patches.h5"
 
@@ -64,9 +65,9 @@ class Extraction:
 
 
 def trident_files(slide: str, bag: Bag, extraction: Extraction) -> tuple[bytes, bytes]:
-    """The features file and the patches file."""
+    """Returns the contents of TRIDENT's features file and patches file."""
     boxes, details = bag.records["box"], extraction.details
-    of_coords = {
+    coords_attributes = {
         "name": slide,
         "savetodir": extraction.trident_paths(slide)[1].rpartition("/")[0],
         "patch_size": extraction.tile_px,
@@ -76,16 +77,20 @@ def trident_files(slide: str, bag: Bag, extraction: Extraction) -> tuple[bytes, 
         "overlap": extraction.overlap_px,
         **dict(zip(("level0_width", "level0_height"), details.get("size_px", ()), strict=False)),
     }
-    of_features = {"name": slide, "savetodir": extraction.trident_paths(slide)[0].rpartition("/")[0]}
-    of_features |= {"encoder": extraction.encoder.name} if extraction.encoder.name else {}
-    coords, own = {"coords": (boxes[:, :2], of_coords)}, _own_attribute(boxes, extraction)
+    features_attributes = {"name": slide, "savetodir": extraction.trident_paths(slide)[0].rpartition("/")[0]}
+    if extraction.encoder.name:
+        features_attributes["encoder"] = extraction.encoder.name
+    coords = {"coords": (boxes[:, :2], coords_attributes)}
+    file_attributes = _raypath_attribute(boxes, extraction)
     # The tools that read these cast nothing, and their networks are float32.
     features = bag.features[:, : extraction.encoder.width].astype(np.float32)
-    return _hdf5(own, coords | {"features": (features, of_features)}), _hdf5(own, coords)
+    features_file = _hdf5(file_attributes, coords | {"features": (features, features_attributes)})
+    patches_file = _hdf5(file_attributes, coords)
+    return features_file, patches_file
 
 
 def stamp_file(bag: Bag, extraction: Extraction) -> bytes:
-    """The features, which stay float32 if they are, with their corners in µm."""
+    """Returns the contents of STAMP's file: the features, which stay float32 if they are, and their corners in µm."""
     boxes, details = bag.records["box"], extraction.details
     # Pixels need not be square, and tiles are.
     mpp_xy = details["mpp"] * math.sqrt(boxes[0, 2:].prod()) / boxes[0, 2:]
@@ -102,12 +107,14 @@ def stamp_file(bag: Bag, extraction: Extraction) -> bytes:
         "tile_size_um": float(tile_um),
         "tile_size_px": extraction.tile_px,
     }
-    features, corners_um = bag.features[:, : extraction.encoder.width], (boxes[:, :2] * mpp_xy).astype(np.float32)
-    return _hdf5(attributes | _own_attribute(boxes, extraction), {"feats": (features, {}), "coords": (corners_um, {})})
+    features = bag.features[:, : extraction.encoder.width]
+    corners_um = (boxes[:, :2] * mpp_xy).astype(np.float32)
+    datasets: dict[str, Any] = {"feats": (features, {}), "coords": (corners_um, {})}
+    return _hdf5(attributes | _raypath_attribute(boxes, extraction), datasets)
 
 
 def _level0_magnification(side_px: int, extraction: Extraction) -> float:
-    """The value from which TRIDENT gets tiles of `side_px`: it cuts patch_size × this / target_magnification."""
+    """Returns the value that gives TRIDENT tiles of `side_px`: it cuts patch_size × this / target_magnification."""
     target = _magnification(extraction.tile_mpp)
     magnification = target * side_px / extraction.tile_px
     # In one place it rounds down, where a float's last bit would cost a pixel.
@@ -121,18 +128,22 @@ def _magnification(mpp: float) -> float:
     return _MAGNIFICATIONS[bucket] if bucket < len(_MAGNIFICATIONS) else round(10 / mpp, 2)
 
 
-def _own_attribute(boxes: np.ndarray, extraction: Extraction) -> dict[str, Any]:
+def _raypath_attribute(boxes: np.ndarray, extraction: Extraction) -> dict[str, Any]:
+    """Returns the HDF5 attribute from which raypath reads back the slide's geometry, scanner and encoder."""
     details = extraction.details
-    known = {name: details[name] for name in ("mpp", "size_px", "bounds_px", "scanner") if name in details}
-    return {OWN_ATTRIBUTE: json.dumps(known | {"box_px": boxes[0, 2:].tolist(), "encoder": extraction.own_encoder})}
+    header = {name: details[name] for name in ("mpp", "size_px", "bounds_px", "scanner") if name in details}
+    return {
+        OWN_ATTRIBUTE: json.dumps(header | {"box_px": boxes[0, 2:].tolist(), "encoder": extraction.raypath_encoder})
+    }
 
 
 def _hdf5(attributes: Mapping[str, Any], datasets: Mapping[str, tuple[np.ndarray, Mapping[str, Any]]]) -> bytes:
+    """Returns the bytes of an HDF5 file. Each dataset is given as its array and its attributes."""
     import h5py
 
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
         file.attrs.update(attributes)
-        for name, (array, own) in datasets.items():
-            file.create_dataset(name, data=array).attrs.update(own)
+        for name, (array, dataset_attributes) in datasets.items():
+            file.create_dataset(name, data=array).attrs.update(dataset_attributes)
     return content.getvalue()

@@ -29,14 +29,17 @@ _CLASS_TOKEN_WIDTHS = {("stamp", "virchow"): 1280, ("stamp", "virchow2"): 1280, 
 
 @dataclass(frozen=True)
 class ToolEncoder:
-    """An encoder as a tool knows it: its `name`, or "", and how many of the leading features that name stands for."""
+    """An encoder's `name` in another tool, or "", and how many of the leading features that name stands for."""
 
     name: str
     width: int
 
     @classmethod
     def of_slides(cls, tool: Tool, tiles: TileExtraction, width: int) -> "ToolEncoder":
-        """That of raypath's own features. `weights` is a preset's copy, so it goes by the preset's name."""
+        """Describes the encoder of features that raypath made.
+
+        `weights` is a copy of a preset, so the preset's name is used.
+        """
         encoder = IMAGE_ENCODERS.get(tiles.encoder_name.lower(), tiles.encoder)
         name = _name_in(tool, encoder_name(encoder))
         is_halved = encoder.pooling == "class+mean" and (tool, name) in _CLASS_TOKEN_WIDTHS
@@ -44,22 +47,25 @@ class ToolEncoder:
 
     @classmethod
     def of_imported(cls, tool: Tool, stated: str, width: int) -> "ToolEncoder":
-        """That of features whose file gave this name. Hyphens are kept, since both tools have names with them."""
+        """Describes the encoder that an imported file states. Hyphens are kept, as both tools' names have them."""
         name = _name_in(tool, re.sub(r"[^\w-]+", "_", stated.lower()).strip("_-")[:100])
         is_halved = _CLASS_TOKEN_WIDTHS.get((tool, name)) == width / 2
         return cls(name, width // 2 if is_halved else width)
 
 
 def encoder_name(encoder: Encoder) -> str:
-    """A preset's short name, or else the model's. Local files could hold any weights, so their digest is added."""
+    """Returns a preset's short name, or else the model's. Local files could hold any weights, so a digest is added."""
     source = PurePath(encoder.source)
     if source.is_absolute():
         return f"{plain_encoder_name(source.name)[:80]}_{plain_encoder_name(encoder.revision)[-8:]}"
-    presets = (name for name, preset in IMAGE_ENCODERS.items() if preset.source == encoder.source)
-    return plain_encoder_name(next(presets, encoder.source))
+    for name, preset in IMAGE_ENCODERS.items():
+        if preset.source == encoder.source:
+            return plain_encoder_name(name)
+    return plain_encoder_name(encoder.source)
 
 
 def _name_in(tool: Tool, name: str) -> str:
+    """Translates an encoder's name into the tool's, or returns it unchanged if the tool has no other."""
     for names in _NAMES:
         if plain_encoder_name(name) in map(plain_encoder_name, names.values()):
             return names.get(tool, name)

@@ -1,4 +1,4 @@
-"""What every encoder must do."""
+"""Checks of what every encoder must do."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _PASSAGE_TOKENS = 80
 
 
 def check_encoder(name: str | Encoder, /, *, text: bool = False, side_px: int = 224) -> None:
-    """Checks that an encoder gives each tile a vector of its own, which is the same alone and when loaded again.
+    """Checks that an encoder gives each tile a distinct vector, which is the same alone and when loaded again.
 
     Args:
         name: As in a study, or a description.
@@ -25,7 +25,8 @@ def check_encoder(name: str | Encoder, /, *, text: bool = False, side_px: int = 
     samples: Sequence[Any]
     if text:
         encoder = text_encoder(name) if isinstance(name, str) else name
-        samples, load = _TEXTS, _load_for_text
+        samples = _TEXTS
+        load = _load_for_text
     else:
         encoder = image_encoder(name) if isinstance(name, str) else name
         noise = np.random.default_rng(0).integers(100, size=(side_px, side_px, 3))

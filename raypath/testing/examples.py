@@ -34,13 +34,13 @@ class Examples:
 
     @classmethod
     def planted(cls) -> "Examples":
-        """Patients with tile features (`slide`), a `report` and a table (`clinical`)."""
+        """Returns patients with tile features (`slide`), a `report` and a table (`clinical`)."""
         return cls(INPUTS, planted_patients(45), planted_patients(9, seed=1), planted_patients(30, seed=2))
 
 
 @dataclass(frozen=True)
 class HeldBag:
-    """A bag that needs no storage."""
+    """A bag held in memory."""
 
     bag: Bag
     text: str = ""
@@ -54,17 +54,20 @@ class HeldBag:
 
 
 def held(features: Any, text: str = "", **records: np.ndarray) -> list[HeldBag]:
-    """A patient's one bag for an input."""
+    """Returns a list of one bag in memory, as a patient has for an input."""
     return [HeldBag(Bag(np.asarray(features, np.float32), records), text)]
 
 
 def planted_patients(count: int, classes: int = 3, seed: int = 0, signal: float = 3.0) -> list[Patient]:
-    """Patients with all of INPUTS, each of which gives away the label. Every fifth lacks a report."""
+    """Returns patients with all of INPUTS, each of which gives away the label. Every fifth lacks a report."""
     rng = np.random.default_rng(seed)
     patients = []
     for number in range(count):
         label = number % classes
-        slide, passages, row = (rng.normal(size=(rows, 8)) for rows in (int(rng.integers(1, 12)), 3, 1))
+        tiles = int(rng.integers(1, 12))
+        slide = rng.normal(size=(tiles, 8))
+        passages = rng.normal(size=(3, 8))
+        row = rng.normal(size=(1, 8))
         for features in (slide, passages, row):
             features[:, label] += signal
         text = " ".join([*rng.choice(["firm", "tan", "soft", "round"], 5), f"finding{label}"])
@@ -80,7 +83,7 @@ def planted_patients(count: int, classes: int = 3, seed: int = 0, signal: float 
 
 
 def new_model(entry: str | dict[str, Any], classes: int = 3, inputs: Mapping[str, Any] = INPUTS) -> Model:
-    """An unfitted model, from an entry of a study's `models`."""
+    """Returns an unfitted model for an entry of a study's `models`."""
     input_settings = TypeAdapter(dict[str, InputSettings]).validate_python(inputs)
     settings = TypeAdapter(ModelSettings).validate_python(entry).completed(input_settings)
     backbones = {name: image_encoder(name) for name in settings.backbones}

@@ -1,4 +1,4 @@
-"""What every input kind whose files one column lists must do."""
+"""Checks of what every input kind whose files one column lists must do."""
 
 import json
 import os

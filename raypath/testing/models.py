@@ -1,4 +1,4 @@
-"""What every model must do."""
+"""Checks of what every model must do."""
 
 import tempfile
 from collections.abc import Sequence

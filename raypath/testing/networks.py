@@ -1,4 +1,4 @@
-"""What every aggregator and fusion must do."""
+"""Checks of what every aggregator and fusion must do."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,9 @@ from raypath.models.fusion.fusions import Branch, Fusion, Shape
 from raypath.registry import AGGREGATORS, FUSIONS
 from raypath.testing.assertions import require, require_close
 
-_FEATURES, _CLASSES, _VECTOR_WIDTH = 12, 3, 10
+_FEATURES = 12
+_CLASSES = 3
+_VECTOR_WIDTH = 10
 
 
 def check_aggregator(name: str, /, **options: object) -> None:
@@ -32,7 +34,7 @@ def check_fusion(name: str, /) -> None:
 
 
 def bags_of(*features: Tensor) -> Bags:
-    """Padded bags whose instances weigh the same."""
+    """Returns padded bags in which all instances of a bag have the same weight."""
     return Bags.padded(features, [torch.full((len(bag),), 1 / len(bag)) for bag in features])
 
 
@@ -55,7 +57,10 @@ def _check_gradients(aggregator: Aggregator) -> None:
 
 @torch.no_grad()
 def _randomise_zero_weights(aggregator: Aggregator) -> None:
-    """A layer that starts at zero scores all instances alike, which would hide a leak from the padding."""
+    """Gives random values to weight matrices that are all zero.
+
+    A layer that starts at zero scores all instances alike, which would hide a leak from the padding.
+    """
     for parameter in aggregator.parameters():
         if parameter.ndim > 1 and not parameter.any():
             parameter.normal_(std=parameter.shape[-1] ** -0.5)
@@ -63,7 +68,8 @@ def _randomise_zero_weights(aggregator: Aggregator) -> None:
 
 @torch.no_grad()
 def _check_padding(aggregator: Aggregator) -> None:
-    labels, bags = torch.tensor([1, 0, 2]), [torch.randn(size, _FEATURES) for size in (1, 30, 7)]
+    labels = torch.tensor([1, 0, 2])
+    bags = [torch.randn(size, _FEATURES) for size in (1, 30, 7)]
     padded = bags_of(*bags)
     padded.features[0, 1:] = 50  # padding may hold anything
     together = aggregator(padded, labels)
