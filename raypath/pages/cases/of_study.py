@@ -11,12 +11,10 @@ from raypath.experiment.scoring.results import Result
 from raypath.experiment.trained import Trained
 from raypath.explain.findings import Finding, examine
 from raypath.inputs.listing import TableListing
-from raypath.inputs.table.recipe import rows_of
 from raypath.models.saving.saved_model import load_model
 from raypath.pages.cases.page import write_page
 from raypath.pages.cases.selection import worth_a_page
 from raypath.study.cell_settings import CellChoice
-from raypath.tables.patient_tables import read_joined
 from raypath.tables.table import Table
 
 MAX_MODELS = 6
@@ -132,18 +130,16 @@ def _category_tables(finished: Finished) -> list[Table]:
 
     They have only the rows that take part, so a bad cell in a row that the study left out does no harm.
     """
-    plan = finished.plan
-    cohort = plan.cohort
-    left_out = [*cohort.left_out.unmatched, *cohort.left_out.unlabelled]
+    cohort = finished.plan.cohort
+    id_column = finished.plan.study.patient
     tables = []
-    for listing in plan.listings.values():
+    for listing in finished.plan.listings.values():
         if not (isinstance(listing, TableListing) and listing.recipe.categorical):
             continue
-        settings = listing.recipe.settings
-        if settings.file:
-            patients = set(cohort.labels)
-            joined = read_joined(settings.file, plan.study.patient, patients, settings.patient)
-            tables.append(rows_of(joined, plan.study.patient, patients, left_out))
-        else:
+        if not listing.recipe.settings.file:
             tables.append(cohort.table)
+            continue
+        for table in listing.category_tables(id_column, cohort.labels):
+            rows = [row for row, patient in enumerate(table.cells(id_column)) if patient in cohort.labels]
+            tables.append(table.among(rows))
     return tables
