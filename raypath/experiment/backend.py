@@ -23,7 +23,7 @@ class Backend(ABC):
 
     @abstractmethod
     def run_fits(self, fits: Sequence[Fit], patients: Mapping[str, Patient], compute: Compute) -> dict[str, str]:
-        """Runs fits, of which members come before their stack. Returns why each failed fit failed, by its folder."""
+        """Runs fits, which list members before their stack. Returns the error of each failed fit, by its folder."""
 
     @abstractmethod
     def run_trials(self, sweep: Sweep) -> None:
@@ -70,4 +70,4 @@ class InProcessBackend(Backend):
     def share_paths(
         self, written: Sequence[str], listings: Mapping[str, Listing], backbones: Iterable[Encoder], compute: Compute
     ) -> None:
-        """One process shares every path with itself."""
+        """Does nothing, since there are no other workers."""

@@ -1,4 +1,4 @@
-"""Patients who share identical content. One could be trained on and the other tested, so they stay together."""
+"""Finds patients with identical content. They share a side of every split, so that no test patient is trained on."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from raypath.storage.bags import StoredBag
 
 @dataclass(frozen=True)
 class Duplicates:
-    """Patients, in order and with their labels, and the entries of the ledger that join them."""
+    """A group of patients with identical content: their labels by id, in order, and the ledger entries they share."""
 
     labels: dict[str, str]
     entries: list[Entry]
@@ -24,41 +24,50 @@ class Duplicates:
 
 
 def find_duplicates(plan: Plan, ledger: Sequence[Entry]) -> list[Duplicates]:
-    """Every group of patients that a chain of identical files, pixels or declared rows joins."""
+    """Returns every group of patients that a chain of identical files, pixels or declared rows joins."""
     by_digest = defaultdict(list)
     for entry in ledger:
         if entry.status == "done" and (digest := _digest(plan, entry)):
             by_digest[digest].append(entry)
     shared = [entries for entries in by_digest.values() if len({entry.patient for entry in entries}) > 1]
     joined = DisjointSet(entry.patient for entries in shared for entry in entries)
-    for first, *others in shared:
-        for other in others:
-            joined.merge(first.patient, other.patient)
+    for first, *copies in shared:
+        for copy in copies:
+            joined.merge(first.patient, copy.patient)
+    shared_entries = [entry for entries in shared for entry in entries]
     groups = defaultdict(list)
-    for entry in sorted((entry for entries in shared for entry in entries), key=lambda entry: entry.patient):
+    for entry in sorted(shared_entries, key=lambda entry: entry.patient):
         groups[joined[entry.patient]].append(entry)
     classes, labels = plan.cohort.classes, plan.cohort.labels
     return [
-        Duplicates({entry.patient: classes[labels[entry.patient]] for entry in own}, own) for own in groups.values()
+        Duplicates({entry.patient: classes[labels[entry.patient]] for entry in entries}, entries)
+        for entries in groups.values()
     ]
 
 
 def group_ids_of(duplicates: Sequence[Duplicates]) -> dict[str, str]:
-    """For each patient in a group, the group's first."""
+    """Maps each patient in a group to the group's id, which is its first patient's."""
     return {patient: min(group.labels) for group in duplicates for patient in group.labels}
 
 
 def duplicate_rows(duplicates: Sequence[Duplicates]) -> list[Mapping[str, object]]:
-    """The rows of `duplicates.csv`."""
+    """Returns the rows of `duplicates.csv`."""
     return [
-        {"group": number, "patient": entry.patient, "label": group.labels[entry.patient]}
-        | {"labels_conflict": group.conflicts, "input": entry.input, "source": entry.source}
+        {
+            "group": number,
+            "patient": entry.patient,
+            "label": group.labels[entry.patient],
+            "labels_conflict": group.conflicts,
+            "input": entry.input,
+            "source": entry.source,
+        }
         for number, group in enumerate(duplicates, 1)
         for entry in group.entries
     ]
 
 
 def _digest(plan: Plan, entry: Entry) -> str:
+    """Returns the digest of an entry's content, or "" if it has none."""
     if isinstance(entry.bag, StoredBag):
         return entry.bag.manifest.digest
     return plan.listings[entry.input].digests.get(entry.patient, "")

@@ -33,7 +33,10 @@ def _one_worker(study: Study) -> int:
 
 @dataclass(frozen=True)
 class Experiment:
-    """Folds are the planned ones less the patients with nothing usable, so that mending a file moves nobody else.
+    """The patients and folds that every model of a run shares.
+
+    The folds are the planned ones without the patients who have nothing usable, so that mending a file moves nobody
+    else.
 
     In a random split, patients who share identical content go where the first of them was drawn. A split by column or
     by hospital is the user's, so it holds, and whoever shares content with a test patient is not trained on.
@@ -58,9 +61,11 @@ class Experiment:
         Raises:
             RunError: Too many files failed, or the patients who are left cannot be divided so.
         """
-        plan, study, split = prepared.plan, prepared.study, split or prepared.study.split
+        plan, study = prepared.plan, prepared.study
+        split = split or study.split
         patients = {patient.id: patient for patient in prepared.patients if patient.bags}
-        group_ids, folds = group_ids_of(prepared.duplicates), []
+        group_ids = group_ids_of(prepared.duplicates)
+        folds = []
         is_fixed = split.by == "site" or split.column is not None
         for repeat in range(study.repeats):
             for planned in make_folds(plan.cohort, split, study.seed, repeat):
@@ -71,7 +76,10 @@ class Experiment:
         if study.site and all(_keeps_hospitals_apart(fold, plan.cohort.sites) for fold in folds):
             folds = [replace(fold, by_site=True) for fold in folds]
         experiment = cls(prepared, patients, folds)
-        if problems := list(_losses(prepared, patients, experiment.task)) or experiment._fold_problems(group_ids):
+        problems = list(_missing_file_problems(prepared, patients, experiment.task))
+        if not problems:
+            problems = experiment._fold_problems(group_ids)
+        if problems:
             listed = [f"{entry.source}: {entry.reason}" for entry in prepared.failures[:10]]
             raise RunError("\n".join([*listed, *problems, f"{study.output}/ledger.csv accounts for every file."]))
         return experiment
@@ -116,6 +124,7 @@ class Experiment:
         return bool(self.cohort.sites) and not self.tests_unseen_hospitals
 
     def _fold_problems(self, group_ids: Mapping[str, str]) -> list[str]:
+        """Returns the reasons why the folds cannot be trained or tested, if there are any."""
         if not self.folds:
             return ["No test patient has a usable input."]
         if len(self.untrained) > _MOST_UNTRAINED_SHARE * len(self.patients):
@@ -130,7 +139,7 @@ class Experiment:
         return problems
 
     def fit(self, model: ModelSettings, fold: Fold) -> Fit:
-        """A completed model on a fold."""
+        """Returns the fit, not yet run, of a model on a fold. The model's settings must have been completed."""
         plan, study = self.plan, self.study
         recipes = {name: plan.listings[name].recipe.model_dump(mode="json") for name in model.inputs}
         backbones = {name: asdict(plan.backbone(name)) for name in model.backbones}
@@ -151,7 +160,7 @@ class Experiment:
         return fit if self.measures_importance else fit.without_importance()
 
     def group_size(self, model: ModelSettings) -> int:
-        """How many workers share each of a model's fits."""
+        """Returns how many workers share each of a model's fits."""
         if self.study.compute.data_parallel and isinstance(model, Training):
             return self.data_parallel_size(self.study)
         return 1
@@ -161,15 +170,16 @@ def _keeps_hospitals_apart(fold: Fold, sites: Mapping[str, str]) -> bool:
     return {sites[patient] for patient in fold.test}.isdisjoint(sites[patient] for patient in fold.train + fold.val)
 
 
-def _losses(prepared: Prepared, patients: Mapping[str, Patient], task: Task) -> Iterator[str]:
-    """Why so many files are missing that no result could be trusted."""
+def _missing_file_problems(prepared: Prepared, patients: Mapping[str, Patient], task: Task) -> Iterator[str]:
+    """Yields a message for each way in which failed or missing files would make every result untrustworthy."""
     study = prepared.study
     bags = {patient.id: patient.bags for patient in prepared.patients}
     lost = {entry.patient for entry in prepared.failures if entry.input not in bags[entry.patient]}
-    for count, limit, what in (
+    limits = (
         (len(lost - set(patients)), study.max_lost, "were lost"),
         (len(lost), max(study.max_lost, _MOST_PARTLY_LOST_SHARE), "lost an input"),
-    ):
+    )
+    for count, limit, what in limits:
         if count > limit * len(bags):
             yield (
                 f"{count} of {len(bags)} patients {what} to failed files, which is more than {limit:.0%}. "
@@ -189,6 +199,7 @@ def _losses(prepared: Prepared, patients: Mapping[str, Patient], task: Task) -> 
 
 
 def _members(model: ModelSettings) -> tuple[ModelSettings, ...]:
+    """Returns the models whose fits this model is built from: a combination's members, or a misaligned model's base."""
     if isinstance(model, CellSettings) and model.displaced_px and not model.misalign_training:
         return (model.model_copy(update={"displaced_px": 0}),)
     return model.members if isinstance(model, CombinationSettings) else ()

@@ -54,29 +54,32 @@ def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], backe
         RunError: Only controls could be fitted.
     """
     study = experiment.study
-    candidates = [model for model in candidates if _applies(model, experiment)]
+    candidates = [model for model in candidates if _is_worth_fitting(model, experiment)]
     unseen = plan_unseen_hospitals(experiment, candidates)
-    fits = _fits(experiment, candidates)
-    unseen_fits = _fits(unseen.experiment, unseen.candidates) if unseen and unseen.experiment else {}
+    fits = _fits_by_model(experiment, candidates)
+    unseen_fits = _fits_by_model(unseen.experiment, unseen.candidates) if unseen and unseen.experiment else {}
     planned = [fit for by_fold in (*fits.values(), *unseen_fits.values()) for fit in by_fold]
     distinct = {part.folder: part for fit in planned for part in fit.with_members()}
-    to_do = sorted((fit for fit in distinct.values() if fit.result() is None), key=lambda fit: bool(fit.members))
+    to_do = [fit for fit in distinct.values() if fit.result() is None]
+    to_do.sort(key=lambda fit: bool(fit.members))  # members before the stacks that need them
     errors = backend.run_fits(to_do, experiment.patients, study.compute) if to_do else {}
 
-    failed = _failures(fits, errors)
+    failed = _errors_by_model(fits, errors)
     if all(model.name in failed or model.role == "control" for model in candidates):
         raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
     results = {
         model.name: collect(experiment, model, fits[model.name]) for model in candidates if model.name not in failed
     }
-    if unseen and unseen.experiment and not _failures(unseen_fits, errors):
-        found = {model.name: collect(unseen.experiment, model, unseen_fits[model.name]) for model in unseen.candidates}
-        unseen = replace(unseen, results=found, comparisons=compare_results(found, study.seed))
+    if unseen and unseen.experiment and not _errors_by_model(unseen_fits, errors):
+        unseen_results = {
+            model.name: collect(unseen.experiment, model, unseen_fits[model.name]) for model in unseen.candidates
+        }
+        unseen = replace(unseen, results=unseen_results, comparisons=compare_results(unseen_results, study.seed))
 
     comparisons = compare_results(results, study.seed)
     scores = {name: result.score(study.metric) for name, result in results.items()}
-    board = Scoreboard(candidates, study.metric, scores, comparisons)
-    design = _design(experiment, board, results, unseen)
+    scoreboard = Scoreboard(candidates, study.metric, scores, comparisons)
+    design = _design(experiment, scoreboard, results, unseen)
     cell_comparisons = compare_results(results, study.seed, of_cells=True)
     return Outcome(
         results,
@@ -84,14 +87,14 @@ def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], backe
         comparisons,
         cell_comparisons,
         unseen,
-        verdict=fusion_verdict(board, design),
-        cell_verdict=_cell_verdict(replace(board, comparisons=cell_comparisons), results, design),
+        verdict=fusion_verdict(scoreboard, design),
+        cell_verdict=_cell_verdict(replace(scoreboard, comparisons=cell_comparisons), results, design),
         reused_fits=len(distinct) - len(to_do),
     )
 
 
-def _applies(model: Candidate, experiment: Experiment) -> bool:
-    """Whether a model is worth fitting. A control is not if the study's design leaves it nothing to know."""
+def _is_worth_fitting(model: Candidate, experiment: Experiment) -> bool:
+    """Returns whether a model is worth fitting. A control is not if the study's design leaves it nothing to learn."""
     if model.settings.model == "site_only":
         return experiment.tests_known_hospitals
     if model.settings.model == "presence_only":
@@ -99,7 +102,7 @@ def _applies(model: Candidate, experiment: Experiment) -> bool:
     return True
 
 
-def _fits(experiment: Experiment, candidates: Sequence[Candidate]) -> dict[str, list[Fit]]:
+def _fits_by_model(experiment: Experiment, candidates: Sequence[Candidate]) -> dict[str, list[Fit]]:
     return {
         model.name: [
             experiment.fit(model.by_fold.get(fold.key, model.settings).renamed(model.name), fold)
@@ -109,40 +112,49 @@ def _fits(experiment: Experiment, candidates: Sequence[Candidate]) -> dict[str, 
     }
 
 
-def _failures(fits: Mapping[str, Sequence[Fit]], errors: Mapping[str, str]) -> dict[str, str]:
+def _errors_by_model(fits: Mapping[str, Sequence[Fit]], errors: Mapping[str, str]) -> dict[str, str]:
     return {name: errors[fit.folder] for name, by_fold in fits.items() for fit in by_fold if fit.folder in errors}
 
 
 def _design(
-    experiment: Experiment, board: Scoreboard, results: Mapping[str, Result], unseen: UnseenHospitals | None
+    experiment: Experiment, scoreboard: Scoreboard, results: Mapping[str, Result], unseen: UnseenHospitals | None
 ) -> Design:
-    shortcuts, model = telling_shortcuts(results), board.judged
+    """Runs the shortcut checks, and returns them with the other facts of the study that qualify its verdict."""
+    shortcuts = telling_shortcuts(results)
+    model = scoreboard.judged
     checks: dict[Shortcut, Check] = {}
     if unseen:
-        checks["hospital"] = hospital_check(unseen, board)
+        checks["hospital"] = hospital_check(unseen, scoreboard)
     if model:
         # A fused model also gains if its rivals had to guess for some patients, even from two copies of one input.
-        may_only_cover_more = board.tone(model) == "good" and any(results[g.against].blind for g in board.gains(model))
+        a_rival_guessed = any(results[gain.against].blind for gain in scoreboard.gains(model))
+        may_only_cover_more = scoreboard.tone(model) == "good" and a_rival_guessed
         if "presence" in shortcuts or may_only_cover_more:
-            checks["presence"] = presence_check(experiment, board, model, results)
+            checks["presence"] = presence_check(experiment, scoreboard, model, results)
     if not experiment.tests_unseen_hospitals:
         return Design(len(experiment.repeats), "", shortcuts, checks)
-    tested = {experiment.patients[patient].site for fold in experiment.folds for patient in fold.test}
+    test_hospitals = {experiment.patients[patient].site for fold in experiment.folds for patient in fold.test}
     caveats = []
-    if len(tested) < FEWEST_RESAMPLED_HOSPITALS:
-        caveats.append(
-            f"With {counted(len(tested), 'test hospital')}, this cannot tell how the gain varies between hospitals."
-        )
+    if len(test_hospitals) < FEWEST_RESAMPLED_HOSPITALS:
+        hospitals = counted(len(test_hospitals), "test hospital")
+        caveats.append(f"With {hospitals}, this cannot tell how the gain varies between hospitals.")
     return Design(len(experiment.repeats), "on unseen hospitals", shortcuts, checks, caveats)
 
 
-def _cell_verdict(board: Scoreboard, results: Mapping[str, Result], design: Design) -> Verdict | None:
-    """The checks were made on patients, so for cells a shortcut stays unchecked."""
-    if not any(comparison.question == "fusion" for comparison in board.comparisons):
+def _cell_verdict(scoreboard: Scoreboard, results: Mapping[str, Result], design: Design) -> Verdict | None:
+    """Returns the verdict for single cells, or None if no fused model is compared on cells.
+
+    The shortcut checks were made on patients, so for cells a shortcut stays unchecked.
+    """
+    if not any(comparison.question == "fusion" for comparison in scoreboard.comparisons):
         return None
     scores = {
-        name: float(result.cells.bootstrap.values[board.metric]) for name, result in results.items() if result.cells
+        name: float(result.cells.bootstrap.values[scoreboard.metric])
+        for name, result in results.items()
+        if result.cells
     }
-    candidates = [model for model in board.candidates if model.name in scores]
+    candidates = [model for model in scoreboard.candidates if model.name in scores]
     scope = " ".join(filter(None, ["for single cells", design.scope]))
-    return fusion_verdict(replace(board, candidates=candidates, scores=scores), replace(design, scope=scope, checks={}))
+    return fusion_verdict(
+        replace(scoreboard, candidates=candidates, scores=scores), replace(design, scope=scope, checks={})
+    )

@@ -1,4 +1,4 @@
-"""What a table lists for a saved model: its patients, their files and any labels."""
+"""Reads a table of new patients for a saved model: their ids, their files and any labels."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from raypath.tables.table import Table, folded
 
 @dataclass(frozen=True)
 class NewCohort:
-    """Patients in the table's order with their labels, -1 where unknown, the inputs that it has, and their tables."""
+    """The patients of a table, in its order and with their labels (-1 if unknown), and its inputs and tables."""
 
     labels: dict[str, int]
     listings: dict[str, Listing]
@@ -24,8 +24,12 @@ class NewCohort:
 
 
 def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> NewCohort:
-    """Raises an InputError with all that is wrong in the table. An input of which it has no column is only noted."""
-    id_column, problems = settings.patient or card.patient, Problems()
+    """Reads a table as a cohort for a saved model. An input for which it has no column is only noted.
+
+    Raises an InputError that lists all that is wrong in the table.
+    """
+    id_column = settings.patient or card.patient
+    problems = Problems()
     rows = rows_by_patient(table, id_column)
     if not rows:
         raise InputError(f"{table.uri}: it lists no patient. Add a row for each under its header.")
@@ -54,19 +58,24 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
 
 
 def _labels(card: Card, table: Table, rows: dict[str, list[int]], column: str | None) -> dict[str, int]:
+    """Returns each labelled patient's class index. Raises an InputError for a label that the model does not have."""
     if column == "none" or not (column or table.find(card.label)):
         return {}
     column = column or card.label
-    named = one_per_patient(table, rows, column, required=False)
-    known = {folded(name).removesuffix("."): label for label, name in enumerate(card.classes)}
-    labels = {patient: known.get(folded(name).removesuffix("."), -1) for patient, name in named.items()}
-    strangers = {named[patient]: rows[patient][0] for patient in reversed(labels) if labels[patient] < 0}
-    if strangers:
+    names_by_patient = one_per_patient(table, rows, column, required=False)
+    label_of_name = {folded(name).removesuffix("."): label for label, name in enumerate(card.classes)}
+    labels = {
+        patient: label_of_name.get(folded(name).removesuffix("."), -1) for patient, name in names_by_patient.items()
+    }
+    first_rows_of_unknown = {
+        names_by_patient[patient]: rows[patient][0] for patient in reversed(labels) if labels[patient] < 0
+    }
+    if first_rows_of_unknown:
         raise InputError(
             *(
                 f"{table.at(row)}: '{name}' in column '{column}' is none of the model's classes. "
                 f"{suggest(name, list(card.classes))} Or empty such cells, or give label=none."
-                for name, row in strangers.items()
+                for name, row in first_rows_of_unknown.items()
             )
         )
     return labels

@@ -18,7 +18,7 @@ from raypath.tables.table import Table, read_table
 
 @dataclass(frozen=True)
 class Plan:
-    """A study with its patients, their folds and what they list."""
+    """A study with its patients, their folds and the files or rows that each input lists."""
 
     study: Study
     cohort: Cohort
@@ -27,7 +27,7 @@ class Plan:
     backbones: dict[str, Encoder] = field(default_factory=dict)
 
     def backbone(self, name: str) -> Encoder:
-        """A backbone at the one revision that this run uses."""
+        """Returns a backbone at the one revision that this run uses."""
         if name not in self.backbones:
             self.backbones[name] = image_encoder(name)
         return self.backbones[name]
@@ -43,7 +43,7 @@ class Draft:
 
 
 def make_plan(study: Study, trained: Mapping[str, Recipe] | None = None) -> Plan:
-    """The study's plan, or an InputError with every problem found.
+    """Returns the study's plan, or raises an InputError with every problem found.
 
     `trained` has the recipes of the study's saved models, whose tables are then read as they were in training.
     """
@@ -56,7 +56,8 @@ def make_plan(study: Study, trained: Mapping[str, Recipe] | None = None) -> Plan
 
 def draft_plan(study: Study, table: Table, problems: Problems, trained: Mapping[str, Recipe] | None = None) -> Draft:
     """Plans as much of a study as can be planned, and adds to `problems` for the rest."""
-    cohort, folds = None, []
+    cohort = None
+    folds = []
     with problems.gathered():
         cohort = read_cohort(study, table)
         folds = make_folds(cohort, study.split, study.seed)
@@ -66,11 +67,14 @@ def draft_plan(study: Study, table: Table, problems: Problems, trained: Mapping[
 def check_backbones(study: Study, problems: Problems) -> None:
     """Downloads the backbones that a study's models name, and adds to `problems` for those that they cannot use."""
     leaves = [leaf for candidate in study.candidates for leaf in candidate.settings.leaves]
-    for name, for_cells in sorted(
-        {(name, isinstance(leaf, CellSettings)) for leaf in leaves for name in leaf.backbones}
-    ):
+    uses = {(name, isinstance(leaf, CellSettings)) for leaf in leaves for name in leaf.backbones}
+    for name, for_cells in sorted(uses):
         from raypath.encoders.networks import load_network
         from raypath.models.cell.networks.backbones import architecture_of
 
         with problems.gathered():
-            (architecture_of if for_cells else load_network)(image_encoder(name))
+            encoder = image_encoder(name)
+            if for_cells:
+                architecture_of(encoder)
+            else:
+                load_network(encoder)

@@ -22,7 +22,7 @@ class Predictor:
         self._model = replace(load_model(folder), prepares_patients=True)
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Takes rows like a cohort's, whose relative paths start at the working folder. Gives a row per patient."""
+        """Returns a row per patient, from rows like a cohort's. Relative paths start at the working folder."""
         table = parquet_table(str(Path.cwd() / "model_input"), rows.astype("string").to_parquet(index=False))
         cohort = read_new_cohort(self._model.card, table, PredictionSettings(label="none"))
         with tempfile.TemporaryDirectory() as scratch:

@@ -23,7 +23,7 @@ _LEDGER_COLUMNS = ("patient", "input", "source", "status", "reason", "instances"
 
 @dataclass(frozen=True)
 class Prepared:
-    """A row of the ledger for every listed file, every patient with their bags, and those who share content."""
+    """A prepared study: a ledger row for every listed file, every patient with their bags, and the duplicates."""
 
     plan: Plan
     ledger: list[Entry]
@@ -50,7 +50,7 @@ class Prepared:
     @cached_property
     def layouts(self) -> dict[str, str]:
         """What the bags of each input of files have in common."""
-        usable = {entry.input: manifest for entry, manifest in self._stored() if entry.status == "done"}
+        usable = {entry.input: manifest for entry, manifest in self._stored_entries() if entry.status == "done"}
         listings = self.plan.listings
         return {name: listings[name].recipe.layout(usable[name]) for name in listings if name in usable}
 
@@ -84,15 +84,16 @@ class Prepared:
         return {label: fmean(shares[label]) for label in sorted(shares)}
 
     def manifests(self, name: str) -> list[Manifest]:
-        """Those of an input's files that did not fail."""
-        return [manifest for entry, manifest in self._stored() if entry.input == name]
+        """Returns the manifests of an input's files that did not fail."""
+        return [manifest for entry, manifest in self._stored_entries() if entry.input == name]
 
-    def _stored(self) -> list[tuple[Entry, Manifest]]:
+    def _stored_entries(self) -> list[tuple[Entry, Manifest]]:
         return [(entry, entry.bag.manifest) for entry in self.ledger if isinstance(entry.bag, StoredBag)]
 
     def _quality_rows(self, table: str) -> list[dict[str, Any]]:
+        """Returns the rows of `slides.csv` or `scans.csv`, as `table` says."""
         rows = []
-        for entry, manifest in self._stored():
+        for entry, manifest in self._stored_entries():
             recipe = self.plan.listings[entry.input].recipe
             if recipe.quality_table == table and (row := recipe.quality_row(manifest, self.study.store)):
                 label = self.cohort.classes[self.cohort.labels[entry.patient]]
@@ -103,10 +104,11 @@ class Prepared:
 
 
 def prepare_plan(plan: Plan, executor: Executor) -> Prepared:
-    """Prepares a study that has claimed its output."""
+    """Makes the bags and writes the ledger and quality tables. The study must have claimed its output."""
     output = Output(plan.study.output)
     ledger, bags = gather(plan.listings, plan.cohort.labels, plan.study.store, executor)
-    group_ids = group_ids_of(duplicates := find_duplicates(plan, ledger))
+    duplicates = find_duplicates(plan, ledger)
+    group_ids = group_ids_of(duplicates)
     patients = [
         Patient(patient, bags[patient], label, plan.cohort.sites.get(patient, ""), group_ids.get(patient, ""))
         for patient, label in plan.cohort.labels.items()

@@ -1,4 +1,4 @@
-"""A study that was trained earlier, read back from its output: who was tested by which saved model."""
+"""Reads a trained study back from its output, to find which saved model tested each patient."""
 
 import csv
 import io
@@ -46,7 +46,7 @@ class Finished:
     Attributes:
         patients: Those who were asked for, by id.
         answers: By saved model and test patient, in the order of `predictions.csv`.
-        listed: The study's own models and a sweep's winner. A sweep's plan has more inputs, so its lineup is no guide.
+        listed: The study's own models and a sweep's winner. The plan cannot give these, as a sweep adds inputs to it.
     """
 
     plan: Plan
@@ -61,18 +61,18 @@ class Finished:
         return [name for name in self.answers if name in self.listed] or list(self.answers)
 
     def folder(self, name: str, fold: str | None = None) -> str:
-        """Where a model lies, or one of its folds."""
+        """Returns the folder of a saved model, or of one of its folds."""
         if name not in self.answers:
             output = self.plan.study.output
             raise InputError(f"{output} has no saved model called '{name}'. {suggest(name, list(self.answers))}")
         return f"{self.plan.study.output}/models/{name}" + ("" if fold is None else f"/fold-{fold}")
 
     def card(self, name: str, fold: str | None = None) -> Card:
-        """A model's description, which is cheap to read."""
+        """Returns a model's description, which is cheap to read."""
         return _read_card(self.folder(name, fold))
 
     def tested(self, name: str) -> Iterator[tuple[SavedModel, list[Patient]]]:
-        """Each fold's model with those of `patients` whom it tested. One is loaded at a time.
+        """Yields each fold's model with those of `patients` whom it tested. One model is loaded at a time.
 
         Raises:
             InputError: A model no longer says of a patient what `predictions.csv` holds.
@@ -83,8 +83,8 @@ class Finished:
             yield model, patients
 
     def by_fold(self, name: str) -> dict[str, list[Patient]]:
-        """Those of `patients` whom a model was tested on."""
-        self.folder(name)
+        """Returns those of `patients` whom a model was tested on, by fold."""
+        self.folder(name)  # raises if there is no such model
         folds: dict[str, list[Patient]] = {}
         for patient, answer in self.answers[name].items():
             if patient in self.patients:
@@ -92,25 +92,30 @@ class Finished:
         return folds
 
     def verify(self, name: str, model: SavedModel, patients: Sequence[Patient]) -> None:
-        """Raises an InputError unless a fold's model still gives its answers. One that reads pixels is not rerun."""
+        """Raises an InputError unless a fold's model still gives its stored predictions.
+
+        A model that reads pixels is not rerun.
+        """
         for patient in patients:
             if model.has_seen(patient.id):
-                raise self._changed(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
+                raise self._changed_error(f"the saved {name} was trained on '{patient.id}', whom it should have tested")
         if model.card.settings.reads_pixels:
             return
         if model.members[0].draws_guesses:
             patients = [patient for patient in patients if patient.has_any(model.card.recipes)]
         narrowed = [patient_for(model.card, patient) for patient in patients]
-        for patient, found in zip(patients, model.predict(narrowed), strict=True):
-            if np.abs(found - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:
-                raise self._changed(f"{name} no longer predicts '{patient.id}' as it did{self._failures(patient.id)}")
+        for patient, probabilities in zip(patients, model.predict(narrowed), strict=True):
+            if np.abs(probabilities - self.probabilities(name, patient.id)).max() > _MAX_DRIFT:
+                raise self._changed_error(
+                    f"{name} no longer predicts '{patient.id}' as it did{self._failed_files_text(patient.id)}"
+                )
 
     def probabilities(self, name: str, patient: str) -> np.ndarray:
-        """What a model said of a test patient, in the order of the classes."""
+        """Returns a model's stored probabilities for a test patient, in the order of the classes."""
         return np.array([self.answers[name][patient].probabilities[label] for label in self.plan.cohort.classes])
 
     def cell_scores(self, name: str, patients: Sequence[Patient]) -> dict[str, np.ndarray]:
-        """For some of one fold's test patients, the probabilities (cells, classes) that a model of cells gave."""
+        """Returns a cell model's stored probabilities (cells, classes) for some of one fold's test patients."""
         uri = f"{self.plan.study.output}/cell_predictions.parquet"
         (cell_input,) = self.card(name, self.answers[name][patients[0].id].fold).settings.inputs
         counts = {
@@ -121,27 +126,30 @@ class Finished:
         if not counts:
             return {}
         if not files.exists(uri):
-            raise self._changed("cell_predictions.parquet is gone")
+            raise self._changed_error("cell_predictions.parquet is gone")
         columns = [f"p_{label}" for label in self.plan.cohort.classes]
         with files.reading(uri) as file:
-            wanted: list[tuple[str, str, object]] = [("model", "=", name), ("patient", "in", list(counts))]
+            filters: list[tuple[str, str, object]] = [("model", "=", name), ("patient", "in", list(counts))]
             if "repeat" in parquet.read_schema(file).names:
-                wanted.append(("repeat", "=", 0))
-            table = parquet.read_table(file, columns=["patient", *columns], filters=wanted)
+                filters.append(("repeat", "=", 0))
+            table = parquet.read_table(file, columns=["patient", *columns], filters=filters)
         scores = {}
         for patient, count in counts.items():
-            own = table.filter(compute.field("patient") == patient)
-            if len(own) != count:
-                raise self._changed(f"'{patient}' has {count:,} cells and had {len(own):,}{self._failures(patient)}")
-            scores[patient] = np.column_stack([own[column].to_numpy() for column in columns])
+            patient_rows = table.filter(compute.field("patient") == patient)
+            if len(patient_rows) != count:
+                raise self._changed_error(
+                    f"'{patient}' has {count:,} cells and had {len(patient_rows):,}{self._failed_files_text(patient)}"
+                )
+            scores[patient] = np.column_stack([patient_rows[column].to_numpy() for column in columns])
         return scores
 
-    def _failures(self, patient: str) -> str:
+    def _failed_files_text(self, patient: str) -> str:
+        """Lists a patient's failed files in brackets, for the end of an error message."""
         failed = [entry for entry in self.ledger if entry.patient == patient and entry.status == "failed"]
         return "".join(f" ({entry.source}: {entry.reason})" for entry in failed)
 
-    def _changed(self, how: str) -> InputError:
-        return _changed(self.plan.study, how)
+    def _changed_error(self, how: str) -> InputError:
+        return _changed_error(self.plan.study, how)
 
 
 def open_finished(
@@ -153,7 +161,8 @@ def open_finished(
         InputError: The study was not trained, has changed since, or has no such patient.
     """
     loaded = load_study(study, overrides)
-    answers, listed = read_answers(loaded), {own.name for own in loaded.candidates if own.role == "asked"}
+    answers = read_answers(loaded)
+    listed = {candidate.name for candidate in loaded.candidates if candidate.role == "asked"}
     listed |= {name for name in answers if name.endswith("-tuned")}
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
     if loaded.tune and any(name not in loaded.inputs for card in cards for name in card.recipes):
@@ -163,18 +172,24 @@ def open_finished(
     cohort = plan.cohort
     wanted = dict.fromkeys(cohort.labels if patients is None else patients)
     if unknown := [patient for patient in wanted if patient not in cohort.labels]:
-        known = list(cohort.labels)
+        labelled = list(cohort.labels)
         raise InputError(
-            *(f"{loaded.cohort} has no labelled patient '{own}'. {suggest(own, known)}" for own in unknown)
+            *(
+                f"{loaded.cohort} has no labelled patient '{patient_id}'. {suggest(patient_id, labelled)}"
+                for patient_id in unknown
+            )
         )
     listings = {name: listing.among(wanted) for name, listing in plan.listings.items()}
     ledger, bags = gather(listings, wanted, loaded.store, backend.executor(loaded.compute))
-    found = {own: Patient(own, bags[own], cohort.labels[own], cohort.sites.get(own, "")) for own in wanted}
-    return Finished(plan, ledger, found, answers, listed)
+    patients_by_id = {
+        patient_id: Patient(patient_id, bags[patient_id], cohort.labels[patient_id], cohort.sites.get(patient_id, ""))
+        for patient_id in wanted
+    }
+    return Finished(plan, ledger, patients_by_id, answers, listed)
 
 
 def read_answers(study: Study) -> dict[str, dict[str, StoredPrediction]]:
-    """`predictions.csv` by model and patient, for the models that are saved."""
+    """Reads `predictions.csv` by model and patient, for the models that are saved."""
     uri = f"{study.output}/predictions.csv"
     if not files.exists(uri):
         raise InputError(f"There is no {uri}, so the study has not been trained. Run `raypath train` first.")
@@ -190,7 +205,11 @@ def read_answers(study: Study) -> dict[str, dict[str, StoredPrediction]]:
             )
     except (KeyError, ValueError, AttributeError, csv.Error):
         raise InputError(f"{uri} is not as raypath wrote it. Run `raypath train` again.") from None
-    saved = {name: own for name, own in answers.items() if files.exists(f"{study.output}/models/{name}/model.json")}
+    saved = {
+        name: by_patient
+        for name, by_patient in answers.items()
+        if files.exists(f"{study.output}/models/{name}/model.json")
+    }
     if not saved:
         raise InputError(f"{study.output}/models holds none of the study's models. Run `raypath train` again.")
     return saved
@@ -204,7 +223,7 @@ def _read_card(folder: str) -> Card:
 
 
 def _plan_as_trained(study: Study, cards: Sequence[Card]) -> Plan:
-    """The plan with the choices that the models were saved with, which a newer raypath may make otherwise."""
+    """Returns the plan with the choices that the models were saved with, which a newer raypath may make otherwise."""
     trained = {name: saved_recipe(saved) for card in cards for name, saved in card.recipes.items()}
     plan = make_plan(study, trained)
     listings = {
@@ -215,24 +234,25 @@ def _plan_as_trained(study: Study, cards: Sequence[Card]) -> Plan:
 
 
 def _refuse_changes(plan: Plan, cards: Sequence[Card], answers: Mapping[str, Mapping[str, StoredPrediction]]) -> None:
+    """Raises an InputError if the classes, an input's settings or a label differ from those of training."""
     cohort = plan.cohort
     for card in cards:
         if card.classes != cohort.classes:
-            raise _changed(plan.study, f"its classes were {', '.join(card.classes)}")
+            raise _changed_error(plan.study, f"its classes were {', '.join(card.classes)}")
         for name, recipe in card.recipes.items():
             if name not in plan.listings or _cache_key(plan.listings[name].recipe) != _cache_key(saved_recipe(recipe)):
-                raise _changed(plan.study, f"the input '{name}' had other settings")
+                raise _changed_error(plan.study, f"the input '{name}' had other settings")
     for patient, answer in next(iter(answers.values())).items():
         if patient in cohort.labels and cohort.classes[cohort.labels[patient]] != answer.label:
-            raise _changed(plan.study, f"'{patient}' had the label '{answer.label}'")
+            raise _changed_error(plan.study, f"'{patient}' had the label '{answer.label}'")
 
 
 def _cache_key(recipe: Recipe) -> str:
-    """What decides an input's bags, which is not where its files lie."""
+    """Returns a digest of the settings that shape an input's bags. The location of its files is not among them."""
     return files.key_of(recipe.cache_key())
 
 
-def _changed(study: Study, how: str) -> InputError:
+def _changed_error(study: Study, how: str) -> InputError:
     return InputError(
         f"The study has changed since {study.output} was written: {how}. Give the settings and files that it was "
         "trained with, or run `raypath train` again."

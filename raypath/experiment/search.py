@@ -1,4 +1,4 @@
-"""Optuna's choice of the next values to try."""
+"""Asks Optuna which values a sweep should try next."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from raypath.study.tune_settings import Range
 
 
 def propose(space: Space, tried: Sequence[tuple[Values, float]], seed: int) -> dict[str, Any]:
-    """Values that look promising after those that were tried, with their merits.
+    """Returns promising values to try next, given those already tried and their selection scores.
 
     It keeps nothing between calls, so a resumed sweep needs only its finished trials.
     """
@@ -21,13 +21,17 @@ def propose(space: Space, tried: Sequence[tuple[Values, float]], seed: int) -> d
         key: _distribution(dimension, whole=key in space.whole_numbers) for key, dimension in dimensions.items()
     }
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    for values, merit in tried:
+    for values, score in tried:
         params = {
-            key: values[key] if isinstance(own, Range) else own.index(values[key]) for key, own in dimensions.items()
+            key: values[key] if isinstance(dimension, Range) else dimension.index(values[key])
+            for key, dimension in dimensions.items()
         }
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=merit))
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=score))
     params = study.ask(distributions).params
-    return {key: params[key] if isinstance(own, Range) else own[params[key]] for key, own in dimensions.items()}
+    return {
+        key: params[key] if isinstance(dimension, Range) else dimension[params[key]]
+        for key, dimension in dimensions.items()
+    }
 
 
 def _distribution(dimension: Range | list[Any], *, whole: bool) -> BaseDistribution:

@@ -18,7 +18,7 @@ from raypath.study.candidates import fingerprint_of
 from raypath.study.space import Space
 from raypath.training.patients import labels_of
 
-_PROPOSALS = 100
+_MAX_PROPOSALS = 100
 
 
 @dataclass
@@ -43,41 +43,51 @@ class Trial:
 
 
 class Sweep:
-    """Stores each trial as it ends, so that a sweep that is killed goes on where it was. Failed trials run again."""
+    """The trials of a sweep, ended and waiting.
+
+    Each trial is stored as it ends, so that a killed sweep resumes where it was. Failed trials run again.
+    """
 
     def __init__(self, space: Space, experiment: Experiment, on_end: Callable[[Trial], None]) -> None:
-        self.space, self.experiment, self._on_end = space, experiment, on_end
+        self.space = space
+        self.experiment = experiment
+        self._on_end = on_end
         self._folds = {fold.key: fold for fold in experiment.folds}
         if not all(fold.val for fold in experiment.folds):
             raise InputError("A sweep selects on validation patients, and a fold has none. Raise split.val.")
-        self._folders = {name: f"{space.study.output}/cache/sweeps/{self._key(name)}" for name in self._folds}
+        self._folders = {
+            fold_key: f"{space.study.output}/cache/sweeps/{self._key(fold_key)}" for fold_key in self._folds
+        }
         self.trials: list[Trial] = []
         self.waiting: list[tuple[str, int]] = []
         for number in range(len(space.grid) if space.grid else space.tune.trials):
-            for name, folder in self._folders.items():
+            for fold_key, folder in self._folders.items():
                 if stored := files.read_json(f"{folder}/{number}.json"):
                     self.trials.append(Trial(**stored))
                     on_end(self.trials[-1])
                 else:
-                    self.waiting.append((name, number))
+                    self.waiting.append((fold_key, number))
         self.reused = len(self.trials)
-        self._started = {name: [trial.values for trial in self.trials if trial.fold == name] for name in self._folds}
+        self._started = {
+            fold_key: [trial.values for trial in self.trials if trial.fold == fold_key] for fold_key in self._folds
+        }
 
     def start_next(self) -> tuple[Trial, Fit]:
         """Chooses the next waiting trial's values. Its fit is tested on validation patients and never sees others."""
-        name, number = self.waiting.pop(0)
-        values = dict(self.space.grid[number]) if self.space.grid else self._propose(name, number)
-        self._started[name].append(values)
-        fold = self._folds[name]
+        fold_key, number = self.waiting.pop(0)
+        values = dict(self.space.grid[number]) if self.space.grid else self._propose(fold_key, number)
+        self._started[fold_key].append(values)
+        fold = self._folds[fold_key]
         fit = self.experiment.fit(self.space.settings(values), replace(fold, test=fold.val))
-        folder = f"{self._folders[name]}/{number}-{fit.key}"
-        return Trial(name, number, values), replace(fit, folder=folder, members=(), is_trial=True)
+        folder = f"{self._folders[fold_key]}/{number}-{fit.key}"
+        return Trial(fold_key, number, values), replace(fit, folder=folder, members=(), is_trial=True)
 
     def end(self, trial: Trial, fit: Fit) -> None:
         """Records a trial as finished if its fit is, and otherwise as failed or stopped."""
         if fitted := fit.result():
             targets = labels_of([self.experiment.patients[patient] for patient in fit.fold.test])
-            trial.status, trial.curves = "finished", fitted.curves
+            trial.status = "finished"
+            trial.curves = fitted.curves
             # A cell model's threshold was set on these same patients, so it is judged by its cells.
             if cells := fit.cells():
                 cell_targets = targets.repeat(cells["counts"])
@@ -87,7 +97,8 @@ class Sweep:
         elif trial.error or not trial.curves:
             trial.status = "failed"
         else:
-            trial.status, trial.scores = "stopped", max(trial.curves, key=self.selection_score)
+            trial.status = "stopped"
+            trial.scores = max(trial.curves, key=self.selection_score)
         if trial.status != "failed":
             files.write_json(f"{self._folders[trial.fold]}/{trial.number}.json", asdict(trial))
         files.remove_folder(fit.folder)
@@ -95,37 +106,40 @@ class Sweep:
         self._on_end(trial)
 
     def selection_score(self, scores: dict[str, float]) -> float:
-        """How good validation scores are by the sweep's metric."""
+        """Returns how good validation scores are by the sweep's metric."""
         return self.experiment.task.selection_score(scores, self.space.tune.metric)
 
     def winner(self, fold: str) -> Trial:
-        """A fold's best trial. Among equals the earliest wins, whatever order they ended in."""
-        own = [trial for trial in self.trials if trial.fold == fold]
-        finished = [trial for trial in own if trial.status == "finished"]
+        """Returns a fold's best trial. Among equals the earliest wins, whatever order they ended in."""
+        fold_trials = [trial for trial in self.trials if trial.fold == fold]
+        finished = [trial for trial in fold_trials if trial.status == "finished"]
         if not finished:
-            errors = dict.fromkeys(trial.error for trial in own if trial.error)
+            errors = dict.fromkeys(trial.error for trial in fold_trials if trial.error)
             raise RunError("\n".join([f"No trial of fold {fold} finished.", *errors]))
         return max(finished, key=lambda trial: (self.selection_score(trial.scores), -trial.number))
 
-    def _propose(self, name: str, number: int) -> dict[str, Any]:
-        """Optuna's proposal, or a random one if that has been tried. Only a space that is used up repeats itself."""
+    def _propose(self, fold_key: str, number: int) -> dict[str, Any]:
+        """Returns Optuna's proposal, or a random one if that was tried. Values repeat only if the space is used up."""
         tried = [
             (trial.values, self.selection_score(trial.scores))
             for trial in self.trials
-            if trial.fold == name and trial.scores
+            if trial.fold == fold_key and trial.scores
         ]
-        for attempt in range(_PROPOSALS):
-            seed = files.hashed(f"{self.space.study.seed} {name} {number} {attempt}") % 2**32
-            if (values := propose(self.space, [] if attempt else tried, seed)) not in self._started[name]:
+        for attempt in range(_MAX_PROPOSALS):
+            seed = files.hashed(f"{self.space.study.seed} {fold_key} {number} {attempt}") % 2**32
+            history = tried if attempt == 0 else []  # with no history, Optuna draws at random
+            values = propose(self.space, history, seed)
+            if values not in self._started[fold_key]:
                 break
         return values
 
-    def _key(self, name: str) -> str:
+    def _key(self, fold_key: str) -> str:
+        """Returns the cache key of a fold's search, from its settings, base model, bags and plugin code."""
         tune = self.space.tune.model_dump(mode="json", exclude={"trials", "trials_per_gpu"})
         bags = [
-            [[bag.key for bag in own] for own in self.experiment.patients[patient].bags.values()]
-            for patient in self._folds[name].train + self._folds[name].val
+            [[bag.key for bag in input_bags] for input_bags in self.experiment.patients[patient].bags.values()]
+            for patient in self._folds[fold_key].train + self._folds[fold_key].val
         ]
-        base = self.experiment.fit(self.space.base, self._folds[name])
+        base = self.experiment.fit(self.space.base, self._folds[fold_key])
         model = [fingerprint_of(self.space.base), base.key]
         return files.key_of(tune, list(self.space.tune.space), *model, bags, *self.space.plugin_code)

@@ -14,7 +14,7 @@ from raypath.study.settings import Study
 
 @dataclass(frozen=True)
 class Trained(Outcome):
-    """How a study came out: all that an `Outcome` holds, and what was made of it.
+    """The result of training a study: an `Outcome`, with the data behind it and where it was recorded.
 
     Attributes:
         prepared: The ledger and patients.

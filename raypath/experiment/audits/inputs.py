@@ -1,4 +1,4 @@
-"""What in the prepared inputs could make a score misleading. No model is fitted on anything found here."""
+"""Looks for what in the prepared inputs could make a score misleading. No model is fitted on what it finds."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,8 @@ _COLLAPSED_SPREAD = 0.005
 
 def audit_inputs(experiment: Experiment) -> list[str]:
     """Writes `phrases.csv`, and returns notes that quote no report."""
-    plan, notes, rows = experiment.plan, [], []
+    plan = experiment.plan
+    notes, rows = [], []
     for name, settings in plan.study.inputs.items():
         patients = [patient for patient in experiment.patients.values() if name in patient.bags]
         if settings.instance not in ("row", "cell") and has_collapsed(patients, name):
@@ -31,9 +32,9 @@ def audit_inputs(experiment: Experiment) -> list[str]:
                     "class": plan.cohort.classes[label],
                     "phrase": text,
                     "share_in_class": within,
-                    "share_elsewhere": other,
+                    "share_elsewhere": elsewhere,
                 }
-                for label, text, within, other in phrases
+                for label, text, within, elsewhere in phrases
             ]
             if phrases:
                 notes.append(f"{name}: phrases.csv lists {len(phrases)} phrases that still predict the label.")
@@ -42,7 +43,7 @@ def audit_inputs(experiment: Experiment) -> list[str]:
 
 
 def has_collapsed(patients: Sequence[Patient], name: str) -> bool:
-    """Whether an input's bags are all but the same, as a wrongly used encoder's are."""
+    """Returns whether an input's bags are all but the same, as a wrongly used encoder's are."""
     if len(patients) < 2:
         return False
     bags = (patient.read(name) for patient in patients[:: math.ceil(len(patients) / _SAMPLED_PATIENTS)])

@@ -1,4 +1,4 @@
-"""What a study's models said of single cells, under its output."""
+"""Writes the tables and the plot of a study's predictions for single cells."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -28,21 +28,15 @@ def write_cell_results(experiment: Experiment, results: Sequence[Result], compar
     """Writes the tables and the plot. Those with nothing to show are removed."""
     study, cohort = experiment.study, experiment.cohort
     scored = [(result, result.cells) for result in results if result.cells]
-    misalignment = [
-        {"model": result.candidate.aligned or result.name, "px": settings.displaced_px, **asdict(own)}
-        for result, cells in scored
-        if isinstance(settings := result.candidate.settings, CellSettings)
-        if settings.misalign_px and result.candidate.role != "single"
-        for own in cells.bootstrap.estimates()
-    ]
+    misalignment = list(_misalignment_rows(scored))
     tables: dict[str, list[Row]] = {
         name: [] for name in ("cell_results", "cell_folds", "cell_confusion", "cell_shares")
     }
     for result, cells in scored:
         matrices = (matrix_rows(repeat.confusion(), cohort.classes) for repeat in cells.repeats)
-        shares = (_shares(*repeat, cohort) for repeat in zip(cells.repeats, cells.thresholds, strict=True))
+        shares = (_share_rows(*repeat, cohort) for repeat in zip(cells.repeats, cells.thresholds, strict=True))
         rows = {
-            "cell_results": _results(result, cells),
+            "cell_results": _result_rows(result, cells),
             "cell_folds": fold_rows(study, experiment.task, cells.bootstrap),
             "cell_confusion": numbered(study, matrices),
             "cell_shares": numbered(study, shares),
@@ -51,10 +45,12 @@ def write_cell_results(experiment: Experiment, results: Sequence[Result], compar
             table += [{"model": result.name} | row for row in rows[name]]
     tables |= {"cell_comparisons": list(map(asdict, comparisons)), "misalignment": misalignment}
     write_tables(study, tables)
-    title = study.name + " (synthetic data)" * study.synthetic
+    title = f"{study.name} (synthetic data)" if study.synthetic else study.name
     contents = {
-        "cell_predictions.parquet": _predictions(study, [(result.name, cells) for result, cells in scored], cohort),
-        "misalignment.png": _plot(misalignment, title),
+        "cell_predictions.parquet": _predictions_parquet(
+            study, [(result.name, cells) for result, cells in scored], cohort
+        ),
+        "misalignment.png": _misalignment_plot(misalignment, title),
     }
     output = Output(study.output)
     for name, content in contents.items():
@@ -64,35 +60,51 @@ def write_cell_results(experiment: Experiment, results: Sequence[Result], compar
             output.remove(name)
 
 
-def _results(result: Result, cells: CellResult) -> Iterator[Row]:
+def _misalignment_rows(scored: Sequence[tuple[Result, CellResult]]) -> Iterator[Row]:
+    """Yields the rows of `misalignment.csv`: each model's cell scores at each displacement."""
+    for result, cells in scored:
+        candidate = result.candidate
+        settings = candidate.settings
+        if isinstance(settings, CellSettings) and settings.misalign_px and candidate.role != "single":
+            for estimate in cells.bootstrap.estimates():
+                yield {"model": candidate.aligned or result.name, "px": settings.displaced_px, **asdict(estimate)}
+
+
+def _result_rows(result: Result, cells: CellResult) -> Iterator[Row]:
     for estimate in cells.bootstrap.estimates():
         row = {"inputs": result.inputs, **asdict(estimate), "cells": len(cells.predictions.probabilities)}
         yield row | over_folds(cells.bootstrap, estimate.metric)
 
 
-def _shares(cells: CellPredictions, by_patient: np.ndarray, cohort: Cohort) -> Iterator[Row]:
-    """`by_patient` has each one's threshold."""
-    shares, patients = cell_shares(cells.probabilities, cells.counts), cells.patients
-    for row, patient in enumerate(patients.patient_keys.tolist()):
-        thresholds = (1 - by_patient[row], by_patient[row]) if len(cohort.classes) == 2 else ()
-        yield (
-            {"fold": patients.folds[row], "patient": patient, "label": cohort.classes[patients.labels[row]]}
-            | {"cells": cells.counts[row]}
-            | {f"share_{name}": share for name, share in zip(cohort.classes, shares[row], strict=True)}
-            | {f"threshold_{name}": threshold for name, threshold in zip(cohort.classes, thresholds, strict=False)}
-        )
+def _share_rows(cells: CellPredictions, thresholds: np.ndarray, cohort: Cohort) -> Iterator[Row]:
+    """Yields a row of `cell_shares.csv` for each patient. `thresholds` has each patient's threshold."""
+    shares = cell_shares(cells.probabilities, cells.counts)
+    patients = cells.patients
+    for index, patient in enumerate(patients.patient_keys.tolist()):
+        label = cohort.classes[patients.labels[index]]
+        row = {"fold": patients.folds[index], "patient": patient, "label": label, "cells": cells.counts[index]}
+        for name, share in zip(cohort.classes, shares[index], strict=True):
+            row[f"share_{name}"] = share
+        if len(cohort.classes) == 2:
+            row[f"threshold_{cohort.classes[0]}"] = 1 - thresholds[index]
+            row[f"threshold_{cohort.classes[1]}"] = thresholds[index]
+        yield row
 
 
-def _predictions(study: Study, scored: Sequence[tuple[str, CellResult]], cohort: Cohort) -> bytes:
+def _predictions_parquet(study: Study, scored: Sequence[tuple[str, CellResult]], cohort: Cohort) -> bytes:
+    """Returns the content of `cell_predictions.parquet`, which is empty if no model scores cells."""
     tables = []
     for name, result in scored:
         for repeat, cells in enumerate(result.repeats):
-            count, patients = len(cells.counts), cells.patients
-            owners = np.arange(count, dtype=np.int32).repeat(cells.counts)
+            count = len(cells.counts)
+            patients = cells.patients
+            patient_of_cell = np.arange(count, dtype=np.int32).repeat(cells.counts)
             constants = {"model": name} | repeat_column(study, repeat)
             by_patient = {column: [value] * count for column, value in constants.items()}
             by_patient |= {"fold": patients.folds.tolist(), "patient": patients.patient_keys.tolist()}
-            columns = {name: pa.array(values).dictionary_encode().take(owners) for name, values in by_patient.items()}
+            columns = {
+                name: pa.array(values).dictionary_encode().take(patient_of_cell) for name, values in by_patient.items()
+            }
             columns["cell"] = np.concatenate([np.arange(size, dtype=np.int32) for size in cells.counts])
             columns |= {f"p_{label}": p for label, p in zip(cohort.classes, cells.probabilities.T, strict=True)}
             tables.append(pa.table(columns))
@@ -102,16 +114,18 @@ def _predictions(study: Study, scored: Sequence[tuple[str, CellResult]], cohort:
     return content.getvalue()
 
 
-def _plot(rows: list[Row], title: str) -> bytes:
+def _misalignment_plot(rows: list[Row], title: str) -> bytes:
+    """Returns a PNG of cell scores against displacement, or no bytes if there are no rows."""
     if not rows:
         return b""
     from matplotlib.figure import Figure
 
-    figure, content = Figure((9, 4), layout="constrained"), io.BytesIO()
+    figure = Figure((9, 4), layout="constrained")
+    content = io.BytesIO()
     for axes, (metric, label) in zip(figure.subplots(1, len(_PLOTTED)), _PLOTTED.items(), strict=True):
         for model in dict.fromkeys(row["model"] for row in rows):
-            own = [row for row in rows if (row["model"], row["metric"]) == (model, metric)]
-            px, value, low, high = ([row[column] for row in own] for column in ("px", "value", "low", "high"))
+            model_rows = [row for row in rows if (row["model"], row["metric"]) == (model, metric)]
+            px, value, low, high = ([row[column] for row in model_rows] for column in ("px", "value", "low", "high"))
             (line,) = axes.plot(px, value, "o-", label=model)
             axes.fill_between(px, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
         axes.set(xlabel="Displacement of the modalities (px)", ylabel=label, xticks=sorted({row["px"] for row in rows}))

@@ -35,7 +35,8 @@ def check_output(study: Study, classes: Sequence[str] = ()) -> None:
     output = study.output
     tables = [study.cohort, *(settings.joined_table for settings in study.inputs.values())]
     try:
-        earlier, record = files.read_json(f"{output}/{STUDY_SETTINGS}"), Record.read(output)
+        earlier = files.read_json(f"{output}/{STUDY_SETTINGS}")
+        record = Record.read(output)
         needed = _ALWAYS_WRITTEN if record.digests else _ALL_NAMES
         taken = [
             name
@@ -52,9 +53,11 @@ def check_output(study: Study, classes: Sequence[str] = ()) -> None:
     if earlier and earlier["name"] != study.name:
         raise InputError(f"{output} holds the results of the study '{earlier['name']}'. {remedy}")
     has_results = bool(record.models) or "predictions.csv" in record.digests
-    if earlier and has_results and _conditions(where := earlier.get("where", {})) != _conditions(study.where):
-        rows = f"the rows where {json.dumps(where, ensure_ascii=False)}" if where else "all rows"
-        raise InputError(f"{output} holds results for {rows}, and this study has another `where`. {remedy}")
+    if earlier and has_results:
+        where = earlier.get("where", {})
+        if _normalised_where(where) != _normalised_where(study.where):
+            rows = f"the rows where {json.dumps(where, ensure_ascii=False)}" if where else "all rows"
+            raise InputError(f"{output} holds results for {rows}, and this study has another `where`. {remedy}")
     for card in filter(None, cards):
         if card["label"] != study.label:
             raise InputError(f"{output} holds models of the label '{card['label']}', not '{study.label}'. {remedy}")
@@ -64,8 +67,8 @@ def check_output(study: Study, classes: Sequence[str] = ()) -> None:
             )
 
 
-def _conditions(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
-    """A `where` without what makes no difference, such as order and letter case."""
+def _normalised_where(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """Returns a `where` without what makes no difference, such as order and letter case."""
     return {folded(column): set(map(category_key, values)) for column, values in where.items()}
 
 
@@ -112,7 +115,10 @@ def _check_prediction_output(folder: str, record: dict[str, str]) -> None:
 
 
 def _outside_temporary_folder() -> AbstractContextManager:
-    """Leaves a job's copied working folder, which each node that shares the driver's disk deletes and unpacks anew."""
+    """Returns a context that leaves the working folder if that is a job's temporary copy.
+
+    Each node that shares the driver's disk deletes that folder and unpacks it anew.
+    """
     if is_temporary(str(Path.cwd())):
         return chdir(tempfile.gettempdir())
     return nullcontext()

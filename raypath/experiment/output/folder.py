@@ -4,7 +4,6 @@ import hashlib
 import posixpath
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from itertools import count
 from typing import Any
 
 from raypath.errors import InputError
@@ -48,11 +47,11 @@ class Output:
         self.folder = folder
 
     def uri(self, name: str) -> str:
-        """Where a file lies."""
+        """Returns the URI of a file in the folder."""
         return f"{self.folder}/{name}"
 
     def read(self, name: str) -> bytes | None:
-        """A file's content, or None unless it is there just as raypath wrote it."""
+        """Returns a file's content, or None unless it is there just as raypath wrote it."""
         digests = Record.read(self.folder).digests.get(name)
         if not digests or not files.exists(self.uri(name)):
             return None
@@ -60,7 +59,7 @@ class Output:
         return content if hashlib.sha256(content).hexdigest() in digests else None
 
     def model_files(self, model: str) -> list[str]:
-        """The files that raypath wrote for a model, by their paths from its folder."""
+        """Returns the files that raypath wrote for a model, by their paths from its folder."""
         return _names_in(Record.read(self.folder), f"models/{model}")
 
     def begin(self) -> None:
@@ -85,13 +84,14 @@ class Output:
         Raises:
             InputError: Somebody else's file has that name.
         """
-        record, digest = Record.read(self.folder), hashlib.sha256(content).hexdigest()
+        record = Record.read(self.folder)
+        digest = hashlib.sha256(content).hexdigest()
         present = self._present_digest(record, name)
         if present == digest:
             return
         if present:
             self._before_replacing(record, name, present)
-        _enter(record, name, digest)
+        _record_digest(record, name, digest)
         record.write(self.folder)
         files.write_bytes(self.uri(name), content)
 
@@ -108,17 +108,19 @@ class Output:
         record.write(self.folder)
 
     def save_model(self, model: str, folds: Mapping[str, tuple[Card, str]]) -> str:
-        """Saves a model as `bundle.save_model` does, unless it is there already. Returns its folder."""
-        folder, record = f"models/{model}", Record.read(self.folder)
+        """Saves a model as `saved_model.save_model` does, unless it is there already. Returns its folder."""
+        folder = f"models/{model}"
+        record = Record.read(self.folder)
         with tempfile.TemporaryDirectory() as scratch:
             save_model(scratch, folds)
             new = {name: files.digest(f"{scratch}/{name}") for name in files.names_below(scratch)}
             names = {*new, *_names_in(record, folder)}
             present = {name: digest for name in names if (digest := self._present_digest(record, f"{folder}/{name}"))}
             if present != new:
-                self._remove_model(record, model, present, keep_run=not present.items() <= new.items())
+                only_lacks_files = present.items() <= new.items()
+                self._remove_model(record, model, present, keep_run=not only_lacks_files)
                 for name, digest in new.items():
-                    _enter(record, f"{folder}/{name}", digest)
+                    _record_digest(record, f"{folder}/{name}", digest)
                 record.write(self.folder)
                 for name in _card_last(new):
                     files.copy_file(f"{scratch}/{name}", self.uri(f"{folder}/{name}"))
@@ -141,7 +143,7 @@ class Output:
         return notes
 
     def _present_digest(self, record: Record, name: str) -> str:
-        """The digest of the file that has one of raypath's names, or "" if there is none."""
+        """Returns the digest of the file that has one of raypath's names, or "" if there is none."""
         if not files.exists(self.uri(name)):
             return ""
         if name not in record.digests or not files.is_file(self.uri(name)):
@@ -149,12 +151,14 @@ class Output:
         return files.digest(self.uri(name))
 
     def _before_replacing(self, record: Record, name: str, digest: str) -> None:
+        """Keeps a copy of what replacing a file would lose: a user's edit, or the earlier run's results."""
         if digest not in record.digests[name]:
             self._keep_edited(record, name, digest)
         elif name not in (*EARLY_FILES, REPORT):
             self._keep_run(record)
 
     def _keep_edited(self, record: Record, name: str, digest: str) -> None:
+        """Copies a file that was changed after raypath wrote it to `earlier/edited`."""
         stem, extension = posixpath.splitext(name)
         copy = f"earlier/edited/{stem}-{digest[:8]}{extension}"
         files.copy_file(self.uri(name), self.uri(copy))
@@ -165,8 +169,10 @@ class Output:
         """Copies the earlier run to its folder, once. Its report and pages must not stand beside newer results."""
         if not record.is_kept:
             if record.earlier is None:
-                free = (number for number in count(1) if not files.exists(self.uri(f"earlier/{number}")))
-                record.earlier = next(number for number in free if number not in record.model_runs.values())
+                number = 1
+                while files.exists(self.uri(f"earlier/{number}")) or number in record.model_runs.values():
+                    number += 1
+                record.earlier = number
                 record.write(self.folder)
             target = f"earlier/{record.earlier}"
             results = [name for name in record.digests if name not in EARLY_FILES and not name.startswith("models/")]
@@ -204,20 +210,22 @@ class Output:
 
 
 def taken_error(folder: str, names: Sequence[str]) -> InputError:
-    """The error for files that are somebody else's, under names that raypath needs."""
+    """Returns the error for files that are somebody else's, under names that raypath needs."""
     return InputError(
         f"{folder} holds {', '.join(names)}, which raypath would overwrite. Move that away, or name another folder."
     )
 
 
-def _enter(record: Record, name: str, digest: str) -> None:
+def _record_digest(record: Record, name: str, digest: str) -> None:
+    """Records a file's new digest beside its previous one."""
     record.digests[name] = [*record.digests.get(name, [])[-1:], digest]
 
 
 def _names_in(record: Record, folder: str) -> list[str]:
+    """Returns the recorded files below a folder, by their paths from it."""
     return [name.removeprefix(f"{folder}/") for name in record.digests if name.startswith(f"{folder}/")]
 
 
 def _card_last(names: Collection[str]) -> list[str]:
-    """A model's files in the order of writing: without its `model.json`, half a model cannot be loaded."""
+    """Sorts a model's files with `model.json` last, so that a half-written model cannot be loaded."""
     return sorted(names, key=lambda name: (name == "model.json", name))

@@ -45,12 +45,12 @@ class Record(BaseModel):
     """What raypath wrote into an output, and how far it is with keeping the results that it replaces.
 
     Attributes:
-        digests: By file, those of its last two contents. The new one is entered before the file is written.
+        digests: By file, the digests of its last two contents. A new digest is entered before the file is written.
         has_snapshot: Whether the settings and early tables that belong to the present results have been copied.
         earlier: The number of the folder under `earlier/` that is reserved for the results being replaced.
         is_kept: Whether they have all been copied there.
         model_runs: For each model that only an earlier run made, that run's number.
-        notes: What the user has yet to be told.
+        notes: Notes that have not been shown to the user yet.
     """
 
     format: int = 1
@@ -63,7 +63,7 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, folder: str) -> "Record":
-        """A folder's record. For an output that has none, raypath's files are recognised by their content."""
+        """Returns a folder's record. For an output that has none, raypath's files are recognised by their content."""
         try:
             return cls.model_validate(files.read_json(f"{folder}/{_RECORD}"))
         except ValidationError:
@@ -80,13 +80,14 @@ class Record(BaseModel):
 
 
 def _recognised_files(folder: str) -> list[str]:
+    """Returns the files in a folder that raypath wrote, judging by their names and first bytes."""
     names = [name for name in (STUDY_SETTINGS, PREDICT_SETTINGS) if files.exists(f"{folder}/{name}")]
     if not names:
         return []
     for name, start in _UNRECORDED_FILES.items():
         if files.is_file(uri := f"{folder}/{name}"):
-            found = files.read_start(uri, 100).replace(b"model,repeat,", b"model,")
-            if found.startswith(start):
+            first_bytes = files.read_start(uri, 100).replace(b"model,repeat,", b"model,")
+            if first_bytes.startswith(start):
                 names.append(name)
     below_models = files.names_below(f"{folder}/models")
     for model in {name.partition("/")[0] for name in below_models if name.partition("/")[2] == "model.json"}:

@@ -23,7 +23,8 @@ Rows = Iterator[Row]
 def write_results(experiment: Experiment, outcome: Outcome, subgroups: Mapping[str, Sequence[SubgroupScores]]) -> None:
     """Writes every table about patients. One with no rows is removed, so that none is left from an earlier run."""
     study, task = experiment.study, experiment.task
-    results, unseen = list(outcome.results.values()), outcome.unseen_hospitals
+    results = list(outcome.results.values())
+    unseen = outcome.unseen_hospitals
 
     def of_each_model(rows_of: Callable[[Result], Iterable[Row]], models: Iterable[Result] = results) -> list[Row]:
         return [{"model": result.name} | row for result in models for row in rows_of(result)]
@@ -35,16 +36,16 @@ def write_results(experiment: Experiment, outcome: Outcome, subgroups: Mapping[s
         return of_each_model(lambda result: rows_of(result.bootstrap))
 
     tables = {
-        "predictions": of_each_repeat(partial(_predictions, task)),
-        "results": of_each_model(_results),
+        "predictions": of_each_repeat(partial(_prediction_rows, task)),
+        "results": of_each_model(_result_rows),
         "comparisons": list(map(asdict, outcome.comparisons)),
         "folds": of_each_bootstrap(partial(fold_rows, study, task)),
         **{name: of_each_bootstrap(rows_of) for name, rows_of in task.score_tables.items()},
-        "subgroups": of_each_model(lambda result: _subgroups(subgroups[result.name])),
-        "unseen_hospitals": of_each_model(_results, unseen.results.values() if unseen else ()),
+        "subgroups": of_each_model(lambda result: _subgroup_rows(subgroups[result.name])),
+        "unseen_hospitals": of_each_model(_result_rows, unseen.results.values() if unseen else ()),
         "unseen_hospital_comparisons": list(map(asdict, unseen.comparisons if unseen else ())),
         **{name: of_each_repeat(rows_of) for name, rows_of in task.curve_tables.items()},
-        "curves": of_each_model(lambda result: _training_curves(study, result)),
+        "curves": of_each_model(lambda result: _training_curve_rows(study, result)),
         "stack": of_each_model(lambda result: stack_rows(study, result)),
         "importance": of_each_model(lambda result: map(asdict, result.importance)),
     }
@@ -61,18 +62,18 @@ def write_tables(study: Study, tables: Mapping[str, list[Row]]) -> None:
 
 
 def repeat_column(study: Study, repeat: int) -> Row:
-    """The column that says which repeat a row is from, if the study has several."""
+    """Returns the column that says which repeat a row is from, if the study has several."""
     return {"repeat": repeat} if study.repeats > 1 else {}
 
 
 def numbered(study: Study, by_repeat: Iterable[Iterable[Row]]) -> Rows:
-    """The rows of all repeats in turn."""
+    """Yields the rows of all repeats in turn, with the `repeat` column if the study has several."""
     for repeat, rows in enumerate(by_repeat):
         yield from (repeat_column(study, repeat) | row for row in rows)
 
 
 def fold_rows(study: Study, task: Task, bootstrap: Bootstrap) -> Rows:
-    """Each fold's scores, with intervals over its own test patients."""
+    """Yields each fold's scores, with intervals over its own test patients."""
     for repeat, scored in enumerate(bootstrap.repeats):
         folds = scored.folds if isinstance(scored, Predictions) else scored.patients.folds
         for fold in dict.fromkeys(folds.tolist()):
@@ -81,7 +82,7 @@ def fold_rows(study: Study, task: Task, bootstrap: Bootstrap) -> Rows:
 
 
 def over_folds(bootstrap: Bootstrap, metric: str) -> Row:
-    """The plain mean and the standard deviation of a metric, over the folds in which it is defined."""
+    """Returns the plain mean and the standard deviation of a metric, over the folds in which it is defined."""
     values = bootstrap.by_fold[metric][np.isfinite(bootstrap.by_fold[metric])]
     return {
         "fold_mean": float(values.mean()) if len(values) else np.nan,
@@ -90,7 +91,7 @@ def over_folds(bootstrap: Bootstrap, metric: str) -> Row:
 
 
 def stack_rows(study: Study, result: Result) -> Rows:
-    """The weight that each fold of a stack gave each member."""
+    """Yields the weight that each fold of a stack gave each member."""
     for fit, history in result.histories:
         if isinstance(settings := fit.card.settings, StackSettings):
             for position, member in enumerate(settings.members):
@@ -98,20 +99,20 @@ def stack_rows(study: Study, result: Result) -> Rows:
                 yield repeat_column(study, fit.fold.repeat) | described | {"weight": history[0][f"weight_{position}"]}
 
 
-def _predictions(task: Task, tested: Predictions) -> Rows:
-    """The rows of `predictions.csv` for one model in one repeat."""
+def _prediction_rows(task: Task, tested: Predictions) -> Rows:
+    """Yields the rows of `predictions.csv` for one model in one repeat."""
     patients, folds = tested.patient_keys.tolist(), tested.folds.tolist()
     for patient, fold, target, prediction in zip(patients, folds, tested.labels, tested.probabilities, strict=True):
         yield {"fold": fold, "patient": patient} | task.target_columns(target) | task.prediction_columns(prediction)
 
 
-def _results(result: Result) -> Rows:
+def _result_rows(result: Result) -> Rows:
     for estimate in result.estimates:
         row = {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
         yield row | over_folds(result.bootstrap, estimate.metric)
 
 
-def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
+def _subgroup_rows(groups: Sequence[SubgroupScores]) -> Rows:
     for scores in groups:
         for estimate in scores.estimates:
             row = {"patients": scores.group.name, **asdict(estimate)}
@@ -120,7 +121,7 @@ def _subgroups(groups: Sequence[SubgroupScores]) -> Rows:
             yield row | {"column": scores.group.column, "group": scores.group.value}
 
 
-def _training_curves(study: Study, result: Result) -> Rows:
+def _training_curve_rows(study: Study, result: Result) -> Rows:
     for fit, history in result.histories:
         for epoch, scores in enumerate(history, 1):
             if any(name.endswith("train_loss") for name in scores):  # other models record only what they chose

@@ -11,7 +11,7 @@ from raypath.evaluation.intervals import Bootstrap
 from raypath.experiment.scoring.results import Result, joined
 
 Tone = Literal["good", "bad", "unclear"]
-_LEVEL = 0.05
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,29 +31,31 @@ class Comparison:
 
     @property
     def is_significant(self) -> bool:
-        return self.p < _LEVEL
+        return self.p < _SIGNIFICANCE_LEVEL
 
 
 def tone_of(comparison: Comparison) -> Tone:
-    """A difference is clear only if its interval and its corrected test agree."""
+    """Returns whether a difference is good, bad or unclear. It is clear only if interval and corrected test agree."""
     if comparison.is_significant and (comparison.low > 0 or comparison.high < 0):
         return "good" if comparison.difference > 0 else "bad"
     return "unclear"
 
 
 def compare_results(results: Mapping[str, Result], seed: int, *, of_cells: bool = False) -> list[Comparison]:
-    """Asks four questions of the patients' scores, or of the cells'."""
+    """Compares models on patients or on cells, for four questions: fusion, ranking, control and misalignment."""
     bootstraps = {name: result.bootstrap for name, result in results.items()}
     if of_cells:
         bootstraps = {name: result.cells.bootstrap for name, result in results.items() if result.cells}
     candidates = [result.candidate for result in results.values()]
     asked = [model.name for model in candidates if model.role == "asked"]
     controls = [model.name for model in candidates if model.role == "control"]
-    gains = [[(model.name, rival) for rival in model.rivals(candidates)] for model in candidates if model.is_fused]
+    fusion_pairs = [
+        [(model.name, rival) for rival in model.rivals(candidates)] for model in candidates if model.is_fused
+    ]
     families = [
         # The verdict is about the first fused model, so listing more models must not weaken its test.
-        *(("fusion", pairs) for pairs in gains[:1]),
-        ("fusion", [pair for pairs in gains[1:] for pair in pairs]),
+        *(("fusion", pairs) for pairs in fusion_pairs[:1]),
+        ("fusion", [pair for pairs in fusion_pairs[1:] for pair in pairs]),
         ("ranking", list(combinations(asked, 2))),
         ("control", [(name, control) for name in asked for control in controls]),
         ("misalignment", [(model.name, model.aligned) for model in candidates if model.aligned]),
@@ -74,15 +76,15 @@ def compare_pairs(
     bootstraps: Mapping[str, Bootstrap],
     seed: int,
 ) -> list[Comparison]:
-    """One family of comparisons, with Holm's correction within each metric."""
+    """Compares pairs of models as one family, with Holm's correction within each metric."""
     by_metric = defaultdict(list)
     for model, against in pairs:
         is_seeded = any(results[name].candidate.settings.has_network for name in (model, against))
         caveats = _caveats(results[model], results[against])
-        for found in differences(bootstraps[model], bootstraps[against], seed, is_seeded=is_seeded):
-            noted = asdict(replace(found, note=joined(found.note, *caveats)))
-            by_metric[found.metric].append(
-                Comparison(model, against, **noted, p_uncorrected=found.p, question=question)
+        for difference in differences(bootstraps[model], bootstraps[against], seed, is_seeded=is_seeded):
+            noted = asdict(replace(difference, note=joined(difference.note, *caveats)))
+            by_metric[difference.metric].append(
+                Comparison(model, against, **noted, p_uncorrected=difference.p, question=question)
             )
     comparisons = []
     for family in by_metric.values():
@@ -92,7 +94,7 @@ def compare_pairs(
 
 
 def _caveats(model: Result, against: Result) -> list[str]:
-    """Reasons for a gap that are not the merit of the inputs or the model."""
+    """Returns the reasons for a gap between two models other than the quality of their inputs or methods."""
     caveats = [
         f"{result.name} had to guess for {result.blind} of the patients" for result in (model, against) if result.blind
     ]

@@ -1,4 +1,4 @@
-"""From finished fits to each model's scores."""
+"""Turns finished fits into each model's scores."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from raypath.training.patients import labels_of
 
 @dataclass(frozen=True)
 class CellResult:
-    """What a model said of the cells of those test patients who have any.
+    """A model's predictions for the cells of those test patients who have any.
 
     Attributes:
         thresholds: For each repeat, the threshold of each such patient's fold.
@@ -55,17 +55,17 @@ class Importance:
 
 @dataclass(frozen=True)
 class Result:
-    """One model: what it said of each test patient, and how well it did.
+    """One model's predictions for the test patients, and its scores.
 
     Scores are means over the repeats. The saved model, and `predictions`, `patients`, `cards` and `curves`, are those
     of the first repeat.
 
     Attributes:
         histories: The fit of each fold of each repeat, with its epochs' scores.
-        repeats: What it said of the test patients in each repeat.
+        repeats: Its predictions for the test patients in each repeat.
         blind: How many test patients had none of its inputs.
         hidden_inputs: The most inputs that one fold hid from its training patients, because having them told the label.
-        cells: What it said of their cells, if it scores cells.
+        cells: Its predictions for their cells, if it scores cells.
         importance: What its table columns are worth, the most first.
         folder: Where it is saved. A control or a misaligned form is not.
     """
@@ -117,20 +117,20 @@ class Result:
         return f"{lacked}, so it had to guess for them" if self.blind else ""
 
     def is_registered(self, study: Study) -> bool:
-        """Whether it is saved, and may go to MLflow."""
+        """Returns whether it is saved, and may go to MLflow."""
         return bool(self.folder) and all(study.registers(card.settings) for card in self.cards.values())
 
     def score(self, metric: str) -> float:
-        """A metric's value."""
+        """Returns a metric's value."""
         return float(self.bootstrap.values[metric])
 
 
 def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -> Result:
     """Scores a model, from a finished fit for each fold of each repeat."""
-    found = {fit.folder: fitted for fit in fits if (fitted := fit.result())}
+    fitted_by_folder = {fit.folder: fitted for fit in fits if (fitted := fit.result())}
     by_repeat = [list(group) for _, group in groupby(fits, key=lambda fit: fit.fold.repeat)]
     repeats = [
-        _predictions(experiment, group, np.concatenate([found[fit.folder].probabilities for fit in group]))
+        _predictions(experiment, group, np.concatenate([fitted_by_folder[fit.folder].probabilities for fit in group]))
         for group in by_repeat
     ]
     bootstrap = experiment.task.bootstrap(repeats, experiment.study.seed)
@@ -142,7 +142,7 @@ def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -
     return Result(
         candidate,
         experiment.task,
-        [(fit, found[fit.folder].curves) for fit in fits],
+        [(fit, fitted_by_folder[fit.folder].curves) for fit in fits],
         repeats,
         bootstrap,
         bootstrap.estimates(),
@@ -154,7 +154,7 @@ def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -
 
 
 def joined(*notes: str) -> str:
-    """Those of the notes that say something, as one."""
+    """Joins the notes that are not empty with semicolons."""
     return "; ".join(filter(None, notes))
 
 
@@ -170,34 +170,41 @@ def _predictions(experiment: Experiment, fits: Sequence[Fit], predictions: np.nd
 
 
 def _importance(fits: Sequence[Fit]) -> list[Importance]:
+    """Returns the rows of `importance.csv`, pooled over folds, with the most important column first."""
     by_column: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
     for fit in fits:
         if (rises := fit.importance()) is not None:
-            for column, own in zip(columns_of(fit.card), rises.swapaxes(0, 1), strict=True):
-                by_column[column] += list(own[~np.isnan(own[:, 0])])
+            for column, column_rises in zip(columns_of(fit.card), rises.swapaxes(0, 1), strict=True):
+                by_column[column] += list(column_rises[~np.isnan(column_rises[:, 0])])
+
+    def mean_rise(column: tuple[str, str]) -> float:
+        """Returns a column's mean rise in the first measure, or 0 if no patient has a value."""
+        return np.sum(by_column[column], axis=0).flat[0] / max(len(by_column[column]), 1)
+
     rows = []
-    for column, own in sorted(
-        by_column.items(), key=lambda found: -np.sum(found[1], axis=0).flat[0] / max(len(found[1]), 1)
-    ):
-        for measure, rises in zip(MEASURES, np.transpose(own), strict=False):
-            reach = stats.t.ppf(0.975, len(rises) - 1) * stats.sem(rises)
-            rows.append(
-                Importance(*column, measure, rises.mean(), rises.mean() - reach, rises.mean() + reach, len(rises))
-            )
+    for column in sorted(by_column, key=lambda column: -mean_rise(column)):
+        for measure, rises in zip(MEASURES, np.transpose(by_column[column]), strict=False):
+            half_width = stats.t.ppf(0.975, len(rises) - 1) * stats.sem(rises)
+            mean = rises.mean()
+            rows.append(Importance(*column, measure, mean, mean - half_width, mean + half_width, len(rises)))
     return rows
 
 
 def _collect_cells(
     experiment: Experiment, by_repeat: Sequence[Sequence[Fit]], repeats: list[Predictions]
 ) -> CellResult | None:
+    """Scores a model's cells. Returns None if a fit has no cell predictions, or a repeat has no cells."""
     scored, thresholds = [], []
     for fits, predictions in zip(by_repeat, repeats, strict=True):
-        found = [cells for fit in fits if (cells := fit.cells())]
-        counts = np.concatenate([cells["counts"] for cells in found] or [np.zeros(0)])
-        if len(found) < len(fits) or not (has_cells := counts > 0).any():
+        fold_cells = [cells for fit in fits if (cells := fit.cells())]
+        counts = np.concatenate([cells["counts"] for cells in fold_cells] or [np.zeros(0)])
+        has_cells = counts > 0
+        if len(fold_cells) < len(fits) or not has_cells.any():
             return None
-        probabilities = np.vstack([cells["probabilities"] for cells in found])
+        probabilities = np.vstack([cells["probabilities"] for cells in fold_cells])
         scored.append(CellPredictions.of(predictions.among(has_cells), counts[has_cells], probabilities))
-        by_patient = np.repeat([cells["threshold"] for cells in found], [len(cells["counts"]) for cells in found])
+        by_patient = np.repeat(
+            [cells["threshold"] for cells in fold_cells], [len(cells["counts"]) for cells in fold_cells]
+        )
         thresholds.append(by_patient[has_cells])
     return CellResult(scored, thresholds, experiment.task.bootstrap(scored, experiment.study.seed))

@@ -36,29 +36,30 @@ class UnseenHospitals:
 
 
 def is_above_chance(auc: Estimate) -> bool:
-    """Whether a control clearly predicts the label."""
+    """Returns whether a control clearly predicts the label."""
     return auc.low > _CHANCE_AUC
 
 
 def telling_shortcuts(results: Mapping[str, Result]) -> dict[Shortcut, float]:
-    """The shortcuts whose controls are clearly above chance, each with its AUC."""
-    found = {}
+    """Returns the shortcuts whose controls are clearly above chance, each with its AUC."""
+    aucs = {}
     for result in results.values():
         shortcut = _CONTROLS.get(result.candidate.settings.model)
         if shortcut and is_above_chance(auc := result.bootstrap.estimate("auc")):
-            found[shortcut] = auc.value
-    return found
+            aucs[shortcut] = auc.value
+    return aucs
 
 
 def plan_unseen_hospitals(experiment: Experiment, candidates: Sequence[Candidate]) -> UnseenHospitals | None:
-    """What to fit with hospitals held out, for the inputs of the model that the verdict is about.
+    """Returns what to fit with hospitals held out, for the inputs of the model that the verdict is about.
 
     There is nothing to do if the study's own folds already test only unseen hospitals.
     """
     study = experiment.study
     if not (study.controls and experiment.tests_known_hospitals):
         return None
-    first = (first_fused(candidates) or next(model for model in candidates if model.role == "asked")).settings
+    asked = [candidate for candidate in candidates if candidate.role == "asked"]
+    first = (first_fused(candidates) or asked[0]).settings
     if any(study.inputs[name].instance == "cell" for name in first.inputs):
         return UnseenHospitals(None, obstacle="cells have no plain model. Set split.by: site to train on such folds")
     hospitals = len({patient.site for patient in experiment.patients.values()})
@@ -71,36 +72,39 @@ def plan_unseen_hospitals(experiment: Experiment, candidates: Sequence[Candidate
         return UnseenHospitals(None, obstacle="the cohort cannot be divided so. A run with split.by=site says why")
     if len(first.inputs) > 1:
         model = StackSettings(model="stack", inputs=first.inputs).completed(study.inputs).renamed("stack")
-        plain_lineup = make_candidates([model], controls=True, has_site=False, inputs=len(first.inputs))
+        plain_candidates = make_candidates([model], controls=True, has_site=False, inputs=len(first.inputs))
     else:
         single = plain_model(first.inputs[0], study.inputs[first.inputs[0]]).completed(study.inputs)
-        plain_lineup = [Candidate(single, "asked")]
-    models = [model for model in plain_lineup if model.role != "control"]
+        plain_candidates = [Candidate(single, "asked")]
+    models = [model for model in plain_candidates if model.role != "control"]
     return UnseenHospitals(replace(by_site, measures_importance=False), models)
 
 
 def hospital_check(unseen: UnseenHospitals, claims: Scoreboard) -> Check:
-    """How the plain models did on unseen hospitals. `claims` are the scores on the study's own folds."""
+    """Returns how the plain models did on unseen hospitals. `claims` are the scores on the study's own folds."""
     metric = claims.metric
     if unseen.obstacle:
         return Check(f"Hospitals could not be held out: {unseen.obstacle}.")
     if len(unseen.results) < len(unseen.candidates):
         return Check("Hospitals could not be held out: the plain models could not be fitted on such folds.")
     scores = {name: result.score(metric) for name, result in unseen.results.items()}
-    board, first = Scoreboard(unseen.candidates, metric, scores, unseen.comparisons), unseen.candidates[0]
+    scoreboard = Scoreboard(unseen.candidates, metric, scores, unseen.comparisons)
+    first = unseen.candidates[0]
     if first.is_fused:
         claimed = claims.judged
         is_same_model = claimed is not None and fingerprint_of(claimed.settings) == fingerprint_of(first.settings)
-        return _check("With hospitals held out, the plain models'", board, claims if is_same_model else None)
+        return _check("With hospitals held out, the plain models'", scoreboard, claims if is_same_model else None)
     estimate = unseen.results[first.name].bootstrap.estimate(metric)
     bounds = interval(estimate.low, estimate.high)
-    return Check(f"With hospitals held out, {board.score_in_words(first.name)} (95% interval {bounds}).")
+    return Check(f"With hospitals held out, {scoreboard.score_in_words(first.name)} (95% interval {bounds}).")
 
 
-def presence_check(experiment: Experiment, board: Scoreboard, model: Candidate, results: Mapping[str, Result]) -> Check:
-    """How a fused model did among the test patients who have every input that it or a rival reads."""
+def presence_check(
+    experiment: Experiment, scoreboard: Scoreboard, model: Candidate, results: Mapping[str, Result]
+) -> Check:
+    """Returns how a fused model did among the test patients who have every input that it or a rival reads."""
     study, task = experiment.study, experiment.task
-    rivals = [name for name in model.rivals(board.candidates) if name in results]
+    rivals = [name for name in model.rivals(scoreboard.candidates) if name in results]
     inputs = {name for compared in (model.name, *rivals) for name in results[compared].candidate.settings.inputs}
     complete = [patient.id for patient in experiment.patients.values() if inputs <= patient.bags.keys()]
     bootstraps = {}
@@ -110,19 +114,21 @@ def presence_check(experiment: Experiment, board: Scoreboard, model: Candidate, 
             return Check("Too few test patients have every input to be scored apart.")
         bootstraps[name] = task.bootstrap(repeats, study.seed)
     comparisons = compare_pairs("fusion", [(model.name, rival) for rival in rivals], results, bootstraps, study.seed)
-    scores = {name: float(bootstrap.values[board.metric]) for name, bootstrap in bootstraps.items()}
-    among = replace(board, scores=scores, comparisons=comparisons)
+    scores = {name: float(bootstrap.values[scoreboard.metric]) for name, bootstrap in bootstraps.items()}
+    among = replace(scoreboard, scores=scores, comparisons=comparisons)
     patients = counted(bootstraps[model.name].units[0].count, "test patient")
-    return _check(f"Among the {patients} with every input,", among, board)
+    return _check(f"Among the {patients} with every input,", among, scoreboard)
 
 
-def _check(opening: str, board: Scoreboard, claims: Scoreboard | None) -> Check:
-    """The outcome for a board's fused model. `claims` are its scores in the study itself, if it is there."""
-    model = board.judged
+def _check(opening: str, scoreboard: Scoreboard, claims: Scoreboard | None) -> Check:
+    """Returns the check of a scoreboard's fused model. `claims` are its scores in the study itself, if any."""
+    model = scoreboard.judged
     if model is None:
-        return Check(f"{opening} fusion cannot be judged: {board.obstacle}")
-    text, least_gain = f"{opening} {board.gain_in_words(model)}", board.gains(model)[0]
-    if board.tone(model) == "unclear" and (deciding := board.deciding(model)).low > 0:
+        return Check(f"{opening} fusion cannot be judged: {scoreboard.obstacle}")
+    text = f"{opening} {scoreboard.gain_in_words(model)}"
+    least_gain = scoreboard.gains(model)[0]
+    deciding = scoreboard.deciding(model)
+    if scoreboard.tone(model) == "unclear" and deciding.low > 0:
         text += f" {doubt_in_words(deciding)}"
     claimed = claims.gains(claims.judged)[0].difference if claims and claims.judged else -np.inf
-    return Check(text, confirms=board.tone(model) == "good", refutes=least_gain.high < claimed)
+    return Check(text, confirms=scoreboard.tone(model) == "good", refutes=least_gain.high < claimed)

@@ -13,7 +13,8 @@ from raypath.experiment.scoring.results import Result
 # A group fails if its whole interval lies this far below the score of all test patients.
 _FAILING_GAP = 0.05
 # Resamples of fewer patients say too little to name a group.
-_FEWEST_PATIENTS, _FEWEST_OF_A_CLASS = 10, 5
+_FEWEST_PATIENTS = 10
+_FEWEST_OF_A_CLASS = 5
 _NO_VALUE = "(empty)"
 
 
@@ -41,7 +42,7 @@ class SubgroupScores:
 
 
 def subgroups_of(experiment: Experiment) -> list[Subgroup]:
-    """Every group that has a patient."""
+    """Returns every group that has a patient."""
     plan = experiment.plan
     groups = list(_by_missing_input(experiment))
     columns = {plan.study.site: plan.cohort.sites} if plan.study.site else {}
@@ -54,9 +55,10 @@ def subgroups_of(experiment: Experiment) -> list[Subgroup]:
 
 
 def score_subgroups(experiment: Experiment, results: Mapping[str, Result]) -> dict[str, list[SubgroupScores]]:
-    """Each model's scores in each group that has test patients."""
-    groups, plan = subgroups_of(experiment), experiment.plan
-    found: dict[str, list[SubgroupScores]] = {name: [] for name in results}
+    """Returns each model's scores in each group that has test patients."""
+    groups = subgroups_of(experiment)
+    plan = experiment.plan
+    scores_by_model: dict[str, list[SubgroupScores]] = {name: [] for name in results}
     tested = next(iter(results.values())).repeats  # all models have the same patients in the same order
     for group in groups:
         rows = [np.isin(repeat.patient_keys, group.patients) for repeat in tested]
@@ -70,13 +72,14 @@ def score_subgroups(experiment: Experiment, results: Mapping[str, Result]) -> di
             if repeats:
                 bootstrap = experiment.task.bootstrap(repeats, plan.study.seed)
                 failure = _failure(bootstrap, result, plan.study.metric)
-                found[name].append(SubgroupScores(group, bootstrap.estimates(), failure))
-    return found
+                scores_by_model[name].append(SubgroupScores(group, bootstrap.estimates(), failure))
+    return scores_by_model
 
 
 def _by_missing_input(experiment: Experiment) -> Iterator[Subgroup]:
-    inputs, complete = experiment.plan.listings, set(experiment.patients)
-    for name in inputs:
+    """Yields a group for each input that some patients lack, then the group that lacks none."""
+    complete = set(experiment.patients)
+    for name in experiment.plan.listings:
         if lacking := [patient.id for patient in experiment.patients.values() if name not in patient.bags]:
             complete -= set(lacking)
             yield Subgroup(f"lacks {name}", "", "", lacking)
@@ -85,13 +88,17 @@ def _by_missing_input(experiment: Experiment) -> Iterator[Subgroup]:
 
 
 def _failure(group: Bootstrap, result: Result, metric: str) -> Estimate | None:
-    """Accuracy is judged too: a hospital may have only one class, or be ranked well and still be called wrongly."""
+    """Returns a group's estimate that is clearly worse than that of all test patients, if there is one.
+
+    Accuracy is judged too: a hospital may have only one class, or be ranked well and still be called wrongly.
+    """
     sizes = np.bincount(result.task.strata(group.predictions.labels))
     if sizes.sum() < _FEWEST_PATIENTS:
         return None
     present = sizes[sizes > 0]
     has_classes = len(present) > 1 and present.min() >= _FEWEST_OF_A_CLASS
-    for judged in (metric, "accuracy") if has_classes else ("accuracy",):
+    judged_metrics = (metric, "accuracy") if has_classes else ("accuracy",)
+    for judged in judged_metrics:
         estimate = group.estimate(judged)
         if estimate.high < result.score(judged) - _FAILING_GAP:
             return estimate

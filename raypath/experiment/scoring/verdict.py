@@ -74,33 +74,37 @@ class Scoreboard:
         return ""
 
     def gains(self, model: Candidate) -> list[Comparison]:
-        """A fused model against each of its rivals, the best rival first."""
+        """Returns a fused model against each of its rivals, the best rival first."""
         wanted = ("fusion", self.metric, model.name)
-        found = [gain for gain in self.comparisons if (gain.question, gain.metric, gain.model) == wanted]
-        return sorted(found, key=lambda gain: gain.difference)
+        matching = [gain for gain in self.comparisons if (gain.question, gain.metric, gain.model) == wanted]
+        return sorted(matching, key=lambda gain: gain.difference)
 
     def unfitted(self, model: Candidate) -> list[str]:
-        """Those of a fused model and its rivals that have no score."""
+        """Returns the names, among a fused model and its rivals, that have no score."""
         return [name for name in (model.name, *model.rivals(self.candidates)) if name not in self.scores]
 
     def tone(self, model: Candidate) -> Tone:
-        """Fusion helps a model that clearly beats every rival, and does harm to one that clearly loses to any."""
+        """Returns `good` if a model clearly beats every rival, `bad` if it clearly loses to any, or else `unclear`."""
         tones = {tone_of(gain) for gain in self.gains(model)}
         if "bad" in tones:
             return "bad"
         return "good" if tones == {"good"} and not self.unfitted(model) else "unclear"
 
     def deciding(self, model: Candidate) -> Comparison:
-        """The comparison that gives a fused model its tone."""
-        gains, tone = self.gains(model), self.tone(model)
-        return next((gain for gain in gains if tone_of(gain) == tone), gains[0])
+        """Returns the comparison that gives a fused model its tone."""
+        gains = self.gains(model)
+        tone = self.tone(model)
+        for gain in gains:
+            if tone_of(gain) == tone:
+                return gain
+        return gains[0]
 
     def score_in_words(self, name: str) -> str:
-        """Such as `stack has an AUC of 0.912`."""
+        """Returns a phrase such as `stack has an AUC of 0.912`."""
         return f"{name} has {metric_in_text(self.metric, with_article=True)} of {decimal(self.scores[name])}"
 
     def gain_in_words(self, model: Candidate) -> str:
-        """A fused model's score beside that of the rival that decides its tone."""
+        """Returns a fused model's score beside that of the rival that decides its tone."""
         gain = self.deciding(model)
         is_best = gain is self.gains(model)[0] and not self.unfitted(model)
         return (
@@ -112,7 +116,7 @@ class Scoreboard:
 
 @dataclass(frozen=True)
 class Check:
-    """A test that a shortcut cannot pass.
+    """The outcome of testing fusion where a shortcut cannot help.
 
     Attributes:
         text: Its outcome.
@@ -143,43 +147,45 @@ class Design:
     caveats: Sequence[str] = ()
 
 
-def fusion_verdict(board: Scoreboard, design: Design) -> Verdict:
+def fusion_verdict(scoreboard: Scoreboard, design: Design) -> Verdict:
     """Judges the first fused model, and says briefly how the others did."""
     checks = [
         f"{_SHORTCUTS[shortcut].capitalize()} alone gives an AUC of {decimal(auc)}."
         for shortcut, auc in design.shortcuts.items()
     ]
     checks += [check.text for check in design.checks.values()]
-    if obstacle := board.obstacle:
+    if obstacle := scoreboard.obstacle:
         return Verdict("unclear", "This study cannot say whether fusion helps", obstacle, checks)
-    first, *others = (model for model in board.candidates if model.is_fused and model.name in board.scores)
-    tone, answer = _answer(board.tone(first), design)
-    evidence = board.gain_in_words(first)
+    first, *others = (model for model in scoreboard.candidates if model.is_fused and model.name in scoreboard.scores)
+    tone, answer = _answer(scoreboard.tone(first), design)
+    evidence = scoreboard.gain_in_words(first)
     if design.scope:
         evidence = f"{design.scope}, {evidence}"
 
-    deciding, caveats = board.deciding(first), []
+    deciding = scoreboard.deciding(first)
+    caveats = []
     if tone_of(deciding) == "unclear":
         doubt = doubt_in_words(deciding)
         # The checks come first, and have intervals of their own.
         caveats.append(f"As for the first comparison: {doubt[0].lower()}{doubt[1:]}" if design.checks else doubt)
     if deciding.note:
         caveats.append(f"{deciding.note}.")
-    if failed := [name for model in board.candidates if model.is_fused for name in board.unfitted(model)]:
+    if failed := [name for model in scoreboard.candidates if model.is_fused for name in scoreboard.unfitted(model)]:
         caveats.append(f"The comparison is incomplete without {series(dict.fromkeys(failed))}.")
     for other_tone, words in _OF_OTHER_MODELS.items():
-        if names := [model.name for model in others if board.tone(model) == other_tone]:
+        if names := [model.name for model in others if scoreboard.tone(model) == other_tone]:
             caveats.append(f"{series(names)} {'is' if len(names) == 1 else 'are'} {words}.")
-    caveats += [*design.caveats, _luck(design.repeats)]
+    caveats += [*design.caveats, _repeats_caveat(design.repeats)]
     return Verdict(tone, answer, evidence, checks, caveats)
 
 
 def _answer(tone: Tone, design: Design) -> tuple[Tone, str]:
-    """The answer, with what the shortcuts do to it."""
+    """Returns the verdict's tone and opening words, qualified by any shortcuts."""
     if tone != "good":
         doubt = f", and any score may rest partly on {_alone_predicting(design.shortcuts)}" if design.shortcuts else ""
         return tone, _ANSWERS[tone] + doubt
-    if unchecked := [name for name in design.shortcuts if not design.checks.get(name, Check("")).confirms]:
+    confirmed = {name for name, check in design.checks.items() if check.confirms}
+    if unchecked := [name for name in design.shortcuts if name not in confirmed]:
         source = _alone_predicting(unchecked)
         return "unclear", f"The gain from fusion may not be real, since it could come from {source}"
     if refuted := [name for name, check in design.checks.items() if check.refutes and not check.confirms]:
@@ -191,11 +197,13 @@ def _answer(tone: Tone, design: Design) -> tuple[Tone, str]:
 
 
 def _alone_predicting(shortcuts: Collection[Shortcut]) -> str:
+    """Returns a phrase such as `the hospital, which alone predicts the label`."""
     which = "which alone predicts" if len(shortcuts) == 1 else "each of which alone predicts"
     return f"{series(_SHORTCUTS[name] for name in shortcuts)}, {which} the label"
 
 
-def _luck(repeats: int) -> str:
+def _repeats_caveat(repeats: int) -> str:
+    """Returns the caveat on whether the intervals include the randomness of training."""
     if repeats > 1:
         return f"Scores are means of {repeats} repeats, and their intervals include the luck of training."
     return (
@@ -205,7 +213,7 @@ def _luck(repeats: int) -> str:
 
 
 def doubt_in_words(gain: Comparison) -> str:
-    """Why a difference is not clear."""
+    """Returns why a difference is not clear."""
     if gain.is_significant:
         return (
             f"The test finds a difference (p is {p_value(gain.p)}), but the interval, which allows for how few "
