@@ -33,7 +33,8 @@ def check(study: StudyLike, *overrides: str) -> Findings:
     """Checks a study without starting Ray or writing to its output. Encoders that are missing are downloaded."""
     findings = Findings()
     try:
-        given, study = study, load_study(study, overrides)
+        given = study
+        study = load_study(given, overrides)
         findings.study = study
         table = read_table(study.cohort, study.patient)
     except InputError as error:
@@ -49,13 +50,14 @@ def check(study: StudyLike, *overrides: str) -> Findings:
         sizes = Counter(cohort.labels.values())
         findings.class_sizes = {name: sizes[label] for label, name in enumerate(cohort.classes)}
     if cohort and draft.folds:
-        findings.folds, findings.notes = len(draft.folds), thin_classes(draft.folds, cohort)
+        findings.folds = len(draft.folds)
+        findings.notes = thin_classes(draft.folds, cohort)
     with findings.problems.gathered():
         check_output(study, cohort.classes if cohort else ())
     for name, listing in draft.listings.items():
         try:
             findings.inputs[name] = check_listing(name, listing, study.store, cohort, findings.problems, findings.notes)
-        except StorageError as error:  # which each further file would only repeat
+        except StorageError as error:  # every further input would fail in the same way
             findings.problems.append(str(error))
             break
     return findings

@@ -1,4 +1,4 @@
-"""`raypath demo`: a synthetic cohort through the true pipeline."""
+"""`raypath demo`: runs the real pipeline on a synthetic cohort."""
 
 import os
 import tempfile
@@ -34,7 +34,8 @@ def run_demo(out: str | os.PathLike[str] | None = None, name: str = "slides") ->
         elif not files.exists(f"{folder}/cohort.csv"):
             with tempfile.TemporaryDirectory() as scratch:
                 demo.write_cohort(Path(scratch))
-                for file in sorted(files.names_below(scratch), key="cohort.csv".__eq__):  # the table last
+                # The table goes last, because its presence marks the upload as complete.
+                for file in sorted(files.names_below(scratch), key=lambda path: path == "cohort.csv"):
                     files.upload(Path(scratch, file), f"{folder}/{file}")
         show(1)
     return train(study)

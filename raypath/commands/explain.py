@@ -14,9 +14,9 @@ from raypath.study.loading import StudyLike
 def explain_cases(
     study: StudyLike, *overrides: str, patients: Sequence[str], backend: Backend | None = None
 ) -> dict[str, str]:
-    """Adds the case pages of some patients to a trained study's output, and returns where each lies.
+    """Adds the case pages of some patients to a trained study's output, and returns their URIs by patient.
 
-    A patient is explained by the fold that tested them. One whom none tested gets the whole model, and a warning.
+    A patient is explained by the fold that tested them. If no fold did, the whole model is used, with a warning.
 
     Raises:
         InputError: The study was not trained, has changed since, or has no such patient.

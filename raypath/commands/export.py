@@ -1,4 +1,4 @@
-"""`raypath export`: a study's features, tissue, attention and cells as other tools' files."""
+"""`raypath export`: writes a study's features, tissue, attention and cells in other tools' formats."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -85,25 +85,24 @@ def export(
         model = model or _default_model(finished, listings)
         wanted = {*loaded.inputs, *finished.card(model).recipes}  # and not the variants that lost a sweep
         listings = {name: listing for name, listing in listings.items() if name in wanted}
-    ledger = (
-        finished.ledger
-        if finished
-        else gather(listings, plan.cohort.labels, loaded.store, backend.executor(loaded.compute))[0]
-    )
+        ledger = finished.ledger
+    else:
+        ledger, _ = gather(listings, plan.cohort.labels, loaded.store, backend.executor(loaded.compute))
     ledger = [entry for entry in ledger if entry.input in listings]
 
     writer = FORMATS[format](folder, plan.cohort.classes, uncropped)
-    items, skipped = _items(listings, ledger, writer)
+    items, skipped = _exportable_items(listings, ledger, writer)
     if finished and model:
-        scored = _scored(finished, model, items, skipped)
+        scored_items = _with_scores(finished, model, items, skipped)
     else:
-        scored = ((item, Scored()) for item in items)
-        skipped += ["Attention and cell scores: the study has not been trained."] * (format == "qupath")
+        scored_items = ((item, Scored()) for item in items)
+        if format == "qupath":
+            skipped.append("Attention and cell scores: the study has not been trained.")
     index = f"raypath-{format}.csv"
     paths = [index, *(path for item in items for path in writer.paths(item))]
-    with folder.claimed(paths, _sources(plan)), progress_bar(f"exporting for {format}", len(items)) as show:
-        for done, (item, own) in enumerate(scored, 1):
-            writer.write(item, own)
+    with folder.claimed(paths, _source_files(plan)), progress_bar(f"exporting for {format}", len(items)) as show:
+        for done, (item, scores) in enumerate(scored_items, 1):
+            writer.write(item, scores)
             show(done)
         _write_index(index, writer, items, plan)
     return Exported(folder.uri, folder.written, skipped, sum(entry.status == "failed" for entry in ledger))
@@ -118,10 +117,10 @@ def _check_arguments(format_name: str, model: str | None, *, uncropped: bool) ->
         raise InputError(f"The format {format_name} is never cropped. Leave `uncropped` out.")
 
 
-def _items(
+def _exportable_items(
     listings: Mapping[str, FileListing], ledger: Sequence[Entry], writer: Format
 ) -> tuple[list[Item], list[str]]:
-    """The slides that can be written, and why the others cannot."""
+    """Returns the slides that can be written, and why the others cannot."""
     entries = {(entry.input, entry.source): entry for entry in ledger}
     items, skipped = [], []
     for name, listing in listings.items():
@@ -133,7 +132,7 @@ def _items(
                 stored[source] = entry.bag
             if entry.reason:
                 skipped.append(f"{source.uri}: {entry.reason}")
-        names = _names(listing, {source.uri: bag.manifest.scene_count for source, bag in stored.items()})
+        names = _export_names(listing, {source.uri: bag.manifest.scene_count for source, bag in stored.items()})
         for source, bag in stored.items():
             for scene, details in enumerate(bag.manifest.scenes):
                 item = Item(name, listing.recipe, source, bag, names[source.uri, scene], prefix, scene, details)
@@ -147,10 +146,10 @@ def _items(
     return items, skipped
 
 
-def _names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[str, int], str]:
-    """By path and scene, the slide's name, with the scene's number if it has several.
+def _export_names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[str, int], str]:
+    """Returns each scene's name, by path and scene: the slide's name, with the scene's number if it has several.
 
-    Namesakes get a digest of their path, even if only case tells them apart.
+    Slides with the same name, ignoring letter case, also get a digest of their path.
     """
     names = {}
     for uri in (source.uri for source in listing.sources):
@@ -166,7 +165,7 @@ def _names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict[tuple[
 
 
 def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> str:
-    """The first that the study asks for with a network on one of these inputs. Stacks and ensembles come last."""
+    """Returns the first asked-for model with a network on one of these inputs. Stacks and ensembles come last."""
     for name in sorted(finished.asked, key=lambda name: isinstance(finished.card(name).settings, CombinationSettings)):
         for leaf in finished.card(name).settings.leaves:
             if isinstance(leaf, NetworkSettings | CellChoice) and listings.keys() & leaf.inputs:
@@ -174,28 +173,30 @@ def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> s
     return finished.asked[0]
 
 
-def _scored(finished: Finished, model: str, items: Sequence[Item], skipped: list[str]) -> Iterator[tuple[Item, Scored]]:
-    """Every slide with what its patient's fold said of it. Adds to `skipped` for those of which it said nothing."""
+def _with_scores(
+    finished: Finished, model: str, items: Sequence[Item], skipped: list[str]
+) -> Iterator[tuple[Item, Scored]]:
+    """Yields every slide with the scores from its patient's test fold. Slides with none are noted in `skipped`."""
     by_patient: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         by_patient[item.source.patient].append(item)
-    silent: Counter[str] = Counter()
-    for patient, found in _findings(finished, model):
-        each = [(item, found.get(item.input, {}).get(item.stored.folder)) for item in by_patient.pop(patient, [])]
+    unscored_counts: Counter[str] = Counter()
+    for patient, by_input in _scores_by_patient(finished, model):
+        pairs = [(item, by_input.get(item.input, {}).get(item.stored.folder)) for item in by_patient.pop(patient, [])]
         # After a sweep a slide may come in several variants, of which each fold reads one.
-        spoken_of = {item.source.uri for item, scored in each if scored}
-        silent.update(item.input for item, _ in each if item.source.uri not in spoken_of)
-        yield from ((item, scored or Scored()) for item, scored in each)
-    untested = [item for own in by_patient.values() for item in own]
+        scored_uris = {item.source.uri for item, scored in pairs if scored}
+        unscored_counts.update(item.input for item, _ in pairs if item.source.uri not in scored_uris)
+        yield from ((item, scored or Scored()) for item, scored in pairs)
+    untested = [item for patient_items in by_patient.values() for item in patient_items]
     yield from ((item, Scored()) for item in untested)
-    for name, count in silent.items():
+    for name, count in unscored_counts.items():
         skipped.append(f"Attention or cell scores for {count} files of '{name}': {model} has none. Name another model.")
     if untested:
         skipped.append(f"Attention or cell scores for {len(untested)} files: no fold of {model} tested their patients.")
 
 
-def _findings(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
-    """Each test patient's, by input and bag's folder."""
+def _scores_by_patient(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
+    """Yields each test patient's id with their attention or cell scores, by input and then by bag folder."""
     if isinstance(finished.card(name).settings, CellChoice):
         for fold, patients in finished.by_fold(name).items():
             (cell_input,) = finished.card(name, fold).settings.inputs  # a sweep's folds may cut cells differently
@@ -203,36 +204,48 @@ def _findings(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, di
             for patient in patients:
                 stored = [bag for bag in patient.bags.get(cell_input, ()) if isinstance(bag, StoredBag)]
                 ends = np.cumsum([bag.manifest.instances for bag in stored])
-                own = {
+                by_folder = {
                     bag.folder: Scored(cells=scores[patient.id][end - bag.manifest.instances : end])
                     for bag, end in zip(stored, ends, strict=True)
                 }
-                yield patient.id, {cell_input: own}
+                yield patient.id, {cell_input: by_folder}
         return
     for model, patients in finished.tested(name):
         for patient in patients:
-            found = {}
-            for input_name, each in attention_of(model, patient).items():
-                scale = Scale.of(np.concatenate([one.weights for one in each]))
-                found[input_name] = {one.stored.folder: Scored((one, scale)) for one in each if len(one.weights)}
-            yield patient.id, found
+            by_input = {}
+            for input_name, attentions in attention_of(model, patient).items():
+                scale = Scale.of(np.concatenate([attention.weights for attention in attentions]))
+                by_input[input_name] = {
+                    attention.stored.folder: Scored((attention, scale))
+                    for attention in attentions
+                    if len(attention.weights)
+                }
+            yield patient.id, by_input
 
 
-def _sources(plan: Plan) -> set[str]:
-    listings = plan.listings.values()
-    listed = (uri for listing in listings for source in listing.sources for uri in (*source.uris, source.mask))
-    return {plan.study.cohort, *filter(None, listed)}
+def _source_files(plan: Plan) -> set[str]:
+    """Returns the URIs of the cohort table and of every listed file and mask, which an export must not overwrite."""
+    uris = {plan.study.cohort}
+    for listing in plan.listings.values():
+        for source in listing.sources:
+            uris.update(uri for uri in (*source.uris, source.mask) if uri)
+    return uris
 
 
 def _write_index(path: str, writer: Format, items: Sequence[Item], plan: Plan) -> None:
-    folder, cohort, written = writer.folder, plan.cohort, set(writer.folder.written)
-    rows = [
-        dict(zip(writer.id_columns, (item.source.patient, writer.slide_id(item)), strict=True))
-        | {"label": cohort.classes[cohort.labels[item.source.patient]], "input": item.input}
-        | {"file": file, "source": item.source.uri, "scene": item.scene}
-        for item in items
-        if f"{folder.uri}/{(file := writer.paths(item)[0])}" in written
-    ]
+    """Writes a CSV file with a row for each slide that was exported."""
+    folder, cohort = writer.folder, plan.cohort
+    written = set(folder.written)
+    rows = []
+    for item in items:
+        file = writer.paths(item)[0]
+        if f"{folder.uri}/{file}" not in written:
+            continue
+        ids = dict(zip(writer.id_columns, (item.source.patient, writer.slide_id(item)), strict=True))
+        label = cohort.classes[cohort.labels[item.source.patient]]
+        rows.append(
+            {**ids, "label": label, "input": item.input, "file": file, "source": item.source.uri, "scene": item.scene}
+        )
     if rows:
         with folder.writing(path) as uri:
             write_csv(uri, rows)

@@ -1,4 +1,4 @@
-"""`raypath ocr`: a report's cleaned text."""
+"""`raypath ocr`: reads a report and returns its cleaned text."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`raypath predict`: a saved model and a cohort of raw files to predictions, case pages and, with labels, scores."""
+"""`raypath predict`: applies a saved model to raw files, and writes predictions, case pages and any scores."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -38,7 +38,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Predicted:
-    """How a cohort came out.
+    """The result of applying a saved model to a cohort.
 
     Attributes:
         answers: One for each patient, in the table's order.
@@ -82,43 +82,48 @@ def predict(
     Raises:
         InputError: The model, table or settings are wrong, and nothing was started.
     """
-    settings, address = load_prediction_settings(overrides), full_address(os.fspath(model))
-    uri, folder = files.resolve(os.fspath(cohort), str(Path.cwd())), output_folder(os.fspath(out))
+    settings = load_prediction_settings(overrides)
+    address = full_address(os.fspath(model))
+    uri = files.resolve(os.fspath(cohort), str(Path.cwd()))
+    folder = output_folder(os.fspath(out))
     with opened_model(address) as saved, ExitStack() as claim:
         card = saved.card
-        listed = read_new_cohort(card, read_table(uri, settings.patient or card.patient), settings)
-        if strangers := [patient for patient in patients if patient not in listed.labels]:
+        new_cohort = read_new_cohort(card, read_table(uri, settings.patient or card.patient), settings)
+        if unlisted := [patient for patient in patients if patient not in new_cohort.labels]:
             raise InputError(
-                *(f"{uri} has no patient '{own}'. {suggest(own, list(listed.labels))}" for own in strangers)
+                *(
+                    f"{uri} has no patient '{patient}'. {suggest(patient, list(new_cohort.labels))}"
+                    for patient in unlisted
+                )
             )
         record = {"model": address, "cohort": uri}
         claim.enter_context(claimed_prediction_output(folder, record))
-        choose = partial(_shown, asked_for=set(patients), most=settings.case_pages)
+        choose = partial(_choose_for_pages, asked_for=set(patients), most=settings.case_pages)
         store = settings.bag_store or folder
         backend = backend or RayBackend(sends_temporary_files=True)
         backbones = [Encoder(**fields) for fields in card.backbones.values()]
-        backend.share_paths([folder, store], listed.listings, backbones, settings.compute)
+        backend.share_paths([folder, store], new_cohort.listings, backbones, settings.compute)
         output = Output(folder)
         output.begin()
         output.write_bytes(PREDICT_SETTINGS, files.json_bytes(record))
-        ledger, answers = answer(saved, listed, store, backend.executor(settings.compute), choose)
+        ledger, answers = answer(saved, new_cohort, store, backend.executor(settings.compute), choose)
         write_ledger(output, ledger)
         _write_predictions(output, card, answers)
         caveat = _recognition_caveat(saved, answers)
-        estimates = _validate(output, card, answers, caveat)
-        run_notes = [*listed.notes, *output.finish_results()]
+        estimates = _write_scores(output, card, answers, caveat)
+        run_notes = [*new_cohort.notes, *output.finish_results()]
         if caveat:
             run_notes.append(f"This copy of the model {caveat}. The one under the study's output also checks ids.")
         shown = choose(answers)
-        notes = {own.patient.id: _warnings(own) for own in shown}
-        known = {(card.settings.name, own.patient.id): own.finding for own in shown}
+        notes = {prediction.patient.id: _page_warnings(prediction) for prediction in shown}
+        findings = {(card.settings.name, prediction.patient.id): prediction.finding for prediction in shown}
         pages = write_pages(
             f"{folder}/cases",
-            [own.patient for own in shown],
+            [prediction.patient for prediction in shown],
             {card.settings.name: saved},
             notes,
-            tables=listed.tables,
-            known=known,
+            tables=new_cohort.tables,
+            known=findings,
         )
     pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
     return Predicted(card, folder, ledger, answers, estimates, pages, run_notes)
@@ -137,7 +142,7 @@ def _write_predictions(output: Output, card: Card, answers: Sequence[Prediction]
 
 
 def _recognition_caveat(model: SavedModel, answers: Sequence[Prediction]) -> str:
-    """What a model without its training patients' ids could not check, as the end of a sentence about it."""
+    """Returns what a model that holds no training ids could not check, to follow "the model" in a sentence."""
     if model.card.knows_ids:
         return ""
     caveat = "holds no ids, and knows a training patient only by an unchanged file"
@@ -147,8 +152,8 @@ def _recognition_caveat(model: SavedModel, answers: Sequence[Prediction]) -> str
     return caveat
 
 
-def _validate(output: Output, card: Card, answers: Sequence[Prediction], caveat: str) -> list[Estimate]:
-    """Writes the tables of scores, or removes earlier ones if nobody can be scored."""
+def _write_scores(output: Output, card: Card, answers: Sequence[Prediction], caveat: str) -> list[Estimate]:
+    """Scores the labelled patients who are new to the model and writes the tables, or removes them if none is."""
     labelled = [answered for answered in answers if answered.patient.label >= 0]
     new = [answered for answered in labelled if not answered.trained_on]
     tested = [answered for answered in new if answered.probabilities is not None]
@@ -178,20 +183,24 @@ def _validate(output: Output, card: Card, answers: Sequence[Prediction], caveat:
     return estimates
 
 
-def _shown(answers: Sequence[Prediction], asked_for: Collection[str], most: int) -> list[Prediction]:
-    """Those asked for, or else the confident errors, then the flagged, then the least certain."""
+def _choose_for_pages(answers: Sequence[Prediction], asked_for: Collection[str], most: int) -> list[Prediction]:
+    """Returns who gets a case page: those asked for, or else confident errors, then flagged, then least certain."""
     ranked = []
-    for position, own in enumerate(answers):
-        if (found := own.probabilities) is not None and (not asked_for or own.patient.id in asked_for):
-            is_wrong = own.patient.label not in (-1, found.argmax())
-            ranked.append((-found.max() * is_wrong, not own.flags, found.max(), own.patient.id, position))
+    for position, prediction in enumerate(answers):
+        probabilities = prediction.probabilities
+        if probabilities is None or (asked_for and prediction.patient.id not in asked_for):
+            continue
+        confidence = probabilities.max()
+        is_wrong = prediction.patient.label not in (-1, probabilities.argmax())
+        error_rank = -confidence if is_wrong else 0
+        ranked.append((error_rank, not prediction.flags, confidence, prediction.patient.id, position))
     return [answers[position] for *_, position in sorted(ranked)[: len(asked_for) or most]]
 
 
-def _warnings(own: Prediction) -> list[str]:
-    seen = ["The model was trained on this patient, so its answer is no test of it."] * own.trained_on
-    return [
-        *seen,
-        *(f"Unlike the training data. {flag}." for flag in own.flags),
-        *(f"Not used. {r}" for r in own.reasons),
-    ]
+def _page_warnings(prediction: Prediction) -> list[str]:
+    warnings = []
+    if prediction.trained_on:
+        warnings.append("The model was trained on this patient, so its answer is no test of it.")
+    warnings += [f"Unlike the training data. {flag}." for flag in prediction.flags]
+    warnings += [f"Not used. {reason}" for reason in prediction.reasons]
+    return warnings

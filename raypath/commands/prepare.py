@@ -1,4 +1,4 @@
-"""`raypath prepare`: files to bags."""
+"""`raypath prepare`: turns a study's files into bags."""
 
 from raypath.cluster.backend import RayBackend
 from raypath.experiment.backend import Backend

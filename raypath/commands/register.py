@@ -1,4 +1,4 @@
-"""`raypath register`: where one image or slide lies in another."""
+"""`raypath register`: finds where one image or slide lies in another."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,46 +34,50 @@ def register(
     if scale is not None and not 1 / _MAX_SCALE <= scale <= _MAX_SCALE:
         raise InputError(f"--scale {scale}: give moving pixels per fixed pixel, from {1 / _MAX_SCALE} to {_MAX_SCALE}.")
     paths = [files.resolve(path, str(Path.cwd())) for path in (fixed, moving)]
-    transform, picture = (f"{output_folder(str(out))}/{name}" for name in (TRANSFORM, OVERLAY))
-    if picture in paths:
-        raise InputError(f"{picture}: the overlay would overwrite it. Choose another --out.")
+    transform_uri, overlay_uri = (f"{output_folder(str(out))}/{name}" for name in (TRANSFORM, OVERLAY))
+    if overlay_uri in paths:
+        raise InputError(f"{overlay_uri}: the overlay would overwrite it. Choose another --out.")
     with ExitStack() as stack:
-        scans, problems = [], Problems()
+        scans = []
+        problems = Problems()
         scenes = {"--fixed-scene": fixed_scene, "--moving-scene": moving_scene}
         for path, (option, scene) in zip(paths, scenes.items(), strict=True):
-            with problems.gathered(), _naming(path):
+            with problems.gathered(), _as_input_error(path):
                 scans.append(stack.enter_context(open_scan(path, scene=scene, scene_setting=option)))
         problems.raise_any()
-        scale, source = _scale_and_source(scans[0], scans[1], scale)
+        scale, scale_source = _scale_and_source(scans[0], scans[1], scale)
         views = []
         for path, scan, shrink in zip(paths, scans, shrinks_for(scans[0], scans[1], scale), strict=True):
-            with _naming(path):
+            with _as_input_error(path):
                 views.append(Overview.of(scan, shrink))
-        used = [
+        file_records = [
             {"file": path, "mpp": scan.mpp, "plane": view.plane, "planes": scan.planes}
             for path, scan, view in zip(paths, scans, views, strict=True)
         ]
-    found = align_overviews(views[0], views[1], scale, align_images)
-    shown = overlay(views[0].pixels, views[1].pixels, rescaled(found.matrix, views[0].shrink, views[1].shrink))
+    alignment = align_overviews(views[0], views[1], scale, align_images)
+    overlay_pixels = overlay(
+        views[0].pixels, views[1].pixels, rescaled(alignment.matrix, views[0].shrink, views[1].shrink)
+    )
     record = {
-        "matrix": found.matrix.tolist(),
-        **{name: getattr(found, name) for name in ("score", "ok", "confidence", "angle_deg", "mirrored", "scale")},
-        "matched_by": found.matched_by if found.ok else None,
-        "error_px": found.error_px,
+        "matrix": alignment.matrix.tolist(),
+        **{name: getattr(alignment, name) for name in ("score", "ok", "confidence", "angle_deg", "mirrored", "scale")},
+        "matched_by": alignment.matched_by if alignment.ok else None,
+        "error_px": alignment.error_px,
         "initial_scale": scale,
-        "scale_source": source,
-        "fixed": used[0],
-        "moving": used[1],
-        "message": "" if found.ok else _refusal(found, scale, source),
+        "scale_source": scale_source,
+        "fixed": file_records[0],
+        "moving": file_records[1],
+        "message": "" if alignment.ok else _refusal(alignment, scale, scale_source),
     }
-    with _naming(out):
-        files.write_bytes(picture, bytes(imagecodecs.png_encode(shown)))
-        files.write_json(transform, record)
-    return found
+    with _as_input_error(out):
+        files.write_bytes(overlay_uri, bytes(imagecodecs.png_encode(overlay_pixels)))
+        files.write_json(transform_uri, record)
+    return alignment
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _as_input_error(path: str) -> Iterator[None]:
+    """Turns a failure to read or write a file into an InputError that names the path."""
     try:
         yield
     except StorageError:
@@ -83,6 +87,7 @@ def _naming(path: str) -> Iterator[None]:
 
 
 def _scale_and_source(fixed: Scan, moving: Scan, given: float | None) -> tuple[float, str]:
+    """Returns the initial scale in moving pixels per fixed pixel, and where it came from."""
     if given is not None:
         return given, "--scale"
     if fixed.mpp and moving.mpp:
@@ -90,16 +95,18 @@ def _scale_and_source(fixed: Scan, moving: Scan, given: float | None) -> tuple[f
     return 1.0, "assumed"
 
 
-def _refusal(found: Alignment, scale: float, source: str) -> str:
+def _refusal(alignment: Alignment, scale: float, scale_source: str) -> str:
+    """Returns the message for images that did not match: the likely cause, and what to try."""
     cause = (
-        f"The confidence is {found.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show the same "
-        "specimen, or sections near each other, and overlap by half. If one holds several sections, crop it to one."
-        if found.score
+        f"The confidence is {alignment.confidence:.1f}, and {MIN_CONFIDENCE:g} is needed. Check that both show the "
+        "same specimen, or sections near each other, and overlap by half. If one holds several sections, crop it to "
+        "one."
+        if alignment.score
         else "An image is blank, under 90 px a side, or under a sixteenth as wide as the other; crop the larger."
     )
-    doubt = (
+    scale_advice = (
         "The files do not both state a pixel size, so they were taken to be equal; if they are not,"
-        if source == "assumed"
+        if scale_source == "assumed"
         else f"If the scale of {scale:.4g} is more than 3% off,"
     )
-    return f"No match. {cause} {doubt} give --scale, in moving pixels per fixed pixel."
+    return f"No match. {cause} {scale_advice} give --scale, in moving pixels per fixed pixel."

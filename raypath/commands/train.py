@@ -50,8 +50,9 @@ def train(study: StudyLike, *overrides: str, backend: Backend | None = None) -> 
 
 @contextmanager
 def set_up(plan: Plan, backend: Backend, as_given: Study | None = None) -> Iterator[tuple[Experiment, Tracker]]:
-    """Claims the output, prepares the bags and opens a run, once it is known that backbones and MLflow can be had."""
-    check_backbones(as_given or plan.study, problems := Problems())
+    """Checks that backbones and MLflow are available, then claims the output, prepares the bags and opens a run."""
+    problems = Problems()
+    check_backbones(as_given or plan.study, problems)
     with problems.gathered():
         check_tracking(plan)
     problems.raise_any()
@@ -63,11 +64,12 @@ def set_up(plan: Plan, backend: Backend, as_given: Study | None = None) -> Itera
 
 
 def compare(experiment: Experiment, candidates: Sequence[Candidate], tracker: Tracker, backend: Backend) -> Trained:
-    """Fits what is not fitted yet, then scores, saves and records every contender."""
+    """Fits what is not fitted yet, then scores, saves and records every candidate."""
     output = Output(experiment.study.output)
     outcome = fit_and_score(experiment, candidates, backend)
-    results = {name: _saved(result, output) for name, result in outcome.results.items()}
-    outcome, subgroups = replace(outcome, results=results), score_subgroups(experiment, results)
+    results = {name: _save_model(result, output) for name, result in outcome.results.items()}
+    outcome = replace(outcome, results=results)
+    subgroups = score_subgroups(experiment, results)
     write_results(experiment, outcome, subgroups)
     write_cell_results(experiment, list(results.values()), outcome.cell_comparisons)
     notes = [*audit_inputs(experiment), *_notes(experiment, list(results.values()))]
@@ -84,7 +86,8 @@ def compare(experiment: Experiment, candidates: Sequence[Candidate], tracker: Tr
     )
 
 
-def _saved(result: Result, output: Output) -> Result:
+def _save_model(result: Result, output: Output) -> Result:
+    """Saves an asked-for or single-input model and returns its result with the folder. Others are not saved."""
     if result.candidate.role not in ("asked", "single"):
         return result
     folds = {fit.fold.name: (fit.card, fit.folder) for fit in result.saved_fits}
@@ -92,6 +95,7 @@ def _saved(result: Result, output: Output) -> Result:
 
 
 def _notes(experiment: Experiment, results: Sequence[Result]) -> Iterator[str]:
+    """Yields what a reader of the scores should know about the folds and the models."""
     plan = experiment.plan
     yield from thin_classes(experiment.folds, plan.cohort)
     for caveat in dict.fromkeys(result.caveat for result in results if result.caveat):

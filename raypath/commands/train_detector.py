@@ -1,4 +1,4 @@
-"""`raypath train-detector`: a U-Net from marked nuclei."""
+"""`raypath train-detector`: trains a U-Net to find nuclei, from marked examples."""
 
 import math
 import os
@@ -28,7 +28,7 @@ _MIN_MARKS = 10
 
 @dataclass(frozen=True)
 class TrainedDetector:
-    """What was trained on, and how well it finds the marks that were held out.
+    """A saved detector: what it was trained on, and how well it finds the marks that were held out.
 
     Attributes:
         points: All marks, of which `held_out` were not trained on.
@@ -44,7 +44,8 @@ class TrainedDetector:
     default_f1: float | None
 
     def __str__(self) -> str:
-        trained = f"Saved {self.folder}, from {self.points:,} marks on {self.images:,} image{'s' * (self.images > 1)}."
+        noun = "images" if self.images > 1 else "image"
+        trained = f"Saved {self.folder}, from {self.points:,} marks on {self.images:,} {noun}."
         if self.f1 is None:
             return f"{trained} None was held out, so it has no score."
         return (
@@ -73,11 +74,14 @@ def train_detector(
         hold_out: The share of marked blocks that is kept from training, to score on.
         nucleus_um: A typical nucleus's diameter, which decides the pixel size that the network sees.
     """
-    source, folder = files.resolve(os.fspath(points), str(Path.cwd())), output_folder(os.fspath(out))
+    source = files.resolve(os.fspath(points), str(Path.cwd()))
+    folder = output_folder(os.fspath(out))
     _check_options(mpp, epochs, seed, hold_out, nucleus_um)
-    marks, seen_mpp = read_marks(source), working_mpp(None, nucleus_um)
-    examples = _read_images(marks, mpp, seen_mpp)
-    if (count := _count(examples)) < _MIN_MARKS:
+    marks = read_marks(source)
+    network_mpp = working_mpp(None, nucleus_um)
+    examples = _read_images(marks, mpp, network_mpp)
+    count = _count_marks(examples)
+    if count < _MIN_MARKS:
         raise InputError(
             f"{source}: {count} nuclei are marked, and training needs {_MIN_MARKS}; a few hundred work well. Marks on "
             "blank glass and outlines far larger than a nucleus do not count, so check the pixel size too."
@@ -88,9 +92,10 @@ def train_detector(
     with progress_bar("training the detector", epochs * STEPS_PER_EPOCH) as show:
         network = fit(training, epochs, seed, device, show)
     weights = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
-    save_detector(folder, DetectorCard(mpp=seen_mpp, channels=len(network.mean)), weights)
-    f1, default_f1 = (_f1(held_out, load_detector(which, device, nucleus_um)) for which in (folder, None))
-    return TrainedDetector(folder, len(marks), count, _count(held_out), f1, default_f1)
+    save_detector(folder, DetectorCard(mpp=network_mpp, channels=len(network.mean)), weights)
+    f1 = _f1(held_out, load_detector(folder, device, nucleus_um))
+    default_f1 = _f1(held_out, load_detector(None, device, nucleus_um))
+    return TrainedDetector(folder, len(marks), count, _count_marks(held_out), f1, default_f1)
 
 
 def _check_options(mpp: float | None, epochs: int, seed: int, hold_out: float, nucleus_um: float) -> None:
@@ -104,40 +109,45 @@ def _check_options(mpp: float | None, epochs: int, seed: int, hold_out: float, n
     Problems(problem for problem, holds in rules.items() if not holds).raise_any()
 
 
-def _read_images(marks: Sequence[Marks], mpp: float | None, seen_mpp: float) -> list[Example]:
-    problems, examples = Problems(), []
+def _read_images(marks: Sequence[Marks], mpp: float | None, network_mpp: float) -> list[Example]:
+    """Reads the marked blocks of every image at the network's pixel size. Raises one InputError for all failures."""
+    problems = Problems()
+    examples = []
     with progress_bar("reading the marked areas", len(marks)) as show:
-        for done, one in enumerate(marks, 1):
+        for done, image_marks in enumerate(marks, 1):
             try:
-                with open_scan(one.image, one.mpp or mpp) as scan:
-                    examples += read_examples(scan, one, seen_mpp)
+                with open_scan(image_marks.image, image_marks.mpp or mpp) as scan:
+                    examples += read_examples(scan, image_marks, network_mpp)
             except StorageError:
                 raise
             except (SourceError, OSError) as error:
-                problems.append(f"{one.image}: {error}")
+                problems.append(f"{image_marks.image}: {error}")
             show(done)
     problems.raise_any()
     return examples
 
 
-def _count(examples: Sequence[Example]) -> int:
+def _count_marks(examples: Sequence[Example]) -> int:
     return sum(len(example.only_known(example.points)) for example in examples)
 
 
 def _split(examples: Sequence[Example], hold_out: float, seed: int) -> tuple[list[Example], list[Example]]:
     """Holds out the same share of the blocks with marks and of those without, rounded down."""
-    random, training, held_out = np.random.default_rng(seed), [], []
+    random = np.random.default_rng(seed)
+    training, held_out = [], []
     for has_marks in (True, False):
-        blocks = [example for example in examples if bool(_count([example])) == has_marks]
-        blocks, share = [blocks[index] for index in random.permutation(len(blocks))], int(hold_out * len(blocks))
-        held_out += blocks[:share]
-        training += blocks[share:]
+        blocks = [example for example in examples if bool(_count_marks([example])) == has_marks]
+        shuffled = [blocks[index] for index in random.permutation(len(blocks))]
+        held_out_count = int(hold_out * len(blocks))
+        held_out += shuffled[:held_out_count]
+        training += shuffled[held_out_count:]
     return training, held_out
 
 
 def _f1(examples: Sequence[Example], detector: Detector) -> float | None:
+    """Returns a detector's F1 on some examples, or None if they have no marks."""
     total = Matches()
     for example in examples:
-        found = example.field.from_scan(find_nuclei(example.field, detector)[0])
-        total += match(example.only_known(found), example.only_known(example.points), MERGE_PX)
+        detected = example.field.from_scan(find_nuclei(example.field, detector)[0])
+        total += match(example.only_known(detected), example.only_known(example.points), MERGE_PX)
     return total.f1 if total.marked else None

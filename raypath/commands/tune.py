@@ -18,13 +18,13 @@ from raypath.study.space import Space
 
 @dataclass(frozen=True)
 class Tuned:
-    """How a sweep came out.
+    """The result of a sweep.
 
     Attributes:
         trials: All of them, in order.
         winners: By the key of their fold.
         reused_trials: How many an earlier run had ended.
-        model: The winners' name among the results, and with the study's name before it, in the registry.
+        model: The name of the winning model in the results. In the registry, the study's name comes before it.
         trained: The winners compared with the study's other models on test patients.
     """
 
@@ -58,8 +58,10 @@ def tune(study: StudyLike, *overrides: str, backend: Backend | None = None) -> T
             backend.run_trials(sweep)
         trials = sorted(sweep.trials, key=lambda trial: (trial.fold, trial.number))
         winners = {fold.key: sweep.winner(fold.key) for fold in experiment.folds}
-        places = {fold.key: repeat_column(space.study, fold.repeat) | {"fold": fold.name} for fold in experiment.folds}
-        rows = [places[trial.fold] | _row(trial, winners) for trial in trials]
+        fold_columns = {
+            fold.key: repeat_column(space.study, fold.repeat) | {"fold": fold.name} for fold in experiment.folds
+        }
+        rows = [fold_columns[trial.fold] | _row(trial, winners) for trial in trials]
         Output(space.study.output).write_table("trials", rows)
         tuned = _candidates(space, winners)
         trained = compare(experiment, [*tuned, *space.study.candidates], tracker, backend)
@@ -70,22 +72,28 @@ def tune(study: StudyLike, *overrides: str, backend: Backend | None = None) -> T
 
 
 def _candidates(space: Space, winners: dict[str, Trial]) -> list[Candidate]:
-    """Each fold's winner as one model, then its single-input forms."""
+    """Returns one candidate that uses each fold's winning settings, followed by its single-input forms."""
     name = f"{space.base.name}-tuned"
     chosen = {fold: space.settings(trial.values) for fold, trial in winners.items()}
     forms = {fold: list(settings.single_forms().values()) for fold, settings in chosen.items()}
     singles = []
     if space.study.controls and all(forms.values()):
         for position, (part, form) in enumerate(space.base.single_forms().items()):
-            by_fold = {fold: own[position] for fold, own in forms.items()}
+            by_fold = {fold: fold_forms[position] for fold, fold_forms in forms.items()}
             singles.append(Candidate(form.renamed(f"{name}-{part}"), "single", by_fold=by_fold))
     return [Candidate(space.base.renamed(name), "asked", tuple(single.name for single in singles), chosen), *singles]
 
 
 def _row(trial: Trial, winners: dict[str, Trial]) -> dict[str, Any]:
-    return (
-        {"trial": trial.number, "status": trial.status, "winner": winners[trial.fold] is trial}
-        | trial.values
-        | {name: value for name, value in trial.scores.items() if name.startswith("val_")}
-        | {"epochs": len(trial.curves), "seconds": trial.seconds, "error": trial.error}
-    )
+    """Returns a trial's row of `trials.csv`, without the columns that name its fold."""
+    validation_scores = {name: value for name, value in trial.scores.items() if name.startswith("val_")}
+    return {
+        "trial": trial.number,
+        "status": trial.status,
+        "winner": winners[trial.fold] is trial,
+        **trial.values,
+        **validation_scores,
+        "epochs": len(trial.curves),
+        "seconds": trial.seconds,
+        "error": trial.error,
+    }
