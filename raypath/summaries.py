@@ -46,7 +46,11 @@ def cohort_built(built: "Built") -> None:
     for kind, (count, patients) in built.file_counts.items():
         out.print(f"{kind}: {count} files of {patients} patients.")
     for reason, count in Counter(entry.reason for entry in built.left_out).items():
-        lines = [f"{e.source or e.patient}: {e.detail}" for e in built.left_out if e.reason == reason]
+        lines = [
+            f"{omitted.source or omitted.patient}: {omitted.detail}"
+            for omitted in built.left_out
+            if omitted.reason == reason
+        ]
         listed(out, f"Left out as {reason} ({count}):", lines, most=3)
     if built.left_out:
         out.print(f"All of these are in {built.left_out_uri}.")
@@ -76,10 +80,10 @@ def prepared(outcome: "Prepared") -> None:
     listed(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
     for name, listing in outcome.plan.listings.items():
         entries = [entry for entry in outcome.ledger if entry.input == name]
-        statuses = ", ".join(
-            f"{count} {status}" for status, count in sorted(Counter(e.status for e in entries).items())
-        )
-        instances, reused = sum(entry.instances for entry in entries), sum(entry.reused for entry in entries)
+        status_counts = Counter(entry.status for entry in entries)
+        statuses = ", ".join(f"{count} {status}" for status, count in sorted(status_counts.items()))
+        instances = sum(entry.instances for entry in entries)
+        reused = sum(entry.reused for entry in entries)
         out.print(f"{name}: {statuses} ({reused} reused), {instances:,} instances")
         for remark in listing.recipe.remarks(outcome.manifests(name)):
             out.print(f"  {remark}")
@@ -92,7 +96,9 @@ def prepared(outcome: "Prepared") -> None:
         out.print(f"Cells: {counts}. scans.csv has each patient's, and names their pictures.")
     if duplicates := outcome.duplicates:
         conflicts = [
-            ", ".join(f"{p} ({label})" for p, label in group.labels.items()) for group in duplicates if group.conflicts
+            ", ".join(f"{patient} ({label})" for patient, label in group.labels.items())
+            for group in duplicates
+            if group.conflicts
         ]
         out.print(
             f"{len(duplicates)} groups of patients share identical content. No split parts them; see duplicates.csv."
@@ -111,11 +117,15 @@ def trained(outcome: "Trained") -> None:
     listed(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
     listed(out, "Notes:", outcome.notes)
 
-    results, synthetic = list(outcome.results.values()), " (synthetic data)" * study.synthetic
+    results = list(outcome.results.values())
+    synthetic = " (synthetic data)" if study.synthetic else ""
     metric = wording.metric_in_text(study.metric)
-    if cells := [(result, result.cells) for result in results if result.cells]:
-        title = f"{study.name}: {len(cells[0][1].predictions.probabilities):,} test cells, 95% intervals over patients"
-        _print_scores(title + synthetic, [(result, own.bootstrap.estimates()) for result, own in cells], study.metric)
+    cell_results = [(result, result.cells) for result in results if result.cells]
+    if cell_results:
+        _, first_cells = cell_results[0]
+        title = f"{study.name}: {len(first_cells.predictions.probabilities):,} test cells, 95% intervals over patients"
+        cell_estimates = [(result, cells.bootstrap.estimates()) for result, cells in cell_results]
+        _print_scores(title + synthetic, cell_estimates, study.metric)
         _print_gains(f"cells' {metric}", outcome.cell_comparisons, study.metric)
     title = f"{study.name}: {len(results[0].patients)} test patients, 95% intervals"
     if study.repeats > 1:
@@ -124,7 +134,9 @@ def trained(outcome: "Trained") -> None:
     _print_gains(metric, outcome.comparisons, study.metric)
     lead = outcome.leading_result
     listed(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
-    if first := next((result for result in results if result.importance), None):
+    with_importance = [result for result in results if result.importance]
+    if with_importance:
+        first = with_importance[0]
         rises = [
             f"{row.column}: {_signed(row.rise, row.low, row.high)}" for row in first.importance if row.measure == "loss"
         ]
@@ -135,7 +147,8 @@ def trained(outcome: "Trained") -> None:
             out.print(f"  {sentence}")
     if study.synthetic:
         out.print("This data is synthetic: the scores show that the pipeline works, and nothing about any disease.")
-    out.print(f"Results: {study.output}/results.csv" + ", cell_results.csv" * bool(cells) + " and comparisons.csv")
+    tables = "results.csv, cell_results.csv" if cell_results else "results.csv"
+    out.print(f"Results: {study.output}/{tables} and comparisons.csv")
     out.print(f"Report: {outcome.report}")
     out.print(f"MLflow: {outcome.tracking}")
 
@@ -150,49 +163,52 @@ def tuned(outcome: "Tuned") -> None:
         if trial.status == "failed"
     ]
     listed(out, "Trials that failed:", failed)
-    winners = [
-        f"fold {fold}: "
-        + ", ".join(f"{key}={f'{v:.3g}' if isinstance(v, float) else v}" for key, v in trial.values.items())
-        for fold, trial in outcome.winners.items()
-    ]
+    winners = []
+    for fold, winning_trial in outcome.winners.items():
+        values = ", ".join(_setting(key, value) for key, value in winning_trial.values.items())
+        winners.append(f"fold {fold}: {values}")
     listed(out, f"{outcome.model} is each fold's best on its validation patients:", winners)
-    statuses = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in outcome.trials).items())
+    status_counts = Counter(trial.status for trial in outcome.trials)
+    statuses = ", ".join(f"{count} {status}" for status, count in status_counts.items())
     out.print(f"Trials: {statuses} ({outcome.reused_trials} reused), in {study.output}/trials.csv")
     if winner := outcome.trained.results.get(outcome.model):
-        out.print(
-            "Winner: "
-            + (f"models:/{study.name}-{winner.name}@best" if winner.is_registered(study) else f"{winner.folder}")
-        )
+        address = f"models:/{study.name}-{winner.name}@best" if winner.is_registered(study) else winner.folder
+        out.print(f"Winner: {address}")
 
 
 def predicted(outcome: "Predicted") -> None:
     """Prints what was lost or looks wrong, then the calls and any scores."""
     card, answers = outcome.card, outcome.answers
-    failures = [f"{own.source} ({own.patient}): {own.reason}" for own in outcome.ledger if own.status == "failed"]
+    failed_entries = [entry for entry in outcome.ledger if entry.status == "failed"]
+    failures = [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in failed_entries]
     listed(out, "Failed:", failures)
-    unscored = [f"{own.patient.id}: {'; '.join(own.reasons)}" for own in answers if own.probabilities is None]
+    unscored = [
+        f"{answer.patient.id}: {'; '.join(answer.reasons)}" for answer in answers if answer.probabilities is None
+    ]
     listed(out, "Not predicted, having no usable input:", unscored)
-    listed(
-        out, "Unlike the training data:", [f"{own.patient.id}: {'; '.join(own.flags)}" for own in answers if own.flags]
-    )
-    seen = [own.patient.id for own in answers if own.trained_on]
+    flagged = [f"{answer.patient.id}: {'; '.join(answer.flags)}" for answer in answers if answer.flags]
+    listed(out, "Unlike the training data:", flagged)
+    seen = [answer.patient.id for answer in answers if answer.trained_on]
     listed(out, f"The model was trained on these {len(seen)} ids or their files, so no score counts them:", seen, 10)
     listed(out, "Notes:", outcome.notes)
-    calls = Counter(card.classes[own.probabilities.argmax()] for own in answers if own.probabilities is not None)
+    calls = Counter(
+        card.classes[answer.probabilities.argmax()] for answer in answers if answer.probabilities is not None
+    )
     counts = ", ".join(f"{name} {calls[name]}" for name in card.classes)
     out.print(f"{card.settings.name} predicted {calls.total()} of {len(answers)} patients: {counts}.")
-    if partial := sum(own.probabilities is not None and bool(own.reasons) for own in answers):
-        out.print(f"{partial} of them lack an input or a file; the column `reason` says which.")
+    if incomplete := sum(answer.probabilities is not None and bool(answer.reasons) for answer in answers):
+        out.print(f"{incomplete} of them lack an input or a file; the column `reason` says which.")
     if outcome.estimates:
         scores = [
-            f"{wording.METRIC_NAMES[own.metric]} {_interval(own)}"
-            for own in outcome.estimates
-            if own.metric in _SHOWN_METRICS
+            f"{wording.METRIC_NAMES[estimate.metric]} {_interval(estimate)}"
+            for estimate in outcome.estimates
+            if estimate.metric in _SHOWN_METRICS
         ]
         out.print(f"On {outcome.estimates[0].n} new patients with labels, with 95% intervals: {', '.join(scores)}.")
     if card.synthetic:
         out.print("This model was trained on synthetic data, and says nothing about any disease.")
-    out.print(f"Predictions: {outcome.out}/predictions.csv" + ", with results.csv" * bool(outcome.estimates))
+    with_results = ", with results.csv" if outcome.estimates else ""
+    out.print(f"Predictions: {outcome.out}/predictions.csv{with_results}")
     if outcome.pages:
         out.print(f"Case pages: {len(outcome.pages)} in {outcome.out}/cases")
 
@@ -202,14 +218,18 @@ def registered(folder: str) -> None:
     from raypath.storage import files
     from raypath.study.fields import output_folder
 
-    found = files.read_json(f"{output_folder(folder)}/transform.json")
-    if not found["ok"]:
-        raise RunError(f"{found['message']} The best try is {folder}/overlay.png.")
-    pose = f"{'mirrored, ' * found['mirrored']}turned by {found['angle_deg']:.1f}°, at a scale of {found['scale']:.4g}"
-    out.print(f"Matched with confidence {found['confidence']:.1f}: {pose}.")
+    transform = files.read_json(f"{output_folder(folder)}/transform.json")
+    if not transform["ok"]:
+        raise RunError(f"{transform['message']} The best try is {folder}/overlay.png.")
+    pose = f"turned by {transform['angle_deg']:.1f}°, at a scale of {transform['scale']:.4g}"
+    if transform["mirrored"]:
+        pose = f"mirrored, {pose}"
+    out.print(f"Matched with confidence {transform['confidence']:.1f}: {pose}.")
+    matched_by, error_px = transform["matched_by"], transform["error_px"]
+    out.print(f"By its {matched_by}, most tissue is placed within {error_px:.1f} fixed pixels.")
     for name in ("fixed", "moving"):
-        if found[name]["planes"] > 1:
-            out.print(f"Of the {name} file's {found[name]['planes']} focal planes, the middle one was used.")
+        if transform[name]["planes"] > 1:
+            out.print(f"Of the {name} file's {transform[name]['planes']} focal planes, the middle one was used.")
     out.print(f"Transform: {folder}/transform.json, with overlay.png")
 
 
@@ -221,6 +241,7 @@ def _print_left_out(left_out: "LeftOut") -> None:
 
 
 def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]], metric: str) -> None:
+    """Prints a table with a row of scores for each model."""
     metrics = dict.fromkeys([*_SHOWN_METRICS, metric])
     headings = ("Model", "Inputs", *(wording.METRIC_NAMES[name] for name in metrics))
     table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
@@ -232,20 +253,29 @@ def _print_scores(title: str, rows: Sequence[tuple["Result", list["Estimate"]]],
     Console(markup=False, highlight=False, emoji=False, width=max(out.width, 200)).print(table)
 
 
-def _print_gains(what: str, comparisons: Sequence["Comparison"], metric: str) -> None:
+def _print_gains(measure: str, comparisons: Sequence["Comparison"], metric: str) -> None:
+    """Prints each fused model's gain in one metric over each of its rivals."""
     gains = []
-    for found in comparisons:
-        if (found.question, found.metric) == ("fusion", metric):
-            gain = f"{found.model} against {found.against}: {_signed(found.difference, found.low, found.high)}"
-            gains.append("; ".join(filter(None, [f"{gain}, p = {found.p:.2g}", found.note])))
-    listed(out, f"What fusion adds to {what} (paired, Holm-corrected):", gains)
+    for comparison in comparisons:
+        if (comparison.question, comparison.metric) == ("fusion", metric):
+            difference = _signed(comparison.difference, comparison.low, comparison.high)
+            gain = f"{comparison.model} against {comparison.against}: {difference}"
+            gains.append("; ".join(filter(None, [f"{gain}, p = {comparison.p:.2g}", comparison.note])))
+    listed(out, f"What fusion adds to {measure} (paired, Holm-corrected):", gains)
+
+
+def _setting(key: str, value: object) -> str:
+    """Formats `key=value`, with three significant digits for a float."""
+    return f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}"
 
 
 def _signed(difference: float, low: float, high: float) -> str:
+    """Formats a signed difference with its interval."""
     return f"{wording.decimal(difference, signed=True)} ({wording.interval(low, high, signed=True)})"
 
 
 def _interval(estimate: "Estimate") -> str:
+    """Formats an estimate's value with its interval."""
     if math.isnan(estimate.value):
         return "undefined"
     return f"{estimate.value:.3f} ({estimate.low:.2f}–{estimate.high:.2f})"
