@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# A test file to each core. More threads than that would only wait for each other.
+PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: setup demo test test-slow test-cluster bench-setup bench lint constraints
 
@@ -17,10 +19,10 @@ demo: $(READY)  ## Run a synthetic study into raypath-demo/
 	$(BIN)/python jobs/train.py
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow and not cluster'
+	$(PYTEST_ON_ALL_CORES) -m 'not slow and not cluster'
 
 test-slow: $(READY)  ## Whole studies: demos, and real data if RAYPATH_TEST_DATA is set
-	$(BIN)/pytest -m slow
+	$(PYTEST_ON_ALL_CORES) -m slow
 
 test-cluster: $(READY)  ## Jobs on a Ray cluster with S3 and MLflow servers, their failures, and installed copies
 	$(BIN)/pytest -m cluster

@@ -14,6 +14,7 @@ COMPARISONS = (
     "slides.slide_scaling",
     "scale.cohort_scaling",
     "scale.job_scaling",
+    "scale.wide_tables",
     "models.device_steps",
 )
 

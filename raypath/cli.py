@@ -230,7 +230,7 @@ def ocr(file: Annotated[str, typer.Argument(help="A PDF, page image, text file o
 @app.command()
 def register(
     fixed: Annotated[str, typer.Argument(help="An image or slide.")],
-    moving: Annotated[str, typer.Argument(help="Another of the same specimen.")],
+    moving: Annotated[str, typer.Argument(help="Another of the same section, or a serial one.")],
     folder: Annotated[str, typer.Option("--out", metavar="DIR", help="For transform.json and overlay.png.")],
     scale: Annotated[float | None, typer.Option(help="Moving pixels per fixed pixel, if the files do not say.")] = None,
     fixed_scene: Scene = None,
