@@ -209,7 +209,7 @@ def export(
 ) -> None:
     """Write a study's features, tissue, attention or cells for other tools."""
     outcome = raypath.export(study, *overrides or (), format=layout.value, out=folder, model=model, uncropped=uncropped)
-    summaries.listed(out, "Left out:", outcome.skipped)
+    summaries.print_list(out, "Left out:", outcome.skipped)
     if not outcome.written:
         raise RunError("Nothing could be exported.")
     out.print(f"Wrote {len(outcome.written)} files under {outcome.folder}, listed in raypath-{layout}.csv.")
@@ -266,7 +266,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="raypath")
     except InputError as error:
         noun = "problems" if len(error.problems) > 1 else "problem"
-        summaries.listed(err, f"{len(error.problems)} {noun}:", error.problems, most=200)
+        summaries.print_list(err, f"{len(error.problems)} {noun}:", error.problems, most=200)
         sys.exit(WRONG_INPUT)
     except RunError as error:
         err.print(str(error))

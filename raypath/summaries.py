@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _SHOWN_METRICS = ("accuracy", "f1", "auc")
 
 
-def listed(console: Console, heading: str, lines: Sequence[str], most: int = 20) -> None:
+def print_list(console: Console, heading: str, lines: Sequence[str], most: int = 20) -> None:
     """Prints a heading over its lines, if there are any."""
     if lines:
         console.print(heading, style="bold")
@@ -51,10 +51,10 @@ def cohort_built(built: "Built") -> None:
             for omitted in built.left_out
             if omitted.reason == reason
         ]
-        listed(out, f"Left out as {reason} ({count}):", lines, most=3)
+        print_list(out, f"Left out as {reason} ({count}):", lines, most=3)
     if built.left_out:
         out.print(f"All of these are in {built.left_out_uri}.")
-    listed(out, "Notes:", built.notes)
+    print_list(out, "Notes:", built.notes)
 
 
 def checked(findings: "Findings") -> None:
@@ -67,17 +67,17 @@ def checked(findings: "Findings") -> None:
         out.print(f"{name}: " + "\n  ".join(summary.lines()))
     if findings.study:
         out.print(f"Models: {', '.join(model.name for model in findings.study.candidates)}")
-    listed(out, "Notes:", findings.notes)
+    print_list(out, "Notes:", findings.notes)
     if not findings.problems:
         out.print("No problems found.")
 
 
 def prepared(outcome: "Prepared") -> None:
     """Prints what became of the files, failures first."""
-    listed(out, "Failed:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in outcome.failures])
+    print_list(out, "Failed:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in outcome.failures])
     _print_left_out(outcome.plan.cohort.left_out)
     excluded = [entry for entry in outcome.ledger if entry.status == "excluded"]
-    listed(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
+    print_list(out, "Excluded:", [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in excluded], most=5)
     for name, listing in outcome.plan.listings.items():
         entries = [entry for entry in outcome.ledger if entry.input == name]
         status_counts = Counter(entry.status for entry in entries)
@@ -103,7 +103,7 @@ def prepared(outcome: "Prepared") -> None:
         out.print(
             f"{len(duplicates)} groups of patients share identical content. No split parts them; see duplicates.csv."
         )
-        listed(out, f"In {len(conflicts)} of them the labels conflict, so at least one is wrong:", conflicts)
+        print_list(out, f"In {len(conflicts)} of them the labels conflict, so at least one is wrong:", conflicts)
     out.print(f"Ledger: {outcome.plan.study.output}/ledger.csv")
 
 
@@ -112,10 +112,10 @@ def trained(outcome: "Trained") -> None:
     from raypath.pages.report.concerns import failing_groups
 
     study = outcome.study
-    listed(out, "Not scored, having no usable input:", outcome.unscored)
+    print_list(out, "Not scored, having no usable input:", outcome.unscored)
     prepared(outcome.prepared)
-    listed(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
-    listed(out, "Notes:", outcome.notes)
+    print_list(out, "Models that failed:", [f"{name}: {reason}" for name, reason in outcome.failed_models.items()])
+    print_list(out, "Notes:", outcome.notes)
 
     results = list(outcome.results.values())
     synthetic = " (synthetic data)" if study.synthetic else ""
@@ -133,14 +133,14 @@ def trained(outcome: "Trained") -> None:
     _print_scores(title + synthetic, [(result, result.estimates) for result in results], study.metric)
     _print_gains(metric, outcome.comparisons, study.metric)
     lead = outcome.leading_result
-    listed(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
+    print_list(out, f"{lead.name} does clearly worse in these groups (subgroups.csv):", failing_groups(outcome, lead))
     with_importance = [result for result in results if result.importance]
     if with_importance:
         first = with_importance[0]
         rises = [
             f"{row.column}: {_signed(row.rise, row.low, row.high)}" for row in first.importance if row.measure == "loss"
         ]
-        listed(out, f"Rise in {first.name}'s loss when a column is shuffled (importance.csv):", rises, most=5)
+        print_list(out, f"Rise in {first.name}'s loss when a column is shuffled (importance.csv):", rises, most=5)
     for verdict in filter(None, (outcome.verdict, outcome.cell_verdict)):
         out.print(f"{verdict.answer}: {verdict.evidence}", style="bold")
         for sentence in (*verdict.checks, *verdict.caveats):
@@ -162,12 +162,12 @@ def tuned(outcome: "Tuned") -> None:
         for trial in outcome.trials
         if trial.status == "failed"
     ]
-    listed(out, "Trials that failed:", failed)
+    print_list(out, "Trials that failed:", failed)
     winners = []
     for fold, winning_trial in outcome.winners.items():
         values = ", ".join(_setting(key, value) for key, value in winning_trial.values.items())
         winners.append(f"fold {fold}: {values}")
-    listed(out, f"{outcome.model} is each fold's best on its validation patients:", winners)
+    print_list(out, f"{outcome.model} is each fold's best on its validation patients:", winners)
     status_counts = Counter(trial.status for trial in outcome.trials)
     statuses = ", ".join(f"{count} {status}" for status, count in status_counts.items())
     out.print(f"Trials: {statuses} ({outcome.reused_trials} reused), in {study.output}/trials.csv")
@@ -181,16 +181,18 @@ def predicted(outcome: "Predicted") -> None:
     card, answers = outcome.card, outcome.answers
     failed_entries = [entry for entry in outcome.ledger if entry.status == "failed"]
     failures = [f"{entry.source} ({entry.patient}): {entry.reason}" for entry in failed_entries]
-    listed(out, "Failed:", failures)
+    print_list(out, "Failed:", failures)
     unscored = [
         f"{answer.patient.id}: {'; '.join(answer.reasons)}" for answer in answers if answer.probabilities is None
     ]
-    listed(out, "Not predicted, having no usable input:", unscored)
+    print_list(out, "Not predicted, having no usable input:", unscored)
     flagged = [f"{answer.patient.id}: {'; '.join(answer.flags)}" for answer in answers if answer.flags]
-    listed(out, "Unlike the training data:", flagged)
+    print_list(out, "Unlike the training data:", flagged)
     seen = [answer.patient.id for answer in answers if answer.trained_on]
-    listed(out, f"The model was trained on these {len(seen)} ids or their files, so no score counts them:", seen, 10)
-    listed(out, "Notes:", outcome.notes)
+    print_list(
+        out, f"The model was trained on these {len(seen)} ids or their files, so no score counts them:", seen, 10
+    )
+    print_list(out, "Notes:", outcome.notes)
     calls = Counter(
         card.classes[answer.probabilities.argmax()] for answer in answers if answer.probabilities is not None
     )
@@ -261,7 +263,7 @@ def _print_gains(measure: str, comparisons: Sequence["Comparison"], metric: str)
             difference = _signed(comparison.difference, comparison.low, comparison.high)
             gain = f"{comparison.model} against {comparison.against}: {difference}"
             gains.append("; ".join(filter(None, [f"{gain}, p = {comparison.p:.2g}", comparison.note])))
-    listed(out, f"What fusion adds to {measure} (paired, Holm-corrected):", gains)
+    print_list(out, f"What fusion adds to {measure} (paired, Holm-corrected):", gains)
 
 
 def _setting(key: str, value: object) -> str:

@@ -1,6 +1,6 @@
 """CPU time to open a real NDPI scan and read a region: raypath against OpenSlide, which can show only one plane.
 
-RAYPATH_TEST_DATA=/path/to/data python benchmarks/cytology/scan_reading.py
+RAYPATH_TEST_DATA=/path/to/data python -m benchmarks.cytology.scan_reading
 """
 
 import os

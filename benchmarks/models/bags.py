@@ -9,14 +9,14 @@ from raypath.models.factory import create_model
 from raypath.storage.bags import Bag
 from raypath.study.settings import Study
 from raypath.tasks import Classification
-from raypath.testing.examples import HeldBag
+from raypath.testing.examples import InMemoryBag
 from raypath.training.context import Context
 from raypath.training.patients import Patient
 
 
 def patient(name: object, features: np.ndarray, label: int) -> Patient:
     """Returns a patient with one bag, held in memory."""
-    return Patient(str(name), {"bag": [HeldBag(Bag(features.astype(np.float32)))]}, int(label))
+    return Patient(str(name), {"bag": [InMemoryBag(Bag(features.astype(np.float32)))]}, int(label))
 
 
 def fit(entry: str | dict, train: Sequence[Patient], val: Sequence[Patient], seed: int) -> Model:

@@ -1,6 +1,6 @@
 """Writes study folders from the public test data, as a user would have them.
 
-python benchmarks/scores/real_cohorts.py five_classes|lung|noisy_lung|three_inputs|reports|files|cells|images FOLDER
+python -m benchmarks.scores.real_cohorts five_classes|lung|noisy_lung|three_inputs|reports|files|cells|images FOLDER
 """
 
 import argparse

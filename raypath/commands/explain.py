@@ -6,7 +6,7 @@ from raypath.cluster.backend import RayBackend
 from raypath.errors import InputError
 from raypath.experiment.backend import Backend
 from raypath.experiment.output.folder import CASES
-from raypath.experiment.saved_study import open_finished
+from raypath.experiment.saved_study import open_saved_study
 from raypath.pages.cases.of_study import add_cases
 from raypath.study.loading import StudyLike
 
@@ -23,6 +23,6 @@ def explain_cases(
     """
     if isinstance(patients, str) or not patients:
         raise InputError("Name the patients to explain, as a list of their ids.")
-    finished = open_finished(study, *overrides, patients=patients, backend=backend or RayBackend())
-    folder = f"{finished.plan.study.output}/{CASES}"
-    return {patient: f"{folder}/{name}" for patient, name in add_cases(finished, verify=True).items()}
+    saved_study = open_saved_study(study, *overrides, patients=patients, backend=backend or RayBackend())
+    folder = f"{saved_study.plan.study.output}/{CASES}"
+    return {patient: f"{folder}/{name}" for patient, name in add_cases(saved_study, verify=True).items()}

@@ -11,7 +11,7 @@ from raypath.cluster.backend import RayBackend
 from raypath.errors import InputError
 from raypath.experiment.backend import Backend
 from raypath.experiment.plan import Plan, make_plan
-from raypath.experiment.saved_study import Finished, open_finished
+from raypath.experiment.saved_study import SavedStudy, open_saved_study
 from raypath.explain.attention import attention_of
 from raypath.explain.heatmaps import Scale
 from raypath.inputs.gathering import Entry, gather
@@ -74,26 +74,26 @@ def export(
     is_trained = format == "qupath" and files.exists(f"{loaded.output}/predictions.csv")
     needs_model = format == "heatmap" or model is not None
     backend = backend or RayBackend()
-    finished = open_finished(study, *overrides, backend=backend) if needs_model or is_trained else None
-    plan = finished.plan if finished else make_plan(loaded)
+    saved_study = open_saved_study(study, *overrides, backend=backend) if needs_model or is_trained else None
+    plan = saved_study.plan if saved_study else make_plan(loaded)
     listings = {
         name: listing
         for name, listing in plan.listings.items()
         if isinstance(listing, FileListing) and format in listing.recipe.settings.export_formats
     }
-    if finished:
-        model = model or _default_model(finished, listings)
-        wanted = {*loaded.inputs, *finished.card(model).recipes}  # and not the variants that lost a sweep
+    if saved_study:
+        model = model or _default_model(saved_study, listings)
+        wanted = {*loaded.inputs, *saved_study.card(model).recipes}  # and not the variants that lost a sweep
         listings = {name: listing for name, listing in listings.items() if name in wanted}
-        ledger = finished.ledger
+        ledger = saved_study.ledger
     else:
         ledger, _ = gather(listings, plan.cohort.labels, loaded.store, backend.executor(loaded.compute))
     ledger = [entry for entry in ledger if entry.input in listings]
 
     writer = FORMATS[format](folder, plan.cohort.classes, uncropped)
     items, skipped = _exportable_items(listings, ledger, writer)
-    if finished and model:
-        scored_items = _with_scores(finished, model, items, skipped)
+    if saved_study and model:
+        scored_items = _with_scores(saved_study, model, items, skipped)
     else:
         scored_items = ((item, Scored()) for item in items)
         if format == "qupath":
@@ -164,24 +164,26 @@ def _export_names(listing: FileListing, scene_counts: Mapping[str, int]) -> dict
     }
 
 
-def _default_model(finished: Finished, listings: Mapping[str, FileListing]) -> str:
+def _default_model(saved_study: SavedStudy, listings: Mapping[str, FileListing]) -> str:
     """Returns the first asked-for model with a network on one of these inputs. Stacks and ensembles come last."""
-    for name in sorted(finished.asked, key=lambda name: isinstance(finished.card(name).settings, CombinationSettings)):
-        for leaf in finished.card(name).settings.leaves:
+    for name in sorted(
+        saved_study.asked, key=lambda name: isinstance(saved_study.card(name).settings, CombinationSettings)
+    ):
+        for leaf in saved_study.card(name).settings.leaves:
             if isinstance(leaf, NetworkSettings | CellChoice) and listings.keys() & leaf.inputs:
                 return name
-    return finished.asked[0]
+    return saved_study.asked[0]
 
 
 def _with_scores(
-    finished: Finished, model: str, items: Sequence[Item], skipped: list[str]
+    saved_study: SavedStudy, model: str, items: Sequence[Item], skipped: list[str]
 ) -> Iterator[tuple[Item, Scored]]:
     """Yields every slide with the scores from its patient's test fold. Slides with none are noted in `skipped`."""
     by_patient: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         by_patient[item.source.patient].append(item)
     unscored_counts: Counter[str] = Counter()
-    for patient, by_input in _scores_by_patient(finished, model):
+    for patient, by_input in _scores_by_patient(saved_study, model):
         pairs = [(item, by_input.get(item.input, {}).get(item.stored.folder)) for item in by_patient.pop(patient, [])]
         # After a sweep a slide may come in several variants, of which each fold reads one.
         scored_uris = {item.source.uri for item, scored in pairs if scored}
@@ -195,12 +197,12 @@ def _with_scores(
         skipped.append(f"Attention or cell scores for {len(untested)} files: no fold of {model} tested their patients.")
 
 
-def _scores_by_patient(finished: Finished, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
+def _scores_by_patient(saved_study: SavedStudy, name: str) -> Iterator[tuple[str, dict[str, dict[str, Scored]]]]:
     """Yields each test patient's id with their attention or cell scores, by input and then by bag folder."""
-    if isinstance(finished.card(name).settings, CellChoice):
-        for fold, patients in finished.by_fold(name).items():
-            (cell_input,) = finished.card(name, fold).settings.inputs  # a sweep's folds may cut cells differently
-            scores = finished.cell_scores(name, patients)
+    if isinstance(saved_study.card(name).settings, CellChoice):
+        for fold, patients in saved_study.by_fold(name).items():
+            (cell_input,) = saved_study.card(name, fold).settings.inputs  # a sweep's folds may cut cells differently
+            scores = saved_study.cell_scores(name, patients)
             for patient in patients:
                 stored = [bag for bag in patient.bags.get(cell_input, ()) if isinstance(bag, StoredBag)]
                 ends = np.cumsum([bag.manifest.instances for bag in stored])
@@ -210,7 +212,7 @@ def _scores_by_patient(finished: Finished, name: str) -> Iterator[tuple[str, dic
                 }
                 yield patient.id, {cell_input: by_folder}
         return
-    for model, patients in finished.tested(name):
+    for model, patients in saved_study.tested(name):
         for patient in patients:
             by_input = {}
             for input_name, attentions in attention_of(model, patient).items():

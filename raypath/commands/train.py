@@ -44,7 +44,7 @@ def train(study: StudyLike, *overrides: str, backend: Backend | None = None) -> 
     backend = backend or RayBackend()
     with set_up(make_plan(load_study(study, overrides)), backend) as (experiment, tracker):
         trained = compare(experiment, experiment.study.candidates, tracker, backend)
-        present(trained, tracker)
+        write_report_and_cases(trained, tracker)
     return trained
 
 
@@ -116,7 +116,7 @@ def _notes(experiment: Experiment, results: Sequence[Result]) -> Iterator[str]:
             )
 
 
-def present(trained: Trained, tracker: Tracker, sweep: Sweep | None = None) -> None:
+def write_report_and_cases(trained: Trained, tracker: Tracker, sweep: Sweep | None = None) -> None:
     """Writes the case pages and the report. It comes last, so that no fault in a page can cost a model."""
     pages: dict[str, str] = {}
     shared_copy = ""

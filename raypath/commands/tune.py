@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypath.cluster.backend import RayBackend
-from raypath.commands.train import compare, present, set_up
+from raypath.commands.train import compare, set_up, write_report_and_cases
 from raypath.experiment.backend import Backend
 from raypath.experiment.output.folder import Output
 from raypath.experiment.output.result_files import repeat_column
@@ -67,7 +67,7 @@ def tune(study: StudyLike, *overrides: str, backend: Backend | None = None) -> T
         trained = compare(experiment, [*tuned, *space.study.candidates], tracker, backend)
         if tuned[0].name in trained.results and trained.results[tuned[0].name].is_registered(space.study):
             tracker.set_alias(tuned[0].name, "best")
-        present(trained, tracker, sweep)
+        write_report_and_cases(trained, tracker, sweep)
     return Tuned(trials, winners, sweep.reused, tuned[0].name, trained)
 
 

@@ -1,7 +1,6 @@
 """Calibrates probabilities: a temperature corrects their confidence, and offsets correct a bias towards a class."""
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from raypath.evaluation.metrics import balancing_weights
@@ -21,6 +20,7 @@ def fit_temperature(labels: np.ndarray, probabilities: np.ndarray, weights: np.n
     Its logarithm has a normal prior around 0, narrower on the side that makes a model surer. Without the prior, a few
     patients who are all classified correctly would make every prediction certain.
     """
+    from scipy.optimize import minimize_scalar  # slow to import, and `check` does not need it
 
     def loss(log_temperature: float) -> float:
         logs = _tempered_logs(probabilities, np.exp(log_temperature))
@@ -37,6 +37,8 @@ def fit_offsets(labels: np.ndarray, probabilities: np.ndarray, shares: np.ndarra
 
     A class that none of the held-out patients has gets zero. A wide normal prior keeps the offsets finite.
     """
+    from scipy.optimize import minimize
+
     offsets = np.zeros(probabilities.shape[1])
     present, positions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(present) < 2:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import rankdata
 
 from raypath.evaluation.metrics import METRICS, Predictions, defined_mean, scores
 
@@ -31,6 +30,8 @@ class CellPredictions:
 
     @classmethod
     def of(cls, patients: Predictions, counts: np.ndarray, probabilities: np.ndarray) -> "CellPredictions":
+        from scipy.stats import rankdata  # slow to import, and `check` does not need it
+
         ranks = np.empty(probabilities.shape, np.float32)
         for fold in np.unique(patients.folds):
             in_fold = (patients.folds == fold).repeat(counts)

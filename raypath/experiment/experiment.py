@@ -8,7 +8,7 @@ from raypath.experiment.duplicates import group_ids_of
 from raypath.experiment.plan import Plan
 from raypath.experiment.preparation import Prepared
 from raypath.models.fits import Fit
-from raypath.models.presence import telling_inputs
+from raypath.models.presence import label_revealing_inputs
 from raypath.models.saving.needed_plugins import needed_plugins
 from raypath.models.saving.saved_model import Card
 from raypath.study.cell_settings import CellSettings
@@ -70,7 +70,7 @@ class Experiment:
         for repeat in range(study.repeats):
             for planned in make_folds(plan.cohort, split, study.seed, repeat):
                 usable = planned.among(patients)
-                fold = usable.keeping_its_test(group_ids) if is_fixed else usable.joining(group_ids)
+                fold = usable.without_test_duplicates(group_ids) if is_fixed else usable.with_groups_together(group_ids)
                 if fold.test:
                     folds.append(fold)
         if study.site and all(_keeps_hospitals_apart(fold, plan.cohort.sites) for fold in folds):
@@ -189,7 +189,7 @@ def _missing_file_problems(prepared: Prepared, patients: Mapping[str, Patient], 
     if not patients:
         return
     strata = Strata.of(task, {patient.id: patient.label for patient in patients.values()})
-    for name in telling_inputs(list(patients.values()), study.inputs, task):
+    for name in label_revealing_inputs(list(patients.values()), study.inputs, task):
         having = {strata.of_patient[patient.id] for patient in patients.values() if name in patient.bags}
         for stratum in sorted(set(strata.of_patient.values()) - having):
             yield (

@@ -8,13 +8,13 @@ from raypath.evaluation.resampling import FEWEST_RESAMPLED_HOSPITALS
 from raypath.experiment.backend import Backend
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.scoring.comparing import Comparison, compare_results
-from raypath.experiment.scoring.results import Result, collect
+from raypath.experiment.scoring.results import Result, score_fits
 from raypath.experiment.scoring.shortcuts import (
     UnseenHospitals,
     hospital_check,
     plan_unseen_hospitals,
+    predictive_shortcuts,
     presence_check,
-    telling_shortcuts,
 )
 from raypath.experiment.scoring.verdict import Check, Design, Scoreboard, Shortcut, Verdict, fusion_verdict
 from raypath.models.fits import Fit
@@ -68,11 +68,11 @@ def fit_and_score(experiment: Experiment, candidates: Sequence[Candidate], backe
     if all(model.name in failed or model.role == "control" for model in candidates):
         raise RunError("\n".join(f"{name} could not be fitted: {reason}" for name, reason in failed.items()))
     results = {
-        model.name: collect(experiment, model, fits[model.name]) for model in candidates if model.name not in failed
+        model.name: score_fits(experiment, model, fits[model.name]) for model in candidates if model.name not in failed
     }
     if unseen and unseen.experiment and not _errors_by_model(unseen_fits, errors):
         unseen_results = {
-            model.name: collect(unseen.experiment, model, unseen_fits[model.name]) for model in unseen.candidates
+            model.name: score_fits(unseen.experiment, model, unseen_fits[model.name]) for model in unseen.candidates
         }
         unseen = replace(unseen, results=unseen_results, comparisons=compare_results(unseen_results, study.seed))
 
@@ -120,7 +120,7 @@ def _design(
     experiment: Experiment, scoreboard: Scoreboard, results: Mapping[str, Result], unseen: UnseenHospitals | None
 ) -> Design:
     """Runs the shortcut checks, and returns them with the other facts of the study that qualify its verdict."""
-    shortcuts = telling_shortcuts(results)
+    shortcuts = predictive_shortcuts(results)
     model = scoreboard.judged
     checks: dict[Shortcut, Check] = {}
     if unseen:

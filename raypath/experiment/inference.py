@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypath.experiment.new_cohort import NewCohort
-from raypath.explain.findings import Finding, with_answer
+from raypath.explain.findings import Finding, with_prediction
 from raypath.inputs.executor import Executor, InProcess
 from raypath.inputs.gathering import Entry, gather
 from raypath.models.saving.saved_model import Card, SavedModel
@@ -92,7 +92,7 @@ def answer(
 def _scorer(model: SavedModel, device: str) -> Callable[[Patient], tuple[str, Finding, list[str]]]:
     """Returns a function that gives a patient's id, finding and flags, computed on `device`."""
     blank = Finding(model.card.settings.name, model.card)
-    return lambda patient: (patient.id, with_answer(blank, model, patient, device), model.flags(patient))
+    return lambda patient: (patient.id, with_prediction(blank, model, patient, device), model.flags(patient))
 
 
 def _reasons(card: Card, entries: Sequence[Entry]) -> list[str]:

@@ -8,7 +8,7 @@ from raypath.inputs.saved_input import SavedInput
 from raypath.models.saving.saved_model import Card
 from raypath.strict import suggest
 from raypath.study.cohort import one_per_patient, rows_by_patient
-from raypath.study.prediction_settings import PredictionSettings, Whereabouts
+from raypath.study.prediction_settings import InputLocation, PredictionSettings
 from raypath.tables.patient_tables import read_joined
 from raypath.tables.table import Table, folded
 
@@ -45,7 +45,7 @@ def read_new_cohort(card: Card, table: Table, settings: PredictionSettings) -> N
     notes: list[str] = []
     for name in card.recipes:
         with problems.gathered():
-            where = settings.inputs.get(card.given_name(name), Whereabouts())
+            where = settings.inputs.get(card.given_name(name), InputLocation())
             tables.append(read_joined(where.file, id_column, set(rows), where.patient) if where.file else table)
             saved = SavedInput(card.given_name(name), card.recipes[name], card.layouts.get(name, ""))
             if listing := saved.listing(where, tables[-1], id_column, table.cells(id_column), notes):

@@ -40,7 +40,7 @@ class StoredPrediction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finished:
+class SavedStudy:
     """A trained study's patients and saved models.
 
     Attributes:
@@ -152,16 +152,16 @@ class Finished:
         return _changed_error(self.plan.study, how)
 
 
-def open_finished(
+def open_saved_study(
     study: StudyLike, *overrides: str, backend: Backend, patients: Collection[str] | None = None
-) -> Finished:
+) -> SavedStudy:
     """Reads a trained study back, with the bags of some patients or of all. Only bags that are missing are written.
 
     Raises:
         InputError: The study was not trained, has changed since, or has no such patient.
     """
     loaded = load_study(study, overrides)
-    answers = read_answers(loaded)
+    answers = read_predictions(loaded)
     listed = {candidate.name for candidate in loaded.candidates if candidate.role == "asked"}
     listed |= {name for name in answers if name.endswith("-tuned")}
     cards = [_read_card(f"{loaded.output}/models/{name}") for name in answers]
@@ -185,10 +185,10 @@ def open_finished(
         patient_id: Patient(patient_id, bags[patient_id], cohort.labels[patient_id], cohort.sites.get(patient_id, ""))
         for patient_id in wanted
     }
-    return Finished(plan, ledger, patients_by_id, answers, listed)
+    return SavedStudy(plan, ledger, patients_by_id, answers, listed)
 
 
-def read_answers(study: Study) -> dict[str, dict[str, StoredPrediction]]:
+def read_predictions(study: Study) -> dict[str, dict[str, StoredPrediction]]:
     """Reads `predictions.csv` by model and patient, for the models that are saved."""
     uri = f"{study.output}/predictions.csv"
     if not files.exists(uri):

@@ -16,7 +16,7 @@ from raypath.training.patients import Patient
 _AVERAGING_AGGREGATORS = ("mean_mil", "projection")
 
 
-class Attended(NamedTuple):
+class AttendedBag(NamedTuple):
     """One file's instances and their attention. The weights of all a patient's files add up to 1."""
 
     stored: StoredBag
@@ -29,7 +29,7 @@ class Attended(NamedTuple):
         return self.bag.records["box"][rows], self.weights[rows]
 
 
-def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[Attended]]:
+def attention_of(model: SavedModel, patient: Patient) -> dict[str, list[AttendedBag]]:
     """Returns the attention on each of a patient's files, by input, averaged over the networks that have any.
 
     An input that the model only averages has no entry: even shares would look like a finding. Nor have cells, which
@@ -69,7 +69,7 @@ def leaves_of(model: SavedModel) -> Iterator[Model]:
             yield member
 
 
-def _split_by_file(patient: Patient, name: str, weights: np.ndarray, *, is_sampled: bool) -> Iterator[Attended]:
+def _split_by_file(patient: Patient, name: str, weights: np.ndarray, *, is_sampled: bool) -> Iterator[AttendedBag]:
     """Divides the weights of an input's instances among its files. With `is_sampled`, zero weights are dropped."""
     for stored in patient.bags[name]:
         bag = stored.read()
@@ -78,6 +78,6 @@ def _split_by_file(patient: Patient, name: str, weights: np.ndarray, *, is_sampl
             continue
         if is_sampled:
             in_sample = file_weights > 0
-            yield Attended(stored, bag.among(in_sample), file_weights[in_sample])
+            yield AttendedBag(stored, bag.among(in_sample), file_weights[in_sample])
         else:
-            yield Attended(stored, bag, file_weights)
+            yield AttendedBag(stored, bag, file_weights)

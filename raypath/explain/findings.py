@@ -20,16 +20,16 @@ from raypath.training.patients import Patient
 
 
 @dataclass(frozen=True)
-class Weighed:
+class FileAttention:
     """One file's attention, with each instance's level-0 box if it has one, and the scene that it lies in."""
 
     weights: np.ndarray
     boxes: np.ndarray | None
     scenes: np.ndarray
 
-    def in_scene(self, scene: int) -> "Weighed":
+    def in_scene(self, scene: int) -> "FileAttention":
         rows = self.scenes == scene
-        return Weighed(self.weights[rows], None if self.boxes is None else self.boxes[rows], self.scenes[rows])
+        return FileAttention(self.weights[rows], None if self.boxes is None else self.boxes[rows], self.scenes[rows])
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Finding:
     inputs: dict[str, Effect] = field(default_factory=dict)
     passages: dict[str, dict[Passage, Effect]] = field(default_factory=dict)
     columns: dict[str, dict[str, Effect]] = field(default_factory=dict)
-    attention: dict[str, dict[str, Weighed]] = field(default_factory=dict)
+    attention: dict[str, dict[str, FileAttention]] = field(default_factory=dict)
     cells: dict[str, np.ndarray] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
 
@@ -71,13 +71,13 @@ def examine(finding: Finding, model: SavedModel, patient: Patient) -> Finding:
         return finding
     try:
         if finding.probabilities is None:
-            finding = with_answer(finding, model, patient, "cpu")
+            finding = with_prediction(finding, model, patient, "cpu")
         return finding if isinstance(model.card.settings, CellChoice) else _with_explanations(finding, model, patient)
     except Exception as error:  # noqa: BLE001  A fault in one model must not stop this page or the others.
         return replace(finding, remarks=(f"{finding.name} could not be explained: {reason_for(error)}",))
 
 
-def with_answer(finding: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
+def with_prediction(finding: Finding, model: SavedModel, patient: Patient, device: str) -> Finding:
     """Returns the finding with the probabilities of the patient and of any cells.
 
     The patient must have some of the model's inputs.
@@ -114,7 +114,7 @@ def _with_explanations(finding: Finding, model: SavedModel, patient: Patient) ->
     attention = {}
     for name, by_file in attention_of(model, patient).items():
         attention[name] = {
-            stored.key: Weighed(weights, bag.records.get("box"), bag.scenes) for stored, bag, weights in by_file
+            stored.key: FileAttention(weights, bag.records.get("box"), bag.scenes) for stored, bag, weights in by_file
         }
     remark = f"The inputs of {finding.name} were weighed on at most about {occlusion.SAMPLED_CELLS} of the cells."
     return replace(

@@ -11,7 +11,7 @@ from raypath.inputs.table.recipe import TableRecipe
 from raypath.storage import files
 from raypath.storage.bags import InMemoryRows
 from raypath.tables.patient_tables import read_joined
-from raypath.tables.table import Table, read_table
+from raypath.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class FileListing:
         """Always empty, since a file's digest is in its bag's manifest."""
         return {}
 
-    def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
+    def category_tables(self, cohort: Table, id_column: str, patients: Collection[str]) -> list[Table]:
         """Returns no table, since files have no categories."""
         return []
 
@@ -56,14 +56,18 @@ class TableListing:
         """Always empty, since a table input lists no files."""
         return []
 
-    def category_tables(self, id_column: str, patients: Collection[str]) -> list[Table]:
-        """Reads the table again if it has categorical columns, because bags keep only hashes of category names."""
+    def category_tables(self, cohort: Table, id_column: str, patients: Collection[str]) -> list[Table]:
+        """Returns the table of any categorical columns, because bags keep only hashes of category names.
+
+        It has only the rows that take part, so a bad cell in a row that the study left out does no harm.
+        """
         settings = self.recipe.settings
         if not self.recipe.categorical:
             return []
-        if settings.file:
-            return [read_joined(self.uri, id_column, patients, settings.patient)]
-        return [read_table(self.uri, id_column)]
+        if not settings.file:
+            return [cohort]
+        table = read_joined(self.uri, id_column, patients, settings.patient)
+        return [table.among([row for row, patient in enumerate(table.cells(id_column)) if patient in patients])]
 
     def among(self, patients: Collection[str]) -> Self:
         """Returns the listing unchanged: other patients' rows are already read, and cost nothing to keep."""

@@ -11,7 +11,7 @@ from raypath.inputs.recipes import saved_recipe
 from raypath.inputs.table.recipe import TableRecipe
 from raypath.reports.reading.files import may_need_ocr
 from raypath.study.input_choice import input_class
-from raypath.study.prediction_settings import Whereabouts
+from raypath.study.prediction_settings import InputLocation
 from raypath.tables.table import Table
 
 
@@ -28,7 +28,7 @@ class SavedInput:
         return f"inputs.{self.name}"
 
     def listing(
-        self, where: Whereabouts, table: Table, id_column: str, ids: list[str], notes: list[str]
+        self, where: InputLocation, table: Table, id_column: str, ids: list[str], notes: list[str]
     ) -> Listing | None:
         """Lists this input from a table, or returns None if the table has none of the input's columns.
 
@@ -69,7 +69,7 @@ class SavedInput:
                 settings[key] = None
         return saved_recipe(self.recipe | {"settings": settings})
 
-    def _check_ocr(self, listing: FileListing, where: Whereabouts, notes: list[str]) -> None:
+    def _check_ocr(self, listing: FileListing, where: InputLocation, notes: list[str]) -> None:
         """Refuses to read reports with another OCR engine than in training, unless the user chose that engine."""
         key = self._key
         trained = self.recipe["settings"].get("ocr")

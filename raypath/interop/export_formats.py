@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from raypath.explain.attention import Attended
+from raypath.explain.attention import AttendedBag
 from raypath.explain.heatmaps import Scale, write_pyramid
 from raypath.inputs.base import FileRecipe, Source
 from raypath.interop import qupath_export
@@ -41,7 +41,7 @@ class Item:
 class Scored:
     """A model's output for a slide: attention with its patient's colour scale, or its cells' probabilities."""
 
-    attention: tuple[Attended, Scale] | None = None
+    attention: tuple[AttendedBag, Scale] | None = None
     cells: np.ndarray | None = None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from raypath.inputs.base import FileRecipe
-from raypath.inputs.features.headers import OWN_ATTRIBUTE
+from raypath.inputs.features.headers import RAYPATH_ATTRIBUTE
 from raypath.interop.tool_encoders import Tool, ToolEncoder, encoder_name
 from raypath.storage import files
 from raypath.storage.bags import Bag
@@ -133,7 +133,7 @@ def _raypath_attribute(boxes: np.ndarray, extraction: Extraction) -> dict[str, A
     details = extraction.details
     header = {name: details[name] for name in ("mpp", "size_px", "bounds_px", "scanner") if name in details}
     return {
-        OWN_ATTRIBUTE: json.dumps(header | {"box_px": boxes[0, 2:].tolist(), "encoder": extraction.raypath_encoder})
+        RAYPATH_ATTRIBUTE: json.dumps(header | {"box_px": boxes[0, 2:].tolist(), "encoder": extraction.raypath_encoder})
     }
 
 

@@ -11,7 +11,7 @@ from raypath.encoders.spec import Encoder
 from raypath.errors import FitError
 from raypath.evaluation.metrics import balancing_weights
 from raypath.models.calibrator import Calibrator
-from raypath.models.presence import equalised, patterns_of, telling_inputs
+from raypath.models.presence import equalised, label_revealing_inputs, patterns_of
 from raypath.storage.files import Arrays
 from raypath.study.input_choice import InputSettings
 from raypath.study.model_choice import ModelChoice
@@ -68,7 +68,7 @@ class Model(ABC, Generic[Settings]):
         self.calibrator = Calibrator(self.task)
         self.out_of_fold: np.ndarray | None = None
         self.hidden_inputs = 0
-        self._telling_inputs: list[str] = []
+        self._label_revealing_inputs: list[str] = []
         # Held-out patients' strata and calibrated answers, if lacking its inputs reveals the label.
         self._answers_to_draw: tuple[np.ndarray, np.ndarray] | None = None
         # A model that goes on to train on validation patients stores here its earlier predictions for them.
@@ -117,14 +117,14 @@ class Model(ABC, Generic[Settings]):
         for name in self.inputs:
             if not any(name in patient.bags for patient in train):
                 raise FitError(f"No training patient has a usable '{name}'. See ledger.csv for the reasons.")
-        self._telling_inputs = telling_inputs([*train, *val], self.inputs, self.task)
+        self._label_revealing_inputs = label_revealing_inputs([*train, *val], self.inputs, self.task)
         if self.equalises_presence:
             unchanged = train
-            train = equalised(train, self._telling_inputs, self.inputs, self.task, context.seed)
+            train = equalised(train, self._label_revealing_inputs, self.inputs, self.task, context.seed)
             pairs = zip(unchanged, train, strict=True)
             self.hidden_inputs = sum(len(before.bags) - len(after.bags) for before, after in pairs)
             if len(self.inputs) > 1:  # or else validation would choose the epoch that happens to exploit it
-                val = equalised(val, self._telling_inputs, self.inputs, self.task, context.seed)
+                val = equalised(val, self._label_revealing_inputs, self.inputs, self.task, context.seed)
         train = [patient for patient in train if self.reads(patient)]
         val = [patient for patient in val if self.reads(patient)]
         return self._fit(train, val, context)
@@ -153,12 +153,12 @@ class Model(ABC, Generic[Settings]):
         targets, scored = labels_of(patients)[is_scored], predictions[is_scored]
         patterns = patterns_of(patients, self.inputs)[is_scored]
         if self._cross_validated:
-            telling_patterns = patterns if self._telling_inputs else None
+            telling_patterns = patterns if self._label_revealing_inputs else None
             self.calibrator = Calibrator.out_of_fold(self.task, targets, scored, self.prior, telling_patterns)
             self.out_of_fold = self.calibrated(patients, predictions)
         else:
             self.calibrator = Calibrator(self.task, self.task.fit_temperature(targets, scored, balanced=False))
-        if self._telling_inputs and len(targets):
+        if self._label_revealing_inputs and len(targets):
             answers = self.calibrator(scored, patterns)
             self.calibrator.centre_blind_answer(targets, answers, self.prior)
             self._answers_to_draw = self.task.strata(targets), answers
@@ -202,7 +202,7 @@ class Model(ABC, Generic[Settings]):
         self.prior, self.calibrator = state["prior"], Calibrator.restore(self.task, state)
         self._restore(state)
 
-    def take_over(self, fitted: Arrays) -> None:
+    def load_fitted(self, fitted: Arrays) -> None:
         """Loads a model that was already fitted on the same fold, given as in `Context.fitted_members`."""
         self.restore(fitted)
         self._held_out, self.out_of_fold = fitted["held_out"], fitted.get("out_of_fold")

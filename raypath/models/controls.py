@@ -12,7 +12,7 @@ from raypath.training.patients import Patient, labels_of
 
 
 class Control(Model[ControlSettings]):
-    """Predicts the class shares of the training patients for whom `known_to` gives the same value."""
+    """Predicts the class shares of the training patients for whom `control_group_of` gives the same value."""
 
     def reads(self, patient: Patient) -> bool:
         return self.settings.model != "majority"
@@ -31,7 +31,7 @@ class Control(Model[ControlSettings]):
         return counts / counts.sum(1, keepdims=True)
 
     def _groups_of(self, patients: Sequence[Patient]) -> np.ndarray:
-        return np.array([hashed(known_to(self.settings.model, patient)) for patient in patients], np.int64)
+        return np.array([hashed(control_group_of(self.settings.model, patient)) for patient in patients], np.int64)
 
     def _state(self) -> Arrays:
         return {"groups": self._groups, "counts": self._counts}
@@ -40,7 +40,7 @@ class Control(Model[ControlSettings]):
         self._groups, self._counts = state["groups"], state["counts"]
 
 
-def known_to(control: str, patient: Patient) -> str:
+def control_group_of(control: str, patient: Patient) -> str:
     """Returns all that a control may use of a patient: their hospital, which inputs they have, or nothing."""
     if control == "site_only":
         return patient.site

@@ -17,7 +17,7 @@ from raypath.training.patients import Patient, labels_of
 _INNER_FOLDS = 3
 _LOG_SCALES = (-3, 3)
 
-Candidate = dict[str, Any]
+Hyperparameters = dict[str, Any]
 InnerFolds = list[tuple[np.ndarray, np.ndarray]]
 
 
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
             if there were no inner folds.
     """
 
-    candidate: Candidate
+    candidate: Hyperparameters
     scale: float
     probabilities: np.ndarray | None
 
@@ -78,7 +78,7 @@ def inner_folds(strata: np.ndarray, seed: int, groups: Sequence[str]) -> InnerFo
 
 def choose(
     choices: Mapping[str, Sequence[Any]],
-    score: Callable[[Candidate, np.ndarray, np.ndarray], np.ndarray],
+    score: Callable[[Hyperparameters, np.ndarray, np.ndarray], np.ndarray],
     labels: np.ndarray,
     folds: InnerFolds,
     *,
@@ -101,7 +101,7 @@ def choose(
     rows = np.concatenate([held for _, held in folds])
     weights = balancing_weights(labels[rows])
 
-    def evaluate(candidate: Candidate) -> tuple[float, Choice]:
+    def evaluate(candidate: Hyperparameters) -> tuple[float, Choice]:
         scores = np.vstack([score(candidate, kept, held) for kept, held in folds])
 
         def loss(log_scale: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raypath.models.base import Curves, fit_calibrated
-from raypath.models.controls import known_to
+from raypath.models.controls import control_group_of
 from raypath.models.factory import FITTING_VERSION
 from raypath.models.importance import columns_of, permutation_importance
 from raypath.models.saving.drift import DriftReference
@@ -59,7 +59,7 @@ class Fit:
         def key_parts_of(patient: Patient) -> list:
             keys = [[bag.key for bag in patient.bags.get(name, ())] for name in card.settings.inputs]
             group = [patient.duplicate_group, patient.site if fold.by_site else ""]
-            return [patient.id, patient.label, keys or known_to(card.settings.model, patient), *group]
+            return [patient.id, patient.label, keys or control_group_of(card.settings.model, patient), *group]
 
         groups = [[key_parts_of(patients[patient]) for patient in group] for group in (fold.train, fold.val, fold.test)]
         model = [

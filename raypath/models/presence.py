@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import chi2_contingency
 
 from raypath.tasks import Task
 from raypath.training.patients import Patient, labels_of
@@ -25,7 +24,7 @@ def patterns_of(patients: Sequence[Patient], inputs: Iterable[str]) -> np.ndarra
     return np.array([pattern % 2**63 for pattern in patterns], np.int64)
 
 
-def telling_inputs(patients: Sequence[Patient], inputs: Iterable[str], task: Task) -> list[str]:
+def label_revealing_inputs(patients: Sequence[Patient], inputs: Iterable[str], task: Task) -> list[str]:
     """The inputs that some of the task's strata lack clearly more often than others."""
     strata = np.unique(task.strata(labels_of(patients)), return_inverse=True)[1]
     sizes = np.bincount(strata)
@@ -33,6 +32,8 @@ def telling_inputs(patients: Sequence[Patient], inputs: Iterable[str], task: Tas
     for name in inputs:
         having = np.bincount(strata, [name in patient.bags for patient in patients])
         gap = np.ptp(having / sizes)
+        from scipy.stats import chi2_contingency  # slow to import, and `check` does not need it
+
         if gap >= _LEAST_GAP and chi2_contingency([having, sizes - having]).pvalue < _SIGNIFICANCE_LEVEL:
             telling.append(name)
     return telling

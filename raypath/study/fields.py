@@ -27,7 +27,7 @@ def is_temporary(folder: str) -> bool:
     return "/runtime_resources/working_dir_files/" in folder
 
 
-def lasting_folder(folder: str) -> str:
+def persistent_folder(folder: str) -> str:
     """Returns the folder, or if it is temporary, `RAYPATH_STORAGE` or else the default storage."""
     return (named_storage() or files.resolve(HOME_STORAGE, "/")) if is_temporary(folder) else folder
 
@@ -44,7 +44,7 @@ def output_folder(path: str) -> str:
     """The folder that a command's `--out` names."""
     if not path or ("://" in path and not files.is_remote(path)):
         raise InputError(f"'{path}' cannot be written to. Give --out a local folder or an s3:// address.")
-    return files.resolve(path, lasting_folder(str(Path.cwd())))
+    return files.resolve(path, persistent_folder(str(Path.cwd())))
 
 
 def _study_folder(info: ValidationInfo) -> str:
@@ -52,7 +52,7 @@ def _study_folder(info: ValidationInfo) -> str:
 
 
 def _from_lasting_folder(path: str, info: ValidationInfo) -> str:
-    return files.resolve(path, lasting_folder(_study_folder(info)))
+    return files.resolve(path, persistent_folder(_study_folder(info)))
 
 
 def _folder_or_id(encoder: str, info: ValidationInfo) -> str:

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from raypath.errors import InputError, RunError
 from raypath.storage import files
 from raypath.strict import Strict
-from raypath.study.prediction_settings import PredictionSettings, Whereabouts
+from raypath.study.prediction_settings import InputLocation, PredictionSettings
 from raypath.study.settings import Compute, Study
 
 MAX_STUDY_BYTES = 2**20
@@ -160,7 +160,7 @@ def _step(place: dict[str, Any] | list[Any], key: str, override: str) -> Any:
 def _explain(problem: ErrorDetails) -> str:
     """Turns one of pydantic's errors into a sentence that names the setting."""
     path = [str(step) for step in problem["loc"]]
-    if len(path) > 2 and path[0] in ("inputs", "models") and path[2] not in Whereabouts.model_fields:
+    if len(path) > 2 and path[0] in ("inputs", "models") and path[2] not in InputLocation.model_fields:
         del path[2]  # pydantic puts the kind or model there
     path = [step for step in path if "[" not in step]  # and the type that it tried, for a key that takes several
     where, context = ".".join(path), problem.get("ctx", {})

@@ -8,7 +8,7 @@ from raypath.study.input_settings import OcrEngine, Staging
 from raypath.study.settings import Compute
 
 
-class Whereabouts(Strict):
+class InputLocation(Strict):
     """Where a new cohort keeps an input, if not where the study did. The keys are those of the study's input.
 
     `ocr` and `staging` are among them, because a saved model's settings must never send reports off the machine.
@@ -31,7 +31,7 @@ class PredictionSettings(Strict):
 
     patient: Text | None = None
     label: Text | None = None
-    inputs: dict[str, Whereabouts] = Field({})
+    inputs: dict[str, InputLocation] = Field({})
     bag_store: OutputPath | None = None
     case_pages: int = Field(12, ge=0)
     compute: Compute = Compute()

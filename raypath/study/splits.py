@@ -55,20 +55,20 @@ class Fold:
         train, val, test = (tuple(p for p in group if p in patients) for group in (self.train, self.val, self.test))
         return replace(self, train=train, val=val, test=test)
 
-    def joining(self, group_ids: Mapping[str, str]) -> "Fold":
+    def with_groups_together(self, group_ids: Mapping[str, str]) -> "Fold":
         """Returns the fold with each patient moved to the side of the patient whose id is their group id."""
         groups = [set(group) for group in (self.train, self.val, self.test)]
         everyone = sorted(set().union(*groups))
         train, val, test = (tuple(p for p in everyone if group_ids.get(p, p) in group) for group in groups)
         return replace(self, train=train, val=val, test=test)
 
-    def keeping_its_test(self, group_ids: Mapping[str, str]) -> "Fold":
+    def without_test_duplicates(self, group_ids: Mapping[str, str]) -> "Fold":
         """Returns the fold with the same test patients, and without anybody else who shares a group id with one."""
         tested = {group_ids.get(patient, patient) for patient in self.test}
         kept = [patient for patient in self.train + self.val if group_ids.get(patient, patient) not in tested]
         fold = self.among({*kept, *self.test})
         if not self.has_given_val:
-            return fold.joining({patient: group_ids[patient] for patient in kept if patient in group_ids})
+            return fold.with_groups_together({patient: group_ids[patient] for patient in kept if patient in group_ids})
         validated = {group_ids.get(patient, patient) for patient in fold.val}
         return replace(fold, train=tuple(p for p in fold.train if group_ids.get(p, p) not in validated))
 

@@ -39,7 +39,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class HeldBag:
+class InMemoryBag:
     """A bag held in memory."""
 
     bag: Bag
@@ -53,9 +53,9 @@ class HeldBag:
         return self.text
 
 
-def held(features: Any, text: str = "", **records: np.ndarray) -> list[HeldBag]:
+def held(features: Any, text: str = "", **records: np.ndarray) -> list[InMemoryBag]:
     """Returns a list of one bag in memory, as a patient has for an input."""
-    return [HeldBag(Bag(np.asarray(features, np.float32), records), text)]
+    return [InMemoryBag(Bag(np.asarray(features, np.float32), records), text)]
 
 
 def planted_patients(count: int, classes: int = 3, seed: int = 0, signal: float = 3.0) -> list[Patient]:

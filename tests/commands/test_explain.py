@@ -12,7 +12,7 @@ from PIL import Image
 import raypath
 from raypath import cli
 from raypath.experiment.output.case_files import page_name
-from raypath.experiment.saved_study import open_finished
+from raypath.experiment.saved_study import open_saved_study
 from raypath.explain import occlusion
 from raypath.pages.cases import of_study, texts
 from raypath.pages.cases.page import write_pages
@@ -139,7 +139,7 @@ def test_the_default_pages_are_the_confident_errors_each_by_the_fold_that_tested
         html, row = (study.parent / "out" / page).read_text(), rows[patient]
         assert f"tested in fold {row['fold']}" in html
         assert f"predicts <b>{row['predicted']}</b> ({float(row['p_' + row['predicted']]):.0%})" in html
-    tested = list(open_finished(study, backend=in_process()).tested("logistic"))
+    tested = list(open_saved_study(study, backend=in_process()).tested("logistic"))
     assert sorted(own.id for _, patients in tested for own in patients) == sorted(rows)
     assert not any(model.has_seen(own.id) for model, patients in tested for own in patients)
 

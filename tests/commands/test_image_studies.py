@@ -80,7 +80,7 @@ def test_joining_twins_loses_nobody_and_moves_nobody_else(patients):
     group_ids = {
         p: names[[group for _, group in patients].index(own[1])] for p, own in zip(names, patients, strict=True)
     }
-    joined = fold.joining(group_ids)
+    joined = fold.with_groups_together(group_ids)
     assert sorted(joined.train + joined.val + joined.test) == names
     for before, after in zip((fold.train, fold.val, fold.test), (joined.train, joined.val, joined.test), strict=True):
         assert {group_ids[p] for p in after} == set(before) & set(group_ids.values())

@@ -83,3 +83,15 @@ def test_the_report_counts_them_and_the_output_keeps_to_one_selection(study, row
         tmp_path / "out/models/logistic", tmp_path / "cohort.csv", tmp_path / "new", backend=in_process()
     )
     assert found.answers[0].probabilities is not None
+
+
+def test_a_bad_cell_in_a_row_that_is_left_out_does_not_stop_the_case_pages(tmp_path):
+    rows = [{"id": f"p{n}", "label": "ab"[n % 2], "keep": "y", "sex": "MF"[n // 2 % 2]} for n in range(20)]
+    rows.append({"id": "x", "label": "a", "keep": "n", "sex": "#REF!"})
+    write_study(tmp_path / "other", rows, {})
+    table = {"kind": "table", "columns": ["sex"]}
+    inputs = {"in_cohort": table, "joined": table | {"file": "other/cohort.csv"}}
+    models = [{"model": "logistic", "c": 1}]
+    train_here(write_study(tmp_path, rows, inputs, where={"keep": "y"}, models=models, controls=False, case_pages=1))
+    (page,) = (tmp_path / "out/cases").glob("*.html")
+    assert "a category" not in page.read_text()

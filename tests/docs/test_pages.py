@@ -53,7 +53,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_code_and_cluster_files_name_only_pages_that_exist():
-    sources = [*ROOT.glob("raypath/**/*.py"), *ROOT.glob("benchmarks/*.py"), *ROOT.glob("cluster/**/*.yaml")]
+    sources = [*ROOT.glob("raypath/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("cluster/**/*.yaml")]
     named = {page for source in sources for page in re.findall(r"\bdocs/[\w-]+\.md", source.read_text())}
     assert "docs/cloud.md" in named
     assert [page for page in named if not (ROOT / page).exists()] == []

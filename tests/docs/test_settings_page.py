@@ -27,7 +27,7 @@ PLACES = {
     "Tune": ["tune"],
     "Range": ["ranges"],
     "PredictionSettings": ["predict"],
-    "Whereabouts": ["inputs-of-a-new-cohort"],
+    "InputLocation": ["inputs-of-a-new-cohort"],
     "NetworkSettings": ["bag-networks"],
     "CellSettings": ["cell-networks"],
 }

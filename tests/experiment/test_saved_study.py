@@ -1,6 +1,6 @@
 import json
 
-from raypath.experiment.saved_study import open_finished
+from raypath.experiment.saved_study import open_saved_study
 from tests.builders import in_process, train_here, write_study
 
 
@@ -12,7 +12,7 @@ def test_a_table_is_read_again_as_its_saved_model_read_it(tmp_path):
     train_here(path)
 
     def first_size():
-        return open_finished(path, backend=in_process()).patients["p0"].read("clinical").features.item()
+        return open_saved_study(path, backend=in_process()).patients["p0"].read("clinical").features.item()
 
     assert first_size() == 1250
     for file in (tmp_path / "out/models").rglob("model.json"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from raypath.models.base import fit_calibrated
-from raypath.models.presence import equalised, telling_inputs
+from raypath.models.presence import equalised, label_revealing_inputs
 from raypath.tasks import Classification
 from raypath.training.context import Context
 from raypath.training.patients import Patient, labels_of
@@ -56,7 +56,7 @@ def test_noise_scores_at_chance_however_much_its_absence_tells(entry, second_sha
 def test_files_that_are_missing_at_random_tell_nothing():
     rng = np.random.default_rng(0)
     cohorts = [noise(100, rng, 0.5, (0.3, 0.3)) for _ in range(40)]
-    assert sum(bool(telling_inputs(patients, ["table", "file"], TWO_CLASSES)) for patients in cohorts) <= 3
+    assert sum(bool(label_revealing_inputs(patients, ["table", "file"], TWO_CLASSES)) for patients in cohorts) <= 3
 
 
 @given(st.integers(0, 999), st.floats(0, 0.8), st.floats(0, 0.8))

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from raypath.commands.explain import explain_cases
 from raypath.commands.export import export
 from raypath.demo.cohort import planted_boxes
-from raypath.experiment.saved_study import open_finished
+from raypath.experiment.saved_study import open_saved_study
 from raypath.explain.attention import attention_of
 from tests.builders import in_process
 
@@ -52,13 +52,13 @@ def is_among(boxes, others):
 def planted_tile_scores(demo_folder, name):
     """How well a model's attention finds the crowded tiles of test patients, as means over their slides."""
     study = Path(demo_folder) / "study.yaml"
-    finished = open_finished(study, backend=in_process())
-    panel = finished.asked.index(name)
+    saved_study = open_saved_study(study, backend=in_process())
+    panel = saved_study.asked.index(name)
     found = {name: [] for name in ("attention", "overlay", "top_tiles", "geojson")}
     with tempfile.TemporaryDirectory() as scratch:
-        planted = {own: planted_boxes(int(own.removeprefix("SYN-")), Path(scratch)) for own in finished.patients}
+        planted = {own: planted_boxes(int(own.removeprefix("SYN-")), Path(scratch)) for own in saved_study.patients}
         planted = {patient: boxes for patient, boxes in planted.items() if len(boxes)}
-        for model, patients in finished.tested(name):
+        for model, patients in saved_study.tested(name):
             for patient in (own for own in patients if own.id in planted):
                 ((_, bag, weights),) = attention_of(model, patient)["slide"]
                 is_planted = is_among(bag.records["box"], planted[patient.id])
@@ -66,7 +66,7 @@ def planted_tile_scores(demo_folder, name):
                 found["attention"].append(roc_auc_score(is_planted, weights))
 
         for patient, page in explain_cases(study, patients=list(planted), backend=in_process()).items():
-            html, (stored,) = Path(page).read_text(), finished.patients[patient].bags["slide"]
+            html, (stored,) = Path(page).read_text(), saved_study.patients[patient].bags["slide"]
             boxes = stored.read().records["box"]
             colours = redness(overlays(html)[panel], stored.manifest.details["size_px"], boxes)
             found["overlay"].append(roc_auc_score(is_among(boxes, planted[patient]), colours))

@@ -218,7 +218,9 @@ def watch(event, arguments):
         assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert event not in ("socket.connect", "socket.getaddrinfo")
 sys.addaudithook(watch)
-from raypath.reports import cleaning, masking, reading
+from raypath.reports.cleaning import clean
+from raypath.reports.masking import mask
+from raypath.reports.reading import files
 files.read_report("a.txt", b"Benign.")
 assert not {"rapidocr", "onnxruntime", "torch"} & set(sys.modules)
 assert files.read_report("a.png", pathlib.Path(sys.argv[1]).read_bytes()).pages[0].lines

@@ -142,7 +142,7 @@ def test_a_given_split_keeps_its_test_patients_and_no_content_is_on_two_sides(pa
     sides = [tuple(f"p{n:02d}" for n, (side, _) in enumerate(patients) if side == wanted) for wanted in range(3)]
     content = {f"p{n:02d}": number for n, (_, number) in enumerate(patients)}
     group_ids = {patient: min(p for p in content if content[p] == content[patient]) for patient in content}
-    fold = Fold("0", *sides, has_given_val=has_given_val).keeping_its_test(group_ids)
+    fold = Fold("0", *sides, has_given_val=has_given_val).without_test_duplicates(group_ids)
     assert fold.test == sides[2]
     train, val, test = ({content[patient] for patient in side} for side in (fold.train, fold.val, fold.test))
     assert len(train) + len(val) + len(test) == len(train | val | test)

@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raypath.errors import InputError
+from raypath.inputs.table.recipe import TableRecipe
+from raypath.study.input_settings import TableInput
 from raypath.tables import formats
 from raypath.tables import table as tables
 from raypath.tables.table import read_table
@@ -73,6 +75,14 @@ def test_a_point_is_doubted_where_the_training_file_had_decimal_commas(tmp_path,
         table_of(tmp_path, separator, x=["1.250"], y=["2"]).matrix(["x"], expects_decimal_commas=True)
     assert table_of(tmp_path, separator, x=["1.250"], y=["2.5"]).matrix(["x"], expects_decimal_commas=True) == 1.25
     assert table_of(tmp_path, separator, x=["1.250"], y=["2,5"]).matrix(["x"], expects_decimal_commas=True) == 1250
+
+
+def test_a_recipe_remembers_that_its_training_table_had_decimal_commas(tmp_path):
+    training = table_of(tmp_path, "\t", x=["1.250", "980,5"])
+    recipe = TableRecipe.for_table(TableInput(kind="table", columns=["x"]), training, reserved=["id"])
+    saved = TableRecipe.model_validate_json(recipe.model_dump_json())
+    with pytest.raises(InputError, match="decimals or thousands"):
+        saved.bags(table_of(tmp_path, "\t", x=["1.250"]), "id", ["p0"])
 
 
 def test_rows_that_are_left_out_still_tell_the_separator(tmp_path):

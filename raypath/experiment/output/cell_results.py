@@ -13,7 +13,7 @@ from raypath.evaluation.curves import matrix_rows
 from raypath.evaluation.shares import cell_shares
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.output.folder import Output
-from raypath.experiment.output.result_files import fold_rows, numbered, over_folds, repeat_column, write_tables
+from raypath.experiment.output.result_files import fold_mean_and_sd, fold_rows, numbered, repeat_column, write_tables
 from raypath.experiment.scoring.comparing import Comparison
 from raypath.experiment.scoring.results import CellResult, Result
 from raypath.study.cell_settings import CellSettings
@@ -73,7 +73,7 @@ def _misalignment_rows(scored: Sequence[tuple[Result, CellResult]]) -> Iterator[
 def _result_rows(result: Result, cells: CellResult) -> Iterator[Row]:
     for estimate in cells.bootstrap.estimates():
         row = {"inputs": result.inputs, **asdict(estimate), "cells": len(cells.predictions.probabilities)}
-        yield row | over_folds(cells.bootstrap, estimate.metric)
+        yield row | fold_mean_and_sd(cells.bootstrap, estimate.metric)
 
 
 def _share_rows(cells: CellPredictions, thresholds: np.ndarray, cohort: Cohort) -> Iterator[Row]:

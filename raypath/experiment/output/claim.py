@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from raypath.errors import InputError
-from raypath.experiment.backend import Backend
 from raypath.experiment.output.folder import (
     CASES,
     EARLY_FILES,
@@ -24,6 +24,9 @@ from raypath.storage.lease import leased
 from raypath.study.fields import is_temporary
 from raypath.study.settings import Study
 from raypath.tables.cell_text import category_key, folded
+
+if TYPE_CHECKING:  # it imports all of training, which `check` does not need
+    from raypath.experiment.backend import Backend
 
 _ALL_NAMES = (*EARLY_FILES, *RESULT_FILES, REPORT, CASES, "models")
 # Another name that is taken stops a run only if it comes to write that file.
@@ -73,7 +76,7 @@ def _normalised_where(where: Mapping[str, Sequence[str]]) -> dict[str, set[str]]
 
 
 @contextmanager
-def claimed_output(plan: Plan, backend: Backend, as_given: Study | None = None) -> Iterator[None]:
+def claimed_output(plan: Plan, backend: "Backend", as_given: Study | None = None) -> Iterator[None]:
     """Checks the output, keeps other jobs out of it, and records the study's settings in it."""
     study = as_given or plan.study
     check_output(study, plan.cohort.classes)

@@ -81,7 +81,7 @@ def fold_rows(study: Study, task: Task, bootstrap: Bootstrap) -> Rows:
                 yield repeat_column(study, repeat) | {"fold": fold, **asdict(estimate)}
 
 
-def over_folds(bootstrap: Bootstrap, metric: str) -> Row:
+def fold_mean_and_sd(bootstrap: Bootstrap, metric: str) -> Row:
     """Returns the plain mean and the standard deviation of a metric, over the folds in which it is defined."""
     values = bootstrap.by_fold[metric][np.isfinite(bootstrap.by_fold[metric])]
     return {
@@ -109,7 +109,7 @@ def _prediction_rows(task: Task, tested: Predictions) -> Rows:
 def _result_rows(result: Result) -> Rows:
     for estimate in result.estimates:
         row = {"inputs": result.inputs, **asdict(estimate), "note": joined(estimate.note, result.caveat)}
-        yield row | over_folds(result.bootstrap, estimate.metric)
+        yield row | fold_mean_and_sd(result.bootstrap, estimate.metric)
 
 
 def _subgroup_rows(groups: Sequence[SubgroupScores]) -> Rows:

@@ -125,7 +125,7 @@ class Result:
         return float(self.bootstrap.values[metric])
 
 
-def collect(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -> Result:
+def score_fits(experiment: Experiment, candidate: Candidate, fits: Sequence[Fit]) -> Result:
     """Scores a model, from a finished fit for each fold of each repeat."""
     fitted_by_folder = {fit.folder: fitted for fit in fits if (fitted := fit.result())}
     by_repeat = [list(group) for _, group in groupby(fits, key=lambda fit: fit.fold.repeat)]

@@ -40,7 +40,7 @@ def is_above_chance(auc: Estimate) -> bool:
     return auc.low > _CHANCE_AUC
 
 
-def telling_shortcuts(results: Mapping[str, Result]) -> dict[Shortcut, float]:
+def predictive_shortcuts(results: Mapping[str, Result]) -> dict[Shortcut, float]:
     """Returns the shortcuts whose controls are clearly above chance, each with its AUC."""
     aucs = {}
     for result in results.values():

@@ -12,7 +12,7 @@ import numpy as np
 from raypath.inputs.features.contents import Contents
 
 # The attribute in which files that raypath exports keep, as JSON, what their format has no place for.
-OWN_ATTRIBUTE = "raypath"
+RAYPATH_ATTRIBUTE = "raypath"
 COORDS_NAMES = ("coords", "coords_patching", "coordinates", "tile_coords", "patch_coords")
 _AXIS_NAMES = (("x", "y"), ("coords_x", "coords_y"))
 _MAX_TILES = 20_000_000
@@ -96,7 +96,7 @@ def _attributes(contents: Contents, features_path: str) -> dict[str, Any]:
 def _raypath_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Unpacks the JSON attribute of a file that raypath exported, with `raypath_` before each name."""
     try:
-        return {f"raypath_{name}": value for name, value in json.loads(attributes[OWN_ATTRIBUTE]).items()}
+        return {f"raypath_{name}": value for name, value in json.loads(attributes[RAYPATH_ATTRIBUTE]).items()}
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}
 

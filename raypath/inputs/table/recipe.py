@@ -25,12 +25,14 @@ class TableRecipe(Recipe, frozen=True):
 
     Attributes:
         thousands_points: Whether `1.250` is 1250 in a file with decimal commas. Older models learned it as 1.25.
+        decimal_commas: Whether the training table had those, so that `1.250` is not assumed to be 1.25 in a new one.
     """
 
     settings: TableInput
     numeric: tuple[str, ...]
     categorical: tuple[str, ...]
     thousands_points: bool = False
+    decimal_commas: bool = False
 
     @classmethod
     def for_table(cls, settings: TableInput, table: Table, reserved: Collection[str]) -> "TableRecipe":
@@ -51,7 +53,13 @@ class TableRecipe(Recipe, frozen=True):
         columns = [column for column in chosen if column not in excluded]
         numeric = dict.fromkeys(table.numeric_columns([column for column in columns if column not in forced]))
         categorical = tuple(column for column in columns if column not in numeric)
-        return cls(settings=settings, numeric=tuple(numeric), categorical=categorical, thousands_points=True)
+        return cls(
+            settings=settings,
+            numeric=tuple(numeric),
+            categorical=categorical,
+            thousands_points=True,
+            decimal_commas=table.number_format.decimal_mark == ",",
+        )
 
     def as_trained(self, saved: "TableRecipe") -> "TableRecipe":
         """Returns a recipe that reads cells as a saved model did, if the model was given the same columns."""
@@ -136,7 +144,9 @@ class TableRecipe(Recipe, frozen=True):
         levels = np.empty((len(table.lines), len(self.categorical)), np.int64)
         is_filled = np.zeros(len(table.lines), bool)
         with problems.gathered():
-            numbers = table.matrix(self.numeric, thousands_points=self.thousands_points)
+            numbers = table.matrix(
+                self.numeric, thousands_points=self.thousands_points, expects_decimal_commas=self.decimal_commas
+            )
         for position, column in enumerate(self.categorical):
             if len(problems) > 2 * MOST_COLUMNS_REPORTED:
                 break

@@ -35,7 +35,7 @@ class CellNetwork(CellModel[CellSettings]):
     def _fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         with loop.cpu_settings(context):
             if aligned := context.fitted_members.get(0):  # it differs from that model only in how it is tested
-                self.take_over(aligned)
+                self.load_fitted(aligned)
                 return []
             curves = super()._fit(train, val, context)
             if self.settings.retrain and val and context.train_on_val:

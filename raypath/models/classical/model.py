@@ -8,7 +8,7 @@ from scipy.special import softmax
 from raypath.models.base import Curves, Model
 from raypath.models.classical.learners.base import Examples, Learner
 from raypath.models.classical.learners.catalogue import LEARNERS
-from raypath.models.cross_validation import Candidate, choose, inner_folds_of
+from raypath.models.cross_validation import Hyperparameters, choose, inner_folds_of
 from raypath.models.pooled import Pooler
 from raypath.storage import files
 from raypath.storage.files import Arrays
@@ -41,12 +41,12 @@ class Classical(Model[ClassicalChoice]):
         self._fitted = self._learner.fit(examples, **chosen) if len(present) > 1 else {}
         return [{f"chosen_{name}": float(value) for name, value in chosen.items()}]
 
-    def _choose(self, examples: Examples, patients: Sequence[Patient], context: Context) -> Candidate:
+    def _choose(self, examples: Examples, patients: Sequence[Patient], context: Context) -> Hyperparameters:
         """The settings that do best in inner folds, where a patient's copies are held out with them."""
         learner, given = self._learner, self.settings.given()
         choices = learner.choices | {name: (value,) for name, value in given.items()}
 
-        def score(candidate: Candidate, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
+        def score(candidate: Hyperparameters, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
             return learner.scores(learner.fit(examples.among(kept), **candidate), examples.rows[0, held])
 
         folds = inner_folds_of(patients, self.task, context)

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from raypath.models.base import Curves, Model
 from raypath.models.classical.linear import CHOICES_OF_C, Linear
-from raypath.models.cross_validation import Candidate, choose, inner_folds_of
+from raypath.models.cross_validation import Hyperparameters, choose, inner_folds_of
 from raypath.storage.files import Arrays
 from raypath.study.model_settings import TfidfSettings
 from raypath.training.context import Context
@@ -49,7 +49,7 @@ class Tfidf(Model[TfidfSettings]):
         choices = {"c": (self.settings.c,) if self.settings.c else CHOICES_OF_C}
         labels, narrow_rows = labels_of(patients), _narrowed(rows)
 
-        def score(candidate: Candidate, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
+        def score(candidate: Hyperparameters, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
             linear = Linear.fit(narrow_rows[kept], labels[kept], len(self.classes), candidate["c"])
             return linear.logits(narrow_rows[held])
 

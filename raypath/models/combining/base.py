@@ -21,7 +21,7 @@ Settings = TypeVar("Settings", bound=CombinationSettings)
 LEAST_PROBABILITY = 1e-6
 
 # Gives a member's calibrated probabilities for some rows of the patients. A member is given by its position.
-Ask = Callable[[int, list[int]], np.ndarray]
+PredictMember = Callable[[int, list[int]], np.ndarray]
 
 
 class Combination(Model[Settings]):
@@ -43,7 +43,7 @@ class Combination(Model[Settings]):
     def fit(self, train: Sequence[Patient], val: Sequence[Patient], context: Context) -> Curves:
         for position, member in enumerate(self.members):
             if position in context.fitted_members:
-                member.take_over(context.fitted_members[position])
+                member.load_fitted(context.fitted_members[position])
             else:
                 fit_calibrated(member, train, val, within(context, str(position)))
         curves = super().fit(train, val, context)
@@ -72,7 +72,7 @@ class Combination(Model[Settings]):
         return attention
 
     @abstractmethod
-    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
+    def _combine(self, patients: Sequence[Patient], ask: PredictMember) -> np.ndarray:
         """Probabilities (patients, classes), from those of the members."""
 
     def _predict(self, patients: Sequence[Patient]) -> np.ndarray:

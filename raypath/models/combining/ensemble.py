@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from raypath.models.base import Curves
-from raypath.models.combining.base import LEAST_PROBABILITY, Ask, Combination
+from raypath.models.combining.base import LEAST_PROBABILITY, Combination, PredictMember
 from raypath.study.model_settings import EnsembleSettings
 from raypath.training.context import Context
 from raypath.training.patients import Patient
@@ -19,7 +19,7 @@ class Ensemble(Combination[EnsembleSettings]):
         self.prior = np.mean([member.prior for member in self.members], axis=0)
         return []
 
-    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
+    def _combine(self, patients: Sequence[Patient], ask: PredictMember) -> np.ndarray:
         votes = np.array([[member.reads(patient) for patient in patients] for member in self.members], float)
         weights = (votes / votes.sum(0))[..., None]
         # Members' predictions without evidence differ. Uncorrected, the answer would depend on which members abstain.

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from raypath.evaluation.calibration import fit_offsets
 from raypath.models.base import Curves, Model, ModelSetup, fit_calibrated
-from raypath.models.combining.base import LEAST_PROBABILITY, Ask, Combination, within
+from raypath.models.combining.base import LEAST_PROBABILITY, Combination, PredictMember, within
 from raypath.models.combining.stack_weights import best_first, choose_weights
 from raypath.models.cross_validation import groups_of, inner_folds_of
 from raypath.models.factory import create_model
@@ -84,7 +84,7 @@ class Stack(Combination[StackSettings]):
         """Turns a member's probabilities into logits that favour no class."""
         return np.log(np.maximum(probabilities, LEAST_PROBABILITY)) + self._biases[position]
 
-    def _combine(self, patients: Sequence[Patient], ask: Ask) -> np.ndarray:
+    def _combine(self, patients: Sequence[Patient], ask: PredictMember) -> np.ndarray:
         is_read = np.array([[member.reads(patient) for member in self.members] for patient in patients])
         weights = self.weights * is_read
         for position in self._best_first.tolist():

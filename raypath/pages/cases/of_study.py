@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from raypath.experiment.output.case_files import remove_pages
 from raypath.experiment.output.folder import CASES
-from raypath.experiment.saved_study import Finished, StoredPrediction
+from raypath.experiment.saved_study import SavedStudy, StoredPrediction
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.trained import Trained
 from raypath.explain.findings import Finding, examine
-from raypath.inputs.listing import TableListing
 from raypath.models.saving.saved_model import load_model
 from raypath.pages.cases.page import write_page
 from raypath.pages.cases.selection import worth_a_page
@@ -37,8 +36,8 @@ def write_cases(trained: Trained) -> dict[str, str]:
     patients = {patient.id: patient for patient in prepared.patients}
     listed = {name for name, result in trained.results.items() if result.candidate.role == "asked"}
     chosen_patients = {patient_id: patients[patient_id] for patient_id in chosen}
-    finished = Finished(prepared.plan, prepared.ledger, chosen_patients, answers, listed)
-    return {patient: f"{CASES}/{name}" for patient, name in add_cases(finished, verify=False).items()}
+    saved_study = SavedStudy(prepared.plan, prepared.ledger, chosen_patients, answers, listed)
+    return {patient: f"{CASES}/{name}" for patient, name in add_cases(saved_study, verify=False).items()}
 
 
 def _stored_predictions(result: Result, classes: Sequence[str]) -> Iterator[tuple[str, StoredPrediction]]:
@@ -49,35 +48,35 @@ def _stored_predictions(result: Result, classes: Sequence[str]) -> Iterator[tupl
         yield patient, StoredPrediction(str(fold), classes[label], dict(zip(classes, row.tolist(), strict=True)))
 
 
-def add_cases(finished: Finished, *, verify: bool) -> dict[str, str]:
-    """Writes a page for each patient of `finished`, and returns the file names by patient.
+def add_cases(saved_study: SavedStudy, *, verify: bool) -> dict[str, str]:
+    """Writes a page for each patient of `saved_study`, and returns the file names by patient.
 
     With `verify`, the saved models' predictions are checked against the stored ones.
     """
     findings, notes = defaultdict(list), defaultdict(list)
-    for entry in finished.ledger:
-        if entry.status != "done" and entry.patient in finished.patients:
+    for entry in saved_study.ledger:
+        if entry.status != "done" and entry.patient in saved_study.patients:
             notes[entry.patient].append(f"{entry.input}: nothing was used from {entry.source}: {entry.reason}")
-    for name in _models_to_show(finished):
-        tested = _findings_of_tested(finished, name, verify=verify)
-        untested = _findings_of_untested(finished, name)
+    for name in _models_to_show(saved_study):
+        tested = _findings_of_tested(saved_study, name, verify=verify)
+        untested = _findings_of_untested(saved_study, name)
         for patient, finding in (*tested, *untested):
             findings[patient].append(finding)
-    folder = f"{finished.plan.study.output}/{CASES}"
-    tables = _category_tables(finished)
+    folder = f"{saved_study.plan.study.output}/{CASES}"
+    tables = _category_tables(saved_study)
     return {
         patient_id: write_page(folder, patient, findings[patient_id], notes[patient_id], tables)
-        for patient_id, patient in finished.patients.items()
+        for patient_id, patient in saved_study.patients.items()
     }
 
 
-def _models_to_show(finished: Finished) -> list[str]:
+def _models_to_show(saved_study: SavedStudy) -> list[str]:
     """Returns the names of the first models that the study lists.
 
     An ensemble keeps no scores of cells, so its member that scores cells is added, if that was saved alone.
     """
-    settings = {name: finished.card(name).settings for name in finished.answers}
-    shown = finished.asked[:MAX_MODELS]
+    settings = {name: saved_study.card(name).settings for name in saved_study.answers}
+    shown = saved_study.asked[:MAX_MODELS]
     for name, model_settings in settings.items():
         if not isinstance(model_settings, CellChoice):
             continue
@@ -88,35 +87,35 @@ def _models_to_show(finished: Finished) -> list[str]:
     return shown
 
 
-def _findings_of_tested(finished: Finished, name: str, *, verify: bool) -> Iterator[tuple[str, Finding]]:
+def _findings_of_tested(saved_study: SavedStudy, name: str, *, verify: bool) -> Iterator[tuple[str, Finding]]:
     """Yields a model's finding for each patient whom one of its folds tested.
 
     The probabilities are those of `predictions.csv`. Cells were scored in training, so their models are not loaded.
     """
-    for fold, patients in finished.by_fold(name).items():
-        card = finished.card(name, fold)
+    for fold, patients in saved_study.by_fold(name).items():
+        card = saved_study.card(name, fold)
         findings = {}
         for patient in patients:
-            probabilities = finished.probabilities(name, patient.id) if patient.has_any(card.recipes) else None
+            probabilities = saved_study.probabilities(name, patient.id) if patient.has_any(card.recipes) else None
             findings[patient.id] = Finding(name, card, fold, probabilities)
         if isinstance(card.settings, CellChoice):
-            for patient_id, scores in finished.cell_scores(name, patients).items():
+            for patient_id, scores in saved_study.cell_scores(name, patients).items():
                 findings[patient_id] = replace(findings[patient_id], cells={card.settings.inputs[0]: scores})
             yield from findings.items()
             continue
-        model = load_model(finished.folder(name, fold))
+        model = load_model(saved_study.folder(name, fold))
         if verify:
-            finished.verify(name, model, patients)
+            saved_study.verify(name, model, patients)
         for patient in patients:
             yield patient.id, examine(findings[patient.id], model, patient)
 
 
-def _findings_of_untested(finished: Finished, name: str) -> Iterator[tuple[str, Finding]]:
+def _findings_of_untested(saved_study: SavedStudy, name: str) -> Iterator[tuple[str, Finding]]:
     """Yields a model's finding for each patient whom none of its folds tested."""
-    patients = [patient for patient in finished.patients.values() if patient.id not in finished.answers[name]]
+    patients = [patient for patient in saved_study.patients.values() if patient.id not in saved_study.answers[name]]
     if not patients:
         return
-    model = load_model(finished.folder(name))
+    model = load_model(saved_study.folder(name))
     for patient in patients:
         finding = examine(Finding(name, model.card), model, patient)
         if model.has_seen(patient.id):
@@ -125,21 +124,10 @@ def _findings_of_untested(finished: Finished, name: str) -> Iterator[tuple[str, 
         yield patient.id, finding
 
 
-def _category_tables(finished: Finished) -> list[Table]:
-    """Returns the tables that hold the inputs' categories, since a bag keeps only hashes of their names.
-
-    They have only the rows that take part, so a bad cell in a row that the study left out does no harm.
-    """
-    cohort = finished.plan.cohort
-    id_column = finished.plan.study.patient
+def _category_tables(saved_study: SavedStudy) -> list[Table]:
+    """Returns the tables that hold the names of the inputs' categories."""
+    plan = saved_study.plan
     tables = []
-    for listing in finished.plan.listings.values():
-        if not (isinstance(listing, TableListing) and listing.recipe.categorical):
-            continue
-        if not listing.recipe.settings.file:
-            tables.append(cohort.table)
-            continue
-        for table in listing.category_tables(id_column, cohort.labels):
-            rows = [row for row, patient in enumerate(table.cells(id_column)) if patient in cohort.labels]
-            tables.append(table.among(rows))
+    for listing in plan.listings.values():
+        tables += listing.category_tables(plan.cohort.table, plan.study.patient, plan.cohort.labels)
     return tables

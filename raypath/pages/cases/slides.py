@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import SourceError, StorageError
-from raypath.explain.findings import Finding, Weighed
+from raypath.explain.findings import FileAttention, Finding
 from raypath.explain.heatmaps import Scale, overlay_png
 from raypath.pages.pictures import data_url, jpeg_data_url
 from raypath.slides.coordinates import Box, Size, coarsest_level, fit_within
@@ -121,7 +121,7 @@ def slide_views(
 
 
 def _view(
-    scene: Scene, settings: Mapping[str, Any], attention: Sequence[tuple[Finding, Weighed, Scale]], side_px: int
+    scene: Scene, settings: Mapping[str, Any], attention: Sequence[tuple[Finding, FileAttention, Scale]], side_px: int
 ) -> SlideView:
     """Draws one scene, with a panel for each model whose attention has tile positions."""
     details = scene.details

@@ -33,7 +33,7 @@ def methods(trained: "Trained", sweep: "Sweep | None") -> dict[str, Any]:
     asked = [result for result in trained.results.values() if result.candidate.role == "asked"]
     sentences = [
         _describe_cohort(trained),
-        *(_input(trained.prepared, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
+        *(_describe_input(trained.prepared, name) for name in list(plan.listings)[:_MOST_DESCRIBED]),
         _describe_models(list(trained.results.values()), asked),
         _describe_split(trained.experiment),
     ]
@@ -81,7 +81,7 @@ def _describe_cohort(trained: "Trained") -> str:
     return f"The cohort had {patients}{hospitals}{unscored}. The classes of “{study.label}” were {classes}."
 
 
-def _input(prepared: Prepared, name: str) -> str:
+def _describe_input(prepared: Prepared, name: str) -> str:
     """Describes how an input was prepared, and what its audit found."""
     description = prepared.plan.listings[name].recipe.describe(prepared.manifests(name))
     return f"The input “{name}” was {description} {prepared.audits[name].summary}".rstrip()
