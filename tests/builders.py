@@ -114,14 +114,17 @@ def cell_rows(folder, patients, classes=2, seed=0, side_px=32):
     y, x = np.indices((side_px, side_px)) // 4 % 2
     for number in range(patients):
         label, folders = number % classes, {name: Path(folder, name, str(number)) for name in ("bf", "fl")}
-        rows.append({"id": f"p{number:03d}", "label": "abc"[label]} | {name: str(own) for name, own in folders.items()})
-        for own, channels in zip(folders.values(), (3, 4), strict=True):
-            own.mkdir(parents=True)
+        rows.append(
+            {"id": f"p{number:03d}", "label": "abc"[label]}
+            | {name: str(cell_folder) for name, cell_folder in folders.items()}
+        )
+        for cell_folder, channels in zip(folders.values(), (3, 4), strict=True):
+            cell_folder.mkdir(parents=True)
             for cell in range(7 + number % 3):
                 pixels = (
                     100 * (y, x, 0 * x)[label][..., None] + 40 * label + rng.integers(40, size=(*x.shape, channels))
                 )
-                Image.fromarray(pixels.astype(np.uint8)).save(own / f"{cell}.png")
+                Image.fromarray(pixels.astype(np.uint8)).save(cell_folder / f"{cell}.png")
     return rows
 
 

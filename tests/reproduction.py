@@ -31,7 +31,7 @@ def assert_folds_reproduce_their_predictions(folder, models, backend=None):
         assert {row["trained_on"] for row in found} == {"False"}
         # Where a study gives the class shares to a patient with none of the model's inputs, `predict` gives a reason.
         blind = [row["patient"] for row in found if not row["predicted"]]
-        assert blind == [own[id_column] for own in cohort if own[id_column] in tested and _has_no_file(own, card)]
+        assert blind == [row[id_column] for row in cohort if row[id_column] in tested and _has_no_file(row, card)]
         found = [row for row in found if row["predicted"]]
         gaps = [float(row[c]) - float(tested[row["patient"]][c]) for row in found for c in row if c.startswith("p_")]
         worst = max(worst, np.abs(gaps).max())

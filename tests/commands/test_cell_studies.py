@@ -61,7 +61,8 @@ def table(trained, name):
 def test_a_fused_model_comes_with_both_modalities_alone_and_mean_colour(trained, capsys):
     singles = ["single_stream-brightfield", "single_stream-fluorescence"]
     assert list(trained.results) == ["early_fusion", *singles, "early_fusion-4px", "mean_colour", "majority"]
-    assert {own.against for own in trained.cell_comparisons if own.question == "fusion"} == set(singles)
+    compared_with = {comparison.against for comparison in trained.cell_comparisons if comparison.question == "fusion"}
+    assert compared_with == set(singles)
     summaries.trained(trained)
     assert trained.succeeded
     assert "test cells" in capsys.readouterr().out
@@ -118,11 +119,11 @@ def test_the_registered_model_predicts_from_folders_of_images(trained, rows):
 
 
 def test_nothing_that_is_fitted_depends_on_test_patients(trained):
-    own = trained.results["early_fusion"]
+    fused = trained.results["early_fusion"]
     fold, patients = trained.plan.folds[0], {patient.id: patient for patient in trained.prepared.patients}
-    blind = Fit(own.cards[fold.name], fold.among({*fold.train, *fold.val}), 1, f"{own.folder}-blind")
+    blind = Fit(fused.cards[fold.name], fold.among({*fold.train, *fold.val}), 1, f"{fused.folder}-blind")
     blind.run(patients, Context())
-    weights = [Path(folder, "weights.safetensors").read_bytes() for folder in (blind.folder, f"{own.folder}/fold-1")]
+    weights = [Path(folder, "weights.safetensors").read_bytes() for folder in (blind.folder, f"{fused.folder}/fold-1")]
     assert weights[0] == weights[1]
 
 
@@ -227,10 +228,10 @@ def test_a_sweep_chooses_among_fusions_by_validation_cells(rows, tiny_encoder, t
 
 
 def test_the_shipped_files_name_every_published_model():
-    names = {own.name for own in load_study(CONFIGS / "cytology.yaml").candidates}
+    names = {candidate.name for candidate in load_study(CONFIGS / "cytology.yaml").candidates}
     assert {"two_stream-fluorescence", "mmtm", "hccnn", "cafnet-no_ca", "cafnet-no_af", "mean_colour"} <= names
     assert {"cafnet-16px", "late_fusion-4px"} <= {
-        own.name for own in load_study(CONFIGS / "cytology_misalignment.yaml").candidates
+        candidate.name for candidate in load_study(CONFIGS / "cytology_misalignment.yaml").candidates
     }
     assert Space(CONFIGS / "cytology_sweep.yaml").base.model == "early_fusion"
 

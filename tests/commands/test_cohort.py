@@ -72,12 +72,12 @@ def test_every_file_and_patient_is_in_the_cohort_or_listed():
 
 def test_ids_are_text_and_paths_work_from_the_written_file(tmp_path):
     ids = ["007", "1e3", "7", "=1", "NA"]
-    put(*(f"f/scan_{own}_x.h5" for own in ids))
-    put("labels.csv", content="id,label\n" + "".join(f"{own},0\n" for own in ids))
+    put(*(f"f/scan_{case_id}_x.h5" for case_id in ids))
+    put("labels.csv", content="id,label\n" + "".join(f"{case_id},0\n" for case_id in ids))
     raypath.build_cohort("labels.csv", "study/cohort.csv", features="f", id_pattern="scan_(.+)_")
     table = read_table(str(tmp_path / "study/cohort.csv"), "case_id")
     assert table.cells("case_id") == ids
-    assert table.paths("features") == [str(tmp_path / f"f/scan_{own}_x.h5") for own in ids]
+    assert table.paths("features") == [str(tmp_path / f"f/scan_{case_id}_x.h5") for case_id in ids]
 
 
 def test_linked_folders_are_followed_once_and_equal_names_may_differ():
@@ -175,7 +175,7 @@ CLAM = "case_id,slide_id,label\nA,007,0\nA,7,0\nB,1e3,1\nC,NA,1\nD,123,0\nE,5,1\
 )
 def test_a_split_file_becomes_a_column(split):
     build(CLAM, splits=put("splits_0_bool.csv", content=split))
-    assert [(own, side) for own, _, side in rows()] == [
+    assert [(case_id, side) for case_id, _, side in rows()] == [
         ("case_id", "splits_0"),
         *zip("ABCD", ["train", "train", "test", "val"], strict=True),
     ]

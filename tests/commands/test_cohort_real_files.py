@@ -98,7 +98,7 @@ def test_stamps_tables_keep_diagnostic_tumour_slides(folder, real_data, out):
 
 
 def test_manifests_and_both_clinical_layouts_merge(folder, out):
-    manifest = pd.concat(as_text(own, sep="\t") for own in (folder / "gdc-manifest").iterdir())
+    manifest = pd.concat(as_text(path, sep="\t") for path in (folder / "gdc-manifest").iterdir())
     manifest.assign(size=0).to_csv(out.parent / "manifest.txt", sep="\t", index=False)
     for entry in manifest.itertuples():
         (out.parent / entry.id).mkdir()

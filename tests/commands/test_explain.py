@@ -85,7 +85,7 @@ def test_zoom_and_pan_move_every_models_view_alike(slides):
     with opened(explain(slides[0], "p1")) as page:
 
         def view():
-            one, other = page.eval_on_selector_all(".viewer svg", "all => all.map(own => own.getAttribute('viewBox'))")
+            one, other = page.eval_on_selector_all(".viewer svg", "all => all.map(svg => svg.getAttribute('viewBox'))")
             assert one == other
             return np.array(one.split(), float)
 
@@ -134,14 +134,14 @@ def test_the_default_pages_are_the_confident_errors_each_by_the_fold_that_tested
     assert wrong
     assert wrong < set(pages)
     assert sorted(rows[patient]["label"] for patient in set(pages) - wrong) == ["a", "b"]
-    assert {f"cases/{own.name}" for own in asked_for.parent.iterdir()} == set(pages.values())
+    assert {f"cases/{path.name}" for path in asked_for.parent.iterdir()} == set(pages.values())
     for patient, page in pages.items():
         html, row = (study.parent / "out" / page).read_text(), rows[patient]
         assert f"tested in fold {row['fold']}" in html
         assert f"predicts <b>{row['predicted']}</b> ({float(row['p_' + row['predicted']]):.0%})" in html
     tested = list(open_saved_study(study, backend=in_process()).tested("logistic"))
-    assert sorted(own.id for _, patients in tested for own in patients) == sorted(rows)
-    assert not any(model.has_seen(own.id) for model, patients in tested for own in patients)
+    assert sorted(tested_patient.id for _, patients in tested for tested_patient in patients) == sorted(rows)
+    assert not any(model.has_seen(tested_patient.id) for model, patients in tested for tested_patient in patients)
 
 
 def test_a_tables_numbers_and_categories_are_shown(features):
@@ -149,7 +149,7 @@ def test_a_tables_numbers_and_categories_are_shown(features):
     values = [dict(re.findall(r"<th>(age|site)</th><td>(.*?)</td>", html)) for html in pages]
     ages = [row["age"] for row in read_csv(features[0].parent / "cohort.csv")]
     assert values == [
-        {"age": age, "site": own} for age, own in zip(ages, ("&lt;north&gt;", "south", "missing"), strict=False)
+        {"age": age, "site": site} for age, site in zip(ages, ("&lt;north&gt;", "south", "missing"), strict=False)
     ]
 
 
@@ -164,7 +164,7 @@ def test_after_a_sweep_the_winner_leads_and_a_patient_whom_no_fold_tested_gets_a
     assert of_study.write_cases(trained) == {}
     assert not list(tmp_path.glob("out/cases/*"))
     tested = trained.leading_result.patients
-    untested = next(own.id for own in trained.prepared.patients if own.id not in tested)
+    untested = next(patient.id for patient in trained.prepared.patients if patient.id not in tested)
     assert "was trained or validated on this patient" in explain(study, untested).read_text()
     html = explain(study, tested[0]).read_text()
     assert "was trained or validated on this patient" not in html
@@ -240,7 +240,7 @@ def test_the_most_suspicious_cell_is_shown_in_both_modalities(tmp_path, monkeypa
     monkeypatch.setattr(occlusion, "SAMPLED_CELLS", 4)
     rows = builders.cell_rows(tmp_path, 8)
     for name, colour in (("bf", (230, 230, 230)), ("fl", (240, 240, 240, 240))):
-        Image.new("RGB" + "A" * (name == "fl"), (32, 32), colour).save(tmp_path / name / "1/5.png")
+        Image.new("RGBA" if name == "fl" else "RGB", (32, 32), colour).save(tmp_path / name / "1/5.png")
     ensemble = {"model": "ensemble", "members": ["mean_colour", {"model": "logistic", "inputs": ["clinical"]}]}
     inputs = {"cells": builders.PAIRED_CELLS, "clinical": {"kind": "table", "columns": ["age"]}}
     rows = [row | {"age": 50 + n % 3} for n, row in enumerate(rows)]
@@ -254,7 +254,7 @@ def test_the_most_suspicious_cell_is_shown_in_both_modalities(tmp_path, monkeypa
         assert "weighed on at most about 4 of the cells" in html
         first, second = re.findall(r"<figure>(.*?)</figure>", html, re.DOTALL)[:2]
         assert "cell 5" in first
-        pictures = {name: decoded(own) for own, name in re.findall(r'src="(.*?)" alt="(\w+)"', first)}
+        pictures = {name: decoded(data_uri) for data_uri, name in re.findall(r'src="(.*?)" alt="(\w+)"', first)}
         assert pictures["brightfield"] == pytest.approx(230, abs=2)
         assert pictures["fluorescence"].min() > decoded(re.findall(r'src="(.*?)"', second)[1]).max()
         assert re.findall(r'<tr><th>(\w+)</th><td><span class="effect"', html) == ["cells", "clinical"]

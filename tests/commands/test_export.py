@@ -44,8 +44,16 @@ def export_here(study, kind, out, *overrides, **options):
 
 
 def objects(path, kind, classified=None):
-    found = [own for own in json.loads(Path(path).read_bytes())["features"] if own["properties"]["objectType"] == kind]
-    return [own for own in found if classified in (None, own["properties"].get("classification", {}).get("name"))]
+    found = [
+        feature
+        for feature in json.loads(Path(path).read_bytes())["features"]
+        if feature["properties"]["objectType"] == kind
+    ]
+    return [
+        feature
+        for feature in found
+        if classified in (None, feature["properties"].get("classification", {}).get("name"))
+    ]
 
 
 def box_of(feature):
@@ -159,7 +167,7 @@ def test_tissue_goes_to_qupath_and_back_on_a_slide_with_bounds(slides, tmp_path,
     settings = {"kind": "slide", "column": "slide", "encoder": tiny_encoder, "mask_column": "mask"}
     study = write_study(tmp_path, rows, {"slide": settings})
     right, wrong = (
-        f"inputs.slide.mask_origin={own}" for own in (("image", "auto") if uncropped else ("auto", "image"))
+        f"inputs.slide.mask_origin={origin}" for origin in (("image", "auto") if uncropped else ("auto", "image"))
     )
     assert prepare_here(study, right).ledger[0].bag.read().records["box"].tolist() == [[1536, 1024, 256, 256]]
     assert "miss the slide" in prepare_here(study, wrong).ledger[0].reason
@@ -257,7 +265,8 @@ def test_attention_is_that_of_the_fold_that_tested_the_patient(planted, tmp_path
     export_here(study, "qupath", tmp_path, model="dsmil")
     folds = {row["patient"]: row["fold"] for row in read_csv(study.with_name("out") / "predictions.csv")}
     models = {fold: load_model(f"{study.parent}/out/models/dsmil/fold-{fold}") for fold in set(folds.values())}
-    for patient in (own for own in trained.prepared.patients if own.id in folds):
+    tested = [patient for patient in trained.prepared.patients if patient.id in folds]
+    for patient in tested:
         paths = [tmp_path / Path(bag.manifest.source).with_suffix(".geojson").name for bag in patient.bags["x"]]
         written = [tile["properties"]["measurements"]["attention"] for path in paths for tile in objects(path, "tile")]
         np.testing.assert_allclose(written, models[folds[patient.id]].members[0].attention(patient)["x"], rtol=1e-4)
@@ -304,7 +313,7 @@ def test_after_a_sweep_attention_lies_on_the_variant_that_the_patients_fold_chos
     study = write_study(tmp_path, rows, inputs, models=models, tune=tune, controls=False, case_pages=0)
     raypath.tune(study, backend=in_process(run_trials=one_winner_a_fold))
     assert export_here(study, "qupath", tmp_path / "to").skipped == []
-    assert sorted(own.name for own in tmp_path.glob("to/*/")) == ["x", "x.1"]
+    assert sorted(folder.name for folder in tmp_path.glob("to/*/")) == ["x", "x.1"]
     for row in read_csv(tmp_path / "out/predictions.csv"):
         paths = tmp_path.glob(f"to/*/{row['patient']}.geojson")
         assert {box_of(tile)[2] for path in paths for tile in objects(path, "tile")} == {100 + 100 * int(row["fold"])}
@@ -338,9 +347,12 @@ def test_cells_lie_on_their_nuclei_and_get_their_scores_once_trained(tmp_path, t
     train_here(study)
     exported = export_here(study, "qupath", tmp_path / "to")
     index = read_csv(tmp_path / "to/raypath-qupath.csv")
-    written = [own["properties"] for row in index for own in objects(tmp_path / "to" / row["file"], "detection")]
+    written = [
+        feature["properties"] for row in index for feature in objects(tmp_path / "to" / row["file"], "detection")
+    ]
     scores = pd.read_parquet(tmp_path / "out/cell_predictions.parquet").astype({"patient": str})
     scores = scores.sort_values(["patient", "cell"])
-    np.testing.assert_allclose([own["measurements"]["p_b"] for own in written], scores.p_b, atol=1e-5)
-    assert [own["classification"]["name"] for own in written] == np.where(scores.p_b > 0.5, "b", "a").tolist()
+    np.testing.assert_allclose([properties["measurements"]["p_b"] for properties in written], scores.p_b, atol=1e-5)
+    class_names = [properties["classification"]["name"] for properties in written]
+    assert class_names == np.where(scores.p_b > 0.5, "b", "a").tolist()
     assert (len(index), exported.skipped) == (5, [])

@@ -35,7 +35,7 @@ TABLE = {"kind": "table", "columns": ["size", "sex", "shoe", "smoker"]}
 
 def sides_of(prepared, patients):
     return [
-        {side for side, own in enumerate((fold.train, fold.val, fold.test)) if set(own) & set(patients)}
+        {side for side, members in enumerate((fold.train, fold.val, fold.test)) if set(members) & set(patients)}
         for fold in Experiment.of(prepared).folds
     ]
 
@@ -74,11 +74,18 @@ def test_copied_features_reports_and_declared_rows_chain_into_one_group_but_a_st
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=30))
-def test_joining_twins_loses_nobody_and_moves_nobody_else(patients):
+def test_joining_duplicates_loses_nobody_and_moves_nobody_else(patients):
     names = [f"{n:02d}" for n in range(len(patients))]
-    fold = Fold("0", *(tuple(p for p, own in zip(names, patients, strict=True) if own[0] == side) for side in range(3)))
+    fold = Fold(
+        "0",
+        *(
+            tuple(p for p, side_and_group in zip(names, patients, strict=True) if side_and_group[0] == side)
+            for side in range(3)
+        ),
+    )
     group_ids = {
-        p: names[[group for _, group in patients].index(own[1])] for p, own in zip(names, patients, strict=True)
+        p: names[[group for _, group in patients].index(side_and_group[1])]
+        for p, side_and_group in zip(names, patients, strict=True)
     }
     joined = fold.with_groups_together(group_ids)
     assert sorted(joined.train + joined.val + joined.test) == names
@@ -140,7 +147,7 @@ def test_the_published_image_baselines_train_every_layer(architecture, tiny_enco
 
 
 def test_the_shipped_file_compares_five_classifiers_on_each_input_and_both():
-    names = {own.name for own in load_study(Path(__file__).parents[2] / "configs/ndb_ufes.yaml").candidates}
+    names = {candidate.name for candidate in load_study(Path(__file__).parents[2] / "configs/ndb_ufes.yaml").candidates}
     learners = ("logistic", "knn", "svm", "random_forest", "xgboost")
     assert names >= {f"{name}{form}" for name in learners for form in ("", "-image", "-clinical")}
     assert {"finetuned-inception_resnet_v2", "finetuned-tf_efficientnetv2_s"} < names

@@ -235,7 +235,10 @@ def test_folds_that_read_other_forms_of_an_input_answer_as_one(predict, rows, tm
     models = [{"model": "logistic", "name": name, "inputs": [name]} for name in forms]
     train_here(write_study(tmp_path / "s", people(tmp_path / "s", 40, 0), inputs, models=models, controls=False))
     folds = [f"{tmp_path}/s/out/models/{name}/fold-{k}" for k, name in enumerate(forms)]
-    save_model(f"{tmp_path}/tuned", {str(k): (raypath.load_model(own).card, own) for k, own in enumerate(folds)})
+    save_model(
+        f"{tmp_path}/tuned",
+        {str(k): (raypath.load_model(fold_folder).card, fold_folder) for k, fold_folder in enumerate(folds)},
+    )
     rows[0]["age"], rows[1]["age"], rows[2]["sex"] = "", 20_000, "other"
     predicted = predict(rows, model=tmp_path / "tuned", patients=[rows[0]["id"]])
     alone = predict(rows, model=folds[1], out=tmp_path / "alone")
@@ -283,7 +286,7 @@ def test_what_is_not_a_model_is_refused(predict, rows, study, name):
 
 
 def test_the_job_exits_with_1_if_a_file_failed_and_still_writes_the_rest(study, rows, tmp_path):
-    cohort = write_cohort(tmp_path / "new.csv", [row | {"file": "gone.npy" * (row is rows[0])} for row in rows])
+    cohort = write_cohort(tmp_path / "new.csv", [row | {"file": "gone.npy" if row is rows[0] else ""} for row in rows])
     job = [sys.executable, Path(__file__).parents[2] / "jobs/predict.py", study.model, cohort.name, "--out", "new"]
     run = subprocess.run([*job, "case_pages=0"], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout.splitlines()[0]) == (1, "Failed:")
@@ -312,10 +315,12 @@ def test_models_of_pixels_travel_with_their_local_encoder(tmp_path, tiny_encoder
     cells = raypath.predict(
         tmp_path / "moved/early_fusion", cohort, tmp_path / "c", "case_pages=3", backend=in_process()
     )
-    assert {own.patient.id for own in cells.answers if own.finding.cells} == set(cells.pages)
+    assert {answer.patient.id for answer in cells.answers if answer.finding.cells} == set(cells.pages)
     assert len(cells.pages) == 3
     near, far = (
         raypath.predict(model, cohort, out, "case_pages=0", backend=in_process()).answers
         for model, out in ((tmp_path / "moved/finetuned", tmp_path / "near"), (f"{s3}/travelled", f"{s3}/far"))
     )
-    np.testing.assert_allclose([own.probabilities for own in far], [own.probabilities for own in near], atol=1e-6)
+    np.testing.assert_allclose(
+        [answer.probabilities for answer in far], [answer.probabilities for answer in near], atol=1e-6
+    )

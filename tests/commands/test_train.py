@@ -50,11 +50,11 @@ def test_every_model_scores_everybody_with_an_input_exactly_once(study):
 
 
 def test_results_follow_from_the_predictions(study):
-    own = [row for row in read_csv(study.folder / "out/predictions.csv") if row["model"] == "logistic"]
+    logistic_rows = [row for row in read_csv(study.folder / "out/predictions.csv") if row["model"] == "logistic"]
     results = {(row["model"], row["metric"]): row for row in read_csv(study.folder / "out/results.csv")}
     row = results["logistic", "accuracy"]
     assert float(row["value"]) == pytest.approx(
-        accuracy_score(*([r[key] for r in own] for key in ("label", "predicted")))
+        accuracy_score(*([r[key] for r in logistic_rows] for key in ("label", "predicted")))
     )
     assert float(row["low"]) < float(row["value"]) <= float(row["high"])
     assert (row["inputs"], row["n"]) == ("slide+clinical", "29")

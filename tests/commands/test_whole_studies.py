@@ -23,7 +23,9 @@ def test_the_cytology_demo_goes_from_scans_to_a_comparison_that_fusion_wins(tmp_
     summaries.trained(trained)
     assert trained.succeeded
     assert "synthetic" in capsys.readouterr().out
-    accuracies = {name: own.cells.bootstrap.values["accuracy"] for name, own in trained.results.items() if own.cells}
+    accuracies = {
+        name: result.cells.bootstrap.values["accuracy"] for name, result in trained.results.items() if result.cells
+    }
     assert accuracies.pop("early_fusion") > max(accuracies.values()) + 0.05
     assert_folds_reproduce_their_predictions(tmp_path / "demo", ["early_fusion"])
 
@@ -32,11 +34,15 @@ def test_in_the_clinical_demo_fusion_beats_the_image_and_the_table(tmp_path):
     trained = raypath.run_demo(tmp_path / "demo", "clinical")
     summaries.trained(trained)
     assert trained.succeeded
-    gains = [own for own in trained.comparisons if (own.question, own.metric) == ("fusion", "accuracy")]
+    gains = [
+        comparison
+        for comparison in trained.comparisons
+        if (comparison.question, comparison.metric) == ("fusion", "accuracy")
+    ]
     assert len(gains) == 5 * 10
     assert all(gain.difference > 0 for gain in gains if gain.against.startswith(gain.model))
     assert trained.verdict.answer == "Fusion helps"
-    assert {own.column for own in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
+    assert {importance.column for importance in trained.results["logistic"].importance[:4]} == {"lesion_cm", "tobacco"}
     learners = ["logistic", "knn", "svm", "random_forest", "xgboost"]
     assert_folds_reproduce_their_predictions(tmp_path / "demo", learners, in_process())
 

@@ -9,7 +9,7 @@ _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def examples(page, language):
-    return [code for own, code in _FENCED.findall(page.read_text()) if own == language]
+    return [code for block_language, code in _FENCED.findall(page.read_text()) if block_language == language]
 
 
 def prose(page):

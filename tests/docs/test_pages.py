@@ -19,7 +19,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def whole_study(page):
     """The study that a page's other examples change: its own, or else the README's."""
-    studies = (yaml.safe_load(code) for own in (page, PAGES[0]) for code in examples(own, "yaml"))
+    studies = (yaml.safe_load(code) for source_page in (page, PAGES[0]) for code in examples(source_page, "yaml"))
     return next(study for study in studies if "cohort" in study)
 
 
@@ -86,7 +86,11 @@ def test_the_cohort_of_a_guide_has_the_columns_of_its_study(guide, tmp_path):
     (tmp_path / "cohort.csv").write_text(examples(page, "csv")[0])
     study = load_study(saved(whole_study(page), tmp_path))
     table = read_table(study.cohort, study.patient)
-    columns = [name for own in study.inputs.values() for name in own.file_columns.values() or own.columns]
+    columns = [
+        name
+        for input_settings in study.inputs.values()
+        for name in input_settings.file_columns.values() or input_settings.columns
+    ]
     assert all(table.find(name) for name in [study.label, study.site or study.patient, *columns])
 
 
@@ -106,7 +110,9 @@ def test_a_command_line_parses_and_its_overrides_load(page, line, tmp_path):
 
 
 def test_the_manual_names_every_command_and_option_and_no_others():
-    options = {name: {flag for own in command.params for flag in own.opts} for name, command in COMMANDS.items()}
+    options = {
+        name: {flag for parameter in command.params for flag in parameter.opts} for name, command in COMMANDS.items()
+    }
     lines = [line for page in PAGES for line in command_lines(page)]
     quoted = [code.split() for page in PAGES for code in in_code(prose(page))]
     lines += [words[1:] for words in quoted if words[0] == "raypath" and words[1:]]
@@ -114,4 +120,4 @@ def test_the_manual_names_every_command_and_option_and_no_others():
         assert {word for word in words if word.startswith("--")} <= options[name], words
     assert {line[0] for line in lines} == set(COMMANDS)
     named = {word for words in [*lines, *quoted] for word in words}
-    assert {flag for own in options.values() for flag in own if flag.startswith("--")} <= named
+    assert {flag for flags in options.values() for flag in flags if flag.startswith("--")} <= named

@@ -55,8 +55,8 @@ def classes_in(annotation, found):
 
 def defaults_under(anchor, column="Default", model=None):
     rows = [row for row in table_rows(SECTIONS.get(anchor, "")) if "Key" in row and row[column] != "–"]
-    own = [row for row in rows if "Model" not in row or model in in_code(row["Model"])]
-    return {key: row[column] for row in own for key in in_code(row["Key"])}
+    model_rows = [row for row in rows if "Model" not in row or model in in_code(row["Model"])]
+    return {key: row[column] for row in model_rows for key in in_code(row["Key"])}
 
 
 def documented(settings):
@@ -78,7 +78,7 @@ def value_of(cell, field):
     return TypeAdapter(field.annotation).validate_python(yaml.load(cell.strip("`"), yaml.BaseLoader))
 
 
-@pytest.mark.parametrize("settings", classes_in(Study | PredictionSettings, []), ids=lambda own: own.__name__)
+@pytest.mark.parametrize("settings", classes_in(Study | PredictionSettings, []), ids=lambda cls: cls.__name__)
 def test_every_key_is_there_with_its_default(settings):
     defaults = documented(settings)
     assert defaults.keys() == settings.model_fields.keys()
@@ -113,4 +113,4 @@ def test_an_aggregator_trains_as_listed(name):
 def test_every_encoder_preset_is_listed_with_its_source():
     rows = [row for row in table_rows((ROOT / "docs/encoders.md").read_text()) if "Preset" in row]
     listed = {row["Preset"].strip("`"): "".join(in_code(row["Hugging Face id"])) for row in rows}
-    assert listed == {name: own.source for name, own in (IMAGE_ENCODERS | TEXT_ENCODERS).items()}
+    assert listed == {name: preset.source for name, preset in (IMAGE_ENCODERS | TEXT_ENCODERS).items()}

@@ -22,8 +22,8 @@ def save(path, attributes=None, on=None, **datasets):
     with h5py.File(path, "w") as file:
         file.update(datasets)
         file.attrs.update(attributes or {})
-        for name, own in (on or {}).items():
-            file[name].attrs.update(own)
+        for name, dataset_attributes in (on or {}).items():
+            file[name].attrs.update(dataset_attributes)
     return path
 
 
@@ -139,8 +139,8 @@ def test_a_bag_that_an_earlier_release_left_unplaced_is_placed_once(imported, tm
 def test_a_model_whose_files_were_unplaced_still_gets_their_rows_in_order(tmp_path):
     recipe = FeaturesRecipe(settings=FEATURES, top_coords_only=True)
     paths = save(tmp_path / "a.h5", SIDE, **LAYOUTS["batch axis"]), trident(tmp_path / "b.h5")
-    orders = [BagRequest(Source("p", str(path)), "", f"{path}.bag", str(tmp_path)) for path in paths]
-    batched, plain = recipe.make("x", orders, InProcess())
+    bag_requests = [BagRequest(Source("p", str(path)), "", f"{path}.bag", str(tmp_path)) for path in paths]
+    batched, plain = recipe.make("x", bag_requests, InProcess())
     assert batched.read().features.tolist() == ROWS.tolist()
     assert_placed(plain)
     assert recipe.cache_key() != FeaturesRecipe(settings=FEATURES).cache_key()
@@ -224,7 +224,7 @@ def test_a_file_from_another_encoder_fails_and_spelling_does_not_matter(tmp_path
     trident(tmp_path / "2.h5", "H-optimus-0")
     stamp(tmp_path / "3.h5", 256, extractor="h-optimus-0-1a2b3c4d")
     rows = [row | {"file": f"{number}.h5"} for number, row in enumerate(rows)]
-    for number in range(4):  # identical files would be twins
+    for number in range(4):  # identical files would be duplicates
         with h5py.File(tmp_path / f"{number}.h5", "a") as file:
             file["feats" if number == 3 else "features"][0, 1] = 10 + number
     ledger = prepare_here(write_study(tmp_path, rows, {"x": FEATURES})).ledger

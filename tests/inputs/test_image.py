@@ -82,7 +82,7 @@ def test_a_file_that_is_not_one_picture_says_so(content, message):
 def test_a_digest_ignores_mirroring_and_quarter_turns_but_no_pixel():
     changed = RGB.copy()
     changed[20, 20, 0] ^= 1
-    same = {photographs.pixel_digest(own) for own in (RGB, RGB[::-1], np.rot90(RGB), np.rot90(RGB[:, ::-1], 3))}
+    same = {photographs.pixel_digest(pixels) for pixels in (RGB, RGB[::-1], np.rot90(RGB), np.rot90(RGB[:, ::-1], 3))}
     assert len(same) == 1
     assert photographs.pixel_digest(changed) not in same
 

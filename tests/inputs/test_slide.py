@@ -36,7 +36,8 @@ def study(tmp_path, drawn, tiny_encoder):
 
     def study(*cells, **settings):
         rows = [
-            {"id": f"p{n}", "label": "ab"[n % 2], "slide": ""} | own for n, own in enumerate([*cells, {}, {}, {}][:4])
+            {"id": f"p{n}", "label": "ab"[n % 2], "slide": ""} | row_cells
+            for n, row_cells in enumerate([*cells, {}, {}, {}][:4])
         ]
         for row in rows:
             if row["slide"] and not (tmp_path / row["slide"]).exists():
@@ -240,14 +241,15 @@ def test_encoders_of_the_same_tiles_share_one_decode_and_fail_apart(study, tmp_p
     broken = save_timm_model("test_resnet", tmp_path / "broken", std=(0, 0, 0))
     path = study({"slide": "a.svs"}, {"slide": "b.svs"})
     alone = [
-        content(prepare_here(path, "output=alone", f"inputs.slide.encoder={own}")) for own in (tiny_encoder, other)
+        content(prepare_here(path, "output=alone", f"inputs.slide.encoder={encoder}"))
+        for encoder in (tiny_encoder, other)
     ]
     reads, read_tiles = [], slide_bags.read_tiles
     monkeypatch.setattr(slide_bags, "read_tiles", lambda *arguments: reads.append(1) or read_tiles(*arguments))
     more = {"bad": broken, "other": other, "same": tiny_encoder}
 
     prepared = prepare_here(
-        path, *(f"inputs.{name}={{kind: slide, column: slide, encoder: {own}}}" for name, own in more.items())
+        path, *(f"inputs.{name}={{kind: slide, column: slide, encoder: {encoder}}}" for name, encoder in more.items())
     )
 
     assert len(reads) == 2
@@ -266,7 +268,11 @@ def test_a_gpus_batches_run_on_across_blocks_and_slides(study, small_blocks, mon
 
     path = study({"slide": "a.svs"}, {"slide": "b.svs", "mpp": "0.45"}, precision="fp32")
     apart, sizes, on_device = content(prepare_here(path, "output=apart")), [], TileEncoder._on_device
-    monkeypatch.setattr(TileEncoder, "_on_device", lambda own, tiles: sizes.append(len(tiles)) or on_device(own, tiles))
+    monkeypatch.setattr(
+        TileEncoder,
+        "_on_device",
+        lambda tile_encoder, tiles: sizes.append(len(tiles)) or on_device(tile_encoder, tiles),
+    )
     together = content(raypath.prepare(path, backend=in_process(executor=AsIfOnGpus())))
     assert len(sizes) > 1
     assert set(sizes[:-1]) == {8}

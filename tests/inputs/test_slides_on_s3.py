@@ -39,8 +39,8 @@ def study(tmp_path, tiny_encoder, monkeypatch):
         for column, cells in ("slide", slides), ("mask", masks):
             for row, cell in zip(rows, cells, strict=False):
                 row[column] = cell
-        own = {"kind": "slide", "column": "slide", "mask_column": "mask", "encoder": tiny_encoder}
-        return write_study(tmp_path, rows, {"slide": own | settings})
+        defaults = {"kind": "slide", "column": "slide", "mask_column": "mask", "encoder": tiny_encoder}
+        return write_study(tmp_path, rows, {"slide": defaults | settings})
 
     return study
 
@@ -154,6 +154,6 @@ def test_a_pair_of_scans_gives_the_same_cells(tmp_path, put):
         drawn(12, 768, 0.46, 0, filled=0.8), tmp_path, ScanDistortions(angle_deg=90, planes=(1, 2)), 0.46
     )
     on_s3 = Source("patient", put(tmp_path / "bf.ome.tif"), fluorescence=put(tmp_path / "fl.ome.tif"))
-    here, there = (prepare_pair(own, tmp_path / "out", mpp=0.46, patch=96) for own in (source, on_s3))
+    here, there = (prepare_pair(pair_source, tmp_path / "out", mpp=0.46, patch=96) for pair_source in (source, on_s3))
     assert there.manifest.instances > 5
     np.testing.assert_array_equal(np.load(pixels_uris(there)[0]), np.load(pixels_uris(here)[0]))

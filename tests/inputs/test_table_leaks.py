@@ -37,7 +37,8 @@ LEAKS = {
 
 def problems_of(folder, columns, labels=LABELS, **settings):
     rows = [
-        {"id": f"p{n}", "label": ["luad", "lusc", "other"][label]} | {name: own[n] for name, own in columns.items()}
+        {"id": f"p{n}", "label": ["luad", "lusc", "other"][label]}
+        | {name: values[n] for name, values in columns.items()}
         for n, label in enumerate(labels)
     ]
     return raypath.check(write_study(folder, rows, {"table": {"kind": "table", "columns": ["*"]} | settings})).problems
@@ -63,7 +64,7 @@ def test_chance_makes_no_leak_among_hundreds_of_columns(patients, tmp_path):
 
 
 def test_one_patients_row_under_several_ids_must_be_explained(tmp_path):
-    copied = {name: own[np.arange(90) % 45] for name, own in FAIR.items() if name != "stage"}
+    copied = {name: values[np.arange(90) % 45] for name, values in FAIR.items() if name != "stage"}
     (problem,) = problems_of(tmp_path, copied)
     assert "90 patients have only 45 distinct rows" in problem
     assert problems_of(tmp_path, copied | {"blur": RNG.random(90)}) == [problem]

@@ -90,11 +90,15 @@ def desk(fake, s3, tmp_path):
 
     def read(*uris, executor=None, staging=staging):
         """Each report's text, or why it failed."""
-        orders = [BagRequest(Source("p", uri), "", uri, store) for uri in uris]
+        bag_requests = [BagRequest(Source("p", uri), "", uri, store) for uri in uris]
         failed = {
-            own.folder: own.reason for own in TextractClient(staging).fetch("report", orders, executor or InProcess())
+            failure.folder: failure.reason
+            for failure in TextractClient(staging).fetch("report", bag_requests, executor or InProcess())
         }
-        return [failed.get(own.folder) or clean(TextractDocument.of(own).document()).text for own in orders]
+        return [
+            failed.get(request.folder) or clean(TextractDocument.of(request).document()).text
+            for request in bag_requests
+        ]
 
     def unpaid_pages(uri):
         return TextractDocument.of(BagRequest(Source("p", uri), "", uri, store)).unpaid_pages()
@@ -243,7 +247,7 @@ def test_a_study_sends_only_scans_only_on_request_and_only_once(desk, fake, tmp_
     rows = [{"id": f"p{n}", "label": ["KIRC", "KIRP"][n % 2], "report": name} for n, name in enumerate(names)]
     study = write_study(tmp_path, rows, {"report": REPORT})
     monkeypatch.setattr("raypath.reports.reading.ocr.read_page", lambda grey: Page((), "ocr"))
-    assert [own.status for own in prepare_here(study).ledger] == ["excluded", "excluded", "done", "done"]
+    assert [entry.status for entry in prepare_here(study).ledger] == ["excluded", "excluded", "done", "done"]
     assert raypath.check(study).inputs["report"].textract_pages is None
     with pytest.raises(InputError, match="`staging: s3://"):
         prepare_here(study, "inputs.report.ocr=textract")
@@ -254,7 +258,7 @@ def test_a_study_sends_only_scans_only_on_request_and_only_once(desk, fake, tmp_
     assert fake.calls == []
 
     summaries.prepared(prepared := prepare_here(study, *opted))
-    assert [own.read_text("report") for own in prepared.patients] == [TEXT] * 3 + [f"carcinoma. {TEXT}"]
+    assert [patient.read_text("report") for patient in prepared.patients] == [TEXT] * 3 + [f"carcinoma. {TEXT}"]
     printed = capsys.readouterr().out
     assert ("charges for each: 2" in printed, "handwriting 1" in printed) == (True, True)
     fake.calls.clear()

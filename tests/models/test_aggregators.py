@@ -51,7 +51,10 @@ def test_dsmil():
     scores, queries = aggregator.score(features), aggregator.query(features)
     rows = [(queries @ queries[scores[:, c].argmax()] / math.sqrt(128)).softmax(0) @ features for c in range(3)]
     logits, target = aggregator.classifier(torch.cat(rows)), torch.tensor([0.0, 1, 0])
-    loss = sum(functional.binary_cross_entropy_with_logits(own, target) / 2 for own in (logits, scores.amax(0)))
+    loss = sum(
+        functional.binary_cross_entropy_with_logits(stream_logits, target) / 2
+        for stream_logits in (logits, scores.amax(0))
+    )
     summary = aggregator(bags_of(features), LABEL)
     torch.testing.assert_close((summary.logits[0], summary.vector[0]), (logits, sum(rows) / 3))
     torch.testing.assert_close(total_loss(aggregator, summary)[0], loss)
@@ -106,7 +109,9 @@ def test_gated_attention_and_its_branches(name):
     loss = functional.cross_entropy(aggregator.classifier(branches.mean(0) @ hidden), LABEL[0])
     if name == "acmil":
         pairs = zip(aggregator.branch_classifiers, branches, strict=True)
-        loss += sum(functional.cross_entropy(own(weights @ hidden), LABEL[0]) for own, weights in pairs) / 5
+        loss += (
+            sum(functional.cross_entropy(classifier(weights @ hidden), LABEL[0]) for classifier, weights in pairs) / 5
+        )
         loss += sum(functional.cosine_similarity(a, b, 0) for a, b in itertools.combinations(branches, 2)) / 10
     torch.testing.assert_close(total_loss(aggregator, aggregator(bags_of(features), LABEL))[0], loss)
 
@@ -162,7 +167,9 @@ def test_transmil():
     tokens = torch.cat([aggregator.class_token, hidden, hidden[: 18**2 - 300]])
     tokens = tokens + plain_nystrom(aggregator.first, tokens)
     square = tokens[1:].T.reshape(512, 18, 18)
-    tokens = torch.cat([tokens[:1], (square + sum(own(square) for own in aggregator.positions)).flatten(1).T])
+    tokens = torch.cat(
+        [tokens[:1], (square + sum(convolution(square) for convolution in aggregator.positions)).flatten(1).T]
+    )
     expected = aggregator.classifier(aggregator.norm(tokens + plain_nystrom(aggregator.second, tokens))[0])
     torch.testing.assert_close(aggregator(bags_of(features)).logits[0], expected, atol=1e-4, rtol=1e-4)
 

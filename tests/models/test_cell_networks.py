@@ -220,9 +220,10 @@ def test_co_attention_follows_its_formula(published):
     def pointwise(layer, maps):
         return F.conv2d(maps, layer.weight[:, :, None, None], layer.bias).flatten(2)
 
-    def expected(own, own_maps, other, other_maps):
+    def expected(branch, branch_maps, other, other_maps):
         s = (pointwise(other.query, other_maps).mT @ pointwise(other.key, other_maps)).softmax(2)
-        return own_maps + own.gain * (pointwise(own.value, own_maps) @ (s if published else s.mT)).view(3, 16, 4, 5)
+        attended = pointwise(branch.value, branch_maps) @ (s if published else s.mT)
+        return branch_maps + branch.gain * attended.view(3, 16, 4, 5)
 
     torch.testing.assert_close(
         block(b, f),

@@ -35,7 +35,7 @@ def test_before_training_tiles_read_again_give_the_stored_features(experiment):
 
 def test_the_encoder_learns_and_is_saved_with_the_model(experiment, tmp_path):
     candidates = experiment.study.candidates
-    assert [own.settings.finetune_tiles for own in candidates[:3]] == [2, 2, 0]
+    assert [candidate.settings.finetune_tiles for candidate in candidates[:3]] == [2, 2, 0]
     fit = experiment.fit(candidates[0].settings, experiment.folds[0])
     fit.run(experiment.patients, Context())
     save_model(str(tmp_path), {"0": (fit.card, fit.folder)})

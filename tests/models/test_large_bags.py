@@ -69,5 +69,7 @@ def test_validation_is_in_fp32_and_the_cache_changes_nothing(monkeypatch):
         model = new_model({"model": "abmil", "inputs": ["slide"], "epochs": 2, "select_by": "loss"}, classes=2)
         curves = model.fit(patients[:2], patients[2:], Context(cache_bytes=cache_bytes))
         found.append(model.predict(patients[2:]))
-        assert min(own["val_loss"] for own in curves) == pytest.approx(-np.log(found[-1].diagonal()).mean(), abs=1e-6)
+        assert min(epoch["val_loss"] for epoch in curves) == pytest.approx(
+            -np.log(found[-1].diagonal()).mean(), abs=1e-6
+        )
     np.testing.assert_array_equal(*found)

@@ -73,8 +73,12 @@ def with_copies(count, seed, shift=0):
     rng = np.random.default_rng(seed)
     originals = rng.normal(size=(count, 1, 20))
     return [
-        Patient(f"{seed}-{n}", {"image": held(own, copies=own[None] + shift + rng.normal(0, 0.01, (1, 2, 20)))}, n % 2)
-        for n, own in enumerate(originals)
+        Patient(
+            f"{seed}-{n}",
+            {"image": held(original, copies=original[None] + shift + rng.normal(0, 0.01, (1, 2, 20)))},
+            n % 2,
+        )
+        for n, original in enumerate(originals)
     ]
 
 
@@ -91,7 +95,7 @@ def test_copies_are_trained_on_but_never_scored_and_never_make_noise_look_learna
 
 def test_inner_folds_choose_what_the_data_needs_unless_it_is_given():
     points = np.random.default_rng(0).uniform(-1, 1, (200, 1, 2))
-    crossed = [Patient(str(n), {"x": held(own)}, int(own.prod() > 0)) for n, own in enumerate(points)]
+    crossed = [Patient(str(n), {"x": held(point)}, int(point.prod() > 0)) for n, point in enumerate(points)]
     for settings, depth in (({}, 3), ({"depth": 1}, 1)):
         model = new_model({"model": "xgboost", "trees": 100, "rate": 0.3} | settings, 2, {"x": FEATURES})
         assert model.fit(crossed, [], Context())[0]["chosen_depth"] == depth
@@ -99,7 +103,7 @@ def test_inner_folds_choose_what_the_data_needs_unless_it_is_given():
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 25)), min_size=1, max_size=40))
 @pytest.mark.filterwarnings("error")
-def test_inner_folds_keep_twins_together_and_every_class_in_training(patients):
+def test_inner_folds_keep_duplicates_together_and_every_class_in_training(patients):
     labels, groups = np.array(patients).T
     for kept, held_out in inner_folds(labels, 0, list(map(str, groups))):
         assert not set(groups[kept]) & set(groups[held_out])

@@ -25,7 +25,7 @@ def decoded(address, mode="RGB"):
 
 def overlays(html):
     """Each panel's overlay, as RGBA."""
-    return [decoded(own, "RGBA") for own in re.findall(r'class="overlay"[^>]*href="([^"]+)"', html)]
+    return [decoded(data_uri, "RGBA") for data_uri in re.findall(r'class="overlay"[^>]*href="([^"]+)"', html)]
 
 
 def top_tiles(html):
@@ -56,10 +56,15 @@ def planted_tile_scores(demo_folder, name):
     panel = saved_study.asked.index(name)
     found = {name: [] for name in ("attention", "overlay", "top_tiles", "geojson")}
     with tempfile.TemporaryDirectory() as scratch:
-        planted = {own: planted_boxes(int(own.removeprefix("SYN-")), Path(scratch)) for own in saved_study.patients}
+        planted = {
+            patient_id: planted_boxes(int(patient_id.removeprefix("SYN-")), Path(scratch))
+            for patient_id in saved_study.patients
+        }
         planted = {patient: boxes for patient, boxes in planted.items() if len(boxes)}
         for model, patients in saved_study.tested(name):
-            for patient in (own for own in patients if own.id in planted):
+            for patient in patients:
+                if patient.id not in planted:
+                    continue
                 ((_, bag, weights),) = attention_of(model, patient)["slide"]
                 is_planted = is_among(bag.records["box"], planted[patient.id])
                 assert is_planted.sum() == len(planted[patient.id])
@@ -76,12 +81,12 @@ def planted_tile_scores(demo_folder, name):
         export(study, format="qupath", model=name, out=f"{scratch}/qupath", backend=in_process())
         for patient, boxes in planted.items():
             features = json.loads(Path(scratch, "qupath", f"{patient}.geojson").read_text())["features"]
-            tiles = [own for own in features if own["properties"]["objectType"] == "tile"]
-            rings = np.array([own["geometry"]["coordinates"][0] for own in tiles])
+            tiles = [feature for feature in features if feature["properties"]["objectType"] == "tile"]
+            rings = np.array([tile["geometry"]["coordinates"][0] for tile in tiles])
             is_planted = is_among(np.hstack([rings.min(1), np.ptp(rings, axis=1)]), boxes)
-            weights = [own["properties"]["measurements"]["attention"] for own in tiles]
+            weights = [tile["properties"]["measurements"]["attention"] for tile in tiles]
             found["geojson"].append(roc_auc_score(is_planted, weights))
-    return {name: float(np.mean(own)) for name, own in found.items()}
+    return {name: float(np.mean(patient_scores)) for name, patient_scores in found.items()}
 
 
 def assert_attention_finds_planted_tiles(demo_folder):

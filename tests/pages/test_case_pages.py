@@ -36,14 +36,14 @@ def patient_of(folder, number, slides=1):
     tiles, passages = rng.normal(0, 0.3, (slides, 15, 4)), rng.normal(0, 0.1, (4, 4))
     tiles[-1, 7, label] += 4
     passages[2, label] += 4
-    sentences = [own or ("Growth is confined.", "Vessels are invaded.")[label] for own in SENTENCES]
-    ends = np.cumsum([len(own) + 1 for own in sentences])
+    sentences = [sentence or ("Growth is confined.", "Vessels are invaded.")[label] for sentence in SENTENCES]
+    ends = np.cumsum([len(sentence) + 1 for sentence in sentences])
     spans = np.column_stack([np.r_[0, ends[:-1]], ends - 1])
     stored = [
         publish_single_part(
-            f"{folder}/bags/{number}-{n}", f"/{n}<b>.h5", Bag(own, {"box": BOXES}), {"size_px": [1700, 1000]}
+            f"{folder}/bags/{number}-{n}", f"/{n}<b>.h5", Bag(slide_tiles, {"box": BOXES}), {"size_px": [1700, 1000]}
         )
-        for n, own in enumerate(tiles)
+        for n, slide_tiles in enumerate(tiles)
     ]
     report = held(passages, " ".join(sentences), span=spans, tokens=np.full(4, 5))
     return Patient(f"p{number}", {"slide": stored, "report": report}, label)
@@ -64,7 +64,7 @@ def models(tmp_path_factory):
     saved = {}
     for name, entry in entries.items():
         (model := new_model(entry, 2, inputs)).fit(patients, [], Context())
-        recipes = {own: {"settings": inputs[own]} for own in model.inputs}
+        recipes = {input_name: {"settings": inputs[input_name]} for input_name in model.inputs}
         card = Card(settings=model.settings, classes=CLASSES, patient="id", recipes=recipes)
         saved[name] = SavedModel(card, [model], frozenset())
     return saved
@@ -76,14 +76,19 @@ def page_of(folder, patient, models, notes=()):
 
 def test_confident_errors_come_first_and_leave_room_for_a_right_answer_of_each_class():
     second = np.array([0.6, 0.99, 0.8, 0.1, 0.3, 0.7, 0.95, 0.05])
-    own = Predictions(np.array([0, 0, 0, 0, 0, 1, 1, 1]), np.column_stack([1 - second, second]), np.zeros(8))
-    assert confident_errors(own, 3).tolist() == [1, 7, 2]
-    assert [worth_a_page(own, most).tolist() for most in (12, 4, 1, 0)] == [[1, 7, 2, 0, 6, 3], [1, 7, 6, 3], [1], []]
+    predictions = Predictions(np.array([0, 0, 0, 0, 0, 1, 1, 1]), np.column_stack([1 - second, second]), np.zeros(8))
+    assert confident_errors(predictions, 3).tolist() == [1, 7, 2]
+    assert [worth_a_page(predictions, most).tolist() for most in (12, 4, 1, 0)] == [
+        [1, 7, 2, 0, 6, 3],
+        [1, 7, 6, 3],
+        [1],
+        [],
+    ]
 
 
 @given(st.lists(st.text("aA./\\ :é\0-", max_size=3) | st.text(min_size=300, max_size=301), unique=True))
 def test_any_ids_get_safe_names_that_differ_on_any_disk(ids):
-    names = [page_name(own).lower() for own in ids]
+    names = [page_name(patient_id).lower() for patient_id in ids]
     assert len(set(names)) == len(ids)
     assert all(re.fullmatch(r"[a-z0-9_][a-z0-9_-]{,80}\.html", name) for name in names)
 
@@ -91,11 +96,14 @@ def test_any_ids_get_safe_names_that_differ_on_any_disk(ids):
 def test_only_models_with_real_attention_have_any(models, tmp_path):
     patient = patient_of(tmp_path, 21, slides=3)
     found = {name: attention_of(model, patient) for name, model in models.items()}
-    assert {name: list(own) for name, own in found.items() if own} == {"max": ["slide"], "ensemble": ["slide"]}
-    weights = np.array([own.weights for own in found["max"]["slide"]])
+    assert {name: list(by_input) for name, by_input in found.items() if by_input} == {
+        "max": ["slide"],
+        "ensemble": ["slide"],
+    }
+    weights = np.array([attention.weights for attention in found["max"]["slide"]])
     assert weights.sum() == pytest.approx(1)
     assert np.unravel_index(weights.argmax(), weights.shape) == (2, 7)
-    assert np.array([own.weights for own in found["ensemble"]["slide"]]) == pytest.approx(weights, abs=1e-5)
+    assert np.array([attention.weights for attention in found["ensemble"]["slide"]]) == pytest.approx(weights, abs=1e-5)
     html = page_of(tmp_path, patient, {name: models[name] for name in ("mean", "logistic")}).read_text()
     assert not overlays(html)
     assert "no attention to show: mean, logistic." in html
@@ -107,7 +115,7 @@ def test_features_get_a_map_and_of_many_files_those_with_most_attention_are_show
     assert "Only 6 of the patient’s 8 files" in html
     assert re.findall(r"<h3>(\d)&lt;b&gt;.h5", html)[0] == "7"
     assert top_tiles(html)[0][0] == (tuple(BOXES[7]), None)
-    colours = np.array([redness(own, (1700, 1000), BOXES) for own in overlays(html)])
+    colours = np.array([redness(overlay, (1700, 1000), BOXES) for overlay in overlays(html)])
     assert np.argwhere(colours > 100).tolist() == [[0, 7]]  # one scale serves all of a patient's slides
 
 
@@ -161,7 +169,7 @@ def test_earlier_pages_go_and_every_other_file_stays(models, tmp_path):
     for name, text in kept.items():
         (folder / name).write_text(text)
     new = page_of(folder, patient_of(tmp_path, 21), chosen)
-    assert {own.name for own in folder.iterdir()} == {new.name, *kept}
+    assert {path.name for path in folder.iterdir()} == {new.name, *kept}
 
 
 def test_pages_are_replaced_on_s3_too(models, tmp_path, s3):

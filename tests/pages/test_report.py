@@ -69,7 +69,7 @@ def assert_scores_agree(page, table, path):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    """It has markup everywhere, a broken file, an empty one, twins, a wrong label and a model that fails."""
+    """It has markup everywhere, a broken file, an empty one, duplicates, a wrong label and a model that fails."""
     folder = tmp_path_factory.mktemp("study")
     rows = feature_rows(folder / "private", 40)
     rows[10]["label"] = "b"
@@ -98,7 +98,7 @@ def study(tmp_path_factory):
 
 def test_it_reads_in_order_and_starts_with_what_was_lost(study):
     with opened(study.trained.report) as page:
-        assert page.locator("section").evaluate_all("all => all.map(own => own.id)") == SECTIONS
+        assert page.locator("section").evaluate_all("all => all.map(section => section.id)") == SECTIONS
         lost = page.locator("#concerns .bad").all_text_contents()
         assert [text.split(".")[0].strip() for text in lost] == [
             "1 of 40 patients had no usable input, and no score counts them",
@@ -163,7 +163,7 @@ def test_the_wrong_label_is_the_most_confident_error_and_its_link_opens_its_page
     with opened(study.trained.report) as page:
         patient, label, predicted, *_, site = cells_of(page, "#confident-errors")[0]
         assert (patient, label, predicted, site) == (marked(10), LABELS["b"], LABELS["a"], SITES["b"])
-        for link in page.locator("#errors a").evaluate_all("all => all.map(own => own.href)"):
+        for link in page.locator("#errors a").evaluate_all("all => all.map(anchor => anchor.href)"):
             assert Path(unquote(urlparse(link).path)).is_file()
         page.locator("#confident-errors a").first.click()
         assert marked(10) in page.locator("h1").inner_text()
@@ -184,7 +184,7 @@ def test_mlflows_copy_has_the_scores_and_counts_but_no_patient_path_or_phrase(st
         assert not re.search(secret, shared), secret
     assert "oncocytic" not in shared
     with opened(shared_copy(study.folder)) as page:
-        assert page.locator("section").evaluate_all("all => all.map(own => own.id)") == SECTIONS
+        assert page.locator("section").evaluate_all("all => all.map(section => section.id)") == SECTIONS
         assert "1 file could not be used" in page.locator("#concerns").inner_text()
         assert_scores_agree(page, "#patient-scores", study.out / "results.csv")
 
@@ -198,9 +198,9 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
     )
     bootstrap = Bootstrap([predictions.among(np.arange(len(patients)) < 2)], classes, 0)  # the whole would take minutes
     first, prepared = study.trained.results["logistic"], study.trained.prepared
-    contenders = [replace(first.candidate, settings=first.candidate.settings.renamed(f"m{n}")) for n in range(120)]
+    candidates = [replace(first.candidate, settings=first.candidate.settings.renamed(f"m{n}")) for n in range(120)]
     results = {
-        model.name: replace(first, candidate=model, bootstrap=bootstrap, repeats=[predictions]) for model in contenders
+        model.name: replace(first, candidate=model, bootstrap=bootstrap, repeats=[predictions]) for model in candidates
     }
     plan = replace(
         prepared.plan,
@@ -213,10 +213,10 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
         prepared=replace(prepared, plan=plan, ledger=ledger),
         results=results
         | {
-            name: replace(own, bootstrap=bootstrap, repeats=[predictions])
-            for name, own in study.trained.results.items()
+            name: replace(result, bootstrap=bootstrap, repeats=[predictions])
+            for name, result in study.trained.results.items()
         },
-        comparisons=[replace(own, model=name) for name in results for own in study.trained.comparisons],
+        comparisons=[replace(comparison, model=name) for name in results for comparison in study.trained.comparisons],
         notes=["A note."] * 500,
         subgroups={"m0": study.trained.subgroups["logistic"] * 500},
         report=f"{tmp_path}/report.html",
@@ -230,16 +230,16 @@ def test_it_stays_small_for_many_patients_models_classes_and_failures(study, tmp
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_conflicting_twins_and_a_flawless_score_on_real_data_look_wrong(study):
+def test_conflicting_duplicates_and_a_flawless_score_on_real_data_look_wrong(study):
     prepared, lead = study.trained.prepared, study.trained.results["logistic"]
     plan = replace(prepared.plan, study=prepared.study.model_copy(update={"synthetic": False}))
     duplicates = [replace(prepared.duplicates[0], labels={"p1": "a", "p2": "b"})]
     found = concerns(replace(study.trained, prepared=replace(prepared, plan=plan, duplicates=duplicates)), lead, ())
-    assert [(own.tone, own.details) for own in found if "different labels" in own.text] == [
+    assert [(concern.tone, concern.details) for concern in found if "different labels" in concern.text] == [
         ("bad", ["p1 (a) and p2 (b)"])
     ]
     assert found[-1].text.startswith("site_only made no error")
-    assert not any("no error" in own.text for own in concerns(study.trained, lead, ()))
+    assert not any("no error" in concern.text for concern in concerns(study.trained, lead, ()))
 
 
 def test_a_slide_that_was_prepared_in_two_ways_is_counted_once(study):
@@ -249,7 +249,7 @@ def test_a_slide_that_was_prepared_in_two_ways_is_counted_once(study):
         **vars(prepared) | {"failures": [], "slides": [slide, slide], "scans": [], "duplicates": []}
     )
     found = concerns(replace(study.trained, prepared=twice), study.trained.results["logistic"], ())
-    assert [own.details for own in found if "Damaged" in own.text] == [["/a.svs (p): 2 tiles"]]
+    assert [concern.details for concern in found if "Damaged" in concern.text] == [["/a.svs (p): 2 tiles"]]
 
 
 def test_a_sweeps_winners_are_those_of_its_table(tmp_path):

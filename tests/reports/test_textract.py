@@ -114,7 +114,7 @@ def without(reply, kind):
 
 
 def stripped(reply, field):
-    return reply | {"Blocks": [{key: own[key] for key in own if key != field} for own in reply["Blocks"]]}
+    return reply | {"Blocks": [{key: block[key] for key in block if key != field} for block in reply["Blocks"]]}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_real_replies_keep_the_printed_words_that_lie_in_no_cell_or_tick_box_lab
     reply = real(real_data, name)
     blocks = reply["Blocks"]
     words, boxes, cells = ([b for b in blocks if b["BlockType"] == k] for k in ("WORD", "SELECTION_ELEMENT", "CELL"))
-    values = {b["Id"] for b in blocks if b.get("EntityTypes") == ["VALUE"] and any(lies_in(own, b) for own in boxes)}
+    values = {b["Id"] for b in blocks if b.get("EntityTypes") == ["VALUE"] and any(lies_in(box, b) for box in boxes)}
     labels = [b for b in blocks if b.get("EntityTypes") == ["KEY"] and b["Relationships"][0]["Ids"][0] in values]
     printed = [word for word in words if word["TextType"] == "PRINTED"]
     expected = Counter(word["Text"] for word in printed if not any(lies_in(word, area) for area in cells + labels))

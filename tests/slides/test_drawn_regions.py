@@ -123,7 +123,9 @@ def test_outlines_are_valid_and_cover_just_their_tiles(seed, side_px):
     kept = np.random.default_rng(seed).random((9, 7)) < 0.6
     corners = np.argwhere(np.ones_like(kept)) * side_px
     boxes = np.rint(np.hstack([corners, np.full_like(corners, side_px)])).astype(int)
-    polygons = [shapely.geometry.shape(own["geometry"]) for own in qupath_export.tissue(boxes[kept.ravel()], (0, 0))]
+    polygons = [
+        shapely.geometry.shape(outline["geometry"]) for outline in qupath_export.tissue(boxes[kept.ravel()], (0, 0))
+    ]
     assert shapely.is_valid(polygons).all()
     assert np.array_equal(shapely.contains_xy(shapely.union_all(polygons), corners + side_px / 2), kept.ravel())
     assert shapely.area(polygons).sum() == pytest.approx(kept.sum() * side_px**2, rel=2 / side_px)

@@ -159,7 +159,7 @@ def test_a_truncated_file_is_refused_as_on_a_disk_and_without_a_copy(tmp_path, p
             open_slide(address)
         errors.append(str(raised.value))
     assert errors[0] == errors[1]
-    assert copies_in(cache) == ["a.svs"] * (kept_share == 0)
+    assert copies_in(cache) == (["a.svs"] if kept_share == 0 else [])
 
 
 def test_a_missing_object_or_a_folder_is_named_as_such(prefix):

@@ -157,7 +157,7 @@ def test_plain_picture_keeps_its_depth_and_lies_on_the_background(tmp_path, name
     with open_scan(tmp_path / name) as scan:
         assert (scan.is_brightfield, scan.dtype, scan.planes, scan.mpp) == (colours == 3, dtype, 1, None)
         box = (-4, 0, 48, 32)
-        np.testing.assert_allclose(scan.read(box, 0, 2), expected(truth, box, 2, top * (colours == 3)), atol=0.51)
+        np.testing.assert_allclose(scan.read(box, 0, 2), expected(truth, box, 2, top if colours == 3 else 0), atol=0.51)
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def current(released, **changes):
 
 
 def read(recipe, path):
-    order = BagRequest(Source("p", str(path)), path.name, str(path.parent / "bag"), str(path.parent))
-    details = recipe._write_text(order).details
+    request = BagRequest(Source("p", str(path)), path.name, str(path.parent / "bag"), str(path.parent))
+    details = recipe._write_text(request).details
     return {"text": (path.parent / "bag/text.txt").read_text(), "removed": details["removed"]}
 
 

@@ -117,7 +117,9 @@ def test_a_malformed_file_is_refused(load, text, message):
 
 def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load):
     models = "models=[mpath_net, {model: mpath_net, fusion: gated}, {model: mpath_net, name: mine, inputs: [slide]}]"
-    assert [(own.name, own.role, own.singles) for own in load(models, "site=hospital").candidates] == [
+    assert [
+        (candidate.name, candidate.role, candidate.singles) for candidate in load(models, "site=hospital").candidates
+    ] == [
         ("mpath_net", "asked", ("mine", "mpath_net-report")),
         ("mpath_net-report", "single", ()),
         ("mpath_net-gated", "asked", ("mine", "mpath_net-report")),
@@ -126,7 +128,7 @@ def test_a_fused_model_brings_its_single_input_forms_once_and_the_controls(load)
         ("site_only", "control", ()),
         ("presence_only", "control", ()),
     ]
-    assert [own.name for own in load("controls=false").candidates] == ["mpath_net"]
+    assert [candidate.name for candidate in load("controls=false").candidates] == ["mpath_net"]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ def test_one_named_aggregator_goes_to_the_slides_or_else_to_what_there_is(load):
         "controls=false",
         "models=[{model: mpath_net, aggregator: clam}, {model: mpath_net, aggregator: abmil, inputs: report}]",
     ).candidates
-    assert {own.name: own.settings.aggregator for own in candidates} == {
+    assert {candidate.name: candidate.settings.aggregator for candidate in candidates} == {
         "mpath_net-clam": {"slide": "clam", "report": "projection"},
         "mpath_net-abmil-report": {"report": "abmil"},
     }
@@ -169,7 +171,8 @@ def test_one_named_aggregator_goes_to_the_slides_or_else_to_what_there_is(load):
 
 def test_each_network_has_its_published_training_unless_the_study_says_otherwise(load):
     dsmil, transmil = (
-        own.settings for own in load("controls=false", "models=[dsmil, {model: transmil, lr: 1}]").candidates
+        candidate.settings
+        for candidate in load("controls=false", "models=[dsmil, {model: transmil, lr: 1}]").candidates
     )
     assert (dsmil.betas, dsmil.weight_decay, dsmil.schedule) == ((0.5, 0.9), 1e-3, "cosine")
     assert (transmil.optimizer, transmil.lr) == ("lookahead_radam", 1)

@@ -126,7 +126,7 @@ def test_a_cell_that_reads_like_the_id_column_is_no_header(read):
 @given(st.lists(st.text("'=+-@07.e,;\"", min_size=1), min_size=1))
 def test_an_id_survives_being_written_and_read_back(tmp_path_factory, ids):
     path = tmp_path_factory.mktemp("table") / "t.csv"
-    write_csv(str(path), [{"id": own, "label": "a"} for own in ids])
+    write_csv(str(path), [{"id": patient_id, "label": "a"} for patient_id in ids])
     assert read_table(str(path), "id").cells("id") == ids
     assert not any(row[0].startswith(("=", "@")) for row in csv.reader(path.read_text().splitlines()))
 

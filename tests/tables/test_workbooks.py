@@ -52,7 +52,7 @@ def test_cells_become_the_text_that_they_show(tmp_path):
 
 @given(st.lists(st.integers(0, 10**14) | st.text("017eENA.", min_size=1), min_size=1, max_size=5))
 def test_ids_stay_text(tmp_path_factory, ids):
-    path = workbook(tmp_path_factory.mktemp("book") / "t.xlsx", data=[["id"], *([own] for own in ids)])
+    path = workbook(tmp_path_factory.mktemp("book") / "t.xlsx", data=[["id"], *([patient_id] for patient_id in ids)])
     assert read_table(path, "id").cells("id") == list(map(str, ids))
 
 
@@ -77,7 +77,10 @@ def test_one_of_several_sheets_must_be_named(tmp_path):
 )
 def test_a_formula_gives_its_saved_result_or_is_refused(tmp_path, cell, calculated, expected):
     path = workbook(tmp_path / "t.xlsx", data=[["id", "size"], ["a", 99]])
-    rewrite(path, (b'" t="n"><v>99</v>', cell), *[(b'fullCalcOnLoad="1"', b"")] * calculated)
+    replacements = [(b'" t="n"><v>99</v>', cell)]
+    if calculated:
+        replacements.append((b'fullCalcOnLoad="1"', b""))
+    rewrite(path, *replacements)
     if expected is None:
         with pytest.raises(InputError, match="B2 of sheet 'data' is a formula"):
             read_table(path, "id")

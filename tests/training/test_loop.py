@@ -84,7 +84,7 @@ def test_a_cohort_larger_than_the_cache_streams_in_bounded_memory():
     assert peak_bytes < 25e6  # of 100 MB
 
 
-def test_the_feed_reads_again_only_what_did_not_fit():
+def test_the_bag_loader_reads_again_only_what_did_not_fit():
     patients = [Patient(str(number), {"x": [MadeOnDemand()]}) for number in range(6)]
     loader = BagLoader(lambda patient: {"x": patient.read("x")}, cache_bytes=2.5e6)
     assert len([*loader(patients), *loader(patients)]) == 12
