@@ -80,7 +80,7 @@ def cut_cells(
                 "focus": np.column_stack([focused_brightfield.scores, focused_fluorescence.scores]),
                 "information": best.scores,
                 "sharpness": best.sharpness,
-                "tear": region.tears(focused_brightfield.pixels, focused_fluorescence.pixels),
+                "tear": region.seam_scores(focused_brightfield.pixels, focused_fluorescence.pixels),
                 "matched": matched,
                 "inside": brightfield.holds(corners, side_px)
                 & fluorescence.holds(shifted, side_px)

@@ -11,7 +11,14 @@ import torch
 from scipy.spatial import KDTree
 
 from raypath.cytology.palette import Palette
-from raypath.cytology.shifts import COARSE_STEP, Match, climb_from_centre, coarse_shifts, search_exhaustively, tears
+from raypath.cytology.shifts import (
+    COARSE_STEP,
+    Match,
+    climb_from_centre,
+    coarse_shifts,
+    seam_scores,
+    search_exhaustively,
+)
 from raypath.cytology.views import Sheet
 
 _MIN_SHARPNESS = 0.015
@@ -64,11 +71,11 @@ class Region:
         """Searches within `near_px` of each cell's guessed shift."""
         return self._coarse_to_fine(cells, np.rint(guesses), self.near_px)
 
-    def tears(self, brightfield: np.ndarray, fluorescence: np.ndarray) -> np.ndarray:
-        """Returns `shifts.tears` of the cells' finished patches."""
+    def seam_scores(self, brightfield: np.ndarray, fluorescence: np.ndarray) -> np.ndarray:
+        """Returns how much the halves of each cell's aligned patch gain by moving apart, as at a stitching seam."""
         patches = self._labels(brightfield, modality=0).split(1)
         aligned = self._labels(fluorescence, modality=1).split(1)
-        return torch.cat(list(map(tears, patches, aligned))).numpy(force=True)
+        return torch.cat(list(map(seam_scores, patches, aligned))).numpy(force=True)
 
     def has_peak(self, shifts: Shifts) -> np.ndarray:
         """Returns whether each shift is at a peak of information that is higher than chance."""

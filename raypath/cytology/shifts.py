@@ -110,7 +110,7 @@ def _climb(patches: Tensor, windows: Tensor, places: Tensor) -> Match:
     return Match(places + _peaks(around) - 1 - last / 2, scores, sharpness)
 
 
-def tears(patches: Tensor, aligned: Tensor) -> Tensor:
+def seam_scores(patches: Tensor, aligned: Tensor) -> Tensor:
     """Returns how much two halves of each aligned pair gain by moving a pixel apart, as at a stitching seam.
 
     The gain is a share of what the whole pair loses by moving one pixel, so about 0 if it is of one piece.

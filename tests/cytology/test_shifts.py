@@ -10,7 +10,7 @@ from sklearn.metrics import mutual_info_score
 
 from raypath.cytology.palette import Palette
 from raypath.cytology.refinement import Refiner, Region
-from raypath.cytology.shifts import coarse_shifts, information_by_shift, search_exhaustively, tears
+from raypath.cytology.shifts import coarse_shifts, information_by_shift, seam_scores, search_exhaustively
 from raypath.cytology.views import Sheet
 
 SIDE = 64
@@ -63,7 +63,7 @@ def test_a_best_shift_on_the_windows_rim_is_not_trusted():
 def test_a_seam_through_a_cell_is_told_from_a_cell_of_one_piece():
     whole = patch_at(0, 0)
     seamed = torch.cat([patch_at(-1, 0)[:, : SIDE // 2], patch_at(1, 0)[:, SIDE // 2 :]], 1)
-    tear_scores = tears(whole.repeat(2, 1, 1), torch.cat([whole, seamed]))
+    tear_scores = seam_scores(whole.repeat(2, 1, 1), torch.cat([whole, seamed]))
     assert tear_scores[0] == 0
     assert tear_scores[1] > 1
 

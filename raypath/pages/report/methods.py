@@ -88,6 +88,7 @@ def _describe_input(prepared: Prepared, name: str) -> str:
 
 
 def _describe_models(results: Sequence[Result], asked: Sequence[Result]) -> str:
+    """Names the study's models, counts the added forms and controls, and says how cell models score a patient."""
     roles = Counter[str](result.candidate.role for result in results)
     added = {"single": "single-input form", "misaligned": "misaligned form", "control": "control"}
     names = [result.name for result in asked]

@@ -58,6 +58,7 @@ class NdpiReader:
     def read(
         self, grid: Grid, cells: np.ndarray, shrink: int, *, plane: int = 0, draft: bool = False
     ) -> Iterator[Patch | None]:
+        """Yields each square of the grid, or None if it is damaged. As in `Reader.read`, it may be partly shrunk."""
         layers = self._layers[grid.level_index][plane]
         reduction = math.gcd(shrink, *layers[0].tile_px, MAX_REDUCTION)
         return assemble_cells(grid, cells, layers[0].tile_px, reduction, partial(self._tile, layers, reduction))

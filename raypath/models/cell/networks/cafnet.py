@@ -45,7 +45,7 @@ class CoAttention(nn.Module):
         return brightfield + self.brightfield.gain * for_b, fluorescence + self.fluorescence.gain * for_f
 
 
-class Mix(nn.Module):
+class GatedMean(nn.Module):
     """A weighted mean of two feature maps, with weights chosen at each position."""
 
     def __init__(self, width: int) -> None:
@@ -63,7 +63,7 @@ class AttentionFusion(nn.Module):
     def __init__(self, earlier_width: int, width: int) -> None:
         super().__init__()
         self.advance = nn.Sequential(Residual(earlier_width, width, 2), Residual(width, width))
-        self.modalities, self.stages = Mix(width), Mix(width)
+        self.modalities, self.stages = GatedMean(width), GatedMean(width)
 
     def forward(self, brightfield: Tensor, fluorescence: Tensor, earlier: Tensor) -> Tensor:
         return self.stages(self.modalities(brightfield, fluorescence), self.advance(earlier))
@@ -89,7 +89,7 @@ class CafNet(PairedStreams):
                 CoAttention(width, published=co_attention == "published") for width in linked_widths
             )
         if attention_fusion:
-            self.fusions.append(Mix(linked_widths[0]))
+            self.fusions.append(GatedMean(linked_widths[0]))
             self.fusions.extend(AttentionFusion(*widths) for widths in pairwise(linked_widths))
         self.head = BranchHead(
             [last_width, last_width, linked_widths[-1]] if attention_fusion else [last_width, last_width], outputs
