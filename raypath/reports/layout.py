@@ -257,8 +257,8 @@ def _is_long(line: _Placed) -> bool:
 def _are_columns(left: list[list[_Placed]], right: list[list[_Placed]]) -> bool:
     """Whether sentences stand beside other sentences, or beside fields that have their own labels."""
     if _is_prose(left):
-        return _is_prose(right) or _is_running_text(right) or _are_fields(right)
-    return _is_prose(right) and _are_fields(left)
+        return _is_prose(right) or _is_running_text(right) or _are_mostly_fields(right)
+    return _is_prose(right) and _are_mostly_fields(left)
 
 
 def _is_prose(rows: list[list[_Placed]]) -> bool:
@@ -273,7 +273,8 @@ def _is_prose(rows: list[list[_Placed]]) -> bool:
     return has_sentences and not (is_tabular or are_labels)
 
 
-def _are_fields(rows: list[list[_Placed]]) -> bool:
+def _are_mostly_fields(rows: list[list[_Placed]]) -> bool:
+    """Whether at least two rows, and two thirds of all, read as `label: value`."""
     fields = sum(bool(_FIELD.match(" ".join(line.text for line in row))) for row in rows)
     return fields >= max(2, 2 * len(rows) / 3)
 

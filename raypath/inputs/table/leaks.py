@@ -97,7 +97,10 @@ class LeakCheck:
     def leaks(
         self, names: Sequence[str], columns: SortedColumns, categories: Sequence[Mapping[float, str]] | None = None
     ) -> dict[str, Leak]:
-        """The leaks among some columns. If they hold categories, `categories` has each one's names by value."""
+        """Returns, by column, why it must not be a feature: it restates the label, is an id, or is free text.
+
+        If the columns hold categories, `categories` has each one's names by value.
+        """
         is_varied = columns.distinct > np.maximum(_FEW_CATEGORIES, columns.present / 2)
         has_levels = columns.distinct <= np.maximum(_FEW_CATEGORIES, columns.present / _LEAST_FOR_LOOKUP)
         is_key = np.zeros((len(names), len(self._classes)), bool)

@@ -45,6 +45,7 @@ def _prefixes(settings: dict[str, Any], prefix: str = "") -> list[str]:
 
 
 def _with_format_1_preparation(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Returns the recipe with the settings and flags that format 1 lacked, set to make the same bags as it did."""
     settings = recipe["settings"]
     if settings["kind"] == "image":
         recipe = recipe | {"scales_each_image": True}
