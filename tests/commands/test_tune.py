@@ -125,7 +125,7 @@ def test_optuna_moves_towards_what_worked(tmp_path):
     [
         (None, "no `tune:` section"),
         ({"space": {"lrr": [1]}}, "unknown key 'lrr'. Did you mean 'lr'"),
-        ({"space": {"fusion": ["concat", "sum"]}}, "fusion: this should be .* not 'sum'"),
+        ({"space": {"fusion": ["concat", "sum"]}}, "fusion: unknown fusion 'sum'. Choose from"),
         ({"space": {"dropout": {"low": 0, "high": 2}}}, "dropout: this should be less than 1"),
         ({"space": {"lr": {"low": 0, "high": 1, "log": True}}}, "above 0 with log"),
         ({"space": {"lr": {"low": 1, "high": 2}}, "search": "grid"}, "must list its values"),

@@ -44,7 +44,7 @@ def test_links_lead_to_files_and_headings(page):
         assert target.exists(), address
         assert not anchor or anchor in sections(target), address
     for path in re.findall(r"`((?:configs|cluster|jobs|benchmarks|tests)/[\w./-]*)`", prose(page)):
-        assert (ROOT / path).exists(), path
+        assert (ROOT / path).exists() or (ROOT / "raypath" / path).exists(), path  # both have a `cluster/`
     assert all(row.keys() for row in table_rows(prose(page)))  # a ragged table raises
 
 

@@ -245,9 +245,14 @@ def test_conflicting_duplicates_and_a_flawless_score_on_real_data_look_wrong(stu
 def test_a_slide_that_was_prepared_in_two_ways_is_counted_once(study):
     slide = {"source": "/a.svs", "patient": "p", "removed_corrupt": 2}
     prepared = study.trained.prepared
-    twice = SimpleNamespace(
-        **vars(prepared) | {"failures": [], "slides": [slide, slide], "scans": [], "duplicates": []}
-    )
+    changes = {
+        "study": prepared.study,
+        "cohort": prepared.cohort,
+        "failures": [],
+        "slides": [slide, slide],
+        "scans": [],
+    }
+    twice = SimpleNamespace(**vars(prepared) | changes)
     found = concerns(replace(study.trained, prepared=twice), study.trained.results["logistic"], ())
     assert [concern.details for concern in found if "Damaged" in concern.text] == [["/a.svs (p): 2 tiles"]]
 

@@ -120,6 +120,12 @@ def test_a_table_of_identifiers_gives_none_away(table_text, rows):
     assert not [part for part in ("Jane", "Doe", "Roe", "50", "4711") if part in found]
 
 
+def test_a_name_that_ends_in_a_clinical_word_is_removed(table_text):
+    text = table_text([("Patient name", "Mary Ann Left"), ("Margins", "Negative")])
+    assert "Mary" not in text
+    assert "Negative" in text
+
+
 def test_findings_beside_identifiers_stay(table_text):
     rows = [("Name", "Test", "Result", "Date"), ("Jane Doe", "Estrogen Receptor", "Positive", "01/02/2020")]
     assert table_text(rows) == "Test Estrogen Receptor, Result Positive"

@@ -45,6 +45,11 @@ def is_clinical(cell: str) -> bool:
     return bool(_CLINICAL.search(cell))
 
 
+def starts_clinical(cell: str) -> bool:
+    """Whether a cell's first word is clinical. A name may end in such a word, as Mary Left does."""
+    return bool(_CLINICAL.match(cell))
+
+
 def names_tests(header: list[str]) -> bool:
     """Whether a first column headed "Name" lists tests: the table has results, and no other column says of what."""
     first, *others = header
@@ -97,7 +102,7 @@ def _identifies(cell: str, above: str, left: str, *, is_suspect: bool) -> bool:
         return not (above.lower() == "name" and is_clinical(cell))  # a column of antibodies may be headed so too
     # After a redacted name, the next cell is the next field.
     if is_identifier_label(left) and not re.search(r"[^\W\d]:", cell) and len(cell) <= _MAX_CELL_CHARS:
-        return not is_clinical(cell) or any(map(str.isdigit, cell))
+        return not starts_clinical(cell) or any(map(str.isdigit, cell))
     if _is_identifier(cell):
         return True
     # Under "Specimen ID", a long number is the case's, whereas "A" or "2" names a part.

@@ -10,6 +10,7 @@ from raypath.reports.cleaning.table_identifiers import (
     is_clinical,
     is_identifier_label,
     names_tests,
+    starts_clinical,
     without_identifiers,
 )
 from raypath.reports.cleaning.ticks import BOX, ticked_in
@@ -211,6 +212,9 @@ def _has_header(grid: list[list[str]]) -> bool:
     if len(first) < _MIN_COLUMNS:
         are_questions = all(any(BOX.match(row[place]) for row in body) for place in range(len(first)))
         if any(map(is_identifier_label, first)):
+            has_labels_below = all(starts_clinical(row[0]) or is_identifier_label(row[0]) for row in body)
+            if has_labels_below and not starts_clinical(first[-1]):
+                return False  # labels beside their values, of which the first is a name
             return all(is_identifier_label(cell) or (is_clinical(cell) and not is_result(cell)) for cell in first)
         if len(body) == 1 and _are_markers_over_results(first, body[0]):
             return True
