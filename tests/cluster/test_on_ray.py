@@ -25,6 +25,7 @@ from tests.slides.tiff_files import write_slide
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
+@pytest.mark.slow
 def test_a_study_runs_on_ray_into_s3_with_the_same_bags_as_a_local_one(tmp_path, s3, tiny_encoder):
     rng = np.random.default_rng(0)
     rows = [row | {"slide": f"{row['id']}.svs"} for row in feature_rows(tmp_path, 8)]
@@ -114,6 +115,7 @@ def test_more_than_one_machine_has_is_refused_rather_than_waited_for(key):
         capacity(Compute(**{key: 9999}), wants_gpus=True)
 
 
+@pytest.mark.slow
 def test_two_workers_make_the_same_updates_as_one_and_survive_a_kill(tmp_path, monkeypatch):
     from raypath.cluster.ray_train import run_fits
 

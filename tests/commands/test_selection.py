@@ -1,5 +1,7 @@
 """`where`, and patients with no label."""
 
+import re
+
 import pytest
 
 import raypath
@@ -94,4 +96,4 @@ def test_a_bad_cell_in_a_row_that_is_left_out_does_not_stop_the_case_pages(tmp_p
     models = [{"model": "logistic", "c": 1}]
     train_here(write_study(tmp_path, rows, inputs, where={"keep": "y"}, models=models, controls=False, case_pages=1))
     (page,) = (tmp_path / "out/cases").glob("*.html")
-    assert "a category" not in page.read_text()
+    assert len(re.findall(r">[MF]</td>", page.read_text())) == 2
