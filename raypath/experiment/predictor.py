@@ -23,7 +23,9 @@ class Predictor:
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Returns a row per patient, from rows like a cohort's. Relative paths start at the working folder."""
-        table = parquet_table(str(Path.cwd() / "model_input"), rows.astype("string").to_parquet(index=False))
+        # Floats stay numbers: as text, 1.125 could be taken for 1125 written with a point for thousands.
+        as_text = dict.fromkeys(rows.select_dtypes(exclude="floating").columns, "string")
+        table = parquet_table(str(Path.cwd() / "model_input"), rows.astype(as_text).to_parquet(index=False))
         cohort = read_new_cohort(self._model.card, table, PredictionSettings(label="none"))
         with tempfile.TemporaryDirectory() as scratch:
             _, predictions = answer(self._model, cohort, scratch, InProcess())
