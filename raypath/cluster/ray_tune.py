@@ -23,7 +23,6 @@ from raypath.cluster.worker_environment import WorkerEnvironment
 from raypath.errors import reason_for
 from raypath.experiment.sweep import Sweep, Trial
 from raypath.models.fits import Fit
-from raypath.study.model_choice import Training
 from raypath.study.settings import Compute
 from raypath.terminal import progress_bar
 from raypath.training.context import Context
@@ -36,8 +35,7 @@ _RETRIES = 2  # a lost node must not cost a trial its chance
 def run_trials(sweep: Sweep) -> None:
     """Runs every waiting trial: in reused actors, or each on a Ray Train group when it is data-parallel."""
     study = sweep.space.study
-    has_network = any(isinstance(leaf, Training) for leaf in sweep.space.base.leaves)
-    room = capacity(study.compute, wants_gpus=has_network)
+    room = capacity(study.compute, wants_gpus=sweep.space.base.has_network)
     group_size = sweep.experiment.group_size(sweep.space.base)
     resources: dict[str, float]
     if group_size > 1:

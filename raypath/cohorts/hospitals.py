@@ -7,7 +7,8 @@ from raypath.cohorts import tcga
 from raypath.cohorts.account import Account
 from raypath.cohorts.records import first_column
 from raypath.errors import InputError
-from raypath.tables.table import folded, read_table
+from raypath.tables.cell_text import folded
+from raypath.tables.table import read_table
 
 _CODE_COLUMNS = ("site", "tss", "tss code", "code")
 _HOSPITAL_COLUMNS = ("hospital", "medical_center", "source site")

@@ -10,7 +10,7 @@ from raypath.cohorts.folders import PARTIAL, File, is_kind, stem
 from raypath.cohorts.records import Mention, Records
 from raypath.errors import InputError, Problems
 from raypath.storage import files
-from raypath.tables.table import folded
+from raypath.tables.cell_text import folded
 
 _MADE_FROM_SLIDES = ("slide", "features")
 

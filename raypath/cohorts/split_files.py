@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from raypath.cohorts.account import Account
 from raypath.errors import InputError, Problems
-from raypath.tables.table import Table, folded, is_number, read_table
+from raypath.tables.cell_text import folded
+from raypath.tables.table import Table, is_number, read_table
 
 _SIDES = ("train", "val", "test")  # ever further from training
 _FLAGS = {"true": True, "false": False, "1": True, "0": False}

@@ -31,14 +31,13 @@ class Findings:
 
 def check(study: StudyLike, *overrides: str) -> Findings:
     """Checks a study without starting Ray or writing to its output. Encoders that are missing are downloaded."""
-    findings = Findings()
+    given = study
     try:
-        given = study
         study = load_study(given, overrides)
-        findings.study = study
         table = read_table(study.cohort, study.patient)
     except InputError as error:
         return Findings(problems=Problems(error.problems))
+    findings = Findings(study)
     check_backbones(study, findings.problems)
     if study.tune:
         with findings.problems.gathered():

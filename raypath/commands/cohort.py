@@ -18,7 +18,7 @@ from raypath.errors import InputError
 from raypath.storage import files
 from raypath.storage.sheets import write_csv
 from raypath.strict import suggest
-from raypath.tables.table import folded
+from raypath.tables.cell_text import folded
 
 PATIENT = "case_id"
 

@@ -17,7 +17,7 @@ from raypath.experiment.backend import Backend
 from raypath.experiment.inference import Prediction, answer
 from raypath.experiment.new_cohort import read_new_cohort
 from raypath.experiment.output.claim import claimed_prediction_output
-from raypath.experiment.output.folder import PREDICTION_FILES, Output
+from raypath.experiment.output.folder import CASES, PREDICTION_FILES, Output
 from raypath.experiment.output.record import PREDICT_SETTINGS
 from raypath.experiment.preparation import write_ledger
 from raypath.experiment.scoring.results import joined
@@ -118,14 +118,14 @@ def predict(
         notes = {prediction.patient.id: _page_warnings(prediction) for prediction in shown}
         findings = {(card.settings.name, prediction.patient.id): prediction.finding for prediction in shown}
         pages = write_pages(
-            f"{folder}/cases",
+            f"{folder}/{CASES}",
             [prediction.patient for prediction in shown],
             {card.settings.name: saved},
             notes,
             tables=new_cohort.tables,
             known=findings,
         )
-    pages = {patient: f"{folder}/cases/{name}" for patient, name in pages.items()}
+    pages = {patient: f"{folder}/{CASES}/{name}" for patient, name in pages.items()}
     return Predicted(card, folder, ledger, answers, estimates, pages, run_notes)
 
 

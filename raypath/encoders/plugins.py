@@ -37,11 +37,11 @@ def load_module(encoder: Encoder) -> Any:
             f"The encoder {encoder.source} has other weights than before, so its features would change. Have it load "
             "the same weights every time, and for a saved model those that it was trained with."
         )
-    return network
+    return deepcopy(network)  # fine-tuning must not change the user's object
 
 
 def _build(name: str) -> Any:
-    """Returns a copy of the `Encoder` or torch module that a plugin gives, calling the plugin if it is a function."""
+    """Returns the `Encoder` or torch module that a plugin gives, calling the plugin if it is a function."""
     built = ENCODERS[name]
     if callable(built) and not _is_module(built):
         try:
@@ -53,7 +53,7 @@ def _build(name: str) -> Any:
             f"The encoder {name} is of type {type(built).__name__}. Register a raypath.encoders.spec.Encoder, a torch "
             "module, or a function that returns one."
         )
-    return deepcopy(built)  # fine-tuning must not change the user's object
+    return built
 
 
 def _is_module(value: Any) -> bool:

@@ -30,11 +30,11 @@ def find_duplicates(plan: Plan, ledger: Sequence[Entry]) -> list[Duplicates]:
         if entry.status == "done" and (digest := _digest(plan, entry)):
             by_digest[digest].append(entry)
     shared = [entries for entries in by_digest.values() if len({entry.patient for entry in entries}) > 1]
-    joined = DisjointSet(entry.patient for entries in shared for entry in entries)
+    shared_entries = [entry for entries in shared for entry in entries]
+    joined = DisjointSet(entry.patient for entry in shared_entries)
     for first, *copies in shared:
         for copy in copies:
             joined.merge(first.patient, copy.patient)
-    shared_entries = [entry for entries in shared for entry in entries]
     groups = defaultdict(list)
     for entry in sorted(shared_entries, key=lambda entry: entry.patient):
         groups[joined[entry.patient]].append(entry)

@@ -5,14 +5,12 @@ from dataclasses import asdict, dataclass, replace
 
 from raypath.errors import RunError
 from raypath.experiment.duplicates import group_ids_of
-from raypath.experiment.plan import Plan
-from raypath.experiment.preparation import Prepared
+from raypath.experiment.preparation import HasPrepared, Prepared
 from raypath.models.fits import Fit
 from raypath.models.presence import label_revealing_inputs
 from raypath.models.saving.needed_plugins import needed_plugins
 from raypath.models.saving.saved_model import Card
 from raypath.study.cell_settings import CellSettings
-from raypath.study.cohort import Cohort
 from raypath.study.model_choice import Training
 from raypath.study.model_settings import CombinationSettings, ModelSettings
 from raypath.study.settings import Split, Study
@@ -32,7 +30,7 @@ def _one_worker(study: Study) -> int:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Experiment(HasPrepared):
     """The patients and folds that every model of a run shares.
 
     The folds are the planned ones without the patients who have nothing usable, so that mending a file moves nobody
@@ -88,18 +86,6 @@ class Experiment:
     def task(self) -> Task:
         """What the study predicts."""
         return self.cohort.task
-
-    @property
-    def plan(self) -> Plan:
-        return self.prepared.plan
-
-    @property
-    def study(self) -> Study:
-        return self.plan.study
-
-    @property
-    def cohort(self) -> Cohort:
-        return self.plan.cohort
 
     @property
     def repeats(self) -> list[list[Fold]]:

@@ -9,8 +9,9 @@ from raypath.models.saving.saved_model import Card
 from raypath.strict import suggest
 from raypath.study.cohort import one_per_patient, rows_by_patient
 from raypath.study.prediction_settings import InputLocation, PredictionSettings
+from raypath.tables.cell_text import folded
 from raypath.tables.patient_tables import read_joined
-from raypath.tables.table import Table, folded
+from raypath.tables.table import Table
 
 
 @dataclass(frozen=True)

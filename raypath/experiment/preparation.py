@@ -103,6 +103,24 @@ class Prepared:
         return rows
 
 
+class HasPrepared:
+    """Gives a class that holds a `Prepared` short names for its plan, study and cohort."""
+
+    prepared: Prepared
+
+    @property
+    def plan(self) -> Plan:
+        return self.prepared.plan
+
+    @property
+    def study(self) -> Study:
+        return self.prepared.study
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.prepared.cohort
+
+
 def prepare_plan(plan: Plan, executor: Executor) -> Prepared:
     """Makes the bags and writes the ledger and quality tables. The study must have claimed its output."""
     output = Output(plan.study.output)

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 
 from raypath.experiment.experiment import Experiment
 from raypath.experiment.fitting import Outcome
-from raypath.experiment.plan import Plan
-from raypath.experiment.preparation import Prepared
+from raypath.experiment.preparation import HasPrepared, Prepared
 from raypath.experiment.scoring.results import Result
 from raypath.experiment.scoring.subgroups import SubgroupScores
-from raypath.study.cohort import Cohort
-from raypath.study.settings import Study
 
 
 @dataclass(frozen=True)
-class Trained(Outcome):
+class Trained(Outcome, HasPrepared):
     """The result of training a study: an `Outcome`, with the data behind it and where it was recorded.
 
     Attributes:
@@ -31,18 +28,6 @@ class Trained(Outcome):
     notes: list[str]
     tracking: str
     report: str
-
-    @property
-    def plan(self) -> Plan:
-        return self.prepared.plan
-
-    @property
-    def study(self) -> Study:
-        return self.plan.study
-
-    @property
-    def cohort(self) -> Cohort:
-        return self.plan.cohort
 
     @property
     def succeeded(self) -> bool:

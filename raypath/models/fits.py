@@ -137,5 +137,5 @@ class Fit:
             files.remove_folder(checkpoints)
 
     def _state(self) -> files.Arrays:
-        """Returns a finished fit's arrays, as `Model.take_over` takes them."""
+        """Returns a finished fit's arrays, as `Model.load_fitted` takes them."""
         return read_weights(self.folder).state | (files.read_arrays(f"{self.folder}/val.safetensors") or {})

@@ -38,8 +38,8 @@ def staged(parts: Sequence[Identity]) -> Iterator[Path]:
     names = {part: part[0].removeprefix(f"{folder}/") for part in parts}
     with room_for([parts]) as (entry,):
         whole, partial = entry / "whole", entry / "partial"
-        with _cache_errors(), _locked(entry / "download.lock"):
-            if not all(_has_size(whole / name, part[1]) for part, name in names.items()):
+        with _cache_errors(), locked(entry / "download.lock"):
+            if not all(has_size(whole / name, part[1]) for part, name in names.items()):
                 for leftover in whole, partial:
                     shutil.rmtree(leftover, ignore_errors=True)
                 try:
@@ -119,7 +119,7 @@ def _try_to_hold(root: Path, names: Sequence[str], held: ExitStack) -> bool:
 
     Returns False if too many entries are in use to make room.
     """
-    with _locked(root / "entries.lock"):
+    with locked(root / "entries.lock"):
         present = {entry.name for entry in root.iterdir() if _ENTRY_NAME.fullmatch(entry.name)}
         new_bytes = sum(map(_size_bytes, set(names) - present))
         if new_bytes:
@@ -134,7 +134,7 @@ def _try_to_hold(root: Path, names: Sequence[str], held: ExitStack) -> bool:
                     excess_bytes -= _size_bytes(entry.name)
         for name in names:
             (root / name).mkdir(exist_ok=True)
-            held.enter_context(_locked(root / name, fcntl.LOCK_SH))
+            held.enter_context(locked(root / name, fcntl.LOCK_SH))
             now_ns = time.time_ns()
             os.utime(root / name, ns=(now_ns, now_ns))
         return True
@@ -143,14 +143,14 @@ def _try_to_hold(root: Path, names: Sequence[str], held: ExitStack) -> bool:
 def _is_idle(entry: Path) -> bool:
     """Whether no process holds a lock on the entry."""
     try:
-        with _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
             return True
     except BlockingIOError:
         return False
 
 
 @contextmanager
-def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
     """Holds an `flock` lock on a folder or a file. A missing file is created."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -160,7 +160,7 @@ def _locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _has_size(path: Path, size_bytes: int) -> bool:
+def has_size(path: Path, size_bytes: int) -> bool:
     """Whether a file is there and complete. A killed eviction, or a tool that clears caches, may have removed it."""
     return path.is_file() and path.stat().st_size == size_bytes
 

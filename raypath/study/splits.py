@@ -12,7 +12,7 @@ from raypath.study.cohort import Cohort
 from raypath.study.settings import DEFAULT_FOLDS, Split
 from raypath.study.site_splits import divide_sites
 from raypath.study.strata import Strata
-from raypath.tables.table import folded
+from raypath.tables.cell_text import folded
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -9,7 +9,8 @@ from raypath.errors import SourceError
 from raypath.inputs.base import Source
 from raypath.reports.reading.files import MAX_TEXT_BYTES, SUFFIXES
 from raypath.storage import files
-from raypath.tables.table import Table, is_missing
+from raypath.tables.cell_text import is_missing
+from raypath.tables.table import Table
 
 _Kind = Literal["empty", "file", "text", "unclear"]
 

@@ -251,7 +251,7 @@ class ReportRecipe(EncodingRecipe, frozen=True):
         if self.settings.mask:
             masked = mask(text, self.terms, self.masking)
             text, removed = masked.text, removed | {"masked": masked.deleted}
-        excluded = cleaned.excluded or None
+        excluded = cleaned.excluded
         if not excluded and not any(map(str.isalnum, text)):
             excluded = "no_text: nothing is left after masking"
         return {"text": text, "excluded": excluded, "details": {"pages": len(document.pages), "removed": removed}}

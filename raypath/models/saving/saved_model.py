@@ -27,7 +27,7 @@ from raypath.storage.bags import StoredBag
 from raypath.storage.files import Arrays
 from raypath.study.input_choice import InputSettings, Instance, input_class
 from raypath.study.model_settings import ModelSettings
-from raypath.tables.table import folded
+from raypath.tables.cell_text import folded
 from raypath.tasks import Classification, Task
 from raypath.training.context import Context
 from raypath.training.patients import Patient

@@ -307,6 +307,6 @@ def _finding(heading: str, value: str, removed: Counter[str]) -> str:
         return heading
     if BOX.search(value):
         value = ticked_in(value, removed)
-    if value in ("-", "+") or not heading:
-        return f"{heading} ({value})".strip() if value in ("-", "+") else value
-    return f"{heading} {value}" if value else ""
+    if value in ("-", "+"):
+        return f"{heading} ({value})".strip()
+    return f"{heading} {value}" if heading and value else value

@@ -17,7 +17,7 @@ from raypath.reports.reading import ocr
 from raypath.reports.reading.drawn_boxes import find_boxes
 from raypath.reports.reading.images import refuse_oversize
 from raypath.reports.reading.pdf_fields import annotations_of, read_fields
-from raypath.reports.reading.pdf_text import Glyph, Insert, Rectangle, lines_of, read_glyphs
+from raypath.reports.reading.pdf_text import Glyph, Insert, Rectangle, lines_of, read_glyphs, with_whole_characters
 
 _OCR_PX_PER_PT = 200 / 72
 _MAX_PICTURE_SHARE = 0.2  # of the page; more than a logo takes, so the pictures may hold text
@@ -190,6 +190,5 @@ def _line_of(words: list[str], boxes: list[Box]) -> Line:
     lefts, tops, rights, bottoms = zip(*boxes, strict=True)
     gaps = ("\t" if b.left - a.right > _CELL_GAP * a.height else " " for a, b in pairwise(boxes))
     text = words[0] + "".join(gap + word for gap, word in zip(gaps, words[1:], strict=True))
-    # PDFium may count in UTF-16 units, which gives a rare character in two halves.
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = with_whole_characters(text)
     return Line(text.replace(_HYPHEN_AT_BREAK, "-"), Box(min(lefts), min(tops), max(rights), max(bottoms)))

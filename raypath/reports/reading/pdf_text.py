@@ -93,8 +93,7 @@ def lines_of(
         for row in _rows([_letter(glyph, angle_deg) for glyph in members]):
             for words in _phrases(_at_their_pitch(row), shows):
                 text = " ".join("".join(letter.glyph.text for letter in word) for word in words)
-                # PDFium may count in UTF-16 units, which gives a rare character in two halves.
-                text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+                text = with_whole_characters(text)
                 box = _box_of([letter for word in words for letter in word])
                 heights.append(box.height)
                 lines.append(Line(text, _in_fractions(box, page_box) if angle_deg == main_deg else None))
@@ -248,3 +247,8 @@ def _in_fractions(box: Box, page: Box) -> Box:
     xs = [round((x - page.left) / width, 4) for x in (box.left, box.right)]
     ys = [round((y - page.top) / height, 4) for y in (box.top, box.bottom)]
     return Box(xs[0], ys[0], xs[1], ys[1])
+
+
+def with_whole_characters(text: str) -> str:
+    """Joins the two halves in which PDFium, counting in UTF-16 units, may give a rare character."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

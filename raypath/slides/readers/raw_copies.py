@@ -4,7 +4,6 @@ Each block of tiles opens its slide anew. If each decoded the rows above it, or 
 grow faster than the picture. So the first block to be read makes an uncompressed copy, and the others use that.
 """
 
-import fcntl
 import math
 import os
 from collections.abc import Callable
@@ -58,9 +57,8 @@ class RawCopy:
         (entry,) = self._held.enter_context(staging.room_for([[identity]]))
         copy = entry / "pixels"
         try:
-            with (entry / "decoding.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not copy.is_file() or copy.stat().st_size != size_bytes:
+            with staging.locked(entry / "decoding.lock"):
+                if not staging.has_size(copy, size_bytes):
                     self._make(copy)
             return self._held.enter_context(copy.open("rb")).fileno()
         except RunError:
